@@ -2,11 +2,11 @@
 
 use std::fs::File;
 use std::io::{self, IsTerminal, Read, Write};
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 
+use super::inputs::Inputs;
 use super::settings::{DecodingArgs, ModelArgs};
 use super::{DEFAULT_SPEAKER, is_dash, terminal, voices};
 use crate::audio::{AudioFile, AudioFormat, Encoder};
@@ -68,7 +68,9 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> Result<()> {
         let (model, config) = self.model.resolve(DEFAULT_SPEAKER)?;
-        self.check_output()?;
+        let inputs =
+            Inputs::new(self.file.iter().chain(&self.reference).chain(&self.prompt_tokens));
+        inputs.check_output(&self.output)?;
         let (text, format) = (self.read_text()?, self.format()?);
         let mut options = SpeakOptions {
             voice: self.referenced_voice()?,
@@ -105,21 +107,6 @@ impl Args {
         Ok(())
     }
 
-    /// Refuses to write over a file that is read, under any of its names.
-    fn check_output(&self) -> Result<()> {
-        let identity = |path: &Path| {
-            let file = path.metadata().ok().filter(|file| file.is_file() && !is_dash(path))?;
-            Some((file.dev(), file.ino()))
-        };
-        let Some(output) = identity(&self.output) else { return Ok(()) };
-        let named = self.file.iter().chain(&self.reference).chain(&self.prompt_tokens);
-        let mut inputs = named.map(PathBuf::as_path).chain([Path::new("/dev/stdin")]);
-        if inputs.any(|input| identity(input) == Some(output)) {
-            bail!("{} is one of the inputs; choose another output", self.output.display());
-        }
-        Ok(())
-    }
-
     fn read_text(&self) -> Result<String> {
         let text = match (self.text.as_deref(), self.file.as_deref()) {
             (Some(text), _) if text != "-" => text.to_owned(),
@@ -129,10 +116,7 @@ impl Args {
             }
             _ => read_bounded(io::stdin()).context("can't read standard input")?,
         };
-        text::check_length(&text)?;
-        if text.trim().is_empty() {
-            bail!("the text is empty");
-        }
+        text::check_size(&text)?;
         Ok(text)
     }
 

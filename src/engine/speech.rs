@@ -143,9 +143,6 @@ fn format_of(path: &Path) -> Option<AudioFormat> {
 
 /// The text as one untouched piece.
 fn whole(text: &str) -> Result<Vec<Piece>> {
-    text::check_length(text)?;
-    if text.trim().is_empty() {
-        reject!(InvalidInput, "the text is empty");
-    }
+    text::check_size(text)?;
     Ok(vec![Piece { text: text.to_owned(), ends_paragraph: true }])
 }

@@ -12,7 +12,7 @@ mod tags;
 mod transcript;
 
 pub use encoding::decode;
-pub(crate) use pieces::{MAX_TEXT_CHARS, Piece, Style, check_length, prepare, raw_sentences};
+pub(crate) use pieces::{MAX_TEXT_CHARS, Piece, Style, check_size, prepare, raw_sentences};
 pub(crate) use script::joiner;
 pub use subtitles::{SubtitleFormat, Subtitles};
 pub(crate) use transcript::joined;

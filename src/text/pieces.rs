@@ -33,8 +33,11 @@ pub(crate) struct Piece {
     pub ends_paragraph: bool,
 }
 
-/// Refuses text of more than [`MAX_TEXT_CHARS`] characters.
-pub(crate) fn check_length(text: &str) -> Result<()> {
+/// Refuses text that is blank, or of more than [`MAX_TEXT_CHARS`] characters.
+pub(crate) fn check_size(text: &str) -> Result<()> {
+    if text.trim().is_empty() {
+        reject!(InvalidInput, "the text is empty");
+    }
     if text.len() > MAX_TEXT_CHARS && text.chars().nth(MAX_TEXT_CHARS).is_some() {
         reject!(
             InvalidInput,
@@ -46,7 +49,7 @@ pub(crate) fn check_length(text: &str) -> Result<()> {
 
 /// Removes Markdown, writes English numbers and abbreviations out, and splits at sentences.
 pub(crate) fn prepare(text: &str, style: &Style) -> Result<Vec<Piece>> {
-    check_length(text)?;
+    check_size(text)?;
     let blocks = markdown::blocks(text);
     let mut language = english::Detector::new(blocks.iter().map(|block| block.text.as_str()));
     let mut packer = Packer { style, pieces: Vec::new(), speaker: "", open: None };
@@ -247,7 +250,7 @@ mod tests {
                 ErrorKind::InvalidInput
             );
         }
-        check_length(&"é".repeat(MAX_TEXT_CHARS)).unwrap();
+        check_size(&"é".repeat(MAX_TEXT_CHARS)).unwrap();
     }
 
     #[test]

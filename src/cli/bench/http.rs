@@ -66,7 +66,6 @@ pub fn measure(args: &Args, url: &str) -> Result<Report> {
     let seconds = began.elapsed().as_secs_f64();
 
     let audio_seconds = timings.iter().map(|timing| timing.audio).sum();
-    let spread = |of: fn(&Timing) -> f64| Spread::of(timings.iter().map(of).collect());
     Ok(Report {
         model: card.alias_of.unwrap_or(card.id),
         streams,
@@ -74,8 +73,8 @@ pub fn measure(args: &Args, url: &str) -> Result<Report> {
         seconds,
         audio_seconds,
         throughput: audio_seconds / seconds,
-        request_real_time_factor: spread(|timing| timing.total / timing.audio),
-        first_output_ms: spread(|timing| 1e3 * timing.first_output),
+        request_real_time_factor: Spread::of(timings.iter().map(Timing::real_time_factor)),
+        first_output_ms: Spread::of(timings.iter().map(Timing::first_output_ms)),
         plan: card.plan,
     })
 }

@@ -103,7 +103,6 @@ impl Args {
         let (seconds, after) = (began.elapsed().as_secs_f64(), engine.activity());
 
         let audio_seconds: f64 = timings.iter().map(|timing| timing.audio).sum();
-        let spread = |of: fn(&Timing) -> f64| Spread::of(timings.iter().map(of).collect());
         let milliseconds =
             |time: std::time::Duration, count: u64| 1e3 * time.as_secs_f64() / count as f64;
         let report = Report {
@@ -117,9 +116,9 @@ impl Args {
             seconds,
             audio_seconds,
             real_time_factor: seconds / audio_seconds,
-            request_real_time_factor: spread(|timing| timing.total / timing.audio),
-            request_ms: spread(|timing| 1e3 * timing.total),
-            first_output_ms: spread(|timing| 1e3 * timing.first_output),
+            request_real_time_factor: Spread::of(timings.iter().map(Timing::real_time_factor)),
+            request_ms: Spread::of(timings.iter().map(Timing::total_ms)),
+            first_output_ms: Spread::of(timings.iter().map(Timing::first_output_ms)),
             start_ms: milliseconds(after.start_time - before.start_time, requests as u64),
             step_ms: milliseconds(after.step_time - before.step_time, after.steps - before.steps),
             tokens_per_second: (after.tokens - before.tokens) as f64 / seconds,

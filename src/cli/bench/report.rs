@@ -44,7 +44,8 @@ pub struct Spread {
 
 impl Spread {
     /// By nearest rank.
-    pub fn of(mut values: Vec<f64>) -> Self {
+    pub fn of(values: impl IntoIterator<Item = f64>) -> Self {
+        let mut values = Vec::from_iter(values);
         values.sort_by(f64::total_cmp);
         let percentile = |percent: usize| {
             let rank = (values.len() * percent).div_ceil(100);
@@ -91,8 +92,8 @@ mod tests {
 
     #[test]
     fn percentiles_are_values_that_occurred() {
-        let spread = Spread::of((1..=200).rev().map(f64::from).collect());
+        let spread = Spread::of((1..=200).rev().map(f64::from));
         assert_eq!((spread.p50, spread.p99, spread.max), (100.0, 198.0, 200.0));
-        assert_eq!(Spread::of(vec![7.0]).p99, 7.0);
+        assert_eq!(Spread::of([7.0]).p99, 7.0);
     }
 }

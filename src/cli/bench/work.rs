@@ -32,6 +32,20 @@ pub struct Timing {
     pub total: f64,
 }
 
+impl Timing {
+    pub fn real_time_factor(&self) -> f64 {
+        self.total / self.audio
+    }
+
+    pub fn first_output_ms(&self) -> f64 {
+        1e3 * self.first_output
+    }
+
+    pub fn total_ms(&self) -> f64 {
+        1e3 * self.total
+    }
+}
+
 impl Work {
     /// `token_rate` is the tokens in a second of speech, for a model that has a decoder and clones.
     pub fn new(args: &Args, task: Task, token_rate: Option<f64>) -> Result<Self> {

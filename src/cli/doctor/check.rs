@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Instant;
 
 use anyhow::Result;
 
@@ -65,14 +64,14 @@ fn measure(
         let tokens = if task == Task::Speak { speech.unwrap_or(1.0) as usize } else { TIMED_WORDS };
         let work = work(model, task, tokens)?;
         work.request(&engine, 0)?;
-        let (before, began) = (engine.activity(), Instant::now());
+        let before = engine.activity();
         let timing = work.request(&engine, 0)?;
-        let (seconds, after) = (began.elapsed().as_secs_f64(), engine.activity());
+        let after = engine.activity();
         let step = (after.step_time - before.step_time).as_secs_f64();
         findings.speeds.push(Speed {
             task,
-            real_time_factor: seconds / timing.audio,
-            first_output_ms: 1e3 * timing.first_output,
+            real_time_factor: timing.real_time_factor(),
+            first_output_ms: timing.first_output_ms(),
             step_ms: (plan.kv_capacity > 0)
                 .then(|| 1e3 * step / (after.steps - before.steps) as f64),
         });

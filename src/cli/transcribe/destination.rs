@@ -12,6 +12,7 @@ use anyhow::{Context, Result, bail};
 
 use super::is_dash;
 use super::layout::Format;
+use crate::cli::inputs::Inputs;
 use crate::cli::terminal;
 
 /// Of audio and video files, which no transcript is named as.
@@ -57,14 +58,12 @@ impl Destination {
             Some(file) => Place::OneFile(file.to_owned()),
             None => Place::Stdout,
         };
-        let inputs: HashSet<_> =
-            inputs.iter().filter_map(|file| file.canonicalize().ok()).collect();
+        let inputs = Inputs::new(inputs);
         for target in place.files() {
             let (shown, folder) =
                 (target.display(), std::path::absolute(target)?.with_file_name(""));
-            if target.canonicalize().is_ok_and(|target| inputs.contains(&target)) {
-                bail!("{shown} is one of the recordings; choose another output");
-            } else if is_named_as_media(target) || holds_binary_data(target) {
+            inputs.check_output(target)?;
+            if is_named_as_media(target) || holds_binary_data(target) {
                 bail!(
                     "{shown} looks like a recording; give -o a name for the text, such as talk.txt"
                 );

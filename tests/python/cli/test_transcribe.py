@@ -51,7 +51,7 @@ def test_an_earlier_result_is_replaced_only_by_a_whole_one(voxlet, sample, tmp_p
 def test_a_recording_is_never_the_output(voxlet, sample, tmp_path):
     copy = tmp_path / "talk.flac"
     copy.write_bytes(sample.read_bytes())
-    assert "one of the recordings" in voxlet.fails("transcribe", copy, "-o", copy)
+    assert "one of the inputs" in voxlet.fails("transcribe", copy, "-o", copy)
     assert copy.read_bytes() == sample.read_bytes()
 
 

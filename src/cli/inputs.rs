@@ -1,0 +1,32 @@
+//! Keeps a command from writing over a file that it reads.
+
+use std::collections::HashSet;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+
+use super::is_dash;
+
+/// Files by device and inode, so that they are known under any name.
+pub struct Inputs(HashSet<(u64, u64)>);
+
+impl Inputs {
+    /// These, and the file that standard input may come from.
+    pub fn new<'a>(named: impl IntoIterator<Item = &'a PathBuf>) -> Self {
+        let paths = named.into_iter().map(PathBuf::as_path).chain([Path::new("/dev/stdin")]);
+        Self(paths.filter_map(identity).collect())
+    }
+
+    pub fn check_output(&self, output: &Path) -> Result<()> {
+        if identity(output).is_some_and(|output| self.0.contains(&output)) {
+            bail!("{} is one of the inputs; choose another output", output.display());
+        }
+        Ok(())
+    }
+}
+
+fn identity(path: &Path) -> Option<(u64, u64)> {
+    let file = path.metadata().ok().filter(|file| file.is_file() && !is_dash(path))?;
+    Some((file.dev(), file.ino()))
+}
