@@ -58,12 +58,12 @@ def add_decoder(
 
 
 def head_graph(name: str, rows: Linear, variant: Variant, task: Task) -> Graph:
-    """`hidden [batch, width]` to `logits [batch, rows]`."""
+    """`hidden [batch, 1, width]` to `logits [batch, rows]`."""
     count, width = rows.weight.shape
     role = Role(name, (task,), "planned", 32 * count, reads_per_step=1, row_per_slot=True)
     g = Graph(role, variant)
-    logits = ops.linear(g, g.from_host("hidden", ["batch", width]), rows)
-    g.to_host("logits", logits, ["batch", count])
+    hidden = g.reshape(g.from_host("hidden", ["batch", 1, width]), -1, width)
+    g.to_host("logits", ops.linear(g, hidden, rows), ["batch", count])
     return g
 
 

@@ -14,7 +14,7 @@ use ort::value::{DynValue, TensorElementType, ValueType};
 use ort::{AsPointer, sys};
 
 use super::call::{Call, HostInput, Signature, Values};
-use super::memory::{Buffer, Device, Element, View};
+use super::memory::{Buffer, Device, Element, View, address_of};
 
 /// Calls a function of the C API, inside an `unsafe` block, and gives its status as a `Result`.
 macro_rules! ort_call {
@@ -76,20 +76,22 @@ impl Pinned {
 
     /// Copies the call's host inputs in.
     pub fn upload(&self, call: &Call) -> Result<()> {
-        self.inputs.iter().zip(&call.inputs).try_for_each(|(to, input)| to.write(input.bytes))
+        let mut inputs = self.inputs.iter().zip(&call.inputs);
+        inputs
+            .try_for_each(|(to, input)| to.view(0, input.element, &input.shape)?.write(input.bytes))
     }
 
     pub fn run(&self, session: &mut Session, options: &RunOptions, call: &Call) -> Result<()> {
         ensure!(call.signature() == self.signature, "a pinned call was run with other tensors");
-        // SAFETY: `self` owns its buffers, and `call` borrows views of the same places as before.
+        // SAFETY: `self` owns its buffers, and `call` borrows views of the same places as before. The
+        // run may go on after this returns, but the driver waits for it before it frees memory.
         unsafe { self.binding.run(session, options) }
     }
 
+    /// Waits for the run, if it has outputs for the host.
     pub fn download(&self) -> Result<Vec<Values>> {
         let outputs = self.outputs.iter();
-        outputs
-            .map(|(element, shape, from)| Values::read(*element, shape, |to| from.read(to)))
-            .collect()
+        outputs.map(|(element, shape, from)| Values::of(&from.view(0, *element, shape)?)).collect()
     }
 }
 
@@ -111,7 +113,7 @@ impl Binding {
     fn host_input(&mut self, input: &HostInput) -> Result<()> {
         let expected = input.shape.iter().product::<usize>() * input.element.bytes();
         ensure!(input.bytes.len() == expected, "{} doesn't fill {:?}", input.name, input.shape);
-        let address = input.bytes.as_ptr().expose_provenance() as u64;
+        let address = address_of(input.bytes.as_ptr());
         let tensor = Tensor::over(Device::Cpu, address, input.element, &input.shape)?;
         self.bind_input(input.name, &tensor)
     }

@@ -41,6 +41,8 @@ pub struct Call<'a> {
     pub(super) reads: Vec<(&'a str, View<'a>)>,
     pub(super) writes: Vec<(&'a str, View<'a>)>,
     pub(super) fetches: Vec<&'a str>,
+    /// Those of `writes` that are the graph's result, and not its state.
+    handed: Vec<(&'a str, View<'a>)>,
 }
 
 impl<'a> Call<'a> {
@@ -68,6 +70,13 @@ impl<'a> Call<'a> {
     pub fn writing(mut self, name: &'a str, view: View<'a>) -> Self {
         self.writes.push((name, view));
         self
+    }
+
+    /// Like [`Self::writing`], for the rows of a [`super::Matrix`] that another graph will read.
+    /// Whatever checks the fetched outputs checks these too.
+    pub fn handing(mut self, name: &'a str, view: View<'a>) -> Self {
+        self.handed.push((name, view.clone()));
+        self.writing(name, view)
     }
 
     /// An output that is copied to the host.
@@ -119,6 +128,10 @@ pub(super) enum Values {
 }
 
 impl Values {
+    pub fn of(view: &View) -> Result<Self> {
+        Self::read(view.element, &view.shape, |bytes| view.read(bytes))
+    }
+
     pub fn shape(&self) -> &[usize] {
         match self {
             Self::Floats(values) => values.shape(),
@@ -160,6 +173,22 @@ pub struct Outputs(pub(super) Vec<(String, Values)>);
 impl Outputs {
     pub(super) fn of(call: &Call, values: impl IntoIterator<Item = Values>) -> Self {
         Self(call.fetches.iter().map(|&name| name.to_owned()).zip(values).collect())
+    }
+
+    /// With copies of what `call` has just handed on.
+    pub(super) fn and_handed(mut self, call: &Call) -> Result<Self> {
+        for (name, view) in &call.handed {
+            self.0.push(((*name).to_owned(), Values::of(view)?));
+        }
+        Ok(self)
+    }
+
+    /// Undoes [`Self::and_handed`], putting the copies in place of the originals.
+    pub(super) fn hand_back(&mut self, call: &Call) -> Result<()> {
+        call.handed.iter().try_for_each(|(name, view)| {
+            let values: ArrayD<f32> = self.floats(name)?;
+            view.write(bytemuck::cast_slice(&values.into_raw_vec_and_offset().0))
+        })
     }
 
     pub fn floats<D: Dimension>(&mut self, name: &str) -> Result<Array<f32, D>> {

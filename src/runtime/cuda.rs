@@ -2,6 +2,7 @@
 //! binary starts on a machine without a driver.
 #![allow(unsafe_code)]
 
+use std::cell::RefCell;
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ptr;
 use std::sync::{OnceLock, PoisonError, RwLock};
@@ -17,8 +18,8 @@ type Handle = *mut c_void;
 const OUT_OF_MEMORY: Status = 2;
 const HOST_MEMORY_DEVICE_MAP: u32 = 2;
 const MEMORY_TYPE_DEVICE: c_int = 2;
-/// `CU_STREAM_PER_THREAD`: copies of one model never wait for another model's.
-const THREAD_STREAM: Handle = ptr::without_provenance_mut(2);
+/// Such a stream doesn't wait for the default one, where ONNX Runtime copies other threads' inputs.
+const STREAM_NON_BLOCKING: u32 = 1;
 
 const ATTRIBUTE_INTEGRATED: c_int = 18;
 const ATTRIBUTE_MEMORY_CLOCK_KHZ: c_int = 36;
@@ -77,13 +78,15 @@ driver_api! {
     retain_context = "cuDevicePrimaryCtxRetain" (*mut Handle, c_int);
     set_context = "cuCtxSetCurrent" (Handle);
     finish_context = "cuCtxSynchronize" ();
+    create_stream = "cuStreamCreate" (*mut Handle, u32);
+    destroy_stream = "cuStreamDestroy_v2" (Handle);
     finish_stream = "cuStreamSynchronize" (Handle);
     memory = "cuMemGetInfo_v2" (*mut usize, *mut usize);
     allocate = "cuMemAlloc_v2" (*mut u64, usize);
     free = "cuMemFree_v2" (u64);
     allocate_host = "cuMemHostAlloc" (*mut Handle, usize, u32);
     free_host = "cuMemFreeHost" (Handle);
-    upload = "cuMemcpyHtoDAsync_v2" (u64, *const u8, usize, Handle);
+    copy = "cuMemcpyAsync" (u64, u64, usize, Handle);
     copy_2d = "cuMemcpy2DAsync_v2" (*const Copy2d, Handle);
     fill = "cuMemsetD8Async" (u64, u8, usize, Handle);
     fill_2d = "cuMemsetD2D8Async" (u64, usize, u8, usize, usize, Handle);
@@ -125,6 +128,24 @@ impl Driver {
 /// While one thread captures a CUDA graph, an allocation or a wait on any other thread breaks the
 /// capture. So all GPU work holds this to read, and a capture holds it to write.
 static CAPTURE: RwLock<()> = RwLock::new(());
+
+thread_local! {
+    static STREAMS: RefCell<Vec<Stream>> = const { RefCell::new(Vec::new()) };
+}
+
+/// One thread's queue on one card. Its copies and its graphs all go through it, in order, so the
+/// host waits only for what it reads.
+struct Stream {
+    cuda: Cuda,
+    handle: Handle,
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        // SAFETY: the thread is ending, and no session that uses the stream can leave the thread.
+        let _ = self.cuda.call(|api| unsafe { (api.destroy_stream)(self.handle) });
+    }
+}
 
 /// What the driver says about a card.
 pub struct Card {
@@ -227,10 +248,10 @@ impl Cuda {
         }
     }
 
-    /// Waits for this thread's copies and fills.
+    /// Waits for this thread's stream.
     pub(super) fn finish(&self) -> Result<()> {
-        // SAFETY: the per-thread stream always exists.
-        self.call(|api| unsafe { (api.finish_stream)(THREAD_STREAM) })
+        // SAFETY: the stream is live.
+        self.queue(|api, stream| unsafe { (api.finish_stream)(stream) })
     }
 
     pub(super) fn allocate(&self, bytes: usize) -> Result<u64> {
@@ -247,11 +268,13 @@ impl Cuda {
         self.call(|api| unsafe { (api.free)(address) })
     }
 
+    /// Either side may be ordinary host memory, which the driver is done with when this returns.
+    ///
     /// # Safety
-    /// The range at `to` is allocated.
-    pub(super) unsafe fn upload(&self, to: u64, from: &[u8]) -> Result<()> {
-        // SAFETY: the caller's promise. The driver has read pageable memory when it returns.
-        self.call(|api| unsafe { (api.upload)(to, from.as_ptr(), from.len(), THREAD_STREAM) })
+    /// Both ranges are allocated, and they don't overlap.
+    pub(super) unsafe fn copy(&self, to: u64, from: u64, bytes: usize) -> Result<()> {
+        // SAFETY: the caller's promise.
+        self.queue(|api, stream| unsafe { (api.copy)(to, from, bytes, stream) })
     }
 
     /// Host memory that kernels can address, at the same address.
@@ -276,7 +299,7 @@ impl Cuda {
     /// The range is allocated.
     pub(super) unsafe fn zero(&self, address: u64, bytes: usize) -> Result<()> {
         // SAFETY: the caller's promise.
-        self.call(|api| unsafe { (api.fill)(address, 0, bytes, THREAD_STREAM) })
+        self.queue(|api, stream| unsafe { (api.fill)(address, 0, bytes, stream) })
     }
 
     /// # Safety
@@ -289,7 +312,9 @@ impl Cuda {
         height: usize,
     ) -> Result<()> {
         // SAFETY: the caller's promise.
-        self.call(|api| unsafe { (api.fill_2d)(at, pitch, 0, width_bytes, height, THREAD_STREAM) })
+        self.queue(|api, stream| unsafe {
+            (api.fill_2d)(at, pitch, 0, width_bytes, height, stream)
+        })
     }
 
     /// Copies `height` runs of `width_bytes`; each side is an address and a pitch.
@@ -314,15 +339,37 @@ impl Cuda {
         };
         let copy = Copy2d { from: side(from), to: side(to), width_bytes, height };
         // SAFETY: the caller's promise.
-        self.call(|api| unsafe { (api.copy_2d)(&copy, THREAD_STREAM) })
+        self.queue(|api, stream| unsafe { (api.copy_2d)(&copy, stream) })
+    }
+
+    /// This thread's stream. Ask for it inside [`Self::shared`].
+    pub(super) fn stream(&self) -> Result<Handle> {
+        STREAMS.with_borrow_mut(|streams| {
+            if let Some(stream) = streams.iter().find(|it| it.cuda.ordinal == self.ordinal) {
+                return Ok(stream.handle);
+            }
+            let mut handle = ptr::null_mut();
+            // SAFETY: writes one handle.
+            self.in_context(|api| unsafe {
+                (api.create_stream)(&mut handle, STREAM_NON_BLOCKING)
+            })?;
+            streams.push(Stream { cuda: *self, handle });
+            Ok(handle)
+        })
+    }
+
+    fn queue(&self, call: impl FnOnce(&Driver, Handle) -> Status) -> Result<()> {
+        Self::shared(|| self.stream().and_then(|stream| self.in_context(|api| call(api, stream))))
     }
 
     fn call(&self, call: impl FnOnce(&Driver) -> Status) -> Result<()> {
+        Self::shared(|| self.in_context(call))
+    }
+
+    fn in_context(&self, call: impl FnOnce(&Driver) -> Status) -> Result<()> {
         let context = ptr::with_exposed_provenance_mut(self.context);
-        Self::shared(|| {
-            // SAFETY: the context is retained and never released.
-            self.driver.check(unsafe { (self.driver.set_context)(context) })?;
-            self.driver.check(call(self.driver))
-        })
+        // SAFETY: the context is retained and never released.
+        self.driver.check(unsafe { (self.driver.set_context)(context) })?;
+        self.driver.check(call(self.driver))
     }
 }

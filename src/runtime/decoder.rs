@@ -1,18 +1,20 @@
 //! An autoregressive decoder over the KV pool: embeddings in, hidden states out.
 //!
 //! One session serves prompts and steps of every batch size and bucket, so the device holds one
-//! copy of its weights. `export/voxlet_export/decoder.py` builds the graph.
+//! copy of its weights. Each slot's latest hidden state stays there too, for a head to read.
+//! `export/voxlet_export/decoder.py` builds the graph.
 
 use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
-use ndarray::{Array1, Array2, Array3, Axis};
+use ndarray::Array1;
 
-use super::cache::{Cache, CacheLayout};
 use super::call::{Call, Outputs};
+use super::feeds::{Feeds, Positions};
 use super::graph::Graph;
 use super::loader::Loader;
-use super::memory::{Buffer, Device, Element, View};
+use super::matrix::{Matrix, Selection};
+use super::memory::Device;
 use crate::plan::DECODER;
 
 /// A long prompt is fed in pieces, which bounds the working memory.
@@ -23,43 +25,32 @@ const FULL_CHUNKS_UNTIL: usize = 1024;
 pub struct Decoder {
     graph: Graph,
     feeds: Feeds,
+    /// For each slot, the hidden state of the position that it was fed last.
+    states: Matrix,
 }
 
-/// What the graph reads beside the embeddings.
-struct Feeds {
-    width: usize,
-    /// The graph has ONNX Runtime's fused attention, which takes positions in its own way.
-    fused: bool,
-    cache: Cache,
-    /// The input and the output that name each cache tensor.
-    cache_names: Vec<(String, String)>,
-    context: Vec<ContextTensor>,
+/// A part of a prompt.
+#[derive(Clone, Copy)]
+pub enum Embeddings<'a> {
+    Host(&'a [f32]),
+    /// So many rows from the start of another graph's output.
+    Handed(&'a Matrix, usize),
 }
 
-/// An input that holds a fixed-size tensor for each slot, such as cross-attention keys.
-struct ContextTensor {
-    name: String,
-    element: Element,
-    /// Without the leading dimension, which counts slots.
-    shape: Vec<usize>,
-    buffer: Buffer,
-}
+impl Embeddings<'_> {
+    pub fn rows(&self, width: usize) -> usize {
+        match *self {
+            Self::Host(values) => values.len() / width,
+            Self::Handed(_, rows) => rows,
+        }
+    }
 
-/// Where new tokens go, for each row of a batch, in the forms that the two graphs take.
-struct Positions {
-    first: Vec<i64>,
-    each: Vec<i64>,
-    last: Vec<i32>,
-    total: [i32; 1],
-}
-
-impl Positions {
-    fn new(starts: &[usize], length: usize, total: usize) -> Self {
-        Self {
-            first: starts.iter().map(|&start| start as i64).collect(),
-            each: starts.iter().flat_map(|&start| start as i64..(start + length) as i64).collect(),
-            last: starts.iter().map(|&start| (start + length - 1) as i32).collect(),
-            total: [total as i32],
+    fn copy(&self, rows: Range<usize>, to: &Matrix, at: usize) -> Result<()> {
+        match *self {
+            Self::Host(values) => {
+                to.write(at, &values[rows.start * to.width()..rows.end * to.width()])
+            }
+            Self::Handed(matrix, _) => to.copy(matrix, (at..).zip(rows)),
         }
     }
 }
@@ -86,12 +77,9 @@ impl Decoder {
         let (past, last) = varied.split_at(3 * width);
         let mut last_hidden = |skipped, pieces: &[&[f32]]| {
             self.feeds.cache.set_length(slot, skipped);
-            let mut hidden = Array2::zeros((0, 0));
-            for piece in pieces {
-                hidden = self.prefill(slot, piece)?;
-            }
+            pieces.iter().try_for_each(|piece| self.prefill(slot, piece))?;
             self.release(slot)?;
-            anyhow::Ok(hidden.row(hidden.nrows() - 1).to_owned())
+            self.state(slot)
         };
         let (at_once, cached) = (last_hidden(0, &[&varied])?, last_hidden(0, &[past, last])?);
         // What a cache that is never written gives. Against it, no precision needs a tolerance.
@@ -106,8 +94,10 @@ impl Decoder {
 
     fn open(loader: &Loader) -> Result<Self> {
         let graph = loader.replayable_graph(DECODER)?;
-        let feeds = Feeds::new(&graph, loader.plan.slots, loader.plan.kv_capacity)?;
-        let mut decoder = Self { graph, feeds };
+        let slots = loader.plan.slots;
+        let feeds = Feeds::new(&graph, slots, loader.plan.kv_capacity, PREFILL_CHUNK.max(slots))?;
+        let states = Matrix::zeroed(graph.device(), slots, feeds.hidden.width())?;
+        let mut decoder = Self { graph, feeds, states };
         if let Device::Cuda(_) = loader.device {
             decoder.warm_up().context("the decoder's warm-up failed")?;
         }
@@ -115,7 +105,7 @@ impl Decoder {
     }
 
     pub fn width(&self) -> usize {
-        self.feeds.width
+        self.states.width()
     }
 
     #[cfg(test)]
@@ -145,51 +135,83 @@ impl Decoder {
 
     /// Makes an encoder's `call` write the slot's `context.*` tensors.
     pub fn writing_context<'a>(&'a self, slot: usize, call: Call<'a>) -> Result<Call<'a>> {
-        self.feeds.context.iter().try_fold(call, |call, tensor| {
-            Ok(call.writing(&tensor.name, tensor.view(&(slot..slot + 1))?))
-        })
+        self.feeds.writing_context(slot, call)
     }
 
-    /// Appends `embeddings [length, width]` to a slot, and gives their hidden states.
-    pub fn prefill(&mut self, slot: usize, embeddings: &[f32]) -> Result<Array2<f32>> {
-        let mut hidden = Array2::zeros((0, self.width()));
-        for mut outputs in self.prefill_fetching(slot, embeddings, &["hidden"])? {
-            let chunk: Array3<f32> = outputs.floats("hidden")?;
-            hidden.append(Axis(0), chunk.index_axis(Axis(0), 0))?;
-        }
-        Ok(hidden)
+    /// The hidden states that these slots' next tokens are drawn from.
+    pub fn states<'a>(&'a self, slots: &'a [usize]) -> Selection<'a> {
+        self.states.select(slots)
     }
 
-    /// Like [`Self::prefill`], giving the named outputs for each piece of the prompt in turn.
+    /// A copy of one slot's, on the host.
+    pub fn state(&self, slot: usize) -> Result<Array1<f32>> {
+        self.states.read(slot..slot + 1).map(Array1::from)
+    }
+
+    /// Appends `embeddings [length, width]` to a slot.
+    pub fn prefill(&mut self, slot: usize, embeddings: &[f32]) -> Result<()> {
+        self.prefill_fetching(slot, &[Embeddings::Host(embeddings)], &[]).map(drop)
+    }
+
+    /// Appends the parts of a prompt, and gives the named outputs of each piece that it is fed in.
     pub fn prefill_fetching(
         &mut self,
         slot: usize,
-        embeddings: &[f32],
+        prompt: &[Embeddings],
         names: &[&str],
     ) -> Result<Vec<Outputs>> {
-        let width = self.width();
-        self.feeds.cache.make_room(self.length(slot) + embeddings.len() / width)?;
         let mut outputs = Vec::new();
-        let mut rest = embeddings;
-        while rest.len() >= width {
-            let start = self.length(slot);
-            let length = chunk_length(start).min(self.longest_piece()).min(rest.len() / width);
-            let chunk = rest.split_off(..length * width).unwrap_or_default();
-            let positions = Positions::new(&[start], length, start + length);
-            let call = self.feeds.call(slot..slot + 1, chunk, &positions)?;
-            outputs.push(self.graph.run(&names.iter().fold(call, |call, name| call.fetch(name)))?);
-            self.feeds.cache.set_length(slot, start + length);
-        }
+        self.feed(slot, prompt, |graph, call| {
+            outputs.push(graph.run(&names.iter().fold(call, |call, name| call.fetch(name)))?);
+            Ok(())
+        })?;
         Ok(outputs)
     }
 
-    /// Appends one row of `embeddings` to each of `slots`, and gives `[slots, width]`.
+    /// Has `run` make the call for each piece of a prompt.
+    pub(super) fn feed(
+        &mut self,
+        slot: usize,
+        prompt: &[Embeddings],
+        mut run: impl FnMut(&mut Graph, Call) -> Result<()>,
+    ) -> Result<()> {
+        let total: usize = prompt.iter().map(|part| part.rows(self.width())).sum();
+        self.feeds.cache.make_room(self.length(slot) + total)?;
+        let mut fed = 0;
+        while fed < total {
+            let start = self.length(slot);
+            let length = chunk_length(start).min(self.longest_piece()).min(total - fed);
+            self.stage(prompt, fed..fed + length)?;
+            let positions = Positions::new(&[start], length, start + length);
+            run(&mut self.graph, self.feeds.call(slot..slot + 1, &positions)?)?;
+            self.states.copy(&self.feeds.hidden, [(slot, length - 1)])?;
+            self.feeds.cache.set_length(slot, start + length);
+            fed += length;
+        }
+        Ok(())
+    }
+
+    /// Makes a piece of a prompt the graph's input.
+    fn stage(&self, prompt: &[Embeddings], piece: Range<usize>) -> Result<()> {
+        let mut first = 0;
+        for part in prompt {
+            let end = first + part.rows(self.width());
+            let (from, to) = (piece.start.max(first), piece.end.min(end));
+            if from < to {
+                part.copy(from - first..to - first, &self.feeds.embeddings, from - piece.start)?;
+            }
+            first = end;
+        }
+        Ok(())
+    }
+
+    /// Appends one row of `embeddings` to each of `slots`.
     ///
     /// A slot that isn't listed may still ride along in the batch. It then has its next position
     /// written but not counted, so every slot in use must have room for one more.
-    pub fn step(&mut self, slots: &[usize], embeddings: &[f32]) -> Result<Array2<f32>> {
+    pub fn step(&mut self, slots: &[usize], embeddings: &[f32]) -> Result<()> {
         let width = self.width();
-        let Some(rows) = self.batch_of(slots) else { return Ok(Array2::zeros((0, width))) };
+        let Some(rows) = self.batch_of(slots) else { return Ok(()) };
         ensure!(slots.iter().all(|&slot| self.room(slot) > 0), "a slot's cache is full");
         self.feeds.cache.make_room(0)?;
 
@@ -197,18 +219,17 @@ impl Decoder {
         for (slot, embedding) in slots.iter().zip(embeddings.chunks_exact(width)) {
             batch[(slot - rows.start) * width..][..width].copy_from_slice(embedding);
         }
+        self.feeds.embeddings.write(0, &batch)?;
         let bucket = self.feeds.cache.bucket();
         let starts: Vec<_> = rows.clone().map(|slot| self.length(slot).min(bucket - 1)).collect();
         // The total is built into a captured graph, so it is the bucket and not the longest row.
         let positions = Positions::new(&starts, 1, bucket);
-        let call = self.feeds.call(rows.clone(), &batch, &positions)?.fetch("hidden");
-        let hidden: Array3<f32> = self.graph.replay(&call)?.floats("hidden")?;
+        self.graph.replay(&self.feeds.call(rows.clone(), &positions)?)?;
 
         for &slot in slots {
             self.feeds.cache.set_length(slot, self.length(slot) + 1);
         }
-        let wanted: Vec<_> = slots.iter().map(|slot| slot - rows.start).collect();
-        Ok(hidden.index_axis(Axis(1), 0).select(Axis(0), &wanted))
+        self.states.copy(&self.feeds.hidden, slots.iter().map(|&slot| (slot, slot - rows.start)))
     }
 
     /// Forgets all but a slot's first `length` positions.
@@ -247,12 +268,11 @@ impl Decoder {
     fn warm_up(&mut self) -> Result<()> {
         let (width, capacity, slots) =
             (self.width(), self.capacity(), self.feeds.cache.lengths().len());
-        let rows = PREFILL_CHUNK.max(slots);
-        let varied: Vec<f32> = (0..rows * width).map(|at| (at as f32).sin() / 8.0).collect();
+        let varied: Vec<f32> =
+            (0..PREFILL_CHUNK * width).map(|at| (at as f32).sin() / 8.0).collect();
         self.feeds.cache.make_room(capacity)?;
         let last = Positions::new(&vec![capacity - 1; slots], 1, capacity);
-        self.graph
-            .run(&self.feeds.call(0..slots, &varied[..slots * width], &last)?.fetch("hidden"))?;
+        self.graph.run(&self.feeds.call(0..slots, &last)?)?;
 
         let (end, length) = (FULL_CHUNKS_UNTIL.min(capacity), PREFILL_CHUNK.min(capacity));
         self.feeds.cache.set_length(0, end - length);
@@ -268,78 +288,6 @@ impl Decoder {
 /// The most positions to feed at once after `start`.
 fn chunk_length(start: usize) -> usize {
     (PREFILL_CHUNK * FULL_CHUNKS_UNTIL / (start + PREFILL_CHUNK)).clamp(1, PREFILL_CHUNK)
-}
-
-impl Feeds {
-    fn new(graph: &Graph, slots: usize, capacity: usize) -> Result<Self> {
-        let named = |prefixes: &'static [&str]| {
-            graph.input_names().filter(|name| prefixes.iter().any(|it| name.starts_with(it)))
-        };
-        let cache_names: Vec<_> = named(&["key.", "value."])
-            .map(|name| (name.to_owned(), format!("{name}.out")))
-            .collect();
-        let (element, shape) = graph.input("key.0")?;
-        let (&[_, kv_heads, _, head_size], &[_, _, width]) =
-            (shape.as_slice(), graph.input("embeddings")?.1.as_slice())
-        else {
-            anyhow::bail!("the decoder's inputs have unexpected shapes");
-        };
-        let (tensors, fixed) = (cache_names.len(), graph.profile.is_some());
-        let layout = CacheLayout { tensors, slots, kv_heads, capacity, fixed, head_size, element };
-        Ok(Self {
-            width,
-            fused: named(&["last_position"]).next().is_some(),
-            cache: Cache::new(graph.device(), layout)?,
-            cache_names,
-            context: named(&["context."])
-                .map(|name| ContextTensor::new(graph, name, slots))
-                .collect::<Result<_>>()?,
-        })
-    }
-
-    fn call<'a>(
-        &'a self,
-        slots: Range<usize>,
-        embeddings: &'a [f32],
-        positions: &'a Positions,
-    ) -> Result<Call<'a>> {
-        let batch = slots.len();
-        let length = positions.each.len() / batch;
-        let mut call = Call::new().input("embeddings", &[batch, length, self.width], embeddings);
-        call = if self.fused {
-            call.input("last_position", &[batch], &positions.last)
-                .setting("total_length", &positions.total)
-        } else {
-            call.input("positions", &[batch, length], &positions.each).input(
-                "first_position",
-                &[batch],
-                &positions.first,
-            )
-        };
-        for (tensor, (input, output)) in self.cache_names.iter().enumerate() {
-            let view = self.cache.view(tensor, &slots)?;
-            call = call.reading(input, view.clone()).writing(output, view);
-        }
-        for tensor in &self.context {
-            call = call.reading(&tensor.name, tensor.view(&slots)?);
-        }
-        Ok(call)
-    }
-}
-
-impl ContextTensor {
-    fn new(graph: &Graph, name: &str, slots: usize) -> Result<Self> {
-        let (element, shape) = graph.input(name)?;
-        let shape = shape.get(1..).unwrap_or_default().to_vec();
-        let bytes = slots * shape.iter().product::<usize>() * element.bytes();
-        let buffer = Buffer::zeroed(graph.device(), bytes)?;
-        Ok(Self { name: name.to_owned(), element, shape, buffer })
-    }
-
-    fn view(&self, slots: &Range<usize>) -> Result<View<'_>> {
-        let offset = slots.start * self.shape.iter().product::<usize>() * self.element.bytes();
-        self.buffer.view(offset, self.element, &[&[slots.len()], &self.shape[..]].concat())
-    }
 }
 
 #[cfg(test)]

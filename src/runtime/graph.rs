@@ -1,5 +1,6 @@
 //! One loaded graph.
 
+use std::marker::PhantomData;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -13,8 +14,7 @@ use super::observer::Observer;
 use super::profile::Profile;
 use super::replay::Replays;
 
-/// A session on one device. Use it on the thread that loaded it: ONNX Runtime keeps captured
-/// graphs for each thread.
+/// A session on one device.
 pub struct Graph {
     name: String,
     /// Absent when CUDA graphs are off or have failed.
@@ -34,6 +34,8 @@ pub(super) struct Runner {
     session: Option<Session>,
     pub device: Device,
     uncaptured: RunOptions,
+    /// A session runs on its thread's stream, and ONNX Runtime keeps captured graphs by thread.
+    _not_send: PhantomData<*const ()>,
 }
 
 impl Runner {
@@ -43,6 +45,7 @@ impl Runner {
 
     pub fn run(&mut self, call: &Call) -> Result<Vec<(Element, Values)>> {
         let session = self.session.as_mut().context("the session is closed")?;
+        // The runtime copies inputs into its arena at once, where a queued replay may be working.
         self.device.finish()?;
         self.device.enter(|| binding::run_once(session, &self.uncaptured, call))
     }
@@ -54,6 +57,7 @@ impl Runner {
 
 impl Drop for Runner {
     fn drop(&mut self) {
+        let _ = self.device.finish();
         // Freeing device memory while another thread captures a graph aborts the process.
         self.device.enter(|| drop(self.session.take()));
     }
@@ -63,7 +67,7 @@ impl Graph {
     pub(super) fn new(name: &str, session: Session, device: Device, capture: bool) -> Result<Self> {
         let mut uncaptured = RunOptions::new()?;
         uncaptured.set("gpu_graph_id", "-1")?;
-        let runner = Runner { session: Some(session), device, uncaptured };
+        let runner = Runner { session: Some(session), device, uncaptured, _not_send: PhantomData };
         let (name, replays) = (name.to_owned(), capture.then(Replays::default));
         Ok(Self { name, replays, runner, profile: None, observer: None, pairs_rows: false })
     }
@@ -100,29 +104,34 @@ impl Graph {
         let admitted = self.profile.as_ref().map_or(Ok(()), |profile| profile.admit(call));
         let fetched = admitted.and_then(|()| self.runner.run(call));
         let fetched = fetched.map_err(|error| self.explain(error))?;
-        Ok(self.observed(Outputs::of(call, fetched.into_iter().map(|(_, values)| values))))
+        self.observed(call, Outputs::of(call, fetched.into_iter().map(|(_, values)| values)))
     }
 
     /// Like [`Self::run`], through a CUDA graph for each distinct set of shapes and buffers.
     ///
     /// The first calls with a given set run more than once, so running `call` twice must leave the
-    /// same result as running it once.
+    /// same result as running it once. A call that fetches nothing may return while it still runs.
     pub fn replay(&mut self, call: &Call) -> Result<Outputs> {
         let Some(replays) = &mut self.replays else { return self.run(call) };
-        replays.run(&mut self.runner, call).map(|outputs| self.observed(outputs)).or_else(|cause| {
-            // A call that fails without capture too is at fault itself.
-            let outputs = self.run(call)?;
-            tracing::warn!("Running graph {} without CUDA graphs: {cause:#}", self.name);
-            self.replays = None;
-            Ok(outputs)
-        })
+        match replays.run(&mut self.runner, call) {
+            Ok(outputs) => self.observed(call, outputs),
+            Err(cause) => {
+                // A call that fails without capture too is at fault itself.
+                let outputs = self.run(call)?;
+                tracing::warn!("Running graph {} without CUDA graphs: {cause:#}", self.name);
+                self.replays = None;
+                Ok(outputs)
+            }
+        }
     }
 
-    fn observed(&self, mut outputs: Outputs) -> Outputs {
-        if let Some(observer) = &self.observer {
-            observer.see(&self.name, &mut outputs);
-        }
-        outputs
+    fn observed(&self, call: &Call, outputs: Outputs) -> Result<Outputs> {
+        let Some(observer) = self.observer.as_ref().filter(|it| it.is_watching()) else {
+            return Ok(outputs);
+        };
+        let mut outputs = outputs.and_handed(call)?;
+        observer.see(&self.name, &mut outputs);
+        outputs.hand_back(call).map(|()| outputs)
     }
 
     fn explain(&self, error: anyhow::Error) -> anyhow::Error {

@@ -1,30 +1,42 @@
-//! An output head: hidden states to the logits of the rows that a task can emit.
+//! A graph that reads the decoder's hidden states, such as the logits of a task's tokens.
 
 use anyhow::Result;
 use ndarray::{Array2, s};
 
-use super::call::Call;
+use super::call::{Call, Outputs};
 use super::graph::Graph;
 use super::loader::Loader;
+use super::matrix::{Matrix, Selection};
 
 pub struct Head {
     graph: Graph,
-    width: usize,
+    /// The graph's input `hidden`, which is `[batch, 1, width]`.
+    hidden: Matrix,
 }
 
 impl Head {
     pub fn load(loader: &Loader, name: &str) -> Result<Self> {
         let graph = loader.replayable_graph(name)?;
         let width = graph.input("hidden")?.1.last().copied().unwrap_or(1);
-        Ok(Self { graph, width })
+        let hidden = Matrix::zeroed(graph.device(), graph.batch_for(loader.plan.slots), width)?;
+        Ok(Self { graph, hidden })
     }
 
-    /// `hidden [batch, width]` to `[batch, rows]`, in standard layout.
-    pub fn logits(&mut self, mut hidden: Vec<f32>) -> Result<Array2<f32>> {
-        let rows = hidden.len() / self.width;
-        let batch = self.graph.batch_for(rows);
-        hidden.resize(batch * self.width, 0.0);
-        let call = Call::new().input("hidden", &[batch, self.width], &hidden).fetch("logits");
-        Ok(self.graph.replay(&call)?.floats::<ndarray::Ix2>("logits")?.slice_move(s![..rows, ..]))
+    pub fn graph(&self) -> &Graph {
+        &self.graph
+    }
+
+    /// Runs `call` on these states. Its tensors have [`Graph::batch_for`] rows, so some are spare.
+    pub fn run(&mut self, states: Selection, call: Call) -> Result<Outputs> {
+        self.hidden.gather(states)?;
+        let hidden = self.hidden.view(0, &[self.graph.batch_for(states.count()), 1])?;
+        self.graph.replay(&call.reading("hidden", hidden))
+    }
+
+    /// `[states, rows]`, in standard layout.
+    pub fn logits(&mut self, states: Selection) -> Result<Array2<f32>> {
+        let logits: Array2<f32> =
+            self.run(states, Call::new().fetch("logits"))?.floats("logits")?;
+        Ok(logits.slice_move(s![..states.count(), ..]))
     }
 }

@@ -78,10 +78,7 @@ impl Loader {
             let (began, number, count) = (Instant::now(), index + 1, missing.len());
             tracing::info!("Building the TensorRT engine of {name} ({number} of {count})");
             match self.graph(name) {
-                Ok(graph) => {
-                    self.device.enter(|| drop(graph));
-                    tracing::info!("Built it in {:.0} s", began.elapsed().as_secs_f64());
-                }
+                Ok(_) => tracing::info!("Built it in {:.0} s", began.elapsed().as_secs_f64()),
                 Err(cause) if self.config.provider.contains(&Provider::Cuda) => {
                     self.fall_back(name, &cause);
                 }

@@ -21,7 +21,7 @@ pub enum Device {
 }
 
 impl Device {
-    /// Waits for this thread's writes to buffers, which a graph run would otherwise overtake.
+    /// Waits for this thread's copies and graphs.
     pub(super) fn finish(self) -> Result<()> {
         match self {
             Self::Cpu => Ok(()),
@@ -113,6 +113,7 @@ impl Buffer {
         Ok(View {
             address: self.address(offset, bytes)?,
             device: self.device(),
+            on_host: !matches!(self.storage, Storage::Cuda(..)),
             element,
             shape: shape.to_vec(),
             _buffer: PhantomData,
@@ -143,28 +144,6 @@ impl Buffer {
             }
             _ => (0..count).try_for_each(|row| self.zero(offset + row * pitch, width)),
         }
-    }
-
-    pub(super) fn write(&self, from: &[u8]) -> Result<()> {
-        let at = self.address(0, from.len())?;
-        // SAFETY: the range was checked, and no reference to these bytes exists.
-        unsafe {
-            match self.storage {
-                Storage::Host(_) | Storage::Mapped(..) => {
-                    host(at).copy_from(from.as_ptr(), from.len())
-                }
-                Storage::Cuda(cuda, _) => cuda.upload(at, from)?,
-            }
-        }
-        Ok(())
-    }
-
-    pub(super) fn read(&self, to: &mut [u8]) -> Result<()> {
-        ensure!(!matches!(self.storage, Storage::Cuda(..)), "the host can't read device memory");
-        let at = self.address(0, to.len())?;
-        // SAFETY: the range was checked, and a run has finished with it by the time it returns.
-        unsafe { host(at).copy_to(to.as_mut_ptr(), to.len()) };
-        Ok(())
     }
 
     /// Copies `count` runs of `width` bytes between two parts of this buffer.
@@ -200,7 +179,7 @@ impl Buffer {
         let inside = offset.checked_add(bytes).is_some_and(|end| end <= self.bytes);
         ensure!(inside, "{bytes} bytes at {offset} lie outside a buffer of {}", self.bytes);
         let start = match &self.storage {
-            Storage::Host(map) => map.as_mut_ptr().expose_provenance() as u64,
+            Storage::Host(map) => address_of(map.as_mut_ptr()),
             Storage::Cuda(_, address) | Storage::Mapped(_, address) => *address,
         };
         Ok(start + offset as u64)
@@ -220,6 +199,10 @@ impl Drop for Buffer {
     }
 }
 
+pub(super) fn address_of(pointer: *const u8) -> u64 {
+    pointer.expose_provenance() as u64
+}
+
 fn host(address: u64) -> *mut u8 {
     ptr::with_exposed_provenance_mut(address as usize)
 }
@@ -231,5 +214,55 @@ pub struct View<'a> {
     pub(super) device: Device,
     pub(super) element: Element,
     pub(super) shape: Vec<usize>,
+    on_host: bool,
     _buffer: PhantomData<&'a Buffer>,
+}
+
+impl View<'_> {
+    pub(super) fn write(&self, from: &[u8]) -> Result<()> {
+        ensure!(from.len() == self.bytes(), "{} bytes don't fill {:?}", from.len(), self.shape);
+        // SAFETY: both are this long, and no reference points into a buffer.
+        unsafe { transfer(self.card(), self.address, address_of(from.as_ptr()), from.len()) }
+    }
+
+    /// Waits for the work that writes it.
+    pub(super) fn read(&self, to: &mut [u8]) -> Result<()> {
+        ensure!(to.len() == self.bytes(), "{:?} doesn't fill {} bytes", self.shape, to.len());
+        self.device.finish()?;
+        // SAFETY: both are this long, and no reference points into a buffer.
+        unsafe { transfer(self.card(), address_of(to.as_mut_ptr()), self.address, to.len()) }
+    }
+
+    pub(super) fn copy_from(&self, from: &View) -> Result<()> {
+        let bytes = self.bytes();
+        let apart = self.address.abs_diff(from.address) >= bytes as u64;
+        ensure!(apart && from.bytes() == bytes, "can't copy {:?} to {:?}", from.shape, self.shape);
+        // SAFETY: both are this long, and they are apart.
+        unsafe { transfer(self.card().or(from.card()), self.address, from.address, bytes) }
+    }
+
+    fn bytes(&self) -> usize {
+        self.shape.iter().product::<usize>() * self.element.bytes()
+    }
+
+    /// The card that holds it.
+    fn card(&self) -> Option<Cuda> {
+        match self.device {
+            Device::Cuda(cuda) if !self.on_host => Some(cuda),
+            _ => None,
+        }
+    }
+}
+
+/// # Safety
+/// Both ranges are allocated and apart, and on the host unless they are on `card`.
+unsafe fn transfer(card: Option<Cuda>, to: u64, from: u64, bytes: usize) -> Result<()> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match card {
+            Some(cuda) => cuda.copy(to, from, bytes)?,
+            None => host(to).copy_from_nonoverlapping(host(from), bytes),
+        }
+    }
+    Ok(())
 }

@@ -101,6 +101,10 @@ impl Observer {
         self.state().sightings.entry(graph.to_owned()).or_default().fallback = Some(message.into());
     }
 
+    pub(super) fn is_watching(&self) -> bool {
+        self.state().mode != Mode::Idle
+    }
+
     pub(super) fn see(&self, graph: &str, outputs: &mut Outputs) {
         let State { mode, sightings, tapes } = &mut *self.state();
         let sighting = sightings.entry(graph.to_owned()).or_default();

@@ -36,15 +36,15 @@ impl Replays {
             return Ok(Outputs::of(call, fetched.into_iter().map(|(_, values)| values)));
         };
 
-        let replayed = capture.replay(runner, call)?;
         // The second call brings other values, so this also catches an input that was built in.
         if !capture.checked {
+            let replayed = capture.replay(runner, call)?.and_handed(call)?;
             let expected = runner.run(call)?.into_iter().map(|(_, values)| values);
-            let agree = replayed.matches(&Outputs::of(call, expected));
+            let agree = replayed.matches(&Outputs::of(call, expected).and_handed(call)?);
             ensure!(agree, "a replay gave other results than an uncaptured run");
             capture.checked = true;
         }
-        Ok(replayed)
+        capture.replay(runner, call)
     }
 }
 
@@ -55,12 +55,13 @@ impl Capture {
         pinned.upload(call)?;
         runner.device.finish()?;
         Cuda::exclusive(|| pinned.run(runner.session()?, &options, call))?;
+        // A replay is only queued, so the host prepares the next graph's run meanwhile.
+        options.set("disable_synchronize_execution_providers", "1")?;
         Ok(Self { pinned, options, checked: false })
     }
 
     fn replay(&self, runner: &mut Runner, call: &Call) -> Result<Outputs> {
         self.pinned.upload(call)?;
-        runner.device.finish()?;
         runner.device.enter(|| self.pinned.run(runner.session()?, &self.options, call))?;
         Ok(Outputs::of(call, self.pinned.download()?))
     }

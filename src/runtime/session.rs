@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use ort::ep::cuda::{AttentionBackend, ConvAlgorithmSearch};
-use ort::ep::{ArbitrarilyConfigurableExecutionProvider, ArenaExtendStrategy, CUDA};
+use ort::ep::{ArenaExtendStrategy, CUDA};
 use ort::logging::{LogLevel, LoggerFunction};
 use ort::session::Session;
 use ort::session::builder::{GraphOptimizationLevel, SessionBuilder};
@@ -47,7 +47,16 @@ pub struct Extras {
 type Built = Result<SessionBuilder, ort::Error<SessionBuilder>>;
 
 impl SessionOptions {
-    pub fn builder(self, runtime: &Runtime, extras: Extras) -> Result<SessionBuilder> {
+    pub fn builder(self, runtime: &Runtime, mut extras: Extras) -> Result<SessionBuilder> {
+        if let Device::Cuda(cuda) = self.device {
+            let stream = cuda.stream()?.expose_provenance().to_string();
+            let own = [("has_user_compute_stream", "1"), ("user_compute_stream", &stream)];
+            let own = own.map(|(name, value)| (name.to_owned(), value.to_owned()));
+            extras.cuda_options.extend(own.clone());
+            if let Front::TensorRt(options) = &mut extras.front {
+                options.extend(own);
+            }
+        }
         let builder = self.add_extras(Session::builder(&runtime.environment)?, runtime, &extras);
         let builder = builder.and_then(|builder| self.apply(builder, &extras.cuda_options));
         Ok(builder.map_err(ort::Error::<()>::from)?)
@@ -95,8 +104,6 @@ impl SessionOptions {
             .with_device_id(cuda.ordinal())
             .with_attention_backend(kernels)
             .with_cuda_graph(self.capture)
-            // Otherwise a session makes a second set of library handles.
-            .with_arbitrary_config("use_ep_level_unified_stream", "1")
             // The default doubles the arena each time, which wastes gigabytes on a large model.
             .with_arena_extend_strategy(ArenaExtendStrategy::SameAsRequested)
             .with_conv_algorithm_search(ConvAlgorithmSearch::Heuristic)

@@ -1,10 +1,10 @@
 //! The decoder over its KV pool, on tiny random checkpoints in each attention form.
 
-use ndarray::{Array2, s};
+use ndarray::{Array2, Array3, Axis, s};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use super::Decoder;
+use super::{Decoder, Embeddings, Matrix, Outputs};
 use crate::config::{Attention, Config, Dtype};
 use crate::testing::{self, relative_error};
 
@@ -42,7 +42,13 @@ fn rows(embeddings: &Array2<f32>, range: std::ops::Range<usize>) -> &[f32] {
 
 /// The hidden states of a whole sequence, computed at once in an empty slot.
 fn uncached(decoder: &mut Decoder, embeddings: &Array2<f32>) -> Array2<f32> {
-    let hidden = decoder.prefill(0, embeddings.as_slice().unwrap()).unwrap();
+    let mut hidden = Array2::zeros((0, decoder.width()));
+    let prompt = [Embeddings::Host(embeddings.as_slice().unwrap())];
+    let fed = decoder.feed(0, &prompt, |graph, call| {
+        let piece: Array3<f32> = Outputs::and_handed(graph.run(&call)?, &call)?.floats("hidden")?;
+        Ok(hidden.append(Axis(0), piece.index_axis(Axis(0), 0))?)
+    });
+    fed.unwrap();
     decoder.release(0).unwrap();
     hidden
 }
@@ -54,12 +60,26 @@ fn cached_equals_uncached_through_every_bucket_up_to_the_bound() {
         let expected = uncached(decoder, &input);
         decoder.prefill(0, rows(&input, 0..5)).unwrap();
         for at in 5..300 {
-            let hidden = decoder.step(&[0], rows(&input, at..at + 1)).unwrap();
-            let error = relative_error(&hidden, expected.row(at));
+            decoder.step(&[0], rows(&input, at..at + 1)).unwrap();
+            let error = relative_error(&decoder.state(0).unwrap(), expected.row(at));
             assert!(error < tolerance, "{error} at position {at}");
         }
         let beyond = decoder.step(&[0], rows(&input, 0..1)).unwrap_err();
         assert!(beyond.to_string().contains("full"), "{beyond}");
+    });
+}
+
+#[test]
+fn a_prompt_in_parts_equals_the_whole() {
+    for_each_decoder(|decoder, tolerance| {
+        let input = embeddings(decoder, 280, 1);
+        let expected = uncached(decoder, &input);
+        // The middle part straddles the pieces that the prompt is fed in.
+        let middle = Matrix::zeroed(super::Device::Cpu, 300, decoder.width()).unwrap();
+        middle.write(0, rows(&input, 3..278)).unwrap();
+        let [first, last] = [0..3, 278..280].map(|range| Embeddings::Host(rows(&input, range)));
+        decoder.prefill_fetching(1, &[first, Embeddings::Handed(&middle, 275), last], &[]).unwrap();
+        assert!(relative_error(&decoder.state(1).unwrap(), expected.row(279)) < tolerance);
     });
 }
 
@@ -74,9 +94,11 @@ fn batched_equals_alone_while_requests_join_pause_and_leave() {
                 let at: Vec<_> = slots.iter().map(|&slot| (slot, decoder.length(slot))).collect();
                 let batch: Vec<_> =
                     at.iter().map(|&(slot, at)| rows(&inputs[slot], at..at + 1)).collect();
-                let hidden = decoder.step(slots, &batch.concat()).unwrap();
-                for (row, (slot, at)) in hidden.rows().into_iter().zip(at) {
-                    let error = relative_error(row, expected[slot].row(at));
+                decoder.step(slots, &batch.concat()).unwrap();
+                // A slot that sat the step out keeps its state.
+                for slot in (0..3).filter(|&slot| decoder.length(slot) > 0) {
+                    let latest = expected[slot].row(decoder.length(slot) - 1);
+                    let error = relative_error(&decoder.state(slot).unwrap(), latest);
                     assert!(error < tolerance, "{error} in slot {slot} of {slots:?}");
                 }
             }
@@ -103,12 +125,13 @@ fn a_reused_slot_leaks_nothing_not_even_a_nan() {
         decoder.prefill(0, &vec![f32::NAN; 200 * decoder.width()]).unwrap();
         decoder.release(0).unwrap();
         decoder.prefill(0, rows(&input, 0..7)).unwrap();
-        let hidden = decoder.step(&[0], rows(&input, 7..8)).unwrap();
-        assert!(relative_error(&hidden, expected.row(7)) < tolerance);
+        decoder.step(&[0], rows(&input, 7..8)).unwrap();
+        assert!(relative_error(&decoder.state(0).unwrap(), expected.row(7)) < tolerance);
 
         decoder.prefill(0, &vec![f32::NAN; 20 * decoder.width()]).unwrap();
         decoder.release_after(0, 7).unwrap();
-        let hidden = decoder.step(&[0], rows(&input, 7..8)).unwrap();
-        assert!(relative_error(&hidden, expected.row(7)) < tolerance, "after a kept prefix");
+        decoder.step(&[0], rows(&input, 7..8)).unwrap();
+        let error = relative_error(&decoder.state(0).unwrap(), expected.row(7));
+        assert!(error < tolerance, "after a kept prefix");
     });
 }

@@ -112,7 +112,7 @@ def log_probabilities(model, variant, tokens):
         for window in tokens:
             feed["embeddings"] = table[window[None, :-1]].astype(np.float32)
             (hidden,) = body.run(["hidden"], feed)
-            (logits,) = head.run(["logits"], {"hidden": hidden[0]})
+            (logits,) = head.run(["logits"], {"hidden": hidden[0, :, None]})
             logits -= logits.max(axis=1, keepdims=True)
             logits -= np.log(np.exp(logits).sum(axis=1, keepdims=True))
             yield logits

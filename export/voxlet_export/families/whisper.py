@@ -22,6 +22,10 @@ from ..variant import DTYPES, Variant
 
 _TASKS: tuple[Task, ...] = ("transcribe",)
 _SMALLEST_MULTILINGUAL_VOCABULARY = 51865
+#: The last logits, which hold those of the end token, the controls and the timestamps.
+_TAIL = 1792
+#: CUDA's `TopK` has a quicker kernel for rows up to this long.
+_BLOCK = 256
 
 # Width, encoder layers, decoder layers, mel bands, ordinary tokens.
 _RANDOM_SIZES = {
@@ -71,6 +75,26 @@ def _transposed(g: Graph, context: str) -> bool:
     return context == "key" and g.variant.device == "cpu"
 
 
+def _with_best_word(g: Graph, tokens: int) -> Graph:
+    """Add the outputs that spare greedy decoding the `logits`; `whisper/scores.rs` reads them.
+
+    `word_bias` leaves only words, and `word_mass` is their probability as a multiple of the best's.
+    """
+    (logits,), blocks, tail = g.nodes.outputs, tokens // _BLOCK, min(tokens, _TAIL)
+    bias = g.input("word_bias", [1, blocks * _BLOCK], np.float32)
+    words = g.op("Add", g.slice(logits, 0, blocks * _BLOCK, axis=1), bias)
+    peaks, places = g.op_n(2, "TopK", g.reshape(words, 0, blocks, _BLOCK), g.ints(1), axis=2)
+    best, block = g.op_n(2, "TopK", g.reshape(peaks, 0, blocks), g.ints(1), axis=1)
+    ids = g.op("Add", g.reshape(places, 0, blocks), g.ints(*range(0, blocks * _BLOCK, _BLOCK)))
+    mass = g.op("ReduceSum", g.op("Exp", g.op("Sub", words, best)), g.ints(1))
+    g.output("best_word", g.op("GatherElements", ids, block, axis=1), ["batch", 1], np.int64)
+    # The host's memory is slow to read, so no node reads an output that is always fetched.
+    g.output("best_logit", g.op("Identity", best), ["batch", 1], np.float32)
+    g.output("word_mass", mass, ["batch", 1], np.float32)
+    g.output("tail", g.slice(logits, tokens - tail, tokens, axis=1), ["batch", tail], np.float32)
+    return g
+
+
 class Whisper(Family):
     name = "whisper"
     model_types = ("whisper",)
@@ -106,7 +130,8 @@ class Whisper(Family):
         rows = self.tables()["tokens"]
         if self._root.has("proj_out.weight", assume=False):
             rows = self._root.get("proj_out.weight", *rows.shape)
-        yield decoder.head_graph("head", Linear(rows, None, "sensitive"), variant, "transcribe")
+        head = decoder.head_graph("head", Linear(rows, None, "sensitive"), variant, "transcribe")
+        yield _with_best_word(head, rows.shape[0])
 
     def _context_dims(self, g: Graph, name: str, batch: int | str) -> list[int | str]:
         heads = self._decoder.heads

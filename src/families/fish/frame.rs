@@ -12,7 +12,9 @@ use rand_chacha::ChaCha8Rng;
 
 use crate::error::reject;
 use crate::options::Decoding;
-use crate::runtime::{Call, Device, Graph, Loader, Outputs, Sampling, ensure_finite};
+use crate::runtime::{
+    Call, Device, Head, Loader, Matrix, Outputs, Sampling, Selection, ensure_finite,
+};
 
 const DEFAULTS: Sampling =
     Sampling { temperature: 1.0, top_k: 30, top_p: 0.9, repetition_penalty: 1.0 };
@@ -64,17 +66,15 @@ impl Dice {
 
 #[derive(Clone, Copy)]
 struct Sizes {
-    width: usize,
     /// The slow token, then a code for each further codebook.
     draws: usize,
     /// The slow tokens that a new one is compared with.
     window: usize,
 }
 
-/// The graph's inputs, with a row for each request.
+/// The graph's inputs beside the hidden states, with a row for each request.
 pub struct Batch {
     sizes: Sizes,
-    hidden: Vec<f32>,
     /// For each draw, and last for the slow token's second draw.
     noise: Vec<f32>,
     top_p: Vec<f32>,
@@ -86,11 +86,10 @@ pub struct Batch {
 
 impl Batch {
     /// `earlier` holds the chunk's slow draws so far.
-    pub fn push(&mut self, hidden: &[f32], earlier: &[u32], dice: &mut Dice) {
+    pub fn push(&mut self, earlier: &[u32], dice: &mut Dice) {
         let row = self.rows();
         self.resize(row + 1);
-        let Sizes { width, draws, window } = self.sizes;
-        self.hidden[row * width..].copy_from_slice(hidden);
+        let Sizes { draws, window } = self.sizes;
         self.top_p[row] = dice.settings.top_p;
         self.end_bias[row] = if dice.ban_end { BANNED } else { 0.0 };
         for (recent, &token) in self.recent[row * window..].iter_mut().zip(earlier.iter().rev()) {
@@ -111,8 +110,7 @@ impl Batch {
     }
 
     fn resize(&mut self, rows: usize) {
-        let Sizes { width, draws, window } = self.sizes;
-        self.hidden.resize(rows * width, 0.0);
+        let Sizes { draws, window } = self.sizes;
         self.noise.resize(rows * (draws + 1) * CANDIDATES, 0.0);
         self.top_p.resize(rows, 0.0);
         self.end_bias.resize(rows, 0.0);
@@ -122,22 +120,23 @@ impl Batch {
 }
 
 pub struct FrameGraph {
-    graph: Graph,
+    head: Head,
     sizes: Sizes,
 }
 
 impl FrameGraph {
     pub fn load(loader: &Loader) -> Result<Self> {
-        let graph = loader.replayable_graph("frame")?;
+        let head = Head::load(loader, "frame")?;
+        let graph = head.graph();
         let (hidden, noise) = (graph.input("hidden")?.1, graph.input("noise")?.1);
         let (&[_, _, width], &[_, rolls @ (2..), CANDIDATES], &[_, _, window]) =
             (&hidden[..], &noise[..], &graph.input("recent")?.1[..])
         else {
             bail!("the frame graph's inputs have unexpected shapes");
         };
-        let mut frames = Self { graph, sizes: Sizes { width, draws: rolls - 1, window } };
+        let mut frames = Self { head, sizes: Sizes { draws: rolls - 1, window } };
         if let Device::Cuda(_) = loader.device {
-            frames.warm_up()?;
+            frames.warm_up(&Matrix::zeroed(loader.device, 1, width)?)?;
         }
         Ok(frames)
     }
@@ -145,7 +144,6 @@ impl FrameGraph {
     pub fn batch(&self) -> Batch {
         Batch {
             sizes: self.sizes,
-            hidden: Vec::new(),
             noise: Vec::new(),
             top_p: Vec::new(),
             end_bias: Vec::new(),
@@ -155,12 +153,12 @@ impl FrameGraph {
     }
 
     /// Each row's draws. The first is a semantic code, or the number after the last for the end.
-    pub fn draw(&mut self, batch: Batch) -> Result<Vec<Result<Vec<u32>>>> {
+    pub fn draw(&mut self, states: Selection, batch: Batch) -> Result<Vec<Result<Vec<u32>>>> {
         let rows = batch.rows();
         if rows == 0 {
             return Ok(Vec::new());
         }
-        let mut outputs = self.run(batch, &["tokens", "witness"])?;
+        let mut outputs = self.run(states, batch, &["tokens", "witness"])?;
         let tokens: Array3<i64> = outputs.integers("tokens")?;
         let witness: Array3<f32> = outputs.floats("witness")?;
         let frames = tokens.outer_iter().zip(witness.outer_iter()).take(rows);
@@ -173,28 +171,32 @@ impl FrameGraph {
     }
 
     /// Gives the named outputs, which may have more rows than the batch.
-    pub fn run(&mut self, mut batch: Batch, outputs: &[&str]) -> Result<Outputs> {
-        let rows = self.graph.batch_for(batch.rows());
+    pub fn run(
+        &mut self,
+        states: Selection,
+        mut batch: Batch,
+        outputs: &[&str],
+    ) -> Result<Outputs> {
+        let rows = self.head.graph().batch_for(batch.rows());
         batch.resize(rows);
-        let Sizes { width, draws, window } = self.sizes;
+        let Sizes { draws, window } = self.sizes;
         let call = Call::new()
-            .input("hidden", &[rows, 1, width], &batch.hidden)
             .input("noise", &[rows, draws + 1, CANDIDATES], &batch.noise)
             .input("top_p", &[rows, 1, 1], &batch.top_p)
             .input("end_bias", &[rows, 1, 1], &batch.end_bias)
             .input("recent", &[rows, 1, window], &batch.recent)
             .input("forced", &[rows, draws, 1], &batch.forced);
-        self.graph.replay(&outputs.iter().fold(call, |call, name| call.fetch(name)))
+        self.head.run(states, outputs.iter().fold(call, |call, name| call.fetch(name)))
     }
 
     /// Captures a frame for one request and checks its replay.
-    fn warm_up(&mut self) -> Result<()> {
+    fn warm_up(&mut self, state: &Matrix) -> Result<()> {
         let mut dice = Dice::new(&Decoding::new())?;
         for wave in [f32::sin, f32::cos] {
-            let hidden: Vec<f32> = (0..self.sizes.width).map(|at| wave(at as f32)).collect();
+            state.write(0, &Vec::from_iter((0..state.width()).map(|at| wave(at as f32))))?;
             let mut batch = self.batch();
-            batch.push(&hidden, &[], &mut dice);
-            self.draw(batch)?;
+            batch.push(&[], &mut dice);
+            self.draw(state.select(&[0]), batch)?;
         }
         Ok(())
     }

@@ -80,18 +80,7 @@ impl Fish {
         // A voice is fed by itself, so that the rest is rounded alike whether or not it was kept.
         let (voice, rest) = columns.split_at(voice_length.saturating_sub(kept));
         self.decoder.prefill(slot, &self.vocabulary.embed(voice)?)?;
-        let hidden = self.decoder.prefill(slot, &self.vocabulary.embed(rest)?)?;
-        request.hidden = hidden.outer_iter().next_back().context("the prompt is empty")?.to_vec();
-        Ok(())
-    }
-
-    /// Gives the slow model each slot's newest frame.
-    fn feed(&mut self, slots: &[usize], columns: &[Column]) -> Result<()> {
-        let hidden = self.decoder.step(slots, &self.vocabulary.embed(columns)?)?;
-        for (&slot, row) in slots.iter().zip(hidden.rows()) {
-            self.requests[slot].as_mut().context("the slot is empty")?.hidden = row.to_vec();
-        }
-        Ok(())
+        self.decoder.prefill(slot, &self.vocabulary.embed(rest)?)
     }
 }
 
@@ -112,11 +101,12 @@ impl Model for Fish {
 
     fn step(&mut self, slots: &[usize]) -> Result<Vec<Result<Progress>>> {
         let prompted: Vec<Result<()>> = slots.iter().map(|&slot| self.prompt(slot)).collect();
-        let mut batch = self.frames.batch();
+        let (mut batch, mut ready) = (self.frames.batch(), Vec::new());
         for (&slot, _) in slots.iter().zip(&prompted).filter(|(_, prompted)| prompted.is_ok()) {
             self.requests[slot].as_mut().context("the slot is empty")?.join(&mut batch);
+            ready.push(slot);
         }
-        let mut frames = self.frames.draw(batch)?.into_iter();
+        let mut frames = self.frames.draw(self.decoder.states(&ready), batch)?.into_iter();
 
         let (mut reports, mut stepping, mut columns) = (Vec::new(), Vec::new(), Vec::new());
         for (&slot, prompted) in slots.iter().zip(prompted) {
@@ -131,7 +121,7 @@ impl Model for Fish {
                 Ok(progress)
             }));
         }
-        self.feed(&stepping, &columns)?;
+        self.decoder.step(&stepping, &self.vocabulary.embed(&columns)?)?;
         Ok(reports)
     }
 

@@ -17,8 +17,6 @@ use crate::options::Decoding;
 const REUSED_VOICE_LENGTHS: RangeInclusive<usize> = 64..=1024;
 
 pub struct Request {
-    /// The slow model's state, from which the next frame is drawn.
-    pub hidden: Vec<f32>,
     /// What the slot's KV cache holds.
     pub cached: Vec<Column>,
     texts: VecDeque<String>,
@@ -53,7 +51,6 @@ impl Request {
             pieces.collect()
         };
         Ok(Self {
-            hidden: Vec::new(),
             cached: Vec::new(),
             texts,
             conversation: Conversation::new(vocabulary, &references, options.raw_text)?,
@@ -107,7 +104,7 @@ impl Request {
     pub fn join(&mut self, batch: &mut Batch) {
         // The model's sampler doesn't count a chunk's first frame among the recent ones.
         let earlier = self.chunk.as_ref().and_then(|chunk| chunk.drawn.get(1..));
-        batch.push(&self.hidden, earlier.unwrap_or_default(), &mut self.dice);
+        batch.push(earlier.unwrap_or_default(), &mut self.dice);
     }
 
     /// Takes a frame's draws, and gives the slow model's next input if the chunk goes on.

@@ -1,11 +1,11 @@
 //! The audio encoder and its adapter: a clip to rows of the decoder's prompt.
 
 use anyhow::Result;
-use ndarray::{Array2, Array3};
+use ndarray::Array2;
 use serde::Deserialize;
 
 use crate::families::Listener;
-use crate::runtime::{Call, Device, Graph, Loader, Outputs};
+use crate::runtime::{Call, Device, Embeddings, Graph, Loader, Matrix, Outputs};
 
 /// Samples in one encoder frame, which is two frames of the mel.
 const FRAME_SAMPLES: usize = 320;
@@ -21,15 +21,19 @@ pub struct Facts {
 pub struct Encoder {
     facts: Facts,
     graph: Graph,
+    /// Of the latest clip.
+    rows: Matrix,
 }
 
 impl Encoder {
     pub fn load(loader: &Loader, facts: Facts) -> Result<Self> {
-        let mut encoder = Self { facts, graph: loader.graph("encoder")? };
+        let (graph, width) = (loader.graph("encoder")?, loader.bundle.table("tokens")?.width);
+        let rows = Matrix::zeroed(graph.device(), facts.max_frames / facts.merge, width)?;
+        let mut encoder = Self { facts, graph, rows };
         if let Device::Cuda(_) = loader.device {
             // The longest clip sizes the arena. Ever longer ones would each add blocks to it.
             let silence = Array2::zeros((encoder.facts.mel_bands, 2 * encoder.facts.max_frames));
-            encoder.run(&silence, "rows")?;
+            encoder.encode(&silence)?;
         }
         Ok(encoder)
     }
@@ -43,23 +47,27 @@ impl Encoder {
         Listener::plain(self.facts.mel_bands, rows * self.facts.merge * FRAME_SAMPLES)
     }
 
-    /// `[rows, decoder width]`.
-    pub fn encode(&mut self, mel: &Array2<f32>) -> Result<Vec<f32>> {
-        let rows: Array3<f32> = self.run(mel, "rows")?.floats("rows")?;
-        Ok(rows.into_raw_vec_and_offset().0)
+    pub fn encode(&mut self, mel: &Array2<f32>) -> Result<Embeddings<'_>> {
+        self.run(mel, &[])?;
+        Ok(Embeddings::Handed(&self.rows, self.rows_of(mel)))
     }
 
-    pub fn run(&mut self, mel: &Array2<f32>, output: &str) -> Result<Outputs> {
+    pub fn run(&mut self, mel: &Array2<f32>, fetches: &[&str]) -> Result<Outputs> {
         let (frames, merge) = (mel.ncols().div_ceil(2), self.facts.merge);
         let by_frame: Vec<f32> = mel.t().iter().copied().collect();
         let positions: Vec<i64> = (0..frames as i64).collect();
-        // Frames that don't fill a row are dropped, but a first row is filled with blank ones.
-        let rows = (frames / merge).max(1);
+        let rows = self.rows_of(mel);
         let merged: Vec<i64> = (0..rows * merge).map(|frame| frame.min(frames) as i64).collect();
         let call = Call::new()
             .input("mel", &[1, mel.ncols(), mel.nrows()], &by_frame)
             .input("positions", &[1, frames], &positions)
-            .input("merged", &[rows, merge], &merged);
-        self.graph.run(&call.fetch(output))
+            .input("merged", &[rows, merge], &merged)
+            .handing("rows", self.rows.view(0, &[1, rows])?);
+        self.graph.run(&fetches.iter().fold(call, |call, name| call.fetch(name)))
+    }
+
+    /// Frames that don't fill a row are dropped, but a first row is filled with blank ones.
+    fn rows_of(&self, mel: &Array2<f32>) -> usize {
+        (mel.ncols().div_ceil(2) / self.facts.merge).max(1)
     }
 }

@@ -24,7 +24,7 @@ use super::{Abilities, Heard, Job, LISTENING_RATE, Listen, Model, Output, Progre
 use crate::error::reject;
 use crate::options::Decoding;
 use crate::plan::Task;
-use crate::runtime::{Decoder, Head, Loader, Sampling, Table};
+use crate::runtime::{Decoder, Embeddings, Head, Loader, Sampling, Table};
 use crate::text::{Piece, Segment};
 
 /// The default limits on one window's text and one piece's speech, as in the model's own code.
@@ -73,8 +73,6 @@ struct Gpa {
 struct Request {
     work: Work,
     generation: Generation,
-    /// The hidden state that the next token is drawn from.
-    hidden: Vec<f32>,
 }
 
 enum Work {
@@ -130,13 +128,14 @@ impl Gpa {
         let rows = self.encoder.as_mut().context("the encoder is not loaded")?.encode(&mel)?;
         let [before, after] = &self.vocabulary.around_audio;
         let prompt = [before.as_slice(), after].concat();
-        let embeddings = [self.tokens.gather(before)?, rows, self.tokens.gather(after)?].concat();
-        let hidden = self.prefill(slot, &embeddings)?;
+        let (before, after) = (self.tokens.gather(before)?, self.tokens.gather(after)?);
+        let parts = [Embeddings::Host(&before), rows, Embeddings::Host(&after)];
+        prefill(&mut self.decoder, slot, &parts)?;
 
         let mut generation = self.generation(Task::Transcribe, &options.decoding);
         generation.begin(self.vocabulary.rows(Task::Transcribe), &prompt, self.decoder.room(slot));
         let seconds = sample_count as f64 / f64::from(LISTENING_RATE);
-        Ok(Request { work: Work::Listening { seconds, text: Vec::new() }, generation, hidden })
+        Ok(Request { work: Work::Listening { seconds, text: Vec::new() }, generation })
     }
 
     fn speak(&mut self, slot: usize, job: Speak) -> Result<Request> {
@@ -144,7 +143,6 @@ impl Gpa {
         let mut request = Request {
             work: Work::Speaking { voice, later: job.pieces.into() },
             generation: self.generation(Task::Speak, &job.options.decoding),
-            hidden: Vec::new(),
         };
         if !self.begin_piece(slot, &mut request)? {
             reject!(InvalidInput, "there is nothing to speak");
@@ -157,50 +155,31 @@ impl Gpa {
         let Work::Speaking { voice, later } = &mut request.work else { return Ok(false) };
         let Some(piece) = later.pop_front() else { return Ok(false) };
         let prompt = self.vocabulary.speech_prompt(voice, &piece.text)?;
-        self.check_room(prompt.len())?;
-        request.hidden = self.prefill(slot, &self.tokens.gather(&prompt)?)?;
+        check_room(&self.decoder, prompt.len())?;
+        prefill(&mut self.decoder, slot, &[Embeddings::Host(&self.tokens.gather(&prompt)?)])?;
         let rows = self.vocabulary.rows(Task::Speak);
         request.generation.begin(rows, &prompt, self.decoder.room(slot));
         Ok(true)
-    }
-
-    fn check_room(&self, prompt_length: usize) -> Result<()> {
-        let capacity = self.decoder.capacity();
-        if prompt_length >= capacity {
-            reject!(
-                InvalidInput,
-                "a prompt of {prompt_length} tokens leaves no room in {capacity} positions: raise \
-                 --max-seq-len"
-            );
-        }
-        Ok(())
-    }
-
-    /// Replaces what the slot holds with a prompt, and gives its last hidden state.
-    fn prefill(&mut self, slot: usize, embeddings: &[f32]) -> Result<Vec<f32>> {
-        self.check_room(embeddings.len() / self.decoder.width())?;
-        self.decoder.rewind(slot, 0);
-        let hidden = self.decoder.prefill(slot, embeddings)?;
-        Ok(hidden.rows().into_iter().next_back().context("the prompt is empty")?.to_vec())
     }
 
     /// Each slot's next token, with one run of each head that has work.
     fn draw(&mut self, slots: &[usize]) -> Result<Vec<Result<Next>>> {
         let mut drawn = Vec::with_capacity(slots.len());
         for (task, head) in &mut self.heads {
-            let (mut places, mut hidden) = (Vec::new(), Vec::new());
+            let (mut places, mut own) = (Vec::new(), Vec::new());
             for (place, &slot) in slots.iter().enumerate() {
                 let request = self.requests[slot].as_ref().context("the slot is empty")?;
                 if request.work.task() == *task {
                     places.push(place);
-                    hidden.extend(&request.hidden);
+                    own.push(slot);
                 }
             }
             if places.is_empty() {
                 continue;
             }
             let rows = self.vocabulary.rows(*task);
-            for (place, mut logits) in places.into_iter().zip(head.logits(hidden)?.rows_mut()) {
+            let mut logits = head.logits(self.decoder.states(&own))?;
+            for (place, mut logits) in places.into_iter().zip(logits.rows_mut()) {
                 let logits = logits.as_slice_mut().context("logits are not contiguous")?;
                 let request = self.requests[slots[place]].as_mut().context("the slot is empty")?;
                 drawn.push((place, request.generation.draw(rows, logits)));
@@ -246,6 +225,25 @@ impl Gpa {
     }
 }
 
+fn check_room(decoder: &Decoder, prompt_length: usize) -> Result<()> {
+    let capacity = decoder.capacity();
+    if prompt_length >= capacity {
+        reject!(
+            InvalidInput,
+            "a prompt of {prompt_length} tokens leaves no room in {capacity} positions: raise \
+             --max-seq-len"
+        );
+    }
+    Ok(())
+}
+
+/// Replaces what the slot holds with a prompt.
+fn prefill(decoder: &mut Decoder, slot: usize, prompt: &[Embeddings]) -> Result<()> {
+    check_room(decoder, prompt.iter().map(|part| part.rows(decoder.width())).sum())?;
+    decoder.rewind(slot, 0);
+    decoder.prefill_fetching(slot, prompt, &[]).map(drop)
+}
+
 impl Model for Gpa {
     fn start(&mut self, slot: usize, job: Job) -> Result<()> {
         self.requests[slot] = Some(match job {
@@ -264,10 +262,7 @@ impl Model for Gpa {
             }
             reports.push(next.and_then(|next| self.accept(slot, next)));
         }
-        let hidden = self.decoder.step(&stepping, &self.tokens.gather(&ids)?)?;
-        for (&slot, row) in stepping.iter().zip(hidden.rows()) {
-            self.requests[slot].as_mut().context("the slot is empty")?.hidden = row.to_vec();
-        }
+        self.decoder.step(&stepping, &self.tokens.gather(&ids)?)?;
         Ok(reports)
     }
 

@@ -10,9 +10,10 @@ use anyhow::Result;
 use flate2::{Compression, write::ZlibEncoder};
 
 use super::rules;
+use super::scores::Scores;
 use super::vocabulary::Vocabulary;
 use crate::options::Decoding;
-use crate::runtime::{Sampler, Sampling, log_sum_exp};
+use crate::runtime::{Sampler, Sampling};
 
 const DEFAULTS: Sampling =
     Sampling { temperature: 0.0, top_k: 0, top_p: 1.0, repetition_penalty: 1.0 };
@@ -82,28 +83,35 @@ impl Attempt {
         }
     }
 
+    /// Whether it needs no word's logit but the best.
+    pub fn is_greedy(&self) -> bool {
+        let Sampling { temperature, repetition_penalty, .. } = self.sampler.settings;
+        temperature == 0.0 && repetition_penalty == 1.0
+    }
+
     /// Gives the token to feed back, or why there is none.
     pub fn draw(
         &mut self,
         vocabulary: &Vocabulary,
-        logits: &mut [f32],
+        mut scores: Scores,
     ) -> ControlFlow<Ending, u32> {
         let end = vocabulary.tokens.end;
         if self.sampler.settings.repetition_penalty != 1.0 {
             let seen: BTreeSet<u32> = self.tokens.iter().copied().filter(|id| *id < end).collect();
-            self.sampler.penalize(logits, seen.into_iter().map(|id| id as usize));
+            self.sampler.penalize(&mut scores.logits, seen.into_iter().map(|id| id as usize));
         }
         if self.ignore_end || rules::owes_text(vocabulary, &self.tokens, self.speech_frames) {
-            logits[end as usize] = f32::NEG_INFINITY;
+            scores.ban(end);
         }
-        rules::apply(vocabulary, &self.tokens, logits);
-        let token = self.sampler.draw(logits);
-        self.log_probability += logits[token] - log_sum_exp(logits);
-        if token == end as usize {
+        rules::apply(vocabulary, &self.tokens, &mut scores);
+        let place = self.sampler.draw(&scores.logits);
+        let (token, log_probability) = scores.choose(place);
+        self.log_probability += log_probability;
+        if token == end {
             return Break(Ending::Natural);
         }
-        self.tokens.push(token as u32);
-        if self.tokens.len() < self.limit.0 { Continue(token as u32) } else { Break(self.limit.1) }
+        self.tokens.push(token);
+        if self.tokens.len() < self.limit.0 { Continue(token) } else { Break(self.limit.1) }
     }
 
     /// Decides what becomes of an attempt that has ended. After `Retry` it starts afresh.

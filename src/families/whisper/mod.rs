@@ -4,6 +4,7 @@
 mod align;
 mod attempt;
 mod rules;
+mod scores;
 mod segments;
 #[cfg(test)]
 mod tests;
@@ -16,14 +17,13 @@ use anyhow::{Context, Result, bail};
 use ndarray::Array2;
 
 use self::attempt::{Attempt, Ending, Verdict};
+use self::scores::{Scorer, Scores};
 use self::vocabulary::Vocabulary;
 use super::{Abilities, Heard, Job, Listen, Listener, Model, Output, Progress};
 use crate::audio::LogMel;
 use crate::error::reject;
 use crate::options::TranscribeOptions;
-use crate::runtime::{
-    Call, Decoder, Graph, Head, Loader, Table, argmax, ensure_finite, log_sum_exp,
-};
+use crate::runtime::{Call, Decoder, Graph, Head, Loader, Table, argmax, log_sum_exp};
 
 /// Samples in one encoder frame, which is also the step between timestamps: 20 ms.
 const FRAME_SAMPLES: usize = 320;
@@ -49,7 +49,7 @@ struct Whisper {
     vocabulary: Vocabulary,
     encoder: Graph,
     decoder: Decoder,
-    head: Head,
+    scorer: Scorer,
     tokens: Table,
     positions: Table,
     windows: Vec<Option<Window>>,
@@ -63,11 +63,9 @@ struct Window {
     language: String,
     /// The tokens that say what to do, from the start token on.
     task: Vec<u32>,
-    /// The cache's length and the hidden state at the end of the prompt, where a retry begins.
-    prompt: (usize, Vec<f32>),
+    /// The position and the token that end the prompt, where a retry begins.
+    prompt_end: (usize, u32),
     no_speech_probability: f32,
-    /// The hidden state that the next token is drawn from.
-    hidden: Vec<f32>,
     attempt: Attempt,
 }
 
@@ -80,10 +78,10 @@ impl Whisper {
             let (decoder, head) = (Decoder::load(loader)?, Head::load(loader, "head")?);
             let vocabulary = vocabulary.join().ok().context("the tokenizer can't be read")??;
             Ok(Self {
+                scorer: Scorer::new(head, &vocabulary, loader.bundle.table("tokens")?.rows)?,
                 vocabulary,
                 encoder,
                 decoder,
-                head,
                 tokens: loader.table("tokens")?,
                 positions: loader.table("positions")?,
                 windows: (0..loader.plan.slots).map(|_| None).collect(),
@@ -107,17 +105,15 @@ impl Whisper {
         Ok(embeddings)
     }
 
-    fn prefill(&mut self, slot: usize, ids: &[u32]) -> Result<Array2<f32>> {
+    fn prefill(&mut self, slot: usize, ids: &[u32]) -> Result<()> {
         let embeddings = self.embed(slot, ids)?;
         self.decoder.prefill(slot, &embeddings)
     }
 
     /// What follows the start token: a language, or the token for no speech.
     fn opening_logits(&mut self, slot: usize) -> Result<Vec<f32>> {
-        let hidden = self.prefill(slot, &[self.vocabulary.tokens.start])?;
-        let logits = self.head.logits(hidden.row(0).to_vec())?.row(0).to_vec();
-        ensure_finite(&logits)?;
-        Ok(logits)
+        self.prefill(slot, &[self.vocabulary.tokens.start])?;
+        self.scorer.raw(self.decoder.states(&[slot]))
     }
 
     fn begin(&mut self, slot: usize, listen: Listen) -> Result<Window> {
@@ -145,16 +141,15 @@ impl Whisper {
                 self.decoder.capacity()
             );
         }
-        let hidden = self.prefill(slot, &prompt)?.row(prompt.len() - 1).to_vec();
+        self.prefill(slot, &prompt)?;
         Ok(Window {
             attempt: Attempt::first(&options.decoding, self.decoder.room(slot), speech_frames),
             frames: sample_count.div_ceil(FRAME_SAMPLES),
-            prompt: (self.decoder.length(slot), hidden.clone()),
+            prompt_end: (self.decoder.length(slot) - 1, prompt[prompt.len() - 1]),
             no_speech_probability: no_speech.exp(),
             options,
             language,
             task,
-            hidden,
         })
     }
 
@@ -165,19 +160,18 @@ impl Whisper {
     }
 
     /// Draws the slot's next token.
-    fn advance(&mut self, slot: usize, logits: &mut [f32]) -> Result<Next> {
-        ensure_finite(logits)?;
+    fn advance(&mut self, slot: usize, scores: Scores) -> Result<Next> {
         let window = self.windows[slot].as_mut().context("the slot is empty")?;
-        let ending = match window.attempt.draw(&self.vocabulary, logits) {
+        let ending = match window.attempt.draw(&self.vocabulary, scores) {
             Continue(token) => return Ok(Next::Token(token)),
             Break(ending) => ending,
         };
         let silence = window.no_speech_probability;
         match window.attempt.judge(&self.vocabulary, ending, silence)? {
             Verdict::Retry => {
-                self.decoder.rewind(slot, window.prompt.0);
-                window.hidden.clone_from(&window.prompt.1);
-                Ok(Next::Retry)
+                let (position, token) = window.prompt_end;
+                self.decoder.rewind(slot, position);
+                Ok(Next::Token(token))
             }
             Verdict::Silence => Ok(Next::Done(Heard::default())),
             Verdict::Keep(tokens, ending) => self.finish(slot, &tokens, ending).map(Next::Done),
@@ -203,7 +197,6 @@ impl Whisper {
 
 enum Next {
     Token(u32),
-    Retry,
     Done(Heard),
 }
 
@@ -216,26 +209,22 @@ impl Model for Whisper {
 
     fn step(&mut self, slots: &[usize]) -> Result<Vec<Result<Progress>>> {
         let live = slots.iter().filter_map(|&slot| self.windows[slot].as_ref());
-        let hidden: Vec<&[f32]> = live.map(|window| window.hidden.as_slice()).collect();
-        let mut logits = self.head.logits(hidden.concat())?;
+        let is_greedy: Vec<bool> = live.map(|window| window.attempt.is_greedy()).collect();
+        let scores = self.scorer.score(&self.vocabulary, self.decoder.states(slots), &is_greedy)?;
 
         let (mut reports, mut stepping, mut embeddings) = (Vec::new(), Vec::new(), Vec::new());
-        for (&slot, mut row) in slots.iter().zip(logits.rows_mut()) {
-            let next = self.advance(slot, row.as_slice_mut().context("logits are not contiguous")?);
+        for (&slot, scores) in slots.iter().zip(scores) {
+            let next = scores.and_then(|scores| self.advance(slot, scores));
             if let Ok(Next::Token(token)) = next {
                 stepping.push(slot);
                 embeddings.extend(self.embed(slot, &[token])?);
             }
             reports.push(next.map(|next| match next {
                 Next::Done(heard) => Progress::last(Output::Heard(heard)),
-                Next::Token(_) | Next::Retry => Progress::default(),
+                Next::Token(_) => Progress::default(),
             }));
         }
-
-        let hidden = self.decoder.step(&stepping, &embeddings)?;
-        for (&slot, row) in stepping.iter().zip(hidden.rows()) {
-            self.windows[slot].as_mut().context("the slot is empty")?.hidden = row.to_vec();
-        }
+        self.decoder.step(&stepping, &embeddings)?;
         Ok(reports)
     }
 

@@ -1,5 +1,6 @@
 //! Which tokens may come next: text runs between pairs of timestamps that never go back.
 
+use super::scores::{BANNED, Scores};
 use super::vocabulary::Facts;
 use crate::runtime::{log_sum_exp, maximum};
 
@@ -7,18 +8,12 @@ use crate::runtime::{log_sum_exp, maximum};
 const LATEST_OPENING_FRAME: usize = 50;
 /// Detected speech that runs on for this long holds a word: 0.3 s.
 const WORD_FRAMES: usize = 15;
-const BANNED: f32 = f32::NEG_INFINITY;
 
 /// Bans every token that can't follow `drawn`.
-pub fn apply(facts: &Facts, drawn: &[u32], logits: &mut [f32]) {
-    let controls = facts.tokens;
-    let end = controls.end as usize;
-    for &token in &facts.suppress {
-        if let Some(logit) = logits.get_mut(token as usize) {
-            *logit = BANNED;
-        }
-    }
-    let (others, timestamps) = logits.split_at_mut(controls.first_timestamp());
+pub fn apply(facts: &Facts, drawn: &[u32], scores: &mut Scores) {
+    let (controls, end) = (facts.tokens, scores.words());
+    let first_timestamp = end + controls.first_timestamp() - controls.end as usize;
+    let (others, timestamps) = scores.logits.split_at_mut(first_timestamp);
     others[end + 1..].fill(BANNED);
 
     let Some((&last, earlier)) = drawn.split_last() else {
@@ -78,9 +73,10 @@ mod tests {
     }
 
     fn allowed(drawn: &[u32], timestamp_logit: f32) -> Vec<usize> {
-        let mut logits = [[0.0; 7].as_slice(), &[timestamp_logit; 4]].concat();
-        apply(&facts(), drawn, &mut logits);
-        (0..logits.len()).filter(|&token| logits[token].is_finite()).collect()
+        let logits = [[0.0; 7].as_slice(), &[timestamp_logit; 4]].concat();
+        let mut scores = Scores::of_every_token(&facts(), logits);
+        apply(&facts(), drawn, &mut scores);
+        (0..scores.logits.len()).filter(|&token| scores.logits[token].is_finite()).collect()
     }
 
     #[test]

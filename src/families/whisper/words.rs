@@ -10,6 +10,7 @@ use super::segments::Span;
 use super::vocabulary::Vocabulary;
 use super::{FRAME_SECONDS, Whisper, Window, align};
 use crate::error::reject;
+use crate::runtime::Embeddings;
 use crate::text::{Segment, Word};
 
 /// Languages written without spaces, where each whole token counts as a word.
@@ -75,7 +76,8 @@ impl Whisper {
         let embeddings = self.embed(slot, &ids)?;
         let fetch: Vec<&str> = names.iter().map(String::as_str).collect();
         let mut weights = vec![Array2::zeros((0, window.frames)); heads.len()];
-        for mut outputs in self.decoder.prefill_fetching(slot, &embeddings, &fetch)? {
+        let prompt = [Embeddings::Host(&embeddings)];
+        for mut outputs in self.decoder.prefill_fetching(slot, &prompt, &fetch)? {
             for (layer, name) in layers.iter().zip(&names) {
                 let all: Array4<f32> = outputs.floats(name)?;
                 for ((_, head), rows) in

@@ -125,8 +125,8 @@ def test_the_check_names_a_graph_that_computes_something_else(voxlet, random_whi
 
     file = tmp_path / "b/head.cpu-fp32-none-standard.onnx"
     model = onnx.load(file, load_external_data=False)
-    product = model.graph.node[-1]
-    model.graph.node.append(onnx.helper.make_node("Neg", ["right"], [product.output[0]]))
+    product = next(node for node in model.graph.node if node.output == ["logits"])
+    model.graph.node.append(onnx.helper.make_node("Neg", ["right"], ["logits"]))
     product.output[0] = "right"
     file.write_bytes(model.SerializeToString())
     manifest = json.loads((tmp_path / "b/manifest.json").read_text())
@@ -134,7 +134,10 @@ def test_the_check_names_a_graph_that_computes_something_else(voxlet, random_whi
     manifest["files"][file.name] = {"bytes": len(content), "crc32": zlib.crc32(content)}
     (tmp_path / "b/manifest.json").write_text(json.dumps(manifest))
     found = check(voxlet, "-m", tmp_path / "b", *flags, "--standard-ops")
-    assert [problem[:22] for problem in found["problems"]] == ["Graph head is 2.000 fr"]
+    assert [problem[:22] for problem in found["problems"]] == [
+        "Graph head is 2.000 fr",
+        "Graph head chooses oth",
+    ]
 
 
 def test_a_copy_runs_with_no_network_and_no_python_and_damage_is_caught(voxlet, sample, tmp_path):

@@ -117,11 +117,11 @@ fn a_long_text_keeps_its_voices_in_a_small_cache() {
 
     // The cache that was rewound and patched must act as one filled from the start.
     model.decoder.release(0).unwrap();
-    let hidden = model.decoder.prefill(0, &model.vocabulary.embed(&last.prompt).unwrap()).unwrap();
+    model.decoder.prefill(0, &model.vocabulary.embed(&last.prompt).unwrap()).unwrap();
     let mut batch = model.frames.batch();
     let mut dice = Dice::new(&exactly(8, 0).decoding.top_k(1)).unwrap();
-    batch.push(&hidden.row(last.prompt.len() - 1).to_vec(), &[], &mut dice);
-    let fresh = model.frames.draw(batch).unwrap().remove(0).unwrap();
+    batch.push(&[], &mut dice);
+    let fresh = model.frames.draw(model.decoder.states(&[0]), batch).unwrap().remove(0).unwrap();
     assert!(!is_exact(&loader) || fresh == last.frames[0]);
 }
 

@@ -1,6 +1,6 @@
 //! Every case of the kit, through the real export.
 
-use ndarray::{Array3, ArrayD, Axis, s};
+use ndarray::{Array3, ArrayD, Axis};
 
 use super::super::encoder::Encoder;
 use super::super::renderer::Vocoder;
@@ -103,17 +103,17 @@ fn errors_along(kit: &Kit, model: &mut Fish, case: &str) -> (f32, f32) {
     let expected = |name: &str| kit.tensors.floats(&format!("{case}.{name}"));
     let (hiddens, best) = (expected("slow_hidden"), expected("top_logits"));
     let prompt = model.vocabulary.embed(&kit.columns(&format!("{case}.prompt"), ids)).unwrap();
-    let mut hidden = model.decoder.prefill(0, &prompt).unwrap().slice_move(s![-1, ..]).to_vec();
+    model.decoder.prefill(0, &prompt).unwrap();
     let mut dice = Dice::new(&Decoding::new()).unwrap();
 
     let (mut first, mut overall) = (0f32, 0f32);
     for (at, frame) in kit.positions(&format!("{case}.frames")).into_iter().enumerate() {
         let mut batch = model.frames.batch();
-        batch.push(&hidden, &[], &mut dice);
+        batch.push(&[], &mut dice);
         batch.forced = frame[1..].iter().map(|&code| code.into()).collect();
-        let mut outputs = model.frames.run(batch, &["slow_logits", "fast_logits"]).unwrap();
-        let [slow, fast]: [Array3<f32>; 2] =
-            ["slow_logits", "fast_logits"].map(|name| outputs.floats(name).unwrap());
+        let names = ["slow_logits", "fast_logits"];
+        let mut outputs = model.frames.run(model.decoder.states(&[0]), batch, &names).unwrap();
+        let [slow, fast]: [Array3<f32>; 2] = names.map(|name| outputs.floats(name).unwrap());
         if at == 0 {
             let all = expected("slow_logits_first");
             let rows = (ids.first_semantic..ids.first_semantic + ids.codes).chain([ids.end]);
@@ -124,11 +124,12 @@ fn errors_along(kit: &Kit, model: &mut Fish, case: &str) -> (f32, f32) {
         let rows = slow.rows().into_iter().chain(fast.rows());
         let tops: Vec<f32> = rows.map(|row| row.fold(f32::MIN, |a, &b| a.max(b))).collect();
         overall = overall.max(largest_error(&tops, &best.index_axis(Axis(1), at)));
+        let hidden = model.decoder.state(0).unwrap();
         overall = overall.max(largest_error(&hidden, &hiddens.index_axis(Axis(0), at)));
 
         let column = Column { token: frame[0], codes: frame[1..].to_vec() };
         let embedding = model.vocabulary.embed(&[column]).unwrap();
-        hidden = model.decoder.step(&[0], &embedding).unwrap().row(0).to_vec();
+        model.decoder.step(&[0], &embedding).unwrap();
     }
     model.release(0).unwrap();
     (first, overall)

@@ -3,12 +3,14 @@
 use std::collections::HashMap;
 
 use super::*;
-use crate::runtime::NonFinite;
+use crate::runtime::{Matrix, NonFinite};
+
+const DRAWS: usize = 400;
 
 /// The first frame of the kit's `plain` case, whose slow logits the kit's sampler cases use.
 struct FirstFrame {
     frames: FrameGraph,
-    hidden: Vec<f32>,
+    state: Matrix,
     ids: Ids,
 }
 
@@ -16,23 +18,26 @@ impl FirstFrame {
     fn of(kit: &Kit) -> Self {
         // At lower precision a token on the edge of `top_p` could fall on its other side.
         let (dtype, quantize, attention) = (Dtype::Fp32, Quantize::None, Default::default());
-        let loader = kit.loader(&Config { dtype, quantize, attention, ..testing::config() });
+        let mut loader = kit.loader(&Config { dtype, quantize, attention, ..testing::config() });
+        loader.plan.slots = DRAWS;
         let hidden = kit.tensors.floats("plain.slow_hidden");
+        let first = Vec::from_iter(hidden.outer_iter().next().unwrap().iter().copied());
+        let state = Matrix::zeroed(loader.device, 1, first.len()).unwrap();
+        state.write(0, &first).unwrap();
         Self {
             frames: FrameGraph::load(&loader).unwrap(),
-            hidden: hidden.outer_iter().next().unwrap().iter().copied().collect(),
+            state,
             ids: loader.bundle.facts::<Facts>().unwrap().vocabulary,
         }
     }
 
     /// The share of 400 slow draws that each token takes.
     fn shares(&mut self, decoding: Decoding, earlier: &[u32]) -> HashMap<u32, f32> {
-        const DRAWS: usize = 400;
         let mut dice = Dice::new(&decoding.seed(1)).unwrap();
         let mut batch = self.frames.batch();
-        (0..DRAWS).for_each(|_| batch.push(&self.hidden, earlier, &mut dice));
+        (0..DRAWS).for_each(|_| batch.push(earlier, &mut dice));
         let mut shares = HashMap::new();
-        for frame in self.frames.draw(batch).unwrap() {
+        for frame in self.frames.draw(self.state.select(&[0; DRAWS]), batch).unwrap() {
             let Ids { first_semantic, codes, end, .. } = self.ids;
             let draw = frame.unwrap()[0];
             let token = if draw == codes { end } else { first_semantic + draw };
@@ -101,14 +106,17 @@ fn the_end_can_be_banned() {
 
 #[test]
 fn an_overflow_fails_only_its_own_row() {
-    let loader = testing::loader(testing::random(FAMILY), &testing::config());
+    let config = Config { slots: Some(3), ..testing::config() };
+    let loader = testing::loader(testing::random(FAMILY), &config);
     let (mut model, mut dice) =
         (Fish::load(&loader).unwrap(), Dice::new(&Decoding::new()).unwrap());
+    let states = Matrix::zeroed(loader.device, 3, model.decoder.width()).unwrap();
     let mut batch = model.frames.batch();
-    for value in [f32::NAN, 0.5, f32::INFINITY] {
-        batch.push(&vec![value; model.decoder.width()], &[], &mut dice);
+    for (row, value) in [f32::NAN, 0.5, f32::INFINITY].into_iter().enumerate() {
+        states.write(row, &vec![value; states.width()]).unwrap();
+        batch.push(&[], &mut dice);
     }
-    let frames = model.frames.draw(batch).unwrap();
+    let frames = model.frames.draw(states.select(&[0, 1, 2]), batch).unwrap();
     let failed = frames.iter().map(|frame| frame.as_ref().is_err_and(|e| e.is::<NonFinite>()));
     assert_eq!(failed.collect::<Vec<_>>(), [true, false, true]);
 }

@@ -13,7 +13,7 @@ use crate::config::{Config, Quantize};
 use crate::families::{EncodedReference, Job, Listen, Model, Output, Renderer, Speak};
 use crate::options::SpeakOptions;
 use crate::plan::{Plan, Task};
-use crate::runtime::{Loader, Resident};
+use crate::runtime::{Embeddings, Loader, Resident};
 use crate::store::Codes;
 use crate::testing;
 use crate::text::Piece;
@@ -40,7 +40,7 @@ fn assert_logits(kit: &Kit, plan: &Plan, model: &mut Gpa, name: &str) {
     let request = model.requests[0].as_ref().unwrap();
     let (task, head) = model.heads.iter_mut().find(|it| it.0 == request.work.task()).unwrap();
     let mut all = kit.tensors.floats(name);
-    for (row, logit) in head.logits(request.hidden.clone()).unwrap().into_iter().enumerate() {
+    for (row, logit) in head.logits(model.decoder.states(&[0])).unwrap().into_iter().enumerate() {
         all[model.vocabulary.rows(*task).ids.get(row).unwrap() as usize] = logit;
     }
     kit.assert_matches(plan, name, &all);
@@ -131,14 +131,17 @@ fn recognition_matches() {
         for case in ["full", "tiny"] {
             kit.assert_matches(plan, &format!("asr.{case}.mel"), &mel(case));
         }
-        let mut outputs = encoder.run(&mel("full"), "frames").unwrap();
+        let mut outputs = encoder.run(&mel("full"), &["frames"]).unwrap();
         let frames: ArrayD<f32> = outputs.floats("frames").unwrap();
         kit.assert_matches(plan, "asr.full.encoder_out", &frames);
+        let mut encode = |case| match encoder.encode(&mel(case)).unwrap() {
+            Embeddings::Handed(matrix, rows) => matrix.read(0..rows).unwrap(),
+            Embeddings::Host(_) => panic!("the rows left the device"),
+        };
         for case in ["full", "crop", "tiny"] {
-            let rows = encoder.encode(&mel(case)).unwrap();
-            kit.assert_matches(plan, &format!("asr.{case}.adapter_out"), &rows);
+            kit.assert_matches(plan, &format!("asr.{case}.adapter_out"), &encode(case));
         }
-        let (rows, width) = (encoder.encode(&mel("long")).unwrap(), model.decoder.width());
+        let (rows, width) = (encode("long"), model.decoder.width());
         assert_eq!(rows.len() / width, kit.get::<usize>("asr/long/audio_tokens"));
         kit.assert_matches(plan, "asr.long.adapter_out_last8", &rows[rows.len() - 8 * width..]);
 

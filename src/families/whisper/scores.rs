@@ -1,0 +1,184 @@
+//! The logits of one position: all of them, or the few that greedy decoding needs.
+//!
+//! The rules treat all words alike, so the head's graph reduces 50,000 of them to the best and their
+//! total. Fetching and scanning every logit costs the host a quarter of a GPU's step for each row.
+
+use anyhow::{Context, Result};
+use ndarray::{Array2, ArrayView1, s};
+
+use super::vocabulary::Facts;
+use crate::runtime::{Call, Head, Matrix, Selection, ensure_finite, log_sum_exp};
+
+pub const BANNED: f32 = f32::NEG_INFINITY;
+/// Bans a word inside the graph, where infinities would hide an overflow.
+const LEFT_OUT: f32 = -1e30;
+
+pub struct Scores {
+    /// Of the words, and then of the end token, the controls and the timestamps.
+    pub logits: Vec<f32>,
+    end: u32,
+    /// If present, it stands for all the words, and is the first of `logits`.
+    best_word: Option<BestWord>,
+}
+
+#[derive(Clone, Copy)]
+struct BestWord {
+    token: u32,
+    /// `ln Σ exp` of every word's logit.
+    log_total: f32,
+}
+
+impl Scores {
+    pub fn of_every_token(facts: &Facts, logits: Vec<f32>) -> Self {
+        Self { logits, end: facts.tokens.end, best_word: None }.without(&facts.suppress)
+    }
+
+    /// How many of `logits` come before the end token's.
+    pub fn words(&self) -> usize {
+        if self.best_word.is_some() { 1 } else { self.end as usize }
+    }
+
+    pub fn ban(&mut self, token: u32) {
+        let place = match token.checked_sub(self.end) {
+            Some(after_words) => self.words() + after_words as usize,
+            None if self.best_word.is_none() => token as usize,
+            None => return,
+        };
+        self.logits.get_mut(place).into_iter().for_each(|logit| *logit = BANNED);
+    }
+
+    /// The token at a place in `logits`, and its log probability among those that aren't banned.
+    pub fn choose(mut self, place: usize) -> (u32, f32) {
+        let token = match place.checked_sub(self.words()) {
+            Some(after_words) => self.end + after_words as u32,
+            None => self.best_word.map_or(place as u32, |best| best.token),
+        };
+        let logit = self.logits[place];
+        if let Some(best) = self.best_word.filter(|_| self.logits[0] != BANNED) {
+            self.logits[0] = best.log_total;
+        }
+        (token, logit - log_sum_exp(&self.logits))
+    }
+
+    fn without(mut self, tokens: &[u32]) -> Self {
+        tokens.iter().for_each(|&token| self.ban(token));
+        self
+    }
+}
+
+/// The head's graph, as `whisper.py` builds it.
+pub struct Scorer {
+    head: Head,
+    /// 0 for each word that may be written.
+    word_bias: Matrix,
+    /// Tokens from the end token on.
+    after_words: usize,
+}
+
+impl Scorer {
+    pub fn new(head: Head, facts: &Facts, tokens: usize) -> Result<Self> {
+        let (graph, end) = (head.graph(), facts.tokens.end as usize);
+        let mut bias = vec![LEFT_OUT; graph.input("word_bias")?.1.iter().product()];
+        bias.get_mut(..end).context("the head has too few words")?.fill(0.0);
+        for &token in facts.suppress.iter().filter(|token| **token < facts.tokens.end) {
+            bias[token as usize] = LEFT_OUT;
+        }
+        let word_bias = Matrix::zeroed(graph.device(), 1, bias.len())?;
+        word_bias.write(0, &bias)?;
+        Ok(Self { head, word_bias, after_words: tokens - end })
+    }
+
+    /// One state's logits, with nothing banned.
+    pub fn raw(&mut self, state: Selection) -> Result<Vec<f32>> {
+        let call = Call::new().reading("word_bias", self.word_bias.view(0, &[1])?);
+        let logits: Array2<f32> = self.head.run(state, call.fetch("logits"))?.floats("logits")?;
+        finite(logits.row(0))
+    }
+
+    /// Each state's scores: of the best word alone, where `is_greedy` says so.
+    pub fn score(
+        &mut self,
+        facts: &Facts,
+        states: Selection,
+        is_greedy: &[bool],
+    ) -> Result<Vec<Result<Scores>>> {
+        let call = Call::new().reading("word_bias", self.word_bias.view(0, &[1])?);
+        let call = call.fetch("best_word").fetch("best_logit").fetch("word_mass").fetch("tail");
+        let wants_all = is_greedy.contains(&false);
+        let mut outputs =
+            self.head.run(states, if wants_all { call.fetch("logits") } else { call })?;
+        let all: Option<Array2<f32>> = wants_all.then(|| outputs.floats("logits")).transpose()?;
+        let best_words: Array2<i64> = outputs.integers("best_word")?;
+        let best_logits: Array2<f32> = outputs.floats("best_logit")?;
+        let masses: Array2<f32> = outputs.floats("word_mass")?;
+        let tails: Array2<f32> = outputs.floats("tail")?;
+        let end_at = tails.ncols().checked_sub(self.after_words).context("too many controls")?;
+
+        let of_row = |(row, is_greedy): (usize, &bool)| {
+            if let Some(all) = all.as_ref().filter(|_| !is_greedy) {
+                return Ok(Scores::of_every_token(facts, finite(all.row(row))?));
+            }
+            let (token, logit) = (best_words[[row, 0]] as u32, best_logits[[row, 0]]);
+            let log_total = logit + masses[[row, 0]].ln();
+            ensure_finite(&[log_total])?;
+            let logits = [vec![logit], finite(tails.slice(s![row, end_at..]))?].concat();
+            let best_word = Some(BestWord { token, log_total });
+            Ok(Scores { logits, end: facts.tokens.end, best_word }.without(&facts.suppress))
+        };
+        Ok(is_greedy.iter().enumerate().map(of_row).collect())
+    }
+}
+
+fn finite(logits: ArrayView1<f32>) -> Result<Vec<f32>> {
+    let logits = logits.to_vec();
+    ensure_finite(&logits).map(|()| logits)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::Config;
+    use crate::families::whisper::rules;
+    use crate::runtime::argmax;
+    use crate::testing;
+
+    #[test]
+    fn the_best_word_alone_gives_the_token_and_probability_that_all_words_do() {
+        let config = Config { slots: Some(2), ..testing::config() };
+        let loader = testing::loader(testing::random("whisper"), &config);
+        let mut facts: Facts = loader.bundle.facts().unwrap();
+        let table = loader.bundle.table("tokens").unwrap();
+        let (end, opening) = (facts.tokens.end, facts.tokens.first_timestamp() as u32);
+        facts.suppress = (0..end).step_by(2).chain([opening + 1400]).collect();
+        let head = Head::load(&loader, "head").unwrap();
+        let mut scorer = Scorer::new(head, &facts, table.rows).unwrap();
+
+        let (tokens, state) = (
+            loader.table("tokens").unwrap(),
+            Matrix::zeroed(loader.device, 1, table.width).unwrap(),
+        );
+        let mut kinds = std::collections::BTreeSet::new();
+        // The head's rows are the embeddings, so each state favours one token.
+        for favoured in [7, 8, end - 1, end, opening + 20, opening + 1400] {
+            let embedding = tokens.gather(&[favoured]).unwrap();
+            let scale = 12.0 / embedding.iter().map(|value| value * value).sum::<f32>();
+            state.write(0, &Vec::from_iter(embedding.iter().map(|value| value * scale))).unwrap();
+            for drawn in [&[][..], &[opening], &[opening, 3], &[opening, 3, opening + 9]] {
+                let both = scorer.score(&facts, state.select(&[0, 0]), &[true, false]).unwrap();
+                let choose = |scores: Result<Scores>| {
+                    let mut scores = scores.unwrap();
+                    rules::apply(&facts, drawn, &mut scores);
+                    let place = argmax(&scores.logits);
+                    scores.choose(place)
+                };
+                let [brief, full] = both.into_iter().map(choose).collect::<Vec<_>>()[..] else {
+                    panic!("not two rows")
+                };
+                assert!(brief.0 == full.0 && (brief.1 - full.1).abs() < 1e-3, "{brief:?} {full:?}");
+                assert!(!facts.suppress.contains(&brief.0));
+                kinds.insert(brief.0.cmp(&end));
+            }
+        }
+        assert_eq!(kinds.len(), 3, "a word, the end and a timestamp were each chosen");
+    }
+}

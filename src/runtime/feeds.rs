@@ -1,0 +1,128 @@
+//! The memory that a decoder's graph reads and writes, and the call that binds it.
+
+use std::ops::Range;
+
+use anyhow::{Result, bail};
+
+use super::cache::{Cache, CacheLayout};
+use super::call::Call;
+use super::graph::Graph;
+use super::matrix::Matrix;
+use super::memory::{Buffer, Element, View};
+
+pub struct Feeds {
+    /// A run's input and its output, with a row for each position of each slot in it.
+    pub embeddings: Matrix,
+    pub hidden: Matrix,
+    /// The graph has ONNX Runtime's fused attention, which takes positions in its own way.
+    fused: bool,
+    pub cache: Cache,
+    /// The input and the output that name each cache tensor.
+    pub cache_names: Vec<(String, String)>,
+    context: Vec<ContextTensor>,
+}
+
+/// An input that holds a fixed-size tensor for each slot, such as cross-attention keys.
+struct ContextTensor {
+    name: String,
+    element: Element,
+    /// Without the leading dimension, which counts slots.
+    shape: Vec<usize>,
+    buffer: Buffer,
+}
+
+/// Where new tokens go, for each row of a batch, in the forms that the two graphs take.
+pub struct Positions {
+    first: Vec<i64>,
+    each: Vec<i64>,
+    last: Vec<i32>,
+    total: [i32; 1],
+}
+
+impl Positions {
+    pub fn new(starts: &[usize], length: usize, total: usize) -> Self {
+        Self {
+            first: starts.iter().map(|&start| start as i64).collect(),
+            each: starts.iter().flat_map(|&start| start as i64..(start + length) as i64).collect(),
+            last: starts.iter().map(|&start| (start + length - 1) as i32).collect(),
+            total: [total as i32],
+        }
+    }
+}
+
+impl Feeds {
+    /// For runs of at most `rows` positions.
+    pub fn new(graph: &Graph, slots: usize, capacity: usize, rows: usize) -> Result<Self> {
+        let named = |prefixes: &'static [&str]| {
+            graph.input_names().filter(|name| prefixes.iter().any(|it| name.starts_with(it)))
+        };
+        let cache_names: Vec<_> = named(&["key.", "value."])
+            .map(|name| (name.to_owned(), format!("{name}.out")))
+            .collect();
+        let (element, shape) = graph.input("key.0")?;
+        let (&[_, kv_heads, _, head_size], &[_, _, width]) =
+            (shape.as_slice(), graph.input("embeddings")?.1.as_slice())
+        else {
+            bail!("the decoder's inputs have unexpected shapes");
+        };
+        let (tensors, fixed) = (cache_names.len(), graph.profile.is_some());
+        let layout = CacheLayout { tensors, slots, kv_heads, capacity, fixed, head_size, element };
+        Ok(Self {
+            embeddings: Matrix::zeroed(graph.device(), rows, width)?,
+            hidden: Matrix::zeroed(graph.device(), rows, width)?,
+            fused: named(&["last_position"]).next().is_some(),
+            cache: Cache::new(graph.device(), layout)?,
+            cache_names,
+            context: named(&["context."])
+                .map(|name| ContextTensor::new(graph, name, slots))
+                .collect::<Result<_>>()?,
+        })
+    }
+
+    pub fn writing_context<'a>(&'a self, slot: usize, call: Call<'a>) -> Result<Call<'a>> {
+        self.context.iter().try_fold(call, |call, tensor| {
+            Ok(call.writing(&tensor.name, tensor.view(&(slot..slot + 1))?))
+        })
+    }
+
+    pub fn call<'a>(&'a self, slots: Range<usize>, positions: &'a Positions) -> Result<Call<'a>> {
+        let batch = slots.len();
+        let length = positions.each.len() / batch;
+        let mut call = Call::new()
+            .reading("embeddings", self.embeddings.view(0, &[batch, length])?)
+            .handing("hidden", self.hidden.view(0, &[batch, length])?);
+        call = if self.fused {
+            call.input("last_position", &[batch], &positions.last)
+                .setting("total_length", &positions.total)
+        } else {
+            call.input("positions", &[batch, length], &positions.each).input(
+                "first_position",
+                &[batch],
+                &positions.first,
+            )
+        };
+        for (tensor, (input, output)) in self.cache_names.iter().enumerate() {
+            let view = self.cache.view(tensor, &slots)?;
+            call = call.reading(input, view.clone()).writing(output, view);
+        }
+        for tensor in &self.context {
+            call = call.reading(&tensor.name, tensor.view(&slots)?);
+        }
+        Ok(call)
+    }
+}
+
+impl ContextTensor {
+    fn new(graph: &Graph, name: &str, slots: usize) -> Result<Self> {
+        let (element, shape) = graph.input(name)?;
+        let shape = shape.get(1..).unwrap_or_default().to_vec();
+        let bytes = slots * shape.iter().product::<usize>() * element.bytes();
+        let buffer = Buffer::zeroed(graph.device(), bytes)?;
+        Ok(Self { name: name.to_owned(), element, shape, buffer })
+    }
+
+    fn view(&self, slots: &Range<usize>) -> Result<View<'_>> {
+        let offset = slots.start * self.shape.iter().product::<usize>() * self.element.bytes();
+        self.buffer.view(offset, self.element, &[&[slots.len()], &self.shape[..]].concat())
+    }
+}
