@@ -1,10 +1,14 @@
 //! Mel spectrograms.
 
+use std::f32::consts::{FRAC_1_SQRT_2, LOG10_2, LOG10_E};
 use std::f64::consts::TAU;
 use std::sync::Arc;
 
-use ndarray::{Array2, ArrayViewMut2, s};
+use ndarray::{Array2, ArrayViewMut2, Axis, aview1, s};
 use realfft::{RealFftPlanner, RealToComplex};
+
+/// Frames that are filtered together, in vector instructions: one filter is too short for them.
+const LANES: usize = 16;
 
 /// The shape of a mel spectrogram. Lengths are in samples.
 #[derive(Clone, Copy, Debug)]
@@ -59,22 +63,33 @@ impl Mel {
         let mut frame = self.fft.make_input_vec();
         let mut spectrum = self.fft.make_output_vec();
         let mut scratch = self.fft.make_scratch_vec();
-        let mut levels = vec![0.0; spectrum.len()];
-        for (index, column) in mel.columns_mut().into_iter().enumerate() {
-            let start = (index * hop) as isize - (n_fft / 2) as isize;
-            copy_frame(&mut frame, samples, start, length);
-            frame.iter_mut().zip(&self.window).for_each(|(sample, weight)| *sample *= weight);
-            self.fft
-                .process_with_scratch(&mut frame, &mut spectrum, &mut scratch)
-                .expect("the plan made these buffers");
-            for (level, bin) in levels.iter_mut().zip(&spectrum) {
-                *level = if power { bin.norm_sqr() } else { bin.norm_sqr().sqrt() };
+        let mut levels = vec![[0.0; LANES]; spectrum.len()];
+        for (index, mut block) in mel.axis_chunks_iter_mut(Axis(1), LANES).enumerate() {
+            let frames = block.ncols();
+            for lane in 0..frames {
+                let start = ((index * LANES + lane) * hop) as isize - (n_fft / 2) as isize;
+                copy_frame(&mut frame, samples, start, length);
+                frame.iter_mut().zip(&self.window).for_each(|(sample, weight)| *sample *= weight);
+                self.fft
+                    .process_with_scratch(&mut frame, &mut spectrum, &mut scratch)
+                    .expect("the plan made these buffers");
+                for (level, bin) in levels.iter_mut().zip(&spectrum) {
+                    level[lane] = if power { bin.norm_sqr() } else { bin.norm_sqr().sqrt() };
+                }
             }
-            for (band, filter) in column.into_iter().zip(&self.filters) {
-                let covered = filter.weights.iter().zip(&levels[filter.first_bin..]);
-                *band = covered.map(|(weight, level)| weight * level).sum();
+            for (mut band, filter) in block.rows_mut().into_iter().zip(&self.filters) {
+                band.assign(&aview1(&filter.apply(&levels)[..frames]));
             }
         }
+    }
+}
+
+impl Filter {
+    fn apply(&self, levels: &[[f32; LANES]]) -> [f32; LANES] {
+        let covered = self.weights.iter().zip(&levels[self.first_bin..]);
+        covered.fold([0.0; LANES], |sums, (weight, levels)| {
+            std::array::from_fn(|lane| sums[lane] + weight * levels[lane])
+        })
     }
 }
 
@@ -123,9 +138,9 @@ fn mel_to_hz(mel: f64) -> f64 {
 pub struct LogMel(Mel);
 
 impl LogMel {
-    /// The least power, and how many decades are kept below the clip's loudest value.
+    /// The least power, and the least as a share of the clip's loudest value.
     const FLOOR: f32 = 1e-10;
-    const RANGE: f32 = 8.0;
+    const RANGE: f32 = 1e-8;
 
     pub fn new(bands: usize) -> Self {
         Self(Mel::new(MelSpec {
@@ -154,18 +169,35 @@ impl LogMel {
             mel.multi_slice_mut((s![.., ..sounding], s![.., sounding..]));
         self.0.fill(sound.view_mut(), samples, length);
         let loudest = sound.fold(Self::FLOOR, |loudest, &power| loudest.max(power));
-        let least = loudest.log10() - Self::RANGE;
-        let scale = |power: f32| (power.max(Self::FLOOR).log10().max(least) + 4.0) / 4.0;
+        let least = (loudest * Self::RANGE).max(Self::FLOOR);
+        let scale = |power: f32| (log10(power.max(least)) + 4.0) / 4.0;
         sound.mapv_inplace(scale);
         padding.fill(scale(0.0));
         mel
     }
 }
 
+/// For a positive, normal `x`, in arithmetic that vectorises: libm's takes longer than the FFTs.
+fn log10(x: f32) -> f32 {
+    // x = m 2^exponent, with m between 1/√2 and √2, and ln m = 2 artanh((m - 1) / (m + 1)).
+    let exponent = (x.to_bits().wrapping_sub(FRAC_1_SQRT_2.to_bits()) as i32) >> 23;
+    let m = f32::from_bits(x.to_bits().wrapping_sub((exponent << 23) as u32));
+    let t = (m - 1.0) / (m + 1.0);
+    let series = [5.0, 3.0, 1.0].iter().fold(1.0 / 7.0, |sum, odd| sum * t * t + 1.0 / odd);
+    exponent as f32 * LOG10_2 + 2.0 * LOG10_E * t * series
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::audio::testing::{noise, tone};
+
+    #[test]
+    fn the_logarithm_is_as_close_as_fp32_allows() {
+        for x in (-1000..1000).map(|step| 10f32.powf(step as f32 / 99.0)) {
+            assert!((f64::from(log10(x)) - f64::from(x).log10()).abs() < 2e-6, "{x}");
+        }
+    }
 
     #[test]
     fn the_filters_are_whispers() {
