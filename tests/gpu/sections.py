@@ -2,6 +2,7 @@
 
 import os
 import re
+import subprocess
 import wave
 from concurrent.futures import ThreadPoolExecutor
 
@@ -60,6 +61,16 @@ def whisper(h):
         ratio >= 8, f"a token at whisper-small's size: {ratio:.1f}x Transformers' {peer:.1f} ms"
     )
     h.expect_memory(ours, 1500)
+
+
+def piper(h):
+    """It needs espeak-ng. Some of a ready-made graph's nodes may run on the CPU, with a warning."""
+    voice = os.environ.get("VOXLET_TEST_PIPER", "piper-ljspeech")
+    tiny = os.environ.get("VOXLET_TEST_WHISPER", "whisper-tiny")
+    said, file = "The quick brown fox jumps over the lazy dog and runs home.", h.work / "piper.wav"
+    subprocess.run(**h.command("speak", said, "-m", voice, "--seed", 1, "-o", file), check=True)
+    heard = h.voxlet("transcribe", file, "-m", tiny, "-l", "en").strip()
+    h.expect(_word_errors(said, heard)[0] <= 1, f"Piper on the card is heard as: {heard}")
 
 
 def gpa(h):
@@ -146,5 +157,5 @@ def _half_a_minute(h):
 
 ALL = {
     section.__name__: section
-    for section in (results, tensorrt, whisper, gpa, fish, server, crowd, compiled)
+    for section in (results, tensorrt, whisper, piper, gpa, fish, server, crowd, compiled)
 }
