@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from . import standard
+from . import checksums, standard
 from .errors import ExportError
 from .family import Family, open_model
 from .graph import Graph, Value
@@ -38,17 +38,23 @@ def export(
     variants: Sequence[Variant],
     graphs: Sequence[tuple[Variant, str]] = (),
 ) -> None:
-    """Make `out` a bundle that holds these whole variants and single graphs, beside what it has."""
+    """Make `out` a bundle that holds these whole variants and single graphs, beside what it has.
+
+    Any file of it that is damaged is written again.
+    """
     out = out.resolve()
     with locked(out):
         manifest = _existing_manifest(out, source)
-        if manifest and not _missing(manifest, variants, graphs):
+        damaged = checksums.damaged_files(out, manifest.get("files", {}))
+        if manifest and not damaged and not _missing(manifest, variants, graphs):
             return
         model = open_model(source)
         with staged(out) as folder:
             writer = _Writer(folder, manifest)
             if not manifest:
                 writer.add_model(model)
+            elif damaged:
+                writer.mend(model, damaged)
             for variant, names in _missing(writer.manifest, variants, graphs).items():
                 writer.add_graphs(model, variant, names)
             writer.finish()
@@ -70,13 +76,21 @@ def _missing(
 def _existing_manifest(out: Path, source: Source) -> dict[str, Any]:
     if not (out / MANIFEST).exists():
         return {}
+    content = (out / MANIFEST).read_bytes()
     try:
-        manifest: dict[str, Any] = json.loads((out / MANIFEST).read_bytes())
-        version, origin = manifest["format_version"], manifest["source"]
-    except (ValueError, KeyError, TypeError) as error:
-        raise ExportError(f"{out / MANIFEST} is not a bundle's manifest") from error
+        manifest: dict[str, Any] = json.loads(content)
+        version = manifest["format_version"]
+    except (ValueError, KeyError, TypeError):
+        manifest, version = {}, FORMAT_VERSION
     if version != FORMAT_VERSION:
         raise ExportError(f"{out} has format version {version}; this writes {FORMAT_VERSION}")
+    if not manifest or not checksums.is_sealed(content):
+        # Another tool's manifest has neither mark, and is never replaced.
+        if not content.startswith(checksums.SEAL) and not any(out.glob("*.weights")):
+            raise ExportError(f"{out / MANIFEST} is not a bundle's manifest")
+        print(f"{out / MANIFEST} is damaged, so the bundle is written anew", file=sys.stderr)
+        return {}
+    origin = manifest["source"]
     if isinstance(source, Hub) and origin["name"] == source.name:
         source.commit = origin["revision"]
     if origin["revision"] != source.revision():
@@ -116,8 +130,22 @@ class _Writer:
         for name, content in model.ready_graphs().items():
             graphs[name] = self._write(f"{name}.onnx", [content])
 
+    def mend(self, model: Family, damaged: set[str]) -> None:
+        """Export all that the bundle holds once more, which writes only the `damaged` files."""
+        print(f"Replacing what is damaged: {', '.join(sorted(damaged))}", file=sys.stderr)
+        for name in damaged:
+            del self.manifest["files"][name]
+        # Stored voices go by the source's name, which changes if the checkpoint has moved.
+        origin = self.manifest["source"]
+        self.add_model(model)
+        self.manifest["source"] = origin
+        for variant, graphs in self.manifest["variants"].items():
+            self.add_graphs(model, Variant.parse(variant), set(graphs))
+        if lost := sorted(damaged - self.manifest["files"].keys()):
+            raise ExportError(f"this exporter writes no {lost[0]}; export to a new folder")
+
     def finish(self) -> None:
-        self._write(MANIFEST, [json.dumps(self.manifest, indent=1).encode()])
+        self._write(MANIFEST, [checksums.sealed(self.manifest)])
 
     def _add_table(self, name: str, table: Tensor) -> dict[str, Any]:
         dtype = next((key for key, dtype in DTYPES.items() if dtype == table.dtype), "fp32")

@@ -17,6 +17,8 @@ use crate::plan::Footprint;
 
 pub(super) const MANIFEST: &str = "manifest.json";
 const FORMAT_VERSION: u64 = 1;
+/// A manifest starts with these bytes, eight hex digits and a quote: the CRC-32 of all that follows.
+const SEAL: &str = r#"{"crc32": ""#;
 const CURE: &str = "copy or export the bundle again";
 
 /// An exported model whose files are all present. Cheap to clone.
@@ -187,10 +189,14 @@ impl Bundle {
     pub(super) fn require(&self, wanted: &str) -> Result<()> {
         if !self.has_variant(wanted) {
             let dir = self.dir.to_string_lossy();
+            let card = match wanted.starts_with("gpu") {
+                true => "\nOn a machine without the card, name it too, as in `--assume-gpu t4`.",
+                false => "",
+            };
             reject!(
                 NotFound,
                 "the bundle {dir} has no {wanted} variant, only {}. To add it, run:\n  \
-                 voxlet export -m {} --out {} {}",
+                 voxlet export -m {} --out {} {}{card}",
                 self.variants().join(", "),
                 shell_word(self.source()),
                 shell_word(&dir),
@@ -255,11 +261,19 @@ impl Manifest {
                 dir.display()
             );
         }
+        let sealed = json.split_at_checked(seal_of(b"").len());
+        if sealed.is_none_or(|(seal, rest)| seal != seal_of(rest).as_bytes()) {
+            reject!(InvalidInput, "{} is damaged (wrong checksum); {CURE}", path.display());
+        }
         match serde_json::from_slice(&json) {
             Ok(manifest) => Ok(manifest),
             Err(error) => reject!(InvalidInput, "{} is damaged ({error}); {CURE}", path.display()),
         }
     }
+}
+
+fn seal_of(rest: &[u8]) -> String {
+    format!("{SEAL}{:08x}\"", crc32fast::hash(rest))
 }
 
 /// The options that make the plan choose `variant`.
@@ -311,7 +325,8 @@ pub(super) mod tests {
             },
         });
         edit(&mut manifest);
-        fs::write(dir.join(MANIFEST), manifest.to_string()).unwrap();
+        let rest = manifest.to_string().replacen('{', ",", 1);
+        fs::write(dir.join(MANIFEST), seal_of(rest.as_bytes()) + &rest).unwrap();
     }
 
     fn open(edit: impl FnOnce(&mut Value)) -> Result<Bundle> {
@@ -359,6 +374,20 @@ pub(super) mod tests {
     }
 
     #[test]
+    fn no_bit_of_the_manifest_flips_unnoticed() {
+        let dir = tempfile::tempdir().unwrap();
+        write_bundle(dir.path(), |_| ());
+        let path = dir.path().join(MANIFEST);
+        let whole = fs::read(&path).unwrap();
+        for bit in 0..8 * whole.len() {
+            let mut damaged = whole.clone();
+            damaged[bit / 8] ^= 1 << (bit % 8);
+            fs::write(&path, damaged).unwrap();
+            assert!(Bundle::open(dir.path()).is_err(), "bit {bit}");
+        }
+    }
+
+    #[test]
     fn verify_names_a_changed_file() {
         let dir = tempfile::tempdir().unwrap();
         write_bundle(dir.path(), |_| ());
@@ -373,7 +402,8 @@ pub(super) mod tests {
         let bundle = open(|m| m["source"]["name"] = json!("/my models/w")).unwrap();
         let command = format!(
             "only {VARIANT}. To add it, run:\n  voxlet export -m '/my models/w' --out {} \
-             --provider cuda --dtype fp16 --quantize none --attention math",
+             --provider cuda --dtype fp16 --quantize none --attention math\n\
+             On a machine without the card, name it too, as in `--assume-gpu t4`.",
             bundle.dir().display()
         );
         assert_fails(bundle.graph("gpu-fp16-none-math", "decoder"), &command);

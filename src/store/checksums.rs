@@ -50,6 +50,9 @@ pub fn read(dir: &Path) -> Result<Checksums> {
 pub fn verify(dir: &Path, list: &Checksums, cure: &str) -> Result<()> {
     for (name, expected) in list {
         let path = dir.join(name);
+        if !path.try_exists().unwrap_or(true) {
+            reject!(InvalidInput, "{} is missing; {cure}", path.display());
+        }
         if crc32(&path)? != expected.crc32 {
             reject!(InvalidInput, "{} is damaged (wrong checksum); {cure}", path.display());
         }

@@ -87,14 +87,19 @@ impl Model {
 
     /// A bundle that has `variants`, downloaded and exported first if need be.
     pub fn bundle(&self, variants: &[String]) -> Result<Bundle> {
-        self.export(None, variants)
+        match &self.origin {
+            Origin::Checkpoint(checkpoint) => checkpoint.store(variants),
+            Origin::Bundle(_) => self.export(None, variants),
+        }
     }
 
-    /// Makes `out`, or else the stored bundle, hold all of `variants`.
+    /// Makes `out`, or else the stored bundle, hold all of `variants`, and mends its damaged files.
     pub fn export(&self, out: Option<&Path>, variants: &[String]) -> Result<Bundle> {
         match (&self.origin, out) {
             (Origin::Checkpoint(checkpoint), Some(out)) => checkpoint.export(out, variants),
-            (Origin::Checkpoint(checkpoint), None) => checkpoint.store(variants),
+            (Origin::Checkpoint(checkpoint), None) => {
+                checkpoint.mend(checkpoint.store(variants)?, variants)
+            }
             (Origin::Bundle(bundle), Some(out))
                 if !out.canonicalize().is_ok_and(|out| out == bundle.dir()) =>
             {
@@ -116,8 +121,10 @@ impl Model {
 
 /// A checkpoint may come with some other tool's `manifest.json`.
 fn is_bundle(dir: &Path) -> bool {
-    fs::read_to_string(dir.join(MANIFEST))
-        .is_ok_and(|json| json.contains("\"format_version\"") || !dir.join("config.json").exists())
+    fs::read(dir.join(MANIFEST)).is_ok_and(|json| {
+        String::from_utf8_lossy(&json).contains("\"format_version\"")
+            || !dir.join("config.json").exists()
+    })
 }
 
 impl From<&Bundle> for Description {
@@ -184,6 +191,14 @@ impl Checkpoint {
             tracing::warn!("an outdated bundle remains: {error:#}");
         }
         Ok(bundle)
+    }
+
+    fn mend(&self, stored: Bundle, variants: &[String]) -> Result<Bundle> {
+        if stored.verify().is_ok() {
+            return Ok(stored);
+        }
+        let _exporting = lock_model(&self.home, &self.stored_name)?;
+        self.export(stored.dir(), variants)
     }
 
     fn export(&self, out: &Path, variants: &[String]) -> Result<Bundle> {

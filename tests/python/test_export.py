@@ -120,6 +120,28 @@ def test_a_killed_export_leaves_what_was_there(original, tmp_path, extending):
     assert not list(tmp_path.rglob("*.partial"))
 
 
+@pytest.mark.parametrize(
+    "pattern", ["decoder.*.weights", "head.*math.onnx", "tokens.table", "manifest.json"]
+)
+@pytest.mark.parametrize("cut", [False, True])
+def test_exporting_again_mends_a_damaged_file(original, tmp_path, pattern, cut):
+    out, variants = tmp_path / "out", ["cpu-fp32-int8-fused", "cpu-fp32-int8-math"]
+    export(original, out, *variants)
+    listed, file = whole_manifest(out), next(out.glob(pattern))
+    content = bytearray(file.read_bytes())
+    content[-20] ^= 1
+    file.write_bytes(content[:100] if cut else content)
+    # A whole manifest knows of the variants that aren't asked for again.
+    assert export(original, out, *variants[: 2 if pattern == "manifest.json" else 1]) == 0
+    assert whole_manifest(out) | {"crc32": ""} == listed | {"crc32": ""}
+
+
+def test_another_tools_manifest_is_left_alone(original, tmp_path):
+    (tmp_path / "manifest.json").write_text('{"name": "an extension"}')
+    assert export(original, tmp_path) == 2
+    assert [file.read_text() for file in tmp_path.iterdir()] == ['{"name": "an extension"}']
+
+
 def test_a_full_disk_leaves_nothing(original, tmp_path):
     def allow_a_megabyte():
         resource.setrlimit(resource.RLIMIT_FSIZE, (2**20, 2**20))

@@ -12,6 +12,8 @@ import onnx
 import pytest
 from safetensors.numpy import load_file, save_file
 
+from voxlet_export import checksums
+
 CONFIGS = Path(__file__).parents[3] / "configs"
 FOX = "quick brown fox"
 
@@ -132,7 +134,7 @@ def test_the_check_names_a_graph_that_computes_something_else(voxlet, random_whi
     manifest = json.loads((tmp_path / "b/manifest.json").read_text())
     content = file.read_bytes()
     manifest["files"][file.name] = {"bytes": len(content), "crc32": zlib.crc32(content)}
-    (tmp_path / "b/manifest.json").write_text(json.dumps(manifest))
+    (tmp_path / "b/manifest.json").write_bytes(checksums.sealed(manifest))
     found = check(voxlet, "-m", tmp_path / "b", *flags, "--standard-ops")
     assert [problem[:22] for problem in found["problems"]] == [
         "Graph head is 2.000 fr",
