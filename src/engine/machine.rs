@@ -94,7 +94,7 @@ impl Host {
         })
     }
 
-    /// The card that the config names, and the build of ONNX Runtime that its driver takes.
+    /// The card that the config names, and the build of ONNX Runtime that will run on it.
     pub fn find_card(config: &Config) -> Result<(Cuda, Gpu, RuntimeBuild)> {
         let mut preferred = config.provider.iter().take_while(|it| **it != Provider::Cpu);
         if preferred.all(|provider| *provider == Provider::Plugin) {
@@ -103,7 +103,7 @@ impl Host {
         }
         let cuda = Cuda::open(config.device)?;
         let (card, (free_bytes, total_bytes)) = (cuda.card()?, cuda.memory()?);
-        let build = RuntimeBuild::for_gpu(card.driver_version, card.capability)?;
+        let build = RuntimeBuild::for_gpu(card.driver_version, card.capability)?.or_present();
         let gpu = Gpu {
             name: card.name,
             capability: card.capability,
@@ -134,10 +134,12 @@ impl Host {
         };
         let found = runtime::load_tensorrt(build).and_then(|version| {
             let (runtime, card) = (Runtime::loaded(), cuda.card()?);
+            let release = (version / 10_000, version / 100 % 100);
+            check_card_for_tensorrt(release, card.capability)?;
             runtime.map_or(Ok(()), |runtime| runtime.check_tensorrt(cuda))?;
             let parts = (card.name, card.capability, card.driver_version, version);
             self.toolchain = Some(format!("{parts:?} {:?}", runtime.and_then(Runtime::version)));
-            Ok((version / 10_000, version / 100 % 100))
+            Ok(release)
         });
         self.machine.tensorrt = found.map_err(describe);
         self
@@ -163,6 +165,22 @@ impl Host {
 fn any_runtime(config: &Config) -> Result<&'static Runtime> {
     let files = || store::runtime_library(RuntimeBuild::Cpu, config.offline);
     Runtime::get_or_load(config.threads, files)
+}
+
+/// TensorRT 10 has no kernels for Pascal, and none for Volta from 10.5 on. ONNX Runtime crashes
+/// when TensorRT can't start, so this isn't left to it.
+fn check_card_for_tensorrt(release: (u32, u32), capability: (u32, u32)) -> Result<()> {
+    let least = if release >= (10, 5) { (7, 5) } else { (7, 0) };
+    if capability < least {
+        let [release, least, capability] =
+            [release, least, capability].map(|(major, minor)| format!("{major}.{minor}"));
+        reject!(
+            Unsupported,
+            "TensorRT {release} needs compute capability {least}, and this GPU has {capability}; \
+             use --provider cuda"
+        );
+    }
+    Ok(())
 }
 
 fn describe(cause: anyhow::Error) -> String {

@@ -13,16 +13,14 @@ use super::cuda::Cuda;
 use super::library::{self, Runtime};
 use crate::config::{Config, PluginDevice};
 use crate::error::reject;
-use crate::store::{self, RuntimeBuild};
-
-const TENSORRT_PROVIDER: &str = "libonnxruntime_providers_tensorrt.so";
+use crate::store::{self, RuntimeBuild, TENSORRT_PROVIDER};
 
 /// A provider's options, by name; of two with one name, the later counts.
 pub type Options = Vec<(String, String)>;
 
 /// Loads TensorRT's libraries, and gives their version as 10000 × major + 100 × minor + patch.
 pub fn load_tensorrt(build: RuntimeBuild) -> Result<u32> {
-    match library::open_tensorrt(&store::tensorrt_libraries()) {
+    match library::open_tensorrt(&store::tensorrt_libraries(build)?) {
         Ok(version) => Ok(version),
         Err(cause) => reject!(
             Unsupported,

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
+use super::bundle::MANIFEST;
 use super::runtime::{self, RUNTIMES, RuntimeBuild};
 use super::{checksums, disk};
 
@@ -14,10 +15,24 @@ pub(super) fn own_folder() -> Option<PathBuf> {
     dir.join(RUNTIMES).is_dir().then_some(dir)
 }
 
+/// Whether `home` is such a folder, whose runtimes have travelled and must have checksums.
+pub(super) fn is_copy(home: &Path) -> bool {
+    home.join(MANIFEST).exists() || own_folder().is_some_and(|own| own == home)
+}
+
 /// Copies a runtime, installed first if need be, and this program into the bundle `out`.
 pub fn add_runtime(out: &Path, build: RuntimeBuild, offline: bool) -> Result<()> {
     let installed = runtime::own_runtime_folder(build, offline)?;
-    disk::create_once(&out.join(RUNTIMES).join(disk::file_name(&installed)), |staged, _| {
+    let (runtimes, name) = (out.join(RUNTIMES), disk::file_name(&installed));
+    let dir = runtimes.join(name);
+    let verify = || checksums::verify(&dir, &checksums::read(&dir)?, "replacing the runtime");
+    if dir.is_dir()
+        && let Err(damage) = verify()
+    {
+        tracing::warn!("{damage:#}");
+        disk::FolderLock::acquire(&runtimes)?.remove(name)?;
+    }
+    disk::create_once(&dir, |staged, _| {
         for file in disk::files(&installed) {
             copy(&file, &staged.join(file.strip_prefix(&installed)?))?;
         }

@@ -27,7 +27,10 @@ pub use exporter::version as exporter_version;
 pub use exporter::write_random_checkpoint;
 pub use inventory::{ListedModel, list_models, remove_model};
 pub use model::Model;
-pub use runtime::{RuntimeBuild, RuntimeFiles, installed_runtime, jetson_runtime, runtime_library};
+pub use runtime::{
+    RuntimeBuild, RuntimeFiles, TENSORRT_PROVIDER, installed_runtime, jetson_runtime,
+    runtime_library,
+};
 pub use tensorrt::{EngineCache, tensorrt_install_command, tensorrt_libraries};
 pub use voices::{Codes, Reference, Voice, Voices};
 

@@ -8,11 +8,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use super::python::Python;
-use super::{checksums, disk, home, homes, path_variable};
-use crate::error::reject;
+use super::{checksums, disk, edge, home, homes, path_variable};
+use crate::error::{ErrorKind, reject};
 
 /// The folder of a home that holds a folder for each build.
 pub(super) const RUNTIMES: &str = "runtime";
+/// It lies beside a library that was built with TensorRT.
+pub const TENSORRT_PROVIDER: &str = "libonnxruntime_providers_tensorrt.so";
 
 /// One of the pinned builds of ONNX Runtime.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -107,6 +109,34 @@ impl RuntimeBuild {
         }
     }
 
+    /// This CUDA build, or the other one if that is what would be loaded: the one that
+    /// `ORT_DYLIB_PATH` names, or an installed CUDA 12 build, which a newer driver runs too.
+    pub fn or_present(self) -> Self {
+        match path_variable("ORT_DYLIB_PATH") {
+            Some(library) => Self::linked_by(&library),
+            None => homes().find_map(|home| self.present_in(&home)),
+        }
+        .unwrap_or(self)
+    }
+
+    fn present_in(self, home: &Path) -> Option<Self> {
+        [self, Self::Cuda12].into_iter().find(|build| find(home, *build).is_some())
+    }
+
+    /// The CUDA that a library's TensorRT provider links. Its CUDA provider is too large to search.
+    fn linked_by(library: &Path) -> Option<Self> {
+        let provider = fs::read(library.with_file_name(TENSORRT_PROVIDER)).ok()?;
+        [Self::Cuda13, Self::Cuda12].into_iter().find(|build| {
+            let name = format!("libcudart.so.{}", build.cuda_major());
+            memchr::memmem::find(&provider, name.as_bytes()).is_some()
+        })
+    }
+
+    /// With no card to go by, the newest.
+    pub(super) fn cuda_major(self) -> u32 {
+        if self == Self::Cuda12 { 12 } else { 13 }
+    }
+
     fn pins(self) -> &'static Pins {
         match self {
             Self::Cpu => &CPU,
@@ -153,13 +183,16 @@ pub(super) fn own_runtime_folder(build: RuntimeBuild, offline: bool) -> Result<P
 }
 
 fn own_runtime(build: RuntimeBuild, offline: bool) -> Result<RuntimeFiles> {
-    let Some(files) = homes().find_map(|home| find(&home, build)) else {
+    let found = homes().find_map(|home| Some((find(&home, build)?, edge::is_copy(&home))));
+    let Some((files, is_copy)) = found else {
         return obtain(&home()?, build, offline);
     };
     // A runtime that was copied here has checksums, and would crash if it were damaged.
-    let dir = files.library.with_file_name("");
-    if dir.join(checksums::LIST).exists() {
-        checksums::verify_once(&dir, &checksums::read(&dir)?, "copy the folder again")?;
+    let (dir, cure) = (files.library.with_file_name(""), "copy or export the folder again");
+    if is_copy || dir.join(checksums::LIST).exists() {
+        let list = checksums::read(&dir)
+            .map_err(|cause| ErrorKind::InvalidInput.error(format!("{cause:#}; {cure}")))?;
+        checksums::verify_once(&dir, &list, cure)?;
     }
     Ok(files)
 }
@@ -185,15 +218,19 @@ fn users_own(library: PathBuf) -> Result<RuntimeFiles> {
 }
 
 fn find(home: &Path, build: RuntimeBuild) -> Option<RuntimeFiles> {
-    let complete =
-        |pins: &Pins| Some(pins.files(&pins.dir(home))).filter(|f| f.missing().is_none());
+    // What a copy lacks is damage to report, and no reason to install another runtime.
+    let present = |pins: &Pins| {
+        let dir = pins.dir(home);
+        let is_copied = dir.is_dir() && edge::is_copy(home);
+        Some(pins.files(&dir)).filter(|files| is_copied || files.missing().is_none())
+    };
     match build {
         // A CUDA build has the CPU provider too, which needs none of NVIDIA's libraries.
         RuntimeBuild::Cpu => [&CPU, &CUDA_13, &CUDA_12]
             .into_iter()
-            .find_map(complete)
+            .find_map(present)
             .map(|files| RuntimeFiles { preload: Vec::new(), ..files }),
-        _ => complete(build.pins()),
+        _ => present(build.pins()),
     }
 }
 
@@ -222,7 +259,8 @@ fn obtain(home: &Path, build: RuntimeBuild, offline: bool) -> Result<RuntimeFile
         let python = Python::find(|_| false)?;
         let (size, packages) = (pins.download, pins.requirements().join(" "));
         tracing::info!("installing {build} (about {size}) in {}: {packages}", dir.display());
-        pins.install(&python, staged, scratch)
+        pins.install(&python, staged, scratch)?;
+        if edge::is_copy(home) { checksums::seal(staged) } else { Ok(()) }
     })
     .with_context(|| format!("can't install {build} (ORT_DYLIB_PATH can name a ready one)"))?;
 
@@ -312,6 +350,12 @@ mod tests {
         fs::write(file, "").unwrap();
     }
 
+    fn install(home: &Path, pins: &Pins) -> RuntimeFiles {
+        let files = pins.files(&pins.dir(home));
+        files.preload.iter().chain([&files.library]).for_each(|file| touch(file));
+        files
+    }
+
     #[test]
     fn the_driver_and_the_card_choose_the_build() {
         let cases = [
@@ -335,11 +379,23 @@ mod tests {
         let home = home.path();
         assert_fails(obtain(home, Cpu, true), "ORT_DYLIB_PATH");
 
-        let files = CUDA_12.files(&CUDA_12.dir(home));
-        files.preload.iter().chain([&files.library]).for_each(|file| touch(file));
+        let files = install(home, &CUDA_12);
         assert_eq!(obtain(home, Cuda12, true).unwrap(), files);
         assert_eq!(obtain(home, Cpu, true).unwrap(), RuntimeFiles { preload: vec![], ..files });
         assert_eq!(find(home, Cuda13), None);
+    }
+
+    #[test]
+    fn a_newer_driver_takes_the_cuda_12_build_that_is_there() {
+        let home = tempfile::tempdir().unwrap();
+        let home = home.path();
+        install(home, &CUDA_12);
+        assert_eq!(Cuda13.present_in(home), Some(Cuda12));
+        install(home, &CUDA_13);
+        assert_eq!([Cuda13, Cuda12].map(|it| it.present_in(home)), [Some(Cuda13), Some(Cuda12)]);
+
+        fs::write(home.join(TENSORRT_PROVIDER), "\0libcudart.so.12\0").unwrap();
+        assert_eq!(RuntimeBuild::linked_by(&home.join("libonnxruntime.so")), Some(Cuda12));
     }
 
     #[test]

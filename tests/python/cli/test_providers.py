@@ -170,3 +170,11 @@ def test_a_copy_runs_with_no_network_and_no_python_and_damage_is_caught(voxlet, 
         content[1000] ^= 1
         del content
     assert transcribe().stdout == first.stdout
+
+    for pattern in ("runtime/*/checksums.json", "runtime/*/libonnxruntime.so.*"):
+        file = next(copy.glob(pattern))
+        file.unlink()
+        refused = transcribe()
+        assert refused.returncode == 1 and str(file) in refused.stderr
+        voxlet("export", "-m", "whisper-tiny", *flags[:-1], copy)
+    assert transcribe().stdout == first.stdout
