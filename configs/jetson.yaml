@@ -1,5 +1,5 @@
 # NVIDIA Jetson Orin, which has not been run yet: see docs/edge.md. Every key: docs/configuration.md.
-# ORT_DYLIB_PATH must name an ONNX Runtime (1.22 or newer) that was built for your JetPack.
+# ORT_DYLIB_PATH must name an ONNX Runtime (1.23 or newer) that was built for your JetPack.
 
 # Write [tensorrt, cuda] if that build has the TensorRT provider.
 provider: cuda

@@ -11,11 +11,14 @@ use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_LAZY};
 use ort::environment::{Environment, GlobalThreadPoolOptions};
 use ort::logging::LogLevel;
 
-use crate::error::ErrorKind;
+use crate::error::{ErrorKind, reject};
 use crate::store::RuntimeFiles;
 
 /// Past this, more threads slow these small models down.
 const MAX_DEFAULT_THREADS: usize = 16;
+/// The first minor release that lists the CPU as a device on Linux. `ort` has a CPU session choose
+/// from that list, which aborts the process if it is empty.
+const OLDEST: u32 = 23;
 
 /// The process's ONNX Runtime. All graphs share its pool of threads.
 pub struct Runtime {
@@ -55,17 +58,22 @@ impl Runtime {
         let builder = ort::init_from(&library).map_err(|cause| {
             ErrorKind::Unsupported.error(format!("can't use ONNX Runtime: {cause}"))
         })?;
+        if let Some(version) = version_of(&library)
+            && minor_of(&version).is_some_and(|minor| minor < OLDEST)
+        {
+            let library = library.display();
+            reject!(Unsupported, "{library} is ONNX Runtime {version}; use 1.{OLDEST} or newer");
+        }
         let pool = GlobalThreadPoolOptions::default()
             .with_inter_threads(1)?
             .with_intra_threads(threads)?
             .with_flush_to_zero()?;
-        // Its errors also come back as results, and its warnings are about tuning.
-        let log = |_, _: &str, _: &str, _: &str, message: &str| tracing::debug!("{message}");
+        let logger = |level, _: &str, _: &str, at: &str, message: &str| log(level, at, message);
         let environment = builder
             .with_name("voxlet")
             .with_telemetry(false)
             .with_global_thread_pool(pool)
-            .with_logger(Arc::new(log))
+            .with_logger(Arc::new(logger))
             .build()?;
         environment.set_log_level(LogLevel::Warning);
         Ok(Self { environment, library, threads })
@@ -80,18 +88,36 @@ impl Runtime {
     }
 
     pub(super) fn is_at_least(&self, minor: u32) -> bool {
-        let loaded = self.version().and_then(|version| version.split('.').nth(1)?.parse().ok());
-        loaded.is_some_and(|loaded: u32| loaded >= minor)
+        self.version().as_deref().and_then(minor_of).is_some_and(|loaded| loaded >= minor)
     }
 
     pub fn version(&self) -> Option<String> {
-        // SAFETY: the library is already loaded, and the signature is that of its C header.
-        unsafe {
-            type GetApiBase = unsafe extern "system" fn() -> *const ort::sys::OrtApiBase;
-            let library = Library::new(&self.library).ok()?;
-            let base = library.get::<GetApiBase>("OrtGetApiBase").ok()?().as_ref()?;
-            Some(std::ffi::CStr::from_ptr((base.GetVersionString)()).to_str().ok()?.to_owned())
-        }
+        version_of(&self.library)
+    }
+}
+
+/// The version of an ONNX Runtime library that has been loaded.
+fn version_of(library: &Path) -> Option<String> {
+    // SAFETY: the library is already loaded, and the signature is that of its C header.
+    unsafe {
+        type GetApiBase = unsafe extern "system" fn() -> *const ort::sys::OrtApiBase;
+        let library = Library::new(library).ok()?;
+        let base = library.get::<GetApiBase>("OrtGetApiBase").ok()?().as_ref()?;
+        Some(std::ffi::CStr::from_ptr((base.GetVersionString)()).to_str().ok()?.to_owned())
+    }
+}
+
+fn minor_of(version: &str) -> Option<u32> {
+    version.split('.').nth(1)?.parse().ok()
+}
+
+/// ONNX Runtime's own errors also come back as results, and its warnings are about tuning. What
+/// TensorRT says of a failure comes only here, from a `location` in its provider's source.
+pub(super) fn log(level: LogLevel, location: &str, message: &str) {
+    if matches!(level, LogLevel::Error | LogLevel::Fatal) && location.contains("tensorrt") {
+        tracing::warn!("TensorRT: {}", message.trim_end());
+    } else {
+        tracing::debug!("{message}");
     }
 }
 
