@@ -12,6 +12,9 @@ use crate::engine::Host;
 use crate::plan::{self, Footprint, Machine, Plan, TENSORRT_FOR_DECODERS, Workload};
 use crate::store::{self, Model, RuntimeBuild};
 
+const NO_CARD: &str =
+    "this machine has no card to export for (name the target's, as in `--assume-gpu t4`)";
+
 #[derive(clap::Args)]
 pub struct Args {
     /// The bundle to write or extend, for the planned card and for the CPU [default: voxlet's store]
@@ -34,7 +37,9 @@ impl Args {
             (machine.tensorrt, machine.plugin) = (Ok(TENSORRT_FOR_DECODERS), Ok(()));
         }
         let plans_for = |config: &Config| plans_for(config, &machine, model.footprint());
-        let mut plans = plans_for(&config)?;
+        let lacks_card = machine.gpu.is_err() && config.provider.iter().any(|it| it.is_gpu());
+        let mut plans = plans_for(&config)
+            .map_err(|error| if lacks_card { error.context(NO_CARD) } else { error })?;
         plans.iter().try_for_each(Plan::require_fit)?;
         if self.out.is_some() && plans.iter().any(|plan| plan.provider.is_gpu()) {
             // These share the planned weights. One that the settings rule out is left out.
@@ -46,7 +51,8 @@ impl Args {
             plans.extend(plans_for(&defaults)?);
             plans.extend(plans_for(&Config { quantize: config.quantize, ..defaults })?);
         }
-        let variants: BTreeSet<String> = plans.iter().flat_map(Plan::variants).collect();
+        let wanted = plans.iter().flat_map(|plan| [plan.variants(), plan.fallback_variants()]);
+        let variants: BTreeSet<String> = wanted.flatten().collect();
         let bundle = model.export(self.out.as_deref(), &Vec::from_iter(variants))?;
         tracing::info!("The bundle holds {}", bundle.variants().join(", "));
         if let Some(build) = self.runtime {

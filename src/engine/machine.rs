@@ -1,5 +1,7 @@
 //! Finds out what this machine can run, which the plan then decides on.
 
+use std::sync::Arc;
+
 use anyhow::{Context, Result};
 
 use crate::config::{Config, Provider};
@@ -15,6 +17,8 @@ const NOT_ASKED_FOR: &str = "it was not asked for";
 pub struct Host {
     pub machine: Machine,
     pub cuda: Option<Cuda>,
+    /// The first of the config's providers can't run, and a later one stands in.
+    pub fell_back: bool,
     plugin: Option<Plugin>,
     /// All that makes a TensorRT engine of this machine useless on another.
     toolchain: Option<String>,
@@ -61,14 +65,14 @@ impl Host {
             (host.machine.plugin, host.plugin) = (plugin.clone().map(drop), plugin.ok());
         }
         let (provider, reason) = plan::choose_provider(config, &host.machine)?;
-        let fell_back = match config.provider.first().copied().unwrap_or_default() {
+        host.fell_back = match config.provider.first().copied().unwrap_or_default() {
             // `auto` on a machine with no card is not a fallback.
             Provider::Auto => provider == Provider::Cpu && (has_card || assumed.is_some()),
             first => provider != first,
         };
-        if fell_back && provider == Provider::Cpu {
+        if host.fell_back && provider == Provider::Cpu {
             tracing::warn!("Running on the CPU: {reason}");
-        } else if fell_back {
+        } else if host.fell_back {
             tracing::warn!("Running on {provider}: {reason}");
         }
         Ok(host)
@@ -81,11 +85,19 @@ impl Host {
             true => Device::Cuda(self.cuda.context("the planned card is not in this machine")?),
             false => Device::Cpu,
         };
+        let runtime = any_runtime(config)?;
+        let mut bundle = model.bundle(&plan.variants())?;
+        let fallbacks = plan.fallback_variants();
+        if !fallbacks.iter().all(|variant| bundle.has_variant(variant)) {
+            // Without them, a graph that falls back stays in standard ops.
+            bundle = model.bundle(&fallbacks).unwrap_or(bundle);
+        }
         Ok(Loader {
-            runtime: any_runtime(config)?,
+            runtime,
             device,
-            bundle: model.bundle(&plan.variants())?,
+            bundle,
             plan,
+            moved: Arc::default(),
             config: config.clone(),
             plugin: self.plugin.clone(),
             tensorrt: self.toolchain.clone(),
@@ -157,7 +169,7 @@ impl Host {
             tensorrt: Err(NOT_ASKED_FOR.into()),
             plugin: Err(NOT_ASKED_FOR.into()),
         };
-        Self { machine, cuda, plugin: None, toolchain: None }
+        Self { machine, cuda, fell_back: false, plugin: None, toolchain: None }
     }
 }
 

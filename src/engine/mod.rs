@@ -78,15 +78,16 @@ impl Engine {
         Self::with_loader(model, host.loader(model, plan, config)?)
     }
 
-    pub(crate) fn with_loader(model: &Model, mut loader: Loader) -> anyhow::Result<Self> {
+    pub(crate) fn with_loader(model: &Model, loader: Loader) -> anyhow::Result<Self> {
         loader.build_engines()?;
-        let plan = loader.plan.clone();
         let pace = model.footprint().speech_token_rate().and_then(Pace::new);
-        let (worker, abilities) = Worker::spawn(&plan, pace, move || families::load(&loader))?;
+        let own = loader.clone();
+        let (worker, abilities) = Worker::spawn(&loader.plan, pace, move || families::load(&own))?;
+        let plan = loader.current_plan();
         Ok(Self(Arc::new(Loaded { name: model.name().to_owned(), plan, worker, abilities })))
     }
 
-    /// How the model runs, and why.
+    /// How the model runs, and why, with any graph that fell back as it loaded.
     pub fn plan(&self) -> &Plan {
         &self.0.plan
     }

@@ -123,11 +123,13 @@ impl<'a> Draft<'a> {
         self.provider.is_gpu() == other.provider.is_gpu()
     }
 
+    /// The kernel of the graphs that are not in standard ops, or that fall back from them.
     fn attention(&self) -> Reasoned<Attention> {
+        let (kernel, mut reason) = self.kernels.choose(self.asked_attention);
         if self.routes.has_standard_decoder(self.quantize) {
-            return (Attention::Math, "standard ops spell attention out".into());
+            reason += "; graphs in standard ops spell attention out instead";
         }
-        self.kernels.choose(self.asked_attention)
+        (kernel, reason)
     }
 
     fn layout(&self) -> Layout<'_> {
@@ -139,7 +141,8 @@ impl<'a> Draft<'a> {
             dtype: self.kernels.dtype,
             quantize: self.quantize,
             attention: self.attention().0,
-            unfused_decoder: self.kernels.unfuses_decoder(self.asked_attention),
+            unfused_decoder: self.kernels.unfuses_decoder(self.asked_attention)
+                || self.routes.has_standard_decoder(self.quantize),
             capacity: self.capacity,
             slots: self.slots,
         }
@@ -330,7 +333,7 @@ impl Group<'_> {
             dtype: layout.dtype,
             quantize: layout.quantize,
             attention: layout.attention,
-            unfused_decoder: layout.unfused_decoder,
+            unfused_decoder: draft.kernels.unfuses_decoder(draft.asked_attention),
             kv_capacity: layout.capacity,
             slots: layout.slots,
             tasks: draft.tasks.clone(),

@@ -107,7 +107,7 @@ impl Plan {
         self.quantize
     }
 
-    /// The attention kernel; never `Auto`.
+    /// The attention kernel of the graphs that are not in standard ops; never `Auto`.
     pub fn attention(&self) -> Attention {
         self.attention
     }
@@ -134,8 +134,11 @@ impl Plan {
 
     /// The name of the bundle variant that this plan runs, such as `cpu-fp32-int8-fused`.
     pub(crate) fn variant(&self) -> String {
-        let form = if self.attention == Attention::Math { "math" } else { "fused" };
-        format!("{}-{}-{}-{form}", self.device_name(), self.dtype, self.quantize)
+        format!("{}-{}-{}-{}", self.device_name(), self.dtype, self.quantize, self.form())
+    }
+
+    fn form(&self) -> &'static str {
+        if self.attention == Attention::Math { "math" } else { "fused" }
     }
 
     fn device_name(&self) -> &'static str {
@@ -149,6 +152,36 @@ impl Plan {
             return vec![own];
         }
         self.placements.iter().map(|(graph, it)| format!("{}/{graph}", it.variant)).collect()
+    }
+
+    /// What graphs would rather run if they fell back, each as `VARIANT/GRAPH`. It adds no weights.
+    pub(crate) fn fallback_variants(&self) -> Vec<String> {
+        let named = |(graph, it): (&String, &Placement)| {
+            Some(format!("{}/{graph}", it.fallback_variant.as_ref()?))
+        };
+        self.placements.iter().filter_map(named).collect()
+    }
+
+    /// The plan once these graphs have fallen back to other placements.
+    pub(crate) fn after(&self, moved: &BTreeMap<String, Placement>, footprint: &Footprint) -> Self {
+        let mut plan = self.clone();
+        plan.placements.extend(moved.clone());
+        let mut loaded = self.graphs(footprint).filter_map(|graph| plan.placements.get(graph));
+        if self.provider != self.provider.behind()
+            && !moved.is_empty()
+            && loaded.all(|placement| placement.provider != self.provider)
+        {
+            plan.provider = self.provider.behind();
+            let reason = format!("fell back from {}, which runs no graph", self.provider);
+            plan.reasons.insert("provider", reason);
+        }
+        plan
+    }
+
+    /// The names of the graphs that its tasks need.
+    pub(crate) fn graphs<'a>(&'a self, footprint: &'a Footprint) -> impl Iterator<Item = &'a str> {
+        let needed = |graph: &&GraphCost| graph.tasks.iter().any(|task| self.tasks.contains(task));
+        footprint.graphs.iter().filter(needed).map(|graph| graph.name.as_str())
     }
 
     pub(crate) fn placement(&self, graph: &str) -> Result<&Placement> {

@@ -19,6 +19,9 @@ pub struct Placement {
     pub provider: Provider,
     pub variant: String,
     pub reason: String,
+    /// The variant that suits the provider behind this one, over the same weights.
+    #[serde(skip)]
+    pub fallback_variant: Option<String>,
 }
 
 impl Placement {
@@ -41,6 +44,8 @@ struct Route {
     provider: Provider,
     reason: String,
     standard: bool,
+    /// It is in standard ops only for the sake of TensorRT or the plugin.
+    compiled: bool,
     /// Quantization would take it out of the standard form.
     yields: bool,
     /// It left the card, and so the plan's precision.
@@ -121,6 +126,7 @@ impl Route {
             provider,
             reason: reason.into(),
             standard,
+            compiled: standard && !config.standard_ops,
             yields: standard && quantizes && !pinned,
             moved_to_host: planned.is_gpu() && !provider.is_gpu() && !graph.on_host,
         })
@@ -160,7 +166,10 @@ impl Route {
         } else if self.standard && quantize != Quantize::None {
             reason += ", and not quantized";
         }
-        Placement { provider, variant, reason }
+        let fallback_variant = (self.compiled && self.is_standard(quantize)).then(|| {
+            variant.replace("standard", if self.moved_to_host { "fused" } else { plan.form() })
+        });
+        Placement { provider, variant, reason, fallback_variant }
     }
 }
 

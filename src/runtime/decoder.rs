@@ -57,16 +57,15 @@ impl Embeddings<'_> {
 
 impl Decoder {
     pub fn load(loader: &Loader) -> Result<Self> {
-        let provider = loader.plan.placement(DECODER)?.provider;
-        if provider == provider.behind() {
-            return Self::open(loader);
-        }
         // A provider that compiles the graph may fail on a cache that is both input and output, or
         // write somewhere else.
-        Self::open(loader).and_then(Self::checked).or_else(|cause| {
-            let mut loader = loader.clone();
-            loader.fall_back(DECODER, &cause);
-            Self::open(&loader)
+        let checked = Self::open(loader).and_then(|decoder| {
+            let provider = loader.placement(DECODER)?.provider;
+            if provider == provider.behind() { Ok(decoder) } else { decoder.checked() }
+        });
+        checked.or_else(|cause| {
+            loader.fall_back(DECODER, cause)?;
+            Self::open(loader)
         })
     }
 

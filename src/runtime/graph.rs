@@ -4,6 +4,7 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use ort::logging::LogLevel;
 use ort::session::{RunOptions, Session};
 use ort::value::Outlet;
 
@@ -67,6 +68,8 @@ impl Graph {
     pub(super) fn new(name: &str, session: Session, device: Device, capture: bool) -> Result<Self> {
         let mut uncaptured = RunOptions::new()?;
         uncaptured.set("gpu_graph_id", "-1")?;
+        // A run would otherwise log as much as a session whose nodes were counted.
+        uncaptured.set_log_level(LogLevel::Warning)?;
         let runner = Runner { session: Some(session), device, uncaptured, _not_send: PhantomData };
         let (name, replays) = (name.to_owned(), capture.then(Replays::default));
         Ok(Self { name, replays, runner, profile: None, observer: None, pairs_rows: false })

@@ -1,22 +1,23 @@
 //! Opens the graphs and tables of a bundle as a plan says.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use ort::session::Session;
 
+use super::census::Census;
 use super::graph::Graph;
 use super::library::Runtime;
 use super::memory::Device;
 use super::observer::Observer;
 use super::profile::Profile;
 use super::providers::{Options, Plugin};
-use super::session::{Extras, Front, SessionOptions};
+use super::session::{CPU_PROVIDER, Extras, Front, SessionOptions};
 use super::table::Table;
 use crate::config::{Attention, Config, Dtype, Provider, Quantize};
-use crate::plan::{DECODER, Plan};
+use crate::plan::{DECODER, Placement, Plan};
 use crate::store::{Bundle, EngineCache};
 
 /// The first minor release known to run `GroupQueryAttention` without a fused kernel.
@@ -28,7 +29,10 @@ pub struct Loader {
     pub runtime: &'static Runtime,
     pub device: Device,
     pub bundle: Bundle,
+    /// As it was made; [`Self::current_plan`] has the fallbacks too.
     pub plan: Plan,
+    /// Where the graphs that fell back run now. Clones share it.
+    pub moved: Arc<Mutex<BTreeMap<String, Placement>>>,
     pub config: Config,
     pub plugin: Option<Plugin>,
     /// The card and the versions of the libraries, if TensorRT runs.
@@ -62,26 +66,21 @@ impl Loader {
     /// Builds the TensorRT engines that the plan's tasks lack, while the card is still empty.
     ///
     /// A graph that doesn't build moves to CUDA if the provider list allows that.
-    pub fn build_engines(&mut self) -> Result<()> {
+    pub fn build_engines(&self) -> Result<()> {
         let mut missing = Vec::new();
-        for graph in &self.bundle.footprint().graphs {
-            let needed = graph.tasks.iter().any(|task| self.plan.tasks.contains(task));
-            let name = &graph.name;
-            if needed
-                && self.plan.placement(name)?.provider == Provider::TensorRt
+        for name in self.plan.graphs(self.bundle.footprint()) {
+            if self.placement(name)?.provider == Provider::TensorRt
                 && !self.engine_cache(name)?.0.is_built()
             {
-                missing.push(name.clone());
+                missing.push(name);
             }
         }
         for (index, name) in missing.iter().enumerate() {
             let (began, number, count) = (Instant::now(), index + 1, missing.len());
             tracing::info!("Building the TensorRT engine of {name} ({number} of {count})");
-            match self.graph(name) {
+            match self.open_as_placed(name, false) {
                 Ok(_) => tracing::info!("Built it in {:.0} s", began.elapsed().as_secs_f64()),
-                Err(cause) if self.config.provider.contains(&Provider::Cuda) => {
-                    self.fall_back(name, &cause);
-                }
+                Err(cause) if self.may_leave(Provider::TensorRt) => self.fall_back(name, cause)?,
                 Err(cause) => Err(cause).context(format!(
                     "TensorRT can't build {name} (`placement: {{{name}: cuda}}` does without it)"
                 ))?,
@@ -90,15 +89,44 @@ impl Loader {
         Ok(())
     }
 
-    /// Moves a graph from TensorRT or the plugin to the provider behind it, and says so.
-    pub(super) fn fall_back(&mut self, name: &str, cause: &anyhow::Error) {
-        if let Some(placement) = self.plan.placements.get_mut(name) {
-            let (from, to) = (placement.provider, placement.provider.behind());
-            (placement.provider, placement.reason) = (to, format!("fell back from {from}"));
-            let message = format!("Graph {name} runs on {to} instead of {from}: {cause:#}");
-            tracing::warn!("{message}");
-            self.observer.iter().for_each(|observer| observer.note_fallback(name, &message));
+    /// The plan, with each graph where it runs now.
+    pub fn current_plan(&self) -> Plan {
+        self.plan.after(&self.moved(), self.bundle.footprint())
+    }
+
+    pub(super) fn placement(&self, name: &str) -> Result<Placement> {
+        Ok(self.moved().get(name).unwrap_or(self.plan.placement(name)?).clone())
+    }
+
+    /// Moves a graph from TensorRT or the plugin to the provider behind it, and says so. With none
+    /// behind it, `cause` is the error.
+    pub(super) fn fall_back(&self, name: &str, cause: anyhow::Error) -> Result<()> {
+        let Placement { provider: from, variant, fallback_variant, .. } = self.placement(name)?;
+        let to = from.behind();
+        if to == from {
+            return Err(cause);
         }
+        let message = format!("Graph {name} runs on {to} instead of {from}: {cause:#}");
+        tracing::warn!("{message}");
+        self.observer.iter().for_each(|observer| observer.note_fallback(name, from, &message));
+        let is_there = |variant: &String| self.bundle.has_variant(&format!("{variant}/{name}"));
+        let placement = Placement {
+            provider: to,
+            variant: fallback_variant.filter(is_there).unwrap_or(variant),
+            reason: format!("fell back from {from}"),
+            fallback_variant: None,
+        };
+        self.moved().insert(name.to_owned(), placement);
+        Ok(())
+    }
+
+    /// Whether the provider list has both `provider` and the one behind it.
+    fn may_leave(&self, provider: Provider) -> bool {
+        [provider, provider.behind()].iter().all(|it| self.config.provider.contains(it))
+    }
+
+    fn moved(&self) -> MutexGuard<'_, BTreeMap<String, Placement>> {
+        self.moved.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn kernel_for(&self, graph: &str) -> Attention {
@@ -111,7 +139,17 @@ impl Loader {
     }
 
     fn open(&self, name: &str, capture: bool) -> Result<Graph> {
-        let placement = self.plan.placement(name)?;
+        match self.open_as_placed(name, capture) {
+            Err(cause) if self.may_leave(self.placement(name)?.provider) => {
+                self.fall_back(name, cause)?;
+                self.open_as_placed(name, capture)
+            }
+            opened => opened,
+        }
+    }
+
+    fn open_as_placed(&self, name: &str, capture: bool) -> Result<Graph> {
+        let placement = self.placement(name)?;
         let (provider, path) = (placement.provider, self.bundle.graph(&placement.variant, name)?);
         let device = if provider.is_gpu() { self.device } else { Device::Cpu };
         let profile = placement.is_standard().then(|| self.profile(name)).transpose()?;
@@ -120,16 +158,24 @@ impl Loader {
                 (self.kernel_for(name), self.plan.dtype == Dtype::Fp32);
             let options =
                 SessionOptions { device, attention, full_precision, capture, cpu_fallback };
+            let census = Census::default();
+            let is_counted = self.observer.is_some() || provider == Provider::Plugin;
             let session = self.session(name, |front| {
                 let extras = Extras {
                     front,
                     cuda_options: listed(&self.config.cuda_options),
                     capacity: profile.as_ref().and(self.capacity_of(name)),
-                    logger: self.observer.as_ref().map(|observer| observer.logger(name)),
+                    logger: is_counted.then(|| census.logger()),
                 };
                 let builder = || options.builder(self.runtime, extras);
                 device.enter(|| Ok(builder()?.commit_from_file(&path)?))
             })?;
+            let nodes = census.nodes();
+            ensure!(
+                provider != Provider::Plugin || !nodes.keys().eq([CPU_PROVIDER]),
+                "the plugin takes none of its nodes"
+            );
+            self.observer.iter().for_each(|observer| observer.note_nodes(name, &nodes));
             let mut graph = Graph::new(name, session, device, capture)?;
             graph.profile = profile.clone().filter(|_| self.bounded || name == DECODER);
             graph.observer = self.observer.clone();
@@ -144,11 +190,12 @@ impl Loader {
             if !cause.contains("fallback to CPU EP") && !cause.contains("graph capture") {
                 return Err(error);
             }
+            let graph = attempt(false, true)?;
             tracing::warn!(
                 "Graph {name} has nodes that this runtime can't run on the GPU: they run on the \
                  CPU, and it runs without CUDA graphs"
             );
-            attempt(false, true)
+            Ok(graph)
         });
         if let Device::Cuda(cuda) = device {
             tracing::debug!(
@@ -161,7 +208,7 @@ impl Loader {
 
     /// Has `create` open a session with the provider that goes before the device's own.
     fn session(&self, name: &str, create: impl Fn(Front) -> Result<Session>) -> Result<Session> {
-        match self.plan.placement(name)?.provider {
+        match self.placement(name)?.provider {
             Provider::TensorRt => {
                 let (cache, options) = self.engine_cache(name)?;
                 cache.open(|engine, timing| {
@@ -172,7 +219,8 @@ impl Loader {
                         ("trt_timing_cache_path", timing.to_string_lossy()),
                     ];
                     let own = own.map(|(key, value)| (key.to_owned(), value.into_owned()));
-                    create(Front::TensorRt([&own, &options[..]].concat()))
+                    // Last, so that no option of the config hides the engine from the cache.
+                    create(Front::TensorRt([&options[..], &own].concat()))
                 })
             }
             Provider::Plugin => {

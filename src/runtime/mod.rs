@@ -7,6 +7,7 @@
 mod binding;
 mod cache;
 mod call;
+mod census;
 mod cuda;
 mod decoder;
 mod feeds;

@@ -5,12 +5,13 @@
 //! ones. So both feed their graphs the same values, and one token that differs can't part them.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use ndarray::ArrayD;
-use ort::logging::LoggerFunction;
 
 use super::call::{Outputs, Values};
+use super::census::Nodes;
+use crate::config::Provider;
 
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum Mode {
@@ -23,10 +24,9 @@ pub enum Mode {
 /// What was seen of one graph.
 #[derive(Clone, Default)]
 pub struct Sighting {
-    /// By the name that ONNX Runtime gives each provider. A compiled subgraph is one node.
-    pub nodes: BTreeMap<String, usize>,
-    /// Why it left the planned provider for the one behind it.
-    pub fallback: Option<String>,
+    pub nodes: Nodes,
+    /// The planned provider, and why the graph left it for the one behind it.
+    pub fallback: Option<(Provider, String)>,
     /// A recorded output held a NaN or an infinity.
     pub overflowed: bool,
     squared_error: f64,
@@ -81,24 +81,13 @@ impl Observer {
         self.state().sightings.clone()
     }
 
-    /// Reads a session's verbose log, the only place where every release lists its nodes' providers.
-    pub(super) fn logger(self: &Arc<Self>, graph: &str) -> LoggerFunction {
-        let (observer, graph) = (Arc::clone(self), graph.to_owned());
-        self.state().sightings.entry(graph.clone()).or_default().nodes.clear();
-        Arc::new(move |_, _, _, _, message| {
-            let count = || {
-                let (_, rest) = message.split_once(" placed on [")?;
-                let (provider, count) = rest.split_once("]. Number of nodes: ")?;
-                Some((provider.to_owned(), count.trim().parse().ok()?))
-            };
-            if let Some(count) = count() {
-                observer.state().sightings.entry(graph.clone()).or_default().nodes.extend([count]);
-            }
-        })
+    pub(super) fn note_nodes(&self, graph: &str, nodes: &Nodes) {
+        self.state().sightings.entry(graph.to_owned()).or_default().nodes.clone_from(nodes);
     }
 
-    pub(super) fn note_fallback(&self, graph: &str, message: &str) {
-        self.state().sightings.entry(graph.to_owned()).or_default().fallback = Some(message.into());
+    pub(super) fn note_fallback(&self, graph: &str, from: Provider, message: &str) {
+        let fallback = Some((from, message.to_owned()));
+        self.state().sightings.entry(graph.to_owned()).or_default().fallback = fallback;
     }
 
     pub(super) fn is_watching(&self) -> bool {

@@ -12,7 +12,7 @@ use super::memory::Device;
 use super::providers::{self, Options, Plugin};
 use crate::config::Attention;
 
-const CPU_PROVIDER: &str = "CPUExecutionProvider";
+pub const CPU_PROVIDER: &str = "CPUExecutionProvider";
 
 #[derive(Clone, Copy)]
 pub struct SessionOptions {

@@ -70,6 +70,8 @@ def _without_the_libraries(h, whisper):
     listed = _run(h, *command, "tensorrt,cuda")
     said = "Running on cuda: fell back from tensorrt" in listed.stderr
     h.expect(said and "quick brown fox" in listed.stdout, "tensorrt,cuda falls back and says so")
+    code, found = _check(h, whisper, "--provider", "tensorrt,cuda")
+    h.expect(code == 1, f"doctor --check fails after that fallback: {found['problems']}")
 
 
 def _openvino(h, whisper):

@@ -50,14 +50,19 @@ fn measure(
 ) -> Result<()> {
     let watch = GpuWatch::start(config);
     let host = Host::for_running(config, &[model.footprint()])?;
-    let plan = findings.plan.insert(plan_for(model, config, &host)?);
+    let plan = plan_for(model, config, &host)?;
+    findings.judge_plan(&plan, config, host.fell_back);
+    findings.plan = Some(plan.clone());
     let mut loader = host.loader(model, plan.clone(), config)?;
     loader.bundle.verify()?;
     loader.observer = Some(Arc::clone(observer));
-    let engine = Engine::with_loader(model, loader)?;
-
-    observer.set_mode(Mode::Record);
-    make_compared_requests(model, &engine)?;
+    let recorded = Engine::with_loader(model, loader.clone()).and_then(|engine| {
+        observer.set_mode(Mode::Record);
+        make_compared_requests(model, &engine).map(|()| engine)
+    });
+    // After the requests, which may be the first to open a graph.
+    findings.plan = Some(loader.current_plan());
+    let engine = recorded?;
     observer.set_mode(Mode::Idle);
     for &task in &engine.plan().tasks {
         let speech = model.footprint().speech_token_rate().map(|rate| rate * TIMED_SECONDS);

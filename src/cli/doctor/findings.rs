@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::Serialize;
 
-use crate::config::{ByteSize, Dtype, Provider, Quantize};
+use crate::config::{ByteSize, Config, Dtype, Provider, Quantize};
 use crate::plan::{Plan, Task};
 use crate::runtime::Sighting;
 
@@ -61,6 +61,26 @@ impl Findings {
         Self { model: model.to_owned(), ..Self::default() }
     }
 
+    /// Fails a plan that does without a provider which the config asks for first, or for a graph.
+    pub fn judge_plan(&mut self, plan: &Plan, config: &Config, fell_back: bool) {
+        let first = config.provider.first().copied().unwrap_or_default();
+        let mut used = plan.placements.values().map(|placement| placement.provider);
+        if fell_back {
+            self.problems.push(format!(
+                "It runs on {}: {}",
+                plan.provider,
+                plan.reason("provider")
+            ));
+        } else if first != first.behind() && used.all(|provider| provider != first) {
+            self.problems.push(format!("No graph is planned for {first}; `voxlet plan` says why."));
+        }
+        for (name, &set) in config.placement.iter().filter(|(_, set)| **set != Provider::Auto) {
+            if plan.placements.get(name).is_some_and(|placement| placement.provider != set) {
+                self.problems.push(format!("Graph {name} is placed on {set}, which can't run."));
+            }
+        }
+    }
+
     /// Weighs what was seen of the configured load, and of its comparison with fp32.
     pub fn judge(
         &mut self,
@@ -76,13 +96,13 @@ impl Findings {
                 let comparison = compared.get(name).cloned().unwrap_or_default();
                 let graph = GraphFinding {
                     name: name.clone(),
-                    planned: placement.provider,
+                    planned: seen.fallback.as_ref().map_or(placement.provider, |(from, _)| *from),
                     nodes: seen.nodes.clone(),
                     error: comparison.error(),
                     agreement: comparison.agreement(),
                 };
                 match &seen.fallback {
-                    Some(message) => self.notes.push(message.clone()),
+                    Some((_, message)) => self.problems.push(message.clone()),
                     None => self.judge_place(&graph),
                 }
                 self.judge_values(&graph, tolerance(&plan));

@@ -54,7 +54,8 @@ impl Args {
         // First, so that it is the one to choose the runtime and finds the card idle.
         let checked = config.model.as_deref().unwrap_or(DEFAULT_RECOGNISER);
         let check = self.check.then(|| check::check(checked, &config));
-        let plan = make_plan(&config);
+        let ran = check.as_ref().and_then(|findings| findings.plan.clone());
+        let plan = ran.map_or_else(|| make_plan(&config), Ok);
         // Whatever provider is set, say what is there.
         let card = Host::find_card(&Config { provider: vec![Provider::Auto], ..config.clone() });
         let build = card.as_ref().map_or(RuntimeBuild::Cpu, |card| card.2);

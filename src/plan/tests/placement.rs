@@ -46,6 +46,31 @@ fn each_graph_goes_where_its_weights_and_the_settings_allow() {
 }
 
 #[test]
+fn a_decoder_in_standard_ops_leaves_the_other_graphs_their_kernel() {
+    let plan = planned("t4", &model(), "--provider trt --quantize none --placement encoder=cuda");
+    assert_eq!(plan.placements["encoder"].variant, "gpu-fp16-none-fused");
+    // Its own scores are still counted, which flash attention would never hold.
+    let working = |flags| planned("l4", &model(), flags).working_bytes;
+    assert_eq!(
+        working("--provider trt --quantize none"),
+        working("--attention math --quantize none")
+    );
+}
+
+#[test]
+fn a_graph_falls_back_to_the_usual_form_of_the_same_weights() {
+    for (flags, expected) in [
+        ("--quantize int8 --placement decoder=trt", &["gpu-fp16-none-fused/decoder"][..]),
+        ("--dtype fp32 --placement decoder=trt", &["gpu-fp32-none-math/decoder"]),
+        ("--dtype fp32 --placement codec=plugin", &["cpu-fp32-none-fused/codec"]),
+        ("--provider trt --quantize int8", &["gpu-fp16-none-fused/codec"]),
+        ("--provider trt --standard-ops on", &[]),
+    ] {
+        assert_eq!(planned("t4", &model(), flags).fallback_variants(), expected, "{flags}");
+    }
+}
+
+#[test]
 fn a_graph_is_priced_where_it_runs() {
     let weights = |card, flags: &str| {
         planned(card, &model(), &format!("--dtype fp16 --quantize int8 {flags}")).weight_bytes

@@ -96,6 +96,38 @@ def test_a_plugin_that_cannot_run_is_an_error_or_a_fallback_that_is_told(
     assert code == 0 and "Graph decoder runs on cpu instead of plugin" in messages
 
 
+def test_a_list_lets_every_graph_fall_back_and_the_plan_and_the_check_say_so(
+    voxlet, webgpu, random_whisper, monkeypatch
+):
+    monkeypatch.setenv("VOXLET_PLUGIN_OPTIONS", "preferredLayout=sideways")
+    flags = ("-m", random_whisper, "--provider", "plugin,cpu", "--plugin", webgpu)
+    found = check(voxlet, *flags)
+    assert found["verdict"] == "fail" and len(found["problems"]) == 3
+    assert all("runs on cpu instead of plugin" in problem for problem in found["problems"])
+    bench = json.loads(voxlet("bench", "--json", "--tokens", 2, "--runs", 1, *flags))
+    for plan in (found["plan"], bench["plan"]):
+        placed = {(it["provider"], it["variant"]) for it in plan["placements"].values()}
+        assert (plan["provider"], placed) == ("cpu", {("cpu", "cpu-fp32-none-fused")})
+
+
+def test_a_plugin_that_takes_no_node_is_not_the_provider(
+    voxlet, sample, webgpu, random_whisper, tmp_path
+):
+    flags = ("--provider", "cpu", "--placement", "head=plugin", "--plugin", webgpu)
+    voxlet("export", "-m", random_whisper, "--out", tmp_path / "b", *flags)
+    head = onnx.load(tmp_path / "b/head.cpu-fp32-none-standard.onnx", load_external_data=False)
+    left = {
+        "VOXLET_PLUGIN_OPTIONS": "forceCpuNodeNames=" + "\n".join(n.name for n in head.graph.node)
+    }
+    messages = voxlet.fails("transcribe", sample, "-m", tmp_path / "b", *flags, env=left)
+    assert "takes none of its nodes" in messages
+
+
+def test_the_check_fails_where_the_first_provider_cannot_run(voxlet, random_whisper):
+    found = check(voxlet, "-m", random_whisper, "--provider", "plugin,cpu")
+    assert found["verdict"] == "fail" and "fell back from plugin" in found["problems"][0]
+
+
 @pytest.mark.parametrize("kit", ["gpa-v1.5", "fish-s2"])
 def test_the_standard_form_in_fp16_follows_fp32(voxlet, shared, kit):
     flags = ("--provider", "cpu", "--standard-ops", "--dtype", "fp16")

@@ -49,6 +49,20 @@ def test_a_provider_that_cannot_run_is_an_error_unless_a_list_allows_another(vox
     assert "Running on the CPU" in messages
 
 
+@needs_no_card
+def test_an_export_for_an_absent_card_says_how_to_name_it(voxlet, random_whisper):
+    assert "--assume-gpu" in voxlet.fails("export", "-m", random_whisper, "--provider", "cuda")
+
+
+def test_an_export_mends_the_stored_bundle(voxlet, random_whisper, tmp_path):
+    command, home = ("export", "-m", random_whisper, "--provider", "cpu"), {"VOXLET_HOME": tmp_path}
+    file = Path(voxlet(*command, env=home).strip(), "tokens.table")
+    whole = file.read_bytes()
+    file.write_bytes(whole[::-1])
+    voxlet(*command, env=home)
+    assert file.read_bytes() == whole
+
+
 def test_flags_beat_variables_which_beat_the_file(voxlet, random_whisper, tmp_path):
     config = tmp_path / "box.yaml"
     config.write_bytes(b"\xef\xbb\xbfprovider: CUDA\r\nassume_gpu: t4\r\nmax_seq_len: 100\r\n")
