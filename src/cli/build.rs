@@ -2,11 +2,10 @@
 
 use anyhow::{Result, bail};
 
-use super::settings::ModelArgs;
-use super::{DEFAULT_RECOGNISER, terminal};
-use crate::config::{Config, Provider};
+use super::settings::{ModelArgs, named_models};
+use super::terminal;
+use crate::config::Provider;
 use crate::engine::Engine;
-use crate::store::Model;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -21,8 +20,7 @@ impl Args {
         if !config.mentions(Provider::TensorRt) {
             bail!("only TensorRT has engines to build; add --provider tensorrt");
         }
-        let models = model_names(&config).into_iter().map(|it| Model::resolve(it, config.offline));
-        let models = models.collect::<Result<Vec<_>>>()?;
+        let models = named_models(&config)?;
         for engine in Engine::load_together(&models, config.server.max_streams, &config)? {
             let (name, plan) = (engine.name(), engine.plan());
             for (graph, placement) in &plan.placements {
@@ -30,14 +28,5 @@ impl Args {
             }
         }
         Ok(())
-    }
-}
-
-/// The model that is set, or else the server's.
-fn model_names(config: &Config) -> Vec<&str> {
-    match (&config.model, &config.server.models[..]) {
-        (Some(model), _) => vec![model],
-        (None, []) => vec![DEFAULT_RECOGNISER],
-        (None, served) => served.iter().map(|entry| crate::server::split_entry(entry).1).collect(),
     }
 }

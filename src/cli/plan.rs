@@ -1,11 +1,14 @@
 //! `voxlet plan`.
 
-use anyhow::{Result, bail};
+use std::fmt;
 
-use super::settings::ModelArgs;
-use super::{DEFAULT_RECOGNISER, terminal};
-use crate::engine::Host;
-use crate::plan::{self, Task, Workload};
+use anyhow::{Result, bail};
+use serde::Serialize;
+
+use super::settings::{ModelArgs, named_models};
+use super::terminal;
+use crate::engine::{self, Host};
+use crate::plan::{self, Plan, Task, Workload};
 use crate::store::Model;
 
 #[derive(clap::Args)]
@@ -13,24 +16,51 @@ pub struct Args {
     /// Plan for transcribe or speak alone [default: all that the model does]
     #[arg(long)]
     task: Option<Task>,
-    /// Print one line of JSON
+    /// Print one line of JSON for each model
     #[arg(long)]
     json: bool,
     #[command(flatten)]
     model: ModelArgs,
 }
 
+#[derive(Serialize)]
+struct Report<'a> {
+    model: &'a str,
+    #[serde(flatten)]
+    plan: &'a Plan,
+}
+
 impl Args {
     pub fn run(self) -> Result<()> {
-        let (name, config) = self.model.resolve(DEFAULT_RECOGNISER)?;
-        let machine = Host::for_planning(&config)?.machine;
-        let model = Model::resolve(&name, config.offline)?;
-        let workload = Workload { tasks: Vec::from_iter(self.task), wanted_slots: 1 };
-        let plan = plan::plan(&config, &machine, model.footprint(), &workload)?;
-        terminal::print_report(&plan, self.json)?;
-        if !self.json && !plan.fits() {
-            bail!("{} doesn't fit the memory budget", model.name());
+        let config = self.model.config()?;
+        let (machine, models) = (Host::for_planning(&config)?.machine, named_models(&config)?);
+        let footprints: Vec<_> = models.iter().map(Model::footprint).collect();
+        let plans = if config.model.is_none() && !config.server.models.is_empty() {
+            if self.task.is_some() {
+                bail!("a server's models are planned for all their tasks; --task needs --model");
+            }
+            engine::plan_together(&footprints, config.server.max_streams, &config, &machine)?
+        } else {
+            let workload = Workload { tasks: Vec::from_iter(self.task), wanted_slots: 1 };
+            vec![plan::plan(&config, &machine, footprints[0], &workload)?]
+        };
+
+        for (index, (model, plan)) in models.iter().zip(&plans).enumerate() {
+            if index > 0 && !self.json {
+                terminal::print_line("")?;
+            }
+            terminal::print_report(&Report { model: model.name(), plan }, self.json)?;
         }
-        plan.require_fit()
+        match models.iter().zip(&plans).find(|(_, plan)| !plan.fits()) {
+            Some((_, plan)) if self.json => plan.require_fit(),
+            Some((model, _)) => bail!("{} doesn't fit the memory budget", model.name()),
+            None => Ok(()),
+        }
+    }
+}
+
+impl fmt::Display for Report<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:<14} {}\n{}", "model", self.model, self.plan)
     }
 }

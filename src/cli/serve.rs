@@ -36,7 +36,9 @@ pub struct Args {
 
 #[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
 enum LogFormat {
+    // An empty variable counts as unset.
     #[default]
+    #[value(alias = "")]
     Text,
     Json,
 }

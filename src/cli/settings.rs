@@ -1,11 +1,13 @@
 //! The flags that several commands share.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
+use super::DEFAULT_RECOGNISER;
 use crate::config::Config;
 use crate::options::Decoding;
+use crate::store::Model;
 
 /// One model and how it runs.
 #[derive(clap::Args)]
@@ -30,12 +32,31 @@ impl ModelArgs {
     }
 }
 
+/// The model that is set, or else the server's, or else the default recogniser.
+pub fn named_models(config: &Config) -> Result<Vec<Model>> {
+    let names = match (&config.model, &config.server.models[..]) {
+        (Some(model), _) => vec![model.as_str()],
+        (None, []) => vec![DEFAULT_RECOGNISER],
+        (None, served) => served.iter().map(|entry| crate::server::split_entry(entry).1).collect(),
+    };
+    names.into_iter().map(|name| Model::resolve(name, config.offline)).collect()
+}
+
+/// The settings of `file`, or else of the one that `VOXLET_CONFIG` names, under the variables.
+pub fn read_config(file: Option<&Path>) -> Result<Config> {
+    let named = std::env::var_os("VOXLET_CONFIG").filter(|name| !name.is_empty());
+    let file = file.or(named.as_deref().map(Path::new));
+    let mut config = file.map(Config::from_file).transpose()?.unwrap_or_default();
+    config.apply_env()?;
+    Ok(config)
+}
+
 /// Values stay text here, so that the config parses flags, variables and files alike.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Engine options")]
 pub struct EngineArgs {
-    /// A YAML file of settings; flags beat VOXLET_* variables, which beat the file
-    #[arg(long, value_name = "FILE", env = "VOXLET_CONFIG")]
+    /// A YAML file of settings; flags beat VOXLET_* variables, which beat the file [default: VOXLET_CONFIG]
+    #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// auto, cpu, cuda, tensorrt or plugin; a list such as tensorrt,cuda allows a fallback
     #[arg(long)]
@@ -89,9 +110,7 @@ pub struct EngineArgs {
 
 impl EngineArgs {
     pub fn config(&self) -> Result<Config> {
-        let mut config =
-            self.config.as_ref().map(Config::from_file).transpose()?.unwrap_or_default();
-        config.apply_env()?;
+        let mut config = read_config(self.config.as_deref())?;
         let (device_provider, card) = self.device.as_deref().map(split_device).unwrap_or_default();
         let flags = [
             ("device", "provider", device_provider),

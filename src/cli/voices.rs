@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
-use super::settings::ModelArgs;
+use super::settings::{ModelArgs, read_config};
 use super::terminal;
 use crate::config::Config;
 use crate::engine::Engine;
@@ -59,16 +59,14 @@ pub enum Command {
 /// Where the voices are, for the commands that load no model.
 #[derive(clap::Args)]
 pub struct Folder {
-    /// A YAML file of settings, for its server.voices_dir; VOXLET_VOICES_DIR beats it
-    #[arg(long, value_name = "FILE", env = "VOXLET_CONFIG")]
+    /// A YAML file of settings, for its server.voices_dir; VOXLET_VOICES_DIR beats it [default: VOXLET_CONFIG]
+    #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
 }
 
 impl Folder {
     fn open(self) -> Result<Voices> {
-        let mut config = self.config.map(Config::from_file).transpose()?.unwrap_or_default();
-        config.apply_env()?;
-        stored(&config)
+        stored(&read_config(self.config.as_deref())?)
     }
 }
 

@@ -113,7 +113,7 @@ impl Section for ServerSettings {
             "speech_model" => self.speech_model = parse::optional(value, text)?,
             "default_voice" => self.default_voice = parse::optional(value, text)?,
             "voices_dir" => self.voices_dir = parse::optional(value, |dir| Ok(dir.into()))?,
-            "api_keys" => self.api_keys = items(value, |key| Ok(Secret(key.to_owned())))?,
+            "api_keys" => self.api_keys = items(value, secret)?,
             "cors_origins" => self.cors_origins = items(value, origin)?,
             "max_streams" => self.max_streams = parse::optional(value, |n| parse::count(n, 1))?,
             "max_queue" => self.max_queue = parse::count(value, 0)?,
@@ -134,6 +134,13 @@ impl Section for ServerSettings {
 
 fn items<T>(value: &str, parse: impl Fn(&str) -> Result<T>) -> Result<Vec<T>> {
     value.split(',').map(|item| parse(parse::present(item)?)).collect()
+}
+
+fn secret(value: &str) -> Result<Secret> {
+    if value.eq_ignore_ascii_case("auto") {
+        reject!(InvalidInput, "`auto` doesn't make a key, and would be the key; give a secret one");
+    }
+    Ok(Secret(value.to_owned()))
 }
 
 /// `HOST:PORT`, or a port on loopback.

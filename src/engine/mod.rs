@@ -13,6 +13,7 @@ use std::sync::Arc;
 
 pub use machine::Host;
 pub use speech::Speech;
+pub use together::plan_together;
 pub use transcription::Transcription;
 pub use worker::Activity;
 

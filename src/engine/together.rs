@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 
 use super::{Engine, Host};
 use crate::config::Config;
-use crate::plan::{self, Footprint, Task, Workload};
+use crate::plan::{self, Footprint, Machine, Plan, Task, Workload};
 use crate::store::Model;
 
 /// Slots that a model asks for; the plan gives as many of them as fit.
@@ -26,12 +26,7 @@ impl Engine {
     ) -> Result<Vec<Self>> {
         let footprints: Vec<_> = models.iter().map(Model::footprint).collect();
         let host = Host::for_running(config, &footprints)?;
-        let workload = |footprint| {
-            let wanted_slots = wanted_slots(footprint, streams, host.machine.gpu.is_ok());
-            (footprint, Workload { tasks: Vec::new(), wanted_slots })
-        };
-        let workloads: Vec<_> = footprints.into_iter().map(workload).collect();
-        let plans = plan::plan_together(config, &host.machine, &workloads)?;
+        let plans = plan_together(&footprints, streams, config, &host.machine)?;
 
         let failed = |model: &Model| format!("can't load {}", model.name());
         // Before any download, so that none is wasted.
@@ -42,6 +37,20 @@ impl Engine {
             |(model, plan)| Self::start(model, plan, &host, config).with_context(|| failed(model));
         models.iter().zip(plans).map(start).collect()
     }
+}
+
+/// The plans that [`Engine::load_together`] follows.
+pub fn plan_together(
+    footprints: &[&Footprint],
+    streams: Option<usize>,
+    config: &Config,
+    machine: &Machine,
+) -> Result<Vec<Plan>> {
+    let workload = |&footprint| {
+        let wanted_slots = wanted_slots(footprint, streams, machine.gpu.is_ok());
+        (footprint, Workload { tasks: Vec::new(), wanted_slots })
+    };
+    plan::plan_together(config, machine, &Vec::from_iter(footprints.iter().map(workload)))
 }
 
 fn wanted_slots(footprint: &Footprint, streams: Option<usize>, has_gpu: bool) -> usize {

@@ -83,6 +83,22 @@ def test_flags_beat_variables_which_beat_the_file(voxlet, random_whisper, tmp_pa
     assert plan("--device", "cpu", "--attn-impl", "eager")["attention"] == "math"
 
 
+def test_empty_variables_count_as_unset_and_auto_is_no_key(voxlet):
+    empty = {"VOXLET_CONFIG": "", "VOXLET_LOG_FORMAT": ""}
+    assert "give a secret one" in voxlet.fails("serve", "--api-key", "auto", env=empty)
+
+
+def test_a_servers_models_are_planned_together(voxlet, random_whisper, tmp_path):
+    other = shutil.copytree(random_whisper, tmp_path / "other")
+    file = tmp_path / "server.yaml"
+    file.write_text(f"assume_gpu: t4\nserver:\n  models: [{random_whisper}, b={other}]\n")
+    first, second = map(json.loads, voxlet("plan", "--json", "--config", file).splitlines())
+    assert (first["model"], second["model"]) == (random_whisper.name, "other")
+    assert first["slots"] == second["slots"] == 16
+    (alone,) = voxlet("plan", "--json", "--config", file, "-m", other).splitlines()
+    assert json.loads(alone)["slots"] == 1
+
+
 def test_doctor_explains_an_assumed_card(voxlet):
     assert "fp16" in voxlet("doctor", "--assume-gpu", "t4")
     assert json.loads(voxlet("doctor", "--json", "--assume-gpu", "l4"))["plan"]["dtype"] == "bf16"
