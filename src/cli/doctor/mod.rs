@@ -154,7 +154,7 @@ impl fmt::Display for Report {
         writeln!(f, "runtime        {}", self.runtime)?;
         self.tensorrt.iter().try_for_each(|found| writeln!(f, "TensorRT       {found}"))?;
         writeln!(f, "espeak-ng      {}", program(&self.espeak_ng, "Piper voices"))?;
-        write!(f, "ffmpeg         {}", program(&self.ffmpeg, "AMR, GSM and HE-AAC"))?;
+        write!(f, "ffmpeg         {}", program(&self.ffmpeg, "AMR and GSM"))?;
         match (&self.plan, &self.model) {
             (None, _) => Ok(()),
             (Some(plan), Some(model)) => write!(f, "\n\nFor {model}:\n{plan}"),

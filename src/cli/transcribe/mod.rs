@@ -185,10 +185,6 @@ impl Args {
                     so_far = Some(status.heard);
                 }
                 Ok(Event::End(heard)) => {
-                    if heard.cut_short {
-                        let cure = "raise --max-new-tokens or --max-seq-len";
-                        tracing::warn!("{}: the text was cut short; {cure}", file.display());
-                    }
                     so_far = Some(heard);
                     break Outcome::Done;
                 }
@@ -205,8 +201,13 @@ impl Args {
         let whole = matches!(outcome, Outcome::Done);
         match so_far {
             Some(mut heard) => {
+                let reached_limit = heard.cut_short;
                 heard.cut_short |= !whole;
                 destination.write(index, &layout.finish(file, heard)?)?;
+                if reached_limit {
+                    let cure = "raise --max-new-tokens or --max-seq-len";
+                    tracing::warn!("{}: the text was cut short; {cure}", file.display());
+                }
                 destination.end_file(whole)?;
             }
             // Lines still match files.
