@@ -85,9 +85,12 @@ def _existing_manifest(out: Path, source: Source) -> dict[str, Any]:
     if version != FORMAT_VERSION:
         raise ExportError(f"{out} has format version {version}; this writes {FORMAT_VERSION}")
     if not manifest or not checksums.is_sealed(content):
-        # Another tool's manifest has neither mark, and is never replaced.
-        if not content.startswith(checksums.SEAL) and not any(out.glob("*.weights")):
-            raise ExportError(f"{out / MANIFEST} is not a bundle's manifest")
+        # Only what still names this checkpoint is known to hold nothing else of the user's.
+        if f'"revision": "{source.revision()}"'.encode() not in content:
+            raise ExportError(
+                f"{out / MANIFEST} is damaged, or is not the manifest of this checkpoint's bundle; "
+                "export to another folder"
+            )
         print(f"{out / MANIFEST} is damaged, so the bundle is written anew", file=sys.stderr)
         return {}
     origin = manifest["source"]

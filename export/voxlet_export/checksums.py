@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 #: How every manifest starts.
-SEAL = b'{"crc32": "'
+_SEAL = b'{"crc32": "'
 
 _BLOCK = 1 << 20
 
@@ -28,7 +28,7 @@ def damaged_files(folder: Path, files: dict[str, dict[str, int]]) -> set[str]:
 
 
 def _seal_of(rest: bytes) -> bytes:
-    return SEAL + b'%08x"' % zlib.crc32(rest)
+    return _SEAL + b'%08x"' % zlib.crc32(rest)
 
 
 def _measure(path: Path) -> dict[str, int] | None:

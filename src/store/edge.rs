@@ -17,7 +17,7 @@ pub(super) fn own_folder() -> Option<PathBuf> {
 
 /// Whether `home` is such a folder, whose runtimes have travelled and must have checksums.
 pub(super) fn is_copy(home: &Path) -> bool {
-    home.join(MANIFEST).exists() || own_folder().is_some_and(|own| own == home)
+    home.join(MANIFEST).exists()
 }
 
 /// Copies a runtime, installed first if need be, and this program into the bundle `out`.

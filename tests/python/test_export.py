@@ -130,7 +130,7 @@ def test_exporting_again_mends_a_damaged_file(original, tmp_path, pattern, cut):
     listed, file = whole_manifest(out), next(out.glob(pattern))
     content = bytearray(file.read_bytes())
     content[-20] ^= 1
-    file.write_bytes(content[:100] if cut else content)
+    file.write_bytes(content[: len(content) // 2] if cut else content)
     # A whole manifest knows of the variants that aren't asked for again.
     assert export(original, out, *variants[: 2 if pattern == "manifest.json" else 1]) == 0
     assert whole_manifest(out) | {"crc32": ""} == listed | {"crc32": ""}
@@ -138,8 +138,9 @@ def test_exporting_again_mends_a_damaged_file(original, tmp_path, pattern, cut):
 
 def test_another_tools_manifest_is_left_alone(original, tmp_path):
     (tmp_path / "manifest.json").write_text('{"name": "an extension"}')
+    (tmp_path / "detector.weights").write_text('{"name": "an extension"}')
     assert export(original, tmp_path) == 2
-    assert [file.read_text() for file in tmp_path.iterdir()] == ['{"name": "an extension"}']
+    assert [file.read_text() for file in tmp_path.iterdir()] == ['{"name": "an extension"}'] * 2
 
 
 def test_a_full_disk_leaves_nothing(original, tmp_path):
