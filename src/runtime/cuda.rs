@@ -268,7 +268,8 @@ impl Cuda {
         self.call(|api| unsafe { (api.free)(address) })
     }
 
-    /// Either side may be ordinary host memory, which the driver is done with when this returns.
+    /// Either side may be ordinary host memory. The driver has read that when this returns, and has
+    /// written it after [`Self::finish`].
     ///
     /// # Safety
     /// Both ranges are allocated, and they don't overlap.
@@ -359,7 +360,9 @@ impl Cuda {
     }
 
     fn queue(&self, call: impl FnOnce(&Driver, Handle) -> Status) -> Result<()> {
-        Self::shared(|| self.stream().and_then(|stream| self.in_context(|api| call(api, stream))))
+        let queue = || self.stream().and_then(|stream| self.in_context(|api| call(api, stream)));
+        // This may be where a fault in a queued graph first shows.
+        Self::shared(queue).map_err(|error| self.classify(error))
     }
 
     fn call(&self, call: impl FnOnce(&Driver) -> Status) -> Result<()> {

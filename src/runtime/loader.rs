@@ -5,7 +5,6 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use ort::session::Session;
 
 use super::census::Census;
 use super::graph::Graph;
@@ -160,7 +159,7 @@ impl Loader {
                 SessionOptions { device, attention, full_precision, capture, cpu_fallback };
             let census = Census::default();
             let is_counted = self.observer.is_some() || provider == Provider::Plugin;
-            let session = self.session(name, |front| {
+            let mut graph = self.with_front(name, |front| {
                 let extras = Extras {
                     front,
                     cuda_options: listed(&self.config.cuda_options),
@@ -168,7 +167,8 @@ impl Loader {
                     logger: is_counted.then(|| census.logger()),
                 };
                 let builder = || options.builder(self.runtime, extras);
-                device.enter(|| Ok(builder()?.commit_from_file(&path)?))
+                let session = device.enter(|| anyhow::Ok(builder()?.commit_from_file(&path)?))?;
+                Graph::new(name, session, device, capture)
             })?;
             let nodes = census.nodes();
             ensure!(
@@ -176,7 +176,6 @@ impl Loader {
                 "the plugin takes none of its nodes"
             );
             self.observer.iter().for_each(|observer| observer.note_nodes(name, &nodes));
-            let mut graph = Graph::new(name, session, device, capture)?;
             graph.profile = profile.clone().filter(|_| self.bounded || name == DECODER);
             graph.observer = self.observer.clone();
             let is_shared = self.plan.slots > 1 && self.plan.quantize != Quantize::None;
@@ -206,8 +205,8 @@ impl Loader {
         graph.with_context(|| format!("can't load {} on {provider}", path.display()))
     }
 
-    /// Has `create` open a session with the provider that goes before the device's own.
-    fn session(&self, name: &str, create: impl Fn(Front) -> Result<Session>) -> Result<Session> {
+    /// Has `create` open a graph with the provider that goes before the device's own.
+    fn with_front(&self, name: &str, create: impl Fn(Front) -> Result<Graph>) -> Result<Graph> {
         match self.placement(name)?.provider {
             Provider::TensorRt => {
                 let (cache, options) = self.engine_cache(name)?;

@@ -222,7 +222,7 @@ impl View<'_> {
     pub(super) fn write(&self, from: &[u8]) -> Result<()> {
         ensure!(from.len() == self.bytes(), "{} bytes don't fill {:?}", from.len(), self.shape);
         // SAFETY: both are this long, and no reference points into a buffer.
-        unsafe { transfer(self.card(), self.address, address_of(from.as_ptr()), from.len()) }
+        unsafe { transfer(self.place(), (address_of(from.as_ptr()), None), from.len()) }
     }
 
     /// Waits for the work that writes it.
@@ -230,7 +230,7 @@ impl View<'_> {
         ensure!(to.len() == self.bytes(), "{:?} doesn't fill {} bytes", self.shape, to.len());
         self.device.finish()?;
         // SAFETY: both are this long, and no reference points into a buffer.
-        unsafe { transfer(self.card(), address_of(to.as_mut_ptr()), self.address, to.len()) }
+        unsafe { transfer((address_of(to.as_mut_ptr()), None), self.place(), to.len()) }
     }
 
     pub(super) fn copy_from(&self, from: &View) -> Result<()> {
@@ -238,30 +238,33 @@ impl View<'_> {
         let apart = self.address.abs_diff(from.address) >= bytes as u64;
         ensure!(apart && from.bytes() == bytes, "can't copy {:?} to {:?}", from.shape, self.shape);
         // SAFETY: both are this long, and they are apart.
-        unsafe { transfer(self.card().or(from.card()), self.address, from.address, bytes) }
+        unsafe { transfer(self.place(), from.place(), bytes) }
     }
 
     fn bytes(&self) -> usize {
         self.shape.iter().product::<usize>() * self.element.bytes()
     }
 
-    /// The card that holds it.
-    fn card(&self) -> Option<Cuda> {
+    fn place(&self) -> Place {
         match self.device {
-            Device::Cuda(cuda) if !self.on_host => Some(cuda),
-            _ => None,
+            Device::Cuda(cuda) if !self.on_host => (self.address, Some(cuda)),
+            _ => (self.address, None),
         }
     }
 }
 
+/// An address, and the card that it is on unless it is the host's.
+type Place = (u64, Option<Cuda>);
+
 /// # Safety
-/// Both ranges are allocated and apart, and on the host unless they are on `card`.
-unsafe fn transfer(card: Option<Cuda>, to: u64, from: u64, bytes: usize) -> Result<()> {
+/// Both ranges are allocated, and they are apart.
+unsafe fn transfer(to: Place, from: Place, bytes: usize) -> Result<()> {
     // SAFETY: the caller's promise.
     unsafe {
-        match card {
-            Some(cuda) => cuda.copy(to, from, bytes)?,
-            None => host(to).copy_from_nonoverlapping(host(from), bytes),
+        match (to.1, from.1) {
+            (Some(cuda), _) => cuda.copy(to.0, from.0, bytes)?,
+            (None, Some(cuda)) => cuda.copy(to.0, from.0, bytes).and_then(|()| cuda.finish())?,
+            (None, None) => host(to.0).copy_from_nonoverlapping(host(from.0), bytes),
         }
     }
     Ok(())
