@@ -245,6 +245,7 @@ class Whisper(Family):
                 "no_timestamps": ids["<|notimestamps|>"],
             },
             "suppress": listed("suppress_tokens"),
+            "tail": min(self._config.size("vocab_size"), _TAIL),
             "alignment_heads": self._alignment_heads(),
         }
 

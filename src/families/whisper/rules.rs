@@ -69,7 +69,15 @@ mod tests {
             no_timestamps: 6,
         };
         let (languages, alignment_heads) = Default::default();
-        Facts { mel_bands: 80, frames: 3, languages, tokens, suppress: vec![1], alignment_heads }
+        Facts {
+            mel_bands: 80,
+            frames: 3,
+            languages,
+            tokens,
+            suppress: vec![1],
+            tail: 7,
+            alignment_heads,
+        }
     }
 
     fn allowed(drawn: &[u32], timestamp_logit: f32) -> Vec<usize> {

@@ -71,8 +71,8 @@ pub struct Scorer {
     head: Head,
     /// 0 for each word that may be written.
     word_bias: Matrix,
-    /// Tokens from the end token on.
-    after_words: usize,
+    /// Where the end token is in the output `tail`. With very many added tokens it is left out.
+    end_in_tail: Option<usize>,
 }
 
 impl Scorer {
@@ -85,7 +85,7 @@ impl Scorer {
         }
         let word_bias = Matrix::zeroed(graph.device(), 1, bias.len())?;
         word_bias.write(0, &bias)?;
-        Ok(Self { head, word_bias, after_words: tokens - end })
+        Ok(Self { head, word_bias, end_in_tail: (end + facts.tail).checked_sub(tokens) })
     }
 
     /// One state's logits, with nothing banned.
@@ -104,7 +104,7 @@ impl Scorer {
     ) -> Result<Vec<Result<Scores>>> {
         let call = Call::new().reading("word_bias", self.word_bias.view(0, &[1])?);
         let call = call.fetch("best_word").fetch("best_logit").fetch("word_mass").fetch("tail");
-        let wants_all = is_greedy.contains(&false);
+        let wants_all = is_greedy.contains(&false) || self.end_in_tail.is_none();
         let mut outputs =
             self.head.run(states, if wants_all { call.fetch("logits") } else { call })?;
         let all: Option<Array2<f32>> = wants_all.then(|| outputs.floats("logits")).transpose()?;
@@ -112,12 +112,12 @@ impl Scorer {
         let best_logits: Array2<f32> = outputs.floats("best_logit")?;
         let masses: Array2<f32> = outputs.floats("word_mass")?;
         let tails: Array2<f32> = outputs.floats("tail")?;
-        let end_at = tails.ncols().checked_sub(self.after_words).context("too many controls")?;
 
         let of_row = |(row, is_greedy): (usize, &bool)| {
-            if let Some(all) = all.as_ref().filter(|_| !is_greedy) {
+            let Some(end_at) = self.end_in_tail.filter(|_| *is_greedy) else {
+                let all = all.as_ref().context("the logits were not fetched")?;
                 return Ok(Scores::of_every_token(facts, finite(all.row(row))?));
-            }
+            };
             let (token, logit) = (best_words[[row, 0]] as u32, best_logits[[row, 0]]);
             let log_total = logit + masses[[row, 0]].ln();
             ensure_finite(&[log_total])?;
@@ -180,5 +180,11 @@ mod tests {
             }
         }
         assert_eq!(kinds.len(), 3, "a word, the end and a timestamp were each chosen");
+
+        // With more tokens after the words than the tail holds, greedy decoding gets them all.
+        facts.tail = table.rows - end as usize - 1;
+        let mut scorer = Scorer::new(scorer.head, &facts, table.rows).unwrap();
+        let scores = scorer.score(&facts, state.select(&[0]), &[true]).unwrap().remove(0).unwrap();
+        assert_eq!(scores.logits.len(), table.rows);
     }
 }

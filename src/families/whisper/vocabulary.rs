@@ -28,6 +28,8 @@ pub struct Facts {
     pub tokens: Controls,
     /// Symbols that stand for no spoken word.
     pub suppress: Vec<u32>,
+    /// How many of the last tokens' logits the head gives beside the best word's.
+    pub tail: usize,
     /// A layer and a head for each cross-attention head that follows the audio in time.
     pub alignment_heads: Vec<(usize, usize)>,
 }
