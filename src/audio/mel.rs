@@ -138,9 +138,9 @@ fn mel_to_hz(mel: f64) -> f64 {
 pub struct LogMel(Mel);
 
 impl LogMel {
-    /// The least power, and the least as a share of the clip's loudest value.
+    /// The least power, and how many decades are kept below the clip's loudest value.
     const FLOOR: f32 = 1e-10;
-    const RANGE: f32 = 1e-8;
+    const RANGE: f32 = 8.0;
 
     pub fn new(bands: usize) -> Self {
         Self(Mel::new(MelSpec {
@@ -169,8 +169,8 @@ impl LogMel {
             mel.multi_slice_mut((s![.., ..sounding], s![.., sounding..]));
         self.0.fill(sound.view_mut(), samples, length);
         let loudest = sound.fold(Self::FLOOR, |loudest, &power| loudest.max(power));
-        let least = (loudest * Self::RANGE).max(Self::FLOOR);
-        let scale = |power: f32| (log10(power.max(least)) + 4.0) / 4.0;
+        let least = (loudest.log10() - Self::RANGE).max(Self::FLOOR.log10());
+        let scale = |power: f32| (log10(power.max(f32::MIN_POSITIVE)).max(least) + 4.0) / 4.0;
         sound.mapv_inplace(scale);
         padding.fill(scale(0.0));
         mel
