@@ -3,7 +3,7 @@
 
 It needs a Python with torch and onnxruntime-gpu. For a step of eight windows:
 
-    python tests/gpu/kernels.py BUNDLE/decoder.gpu-fp16-none-fused.onnx batch=8
+    python tests/gpu/list_kernels.py BUNDLE/decoder.gpu-fp16-none-fused.onnx batch=8
 """
 
 import argparse
