@@ -5,7 +5,7 @@
 use std::cell::RefCell;
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ptr;
-use std::sync::{OnceLock, PoisonError, RwLock};
+use std::sync::{Mutex, OnceLock, PoisonError, RwLock};
 
 use anyhow::Result;
 use libloading::Library;
@@ -79,7 +79,6 @@ driver_api! {
     set_context = "cuCtxSetCurrent" (Handle);
     finish_context = "cuCtxSynchronize" ();
     create_stream = "cuStreamCreate" (*mut Handle, u32);
-    destroy_stream = "cuStreamDestroy_v2" (Handle);
     finish_stream = "cuStreamSynchronize" (Handle);
     memory = "cuMemGetInfo_v2" (*mut usize, *mut usize);
     allocate = "cuMemAlloc_v2" (*mut u64, usize);
@@ -133,17 +132,21 @@ thread_local! {
     static STREAMS: RefCell<Vec<Stream>> = const { RefCell::new(Vec::new()) };
 }
 
+/// The streams of threads that have ended, by card. They are used again because the fewer the
+/// better: once kernels have run on two, each kernel of a replay takes 0.4 µs longer on an H200.
+static SPARE_STREAMS: Mutex<Vec<(c_int, usize)>> = Mutex::new(Vec::new());
+
 /// One thread's queue on one card. Its copies and its graphs all go through it, in order, so the
 /// host waits only for what it reads.
 struct Stream {
-    cuda: Cuda,
-    handle: Handle,
+    ordinal: c_int,
+    handle: usize,
 }
 
 impl Drop for Stream {
     fn drop(&mut self) {
-        // SAFETY: the thread is ending, and no session that uses the stream can leave the thread.
-        let _ = self.cuda.call(|api| unsafe { (api.destroy_stream)(self.handle) });
+        let mut spare = SPARE_STREAMS.lock().unwrap_or_else(PoisonError::into_inner);
+        spare.push((self.ordinal, self.handle));
     }
 }
 
@@ -345,18 +348,26 @@ impl Cuda {
 
     /// This thread's stream. Ask for it inside [`Self::shared`].
     pub(super) fn stream(&self) -> Result<Handle> {
-        STREAMS.with_borrow_mut(|streams| {
-            if let Some(stream) = streams.iter().find(|it| it.cuda.ordinal == self.ordinal) {
-                return Ok(stream.handle);
+        let handle = STREAMS.with_borrow_mut(|streams| {
+            if let Some(stream) = streams.iter().find(|stream| stream.ordinal == self.ordinal) {
+                return anyhow::Ok(stream.handle);
             }
-            let mut handle = ptr::null_mut();
-            // SAFETY: writes one handle.
-            self.in_context(|api| unsafe {
-                (api.create_stream)(&mut handle, STREAM_NON_BLOCKING)
-            })?;
-            streams.push(Stream { cuda: *self, handle });
+            let handle = self.unused_stream()?;
+            streams.push(Stream { ordinal: self.ordinal, handle });
             Ok(handle)
-        })
+        });
+        handle.map(ptr::with_exposed_provenance_mut)
+    }
+
+    fn unused_stream(&self) -> Result<usize> {
+        let mut spare = SPARE_STREAMS.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(at) = spare.iter().position(|(ordinal, _)| *ordinal == self.ordinal) {
+            return Ok(spare.remove(at).1);
+        }
+        let mut handle = ptr::null_mut();
+        // SAFETY: writes one handle.
+        self.in_context(|api| unsafe { (api.create_stream)(&mut handle, STREAM_NON_BLOCKING) })?;
+        Ok(handle.expose_provenance())
     }
 
     fn queue(&self, call: impl FnOnce(&Driver, Handle) -> Status) -> Result<()> {

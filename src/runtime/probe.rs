@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::Read;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use half::f16;
 use ort::editor::{Graph, Model, Node, ONNX_DOMAIN, Opset};
 use ort::operator::Attribute;
@@ -61,8 +61,14 @@ impl Runtime {
         false
     }
 
-    /// Runs one attention node over ones, whose result is ones.
+    /// On a thread of its own, which leaves its stream to the model that loads next.
     fn attend(&self, cuda: Cuda, attention: Attention) -> Result<()> {
+        let run = || self.attend_over_ones(cuda, attention);
+        std::thread::scope(|scope| scope.spawn(run).join().ok().context("a test kernel crashed")?)
+    }
+
+    /// Runs one attention node, whose result is ones.
+    fn attend_over_ones(&self, cuda: Cuda, attention: Attention) -> Result<()> {
         let shape = [1i64, 64, 64];
         let outlet = |name| {
             let (ty, dimension_symbols) =
