@@ -182,7 +182,7 @@ impl Decoder {
             let length = chunk_length(start).min(self.longest_piece()).min(total - fed);
             self.stage(prompt, fed..fed + length)?;
             let positions = Positions::new(&[start], length, start + length);
-            run(&mut self.graph, self.feeds.call(slot..slot + 1, &positions)?)?;
+            run(&mut self.graph, self.feeds.call(slot..slot + 1, 0, &positions)?)?;
             self.states.copy(&self.feeds.hidden, [(slot, length - 1)])?;
             self.feeds.cache.set_length(slot, start + length);
             fed += length;
@@ -223,7 +223,8 @@ impl Decoder {
         let starts: Vec<_> = rows.clone().map(|slot| self.length(slot).min(bucket - 1)).collect();
         // The total is built into a captured graph, so it is the bucket and not the longest row.
         let positions = Positions::new(&starts, 1, bucket);
-        self.graph.replay(&self.feeds.call(rows.clone(), &positions)?)?;
+        let is_spare = self.graph.pairs_rows && !slots.contains(&(rows.end - 1));
+        self.graph.replay(&self.feeds.call(rows.clone(), is_spare.into(), &positions)?)?;
 
         for &slot in slots {
             self.feeds.cache.set_length(slot, self.length(slot) + 1);
@@ -271,7 +272,7 @@ impl Decoder {
             (0..PREFILL_CHUNK * width).map(|at| (at as f32).sin() / 8.0).collect();
         self.feeds.cache.make_room(capacity)?;
         let last = Positions::new(&vec![capacity - 1; slots], 1, capacity);
-        self.graph.run(&self.feeds.call(0..slots, &last)?)?;
+        self.graph.run(&self.feeds.call(0..slots, 0, &last)?)?;
 
         let (end, length) = (FULL_CHUNKS_UNTIL.min(capacity), PREFILL_CHUNK.min(capacity));
         self.feeds.cache.set_length(0, end - length);

@@ -85,7 +85,13 @@ impl Feeds {
         })
     }
 
-    pub fn call<'a>(&'a self, slots: Range<usize>, positions: &'a Positions) -> Result<Call<'a>> {
+    /// The last `spare` of `slots` are given no context.
+    pub fn call<'a>(
+        &'a self,
+        slots: Range<usize>,
+        spare: usize,
+        positions: &'a Positions,
+    ) -> Result<Call<'a>> {
         let batch = slots.len();
         let length = positions.each.len() / batch;
         let mut call = Call::new()
@@ -106,7 +112,7 @@ impl Feeds {
             call = call.reading(input, view.clone()).writing(output, view);
         }
         for tensor in &self.context {
-            call = call.reading(&tensor.name, tensor.view(&slots)?);
+            call = call.reading(&tensor.name, tensor.view(&(slots.start..slots.end - spare))?);
         }
         Ok(call)
     }

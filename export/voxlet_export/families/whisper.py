@@ -75,6 +75,10 @@ def _transposed(g: Graph, context: str) -> bool:
     return context == "key" and g.variant.device == "cpu"
 
 
+def _first_rows(g: Graph, x: Value, *, like: Value) -> Value:
+    return g.op("Slice", x, g.ints(0), g.op("Shape", like, end=1), g.ints(0))
+
+
 def _with_best_word(g: Graph, tokens: int) -> Graph:
     """Add the outputs that spare greedy decoding the `logits`; `whisper/scores.rs` reads them.
 
@@ -173,20 +177,27 @@ class Whisper(Family):
         model = self._decoder
         g = decoder.new_decoder(model, variant, _TASKS)
         aligning = {layer for layer, _ in self._alignment_heads()}
+        # The runtime gives such a batch an even number of rows. A spare one comes with no context,
+        # which would take as long to read as all the weights do.
+        has_spare = variant.device == "cpu" and variant.quantize != "none"
+        rows = "contexts" if has_spare else "batch"
 
         # Always in the math form: for one query it is faster than the fused kernels, and its
         # weights are what word timestamps are made from.
         def cross_attend(index: int, queries: Value) -> Value:
             keys, values = (
-                g.input(f"context.{name}.{index}", self._context_dims(g, name, "batch"), g.dtype)
+                g.input(f"context.{name}.{index}", self._context_dims(g, name, rows), g.dtype)
                 for name in ("key", "value")
             )
+            own = _first_rows(g, queries, like=keys) if has_spare else queries
             mixed, weights = attention.attend(
-                g, model.heads, queries, keys, values, transposed_keys=_transposed(g, "key")
+                g, model.heads, own, keys, values, transposed_keys=_transposed(g, "key")
             )
             if index in aligning:
-                dims = ("batch", model.heads.count, "length", self._frames)
+                dims = (rows, model.heads.count, "length", self._frames)
                 g.output(f"alignment.{index}", weights, dims, g.dtype)
+            if has_spare:
+                return _first_rows(g, g.op("Concat", mixed, queries, axis=0), like=queries)
             return mixed
 
         return decoder.add_decoder(g, model, None, cross_attend)
