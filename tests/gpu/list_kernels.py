@@ -13,14 +13,15 @@ import re
 import torch
 from torch.profiler import ProfilerActivity, profile
 
-# The attention kernels that a T4 has: memory-efficient and math.
 os.environ |= {"ORT_DISABLE_TELEMETRY": "1", "ORT_ENABLE_XQA": "0"}
-SDPA_KERNELS = 2 | 16
+# ONNX Runtime's flags for the attention kernels that a T4 has.
+EFFICIENT, MATH = 2, 16
 SIZES = {"batch": 1, "length": 1, "capacity": 128, "mel_frames": 3000}
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("graph")
 parser.add_argument("sizes", nargs="*", metavar="DIMENSION=SIZE", help=f"(default: {SIZES})")
+parser.add_argument("--unfused", action="store_true", help="as for GPA's and S2-Pro's decoders")
 arguments = parser.parse_args()
 sizes = SIZES | {name: int(size) for name, size in (it.split("=") for it in arguments.sizes)}
 
@@ -49,7 +50,8 @@ def bound(session):
 def main():
     import onnxruntime  # It reads the environment as it loads.
 
-    provider = ("CUDAExecutionProvider", {"sdpa_kernel": SDPA_KERNELS})
+    kernels = MATH if arguments.unfused else EFFICIENT | MATH
+    provider = ("CUDAExecutionProvider", {"sdpa_kernel": kernels})
     session = onnxruntime.InferenceSession(arguments.graph, providers=[provider])
     binding, _tensors = bound(session)
     for _ in range(3):
