@@ -80,8 +80,12 @@ impl<'a> Call<'a> {
     }
 
     /// An output that is copied to the host.
-    pub fn fetch(mut self, name: &'a str) -> Self {
-        self.fetches.push(name);
+    pub fn fetch(self, name: &'a str) -> Self {
+        self.fetch_all(&[name])
+    }
+
+    pub fn fetch_all(mut self, names: &[&'a str]) -> Self {
+        self.fetches.extend(names);
         self
     }
 

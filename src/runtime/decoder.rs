@@ -161,7 +161,7 @@ impl Decoder {
     ) -> Result<Vec<Outputs>> {
         let mut outputs = Vec::new();
         self.feed(slot, prompt, |graph, call| {
-            outputs.push(graph.run(&names.iter().fold(call, |call, name| call.fetch(name)))?);
+            outputs.push(graph.run(&call.fetch_all(names))?);
             Ok(())
         })?;
         Ok(outputs)

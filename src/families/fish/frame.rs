@@ -186,7 +186,7 @@ impl FrameGraph {
             .input("end_bias", &[rows, 1, 1], &batch.end_bias)
             .input("recent", &[rows, 1, window], &batch.recent)
             .input("forced", &[rows, draws, 1], &batch.forced);
-        self.head.run(states, outputs.iter().fold(call, |call, name| call.fetch(name)))
+        self.head.run(states, call.fetch_all(outputs))
     }
 
     /// Captures a frame for one request and checks its replay.

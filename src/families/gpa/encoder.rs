@@ -63,7 +63,7 @@ impl Encoder {
             .input("positions", &[1, frames], &positions)
             .input("merged", &[rows, merge], &merged)
             .handing("rows", self.rows.view(0, &[1, rows])?);
-        self.graph.run(&fetches.iter().fold(call, |call, name| call.fetch(name)))
+        self.graph.run(&call.fetch_all(fetches))
     }
 
     /// Frames that don't fill a row are dropped, but a first row is filled with blank ones.

@@ -166,18 +166,18 @@ impl Gpa {
     fn draw(&mut self, slots: &[usize]) -> Result<Vec<Result<Next>>> {
         let mut drawn = Vec::with_capacity(slots.len());
         for (task, head) in &mut self.heads {
-            let (mut places, mut own) = (Vec::new(), Vec::new());
+            let mut places = Vec::new();
             for (place, &slot) in slots.iter().enumerate() {
                 let request = self.requests[slot].as_ref().context("the slot is empty")?;
                 if request.work.task() == *task {
                     places.push(place);
-                    own.push(slot);
                 }
             }
             if places.is_empty() {
                 continue;
             }
             let rows = self.vocabulary.rows(*task);
+            let own: Vec<usize> = places.iter().map(|&place| slots[place]).collect();
             let mut logits = head.logits(self.decoder.states(&own))?;
             for (place, mut logits) in places.into_iter().zip(logits.rows_mut()) {
                 let logits = logits.as_slice_mut().context("logits are not contiguous")?;

@@ -103,7 +103,7 @@ impl Scorer {
         is_greedy: &[bool],
     ) -> Result<Vec<Result<Scores>>> {
         let call = Call::new().reading("word_bias", self.word_bias.view(0, &[1])?);
-        let call = call.fetch("best_word").fetch("best_logit").fetch("word_mass").fetch("tail");
+        let call = call.fetch_all(&["best_word", "best_logit", "word_mass", "tail"]);
         let wants_all = is_greedy.contains(&false) || self.end_in_tail.is_none();
         let mut outputs =
             self.head.run(states, if wants_all { call.fetch("logits") } else { call })?;
