@@ -1,6 +1,5 @@
 //! Helpers for the crate's own tests.
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
@@ -17,19 +16,13 @@ use crate::store::{self, Model};
 
 /// A path inside the test data folder (`VOXLET_TEST_DATA`, by default `../shared`).
 ///
-/// Returns `None` and says that the test was skipped when the folder is absent, except in CI,
-/// where that is a failure.
-pub fn shared(relative: &str) -> Option<PathBuf> {
+/// Mark a test that calls this with `#[cfg_attr(no_test_data, ignore = "needs the test data")]`.
+/// `build.rs` sets that cfg when the folder is absent, except in CI, where the test fails here.
+pub fn shared(relative: &str) -> PathBuf {
     let root = std::env::var_os("VOXLET_TEST_DATA")
         .map_or_else(|| Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared"), PathBuf::from);
-    if root.is_dir() {
-        return Some(root.join(relative));
-    }
-    assert!(std::env::var_os("CI").is_none(), "CI needs the test data at {}", root.display());
-    let test = std::thread::current().name().unwrap_or("a test").to_owned();
-    // Written to the handle itself, because the harness hides a passing test's `eprintln!`.
-    writeln!(std::io::stderr(), "skipped {test}: no test data at {}", root.display()).unwrap();
-    None
+    assert!(root.is_dir(), "no test data at {}; set VOXLET_TEST_DATA", root.display());
+    root.join(relative)
 }
 
 /// The CPU in fp32, unless `VOXLET_*` variables say otherwise: the GPU checks are these same tests.

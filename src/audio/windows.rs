@@ -196,8 +196,8 @@ mod tests {
     const SECOND: usize = 16_000;
     const MAX: usize = 30 * SECOND;
 
-    fn load(relative: &str) -> Option<Vec<f32>> {
-        Some(read_all(Audio::file(shared(relative)?)).unwrap())
+    fn load(relative: &str) -> Vec<f32> {
+        read_all(Audio::file(shared(relative))).unwrap()
     }
 
     fn cut(mut cutter: Windows, samples: &[f32], piece: usize) -> Vec<Window> {
@@ -223,9 +223,10 @@ mod tests {
     }
 
     #[test]
+    #[cfg_attr(no_test_data, ignore = "needs the test data")]
     fn silence_noise_and_tones_give_no_window() {
         for name in ["silence-65s.flac", "room-noise-10s.flac", "dial-tone-10s.wav", "10ms.wav"] {
-            let Some(samples) = load(&format!("audio-forms/no-speech/{name}")) else { return };
+            let samples = load(&format!("audio-forms/no-speech/{name}"));
             assert_eq!(spans(&samples), [], "{name}");
             assert_eq!(spans(&scaled(&samples, 20.0)), [], "{name}, louder");
         }
@@ -243,8 +244,9 @@ mod tests {
     }
 
     #[test]
+    #[cfg_attr(no_test_data, ignore = "needs the test data")]
     fn every_short_clip_is_one_window() {
-        let Some(folder) = shared("speech") else { return };
+        let folder = shared("speech");
         for (name, path) in recordings(&folder) {
             if name.starts_with("long-") {
                 continue;
@@ -262,9 +264,10 @@ mod tests {
     }
 
     #[test]
+    #[cfg_attr(no_test_data, ignore = "needs the test data")]
     fn quiet_and_noisy_speech_is_kept_and_long_silence_trimmed() {
-        let Some(loud) = load("audio-forms/same-speech/pcm16-16k-mono.wav") else { return };
-        let Some(word) = load("speech/cv-en-22058264.mp3") else { return };
+        let loud = load("audio-forms/same-speech/pcm16-16k-mono.wav");
+        let word = load("speech/cv-en-22058264.mp3");
         assert_eq!(spans(&scaled(&word, 0.01)).len(), 1);
 
         let (quiet, gap) = (scaled(&loud, 0.01), vec![0.0; 10 * SECOND]);
@@ -282,15 +285,17 @@ mod tests {
     }
 
     #[test]
+    #[cfg_attr(no_test_data, ignore = "needs the test data")]
     fn a_silence_that_fits_does_not_end_the_window() {
-        let Some(speech) = load("audio-forms/same-speech/pcm16-16k-mono.wav") else { return };
+        let speech = load("audio-forms/same-speech/pcm16-16k-mono.wav");
         let samples = [&speech[..], &vec![0.0; MAX - 2 * speech.len()], &speech].concat();
         assert_eq!(spans(&samples), [(0.0, 30.0)]);
     }
 
     #[test]
+    #[cfg_attr(no_test_data, ignore = "needs the test data")]
     fn a_span_that_opens_in_a_pause_has_a_later_onset() {
-        let Some(speech) = load("audio-forms/same-speech/pcm16-16k-mono.wav") else { return };
+        let speech = load("audio-forms/same-speech/pcm16-16k-mono.wav");
         let (resumes, end) = (10 * SECOND, 10 * SECOND + speech.len());
         let samples = [&speech[..], &vec![0.0; resumes - speech.len()], &speech].concat();
         let window = cut(Windows::new(MAX), &samples, 5000).remove(0);
@@ -304,8 +309,9 @@ mod tests {
     }
 
     #[test]
+    #[cfg_attr(no_test_data, ignore = "needs the test data")]
     fn a_long_pause_is_dropped() {
-        let Some(samples) = load("speech/long-lj-with-pause.flac") else { return };
+        let samples = load("speech/long-lj-with-pause.flac");
         let spans = spans(&samples);
         let expected = matches!(
             spans[..],
@@ -315,8 +321,9 @@ mod tests {
     }
 
     #[test]
+    #[cfg_attr(no_test_data, ignore = "needs the test data")]
     fn long_speech_is_packed_and_cut_in_pauses() {
-        let Some(samples) = load("speech/long-ls-3080.flac") else { return };
+        let samples = load("speech/long-ls-3080.flac");
         let windows = cut(Windows::new(MAX), &samples, 4096);
         assert_eq!(windows, cut(Windows::new(MAX), &samples, usize::MAX));
         assert_eq!(windows.len(), 4);

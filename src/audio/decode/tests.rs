@@ -20,7 +20,7 @@ use crate::testing::shared;
 const REFERENCE: &str = "pcm16-16k-mono.wav";
 const SECONDS: f64 = 2.51;
 
-fn same_speech() -> Option<PathBuf> {
+fn same_speech() -> PathBuf {
     shared("audio-forms/same-speech")
 }
 
@@ -79,8 +79,9 @@ fn assert_same_speech(name: &str, bytes: &[u8], reference: &[f32]) {
 }
 
 #[test]
+#[cfg_attr(no_test_data, ignore = "needs the test data")]
 fn every_form_gives_the_same_speech() {
-    let Some(folder) = same_speech() else { return };
+    let folder = same_speech();
     let reference = read_all(Audio::file(folder.join(REFERENCE))).unwrap();
     let forms = recordings(&folder);
     assert_eq!(forms.len(), 49);
@@ -99,8 +100,9 @@ fn every_form_gives_the_same_speech() {
 }
 
 #[test]
+#[cfg_attr(no_test_data, ignore = "needs the test data")]
 fn lossless_forms_are_exact_and_gapless_ones_keep_their_length() {
-    let Some(folder) = same_speech() else { return };
+    let folder = same_speech();
     let read = |name: &str| read_all(Audio::file(folder.join(name))).unwrap();
     let reference = read(REFERENCE);
     for name in [
@@ -126,8 +128,9 @@ fn lossless_forms_are_exact_and_gapless_ones_keep_their_length() {
 }
 
 #[test]
+#[cfg_attr(no_test_data, ignore = "needs the test data")]
 fn opus_and_aac_agree_with_ffmpeg() {
-    let Some(folder) = same_speech() else { return };
+    let folder = same_speech();
     for name in ["opus-chained.ogg", "opus-live-no-duration.webm", "aac-adts.aac"] {
         let path = folder.join(name);
         let expected = read_all(Audio::bytes(ffmpeg(&path, "-f wav", "-"))).unwrap();
@@ -137,8 +140,9 @@ fn opus_and_aac_agree_with_ffmpeg() {
 }
 
 #[test]
+#[cfg_attr(no_test_data, ignore = "needs the test data")]
 fn forms_made_by_ffmpeg_give_the_same_speech() {
-    let Some(folder) = same_speech() else { return };
+    let folder = same_speech();
     let source = folder.join(REFERENCE);
     let reference = read_all(Audio::file(&source)).unwrap();
     for (options, output) in [
@@ -177,8 +181,9 @@ fn forms_made_by_ffmpeg_give_the_same_speech() {
 
 /// ffmpeg can't encode HE-AAC, so this is a plain core that is declared to be one.
 #[test]
+#[cfg_attr(no_test_data, ignore = "needs the test data")]
 fn he_aac_is_played_at_twice_its_core_rate() {
-    let Some(folder) = same_speech() else { return };
+    let folder = same_speech();
     let source = folder.join(REFERENCE);
     let adts = ffmpeg(&source, "-ar 22050 -f adts", "-");
     // Object type 5 over a 22.05 kHz mono core of type 2, extended to 44.1 kHz.
@@ -198,8 +203,9 @@ fn he_aac_is_played_at_twice_its_core_rate() {
 }
 
 #[test]
+#[cfg_attr(no_test_data, ignore = "needs the test data")]
 fn files_joined_end_to_end_are_read_whole() {
-    let Some(folder) = same_speech() else { return };
+    let folder = same_speech();
     for names in [
         ["mp3-id3-cover-art.mp3", "mp3-id3-cover-art.mp3"],
         ["mp3-id3-cover-art.mp3", "mp3-vbr-no-header.mp3"],
@@ -216,8 +222,9 @@ fn files_joined_end_to_end_are_read_whole() {
 }
 
 #[test]
+#[cfg_attr(no_test_data, ignore = "needs the test data")]
 fn the_public_wav_files_read_as_their_table_says() {
-    let Some(folder) = shared("audio-forms/public") else { return };
+    let folder = shared("audio-forms/public");
     let table = fs::read_to_string(folder.join("README.md")).unwrap();
     let rows: Vec<_> = table.lines().filter(|line| line.starts_with("| `")).collect();
     assert_eq!(rows.len(), 38);
@@ -239,8 +246,9 @@ fn the_public_wav_files_read_as_their_table_says() {
 }
 
 #[test]
+#[cfg_attr(no_test_data, ignore = "needs the test data")]
 fn what_is_not_audio_is_refused_with_its_cause() {
-    let Some(folder) = shared("audio-forms/no-speech") else { return };
+    let folder = shared("audio-forms/no-speech");
     for (name, cause) in [
         ("zero-bytes.wav", "the file is empty"),
         ("error-page.mp3", "this is not audio"),
@@ -294,6 +302,7 @@ fn a_wrong_wav_size_loses_nothing_and_warns() {
 }
 
 #[test]
+#[cfg_attr(no_test_data, ignore = "needs the test data")]
 fn a_failing_pipe_is_not_an_ending() {
     struct Broken;
     impl Read for Broken {
@@ -301,7 +310,7 @@ fn a_failing_pipe_is_not_an_ending() {
             Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the upload broke off"))
         }
     }
-    let Some(folder) = same_speech() else { return };
+    let folder = same_speech();
     for name in [REFERENCE, "aac-adts.aac", "flac-16k.flac", "opus-live-no-duration.webm"] {
         let start = fs::File::open(folder.join(name)).unwrap().take(20_000);
         let error = measure(Audio::reader(start.chain(Broken))).unwrap_err();
@@ -335,8 +344,9 @@ fn specimens(folder: &Path) -> Vec<(&'static str, Vec<u8>)> {
 }
 
 #[test]
+#[cfg_attr(no_test_data, ignore = "needs the test data")]
 fn truncation_and_holes_never_shorten_audio_silently() {
-    let Some(folder) = same_speech() else { return };
+    let folder = same_speech();
     let mut rng = ChaCha8Rng::seed_from_u64(11);
     for (name, bytes) in specimens(&folder) {
         for round in 0..6 {
@@ -357,8 +367,9 @@ fn truncation_and_holes_never_shorten_audio_silently() {
 }
 
 #[test]
+#[cfg_attr(no_test_data, ignore = "needs the test data")]
 fn mutated_files_give_bounded_audio_or_an_input_error() {
-    let Some(folder) = same_speech() else { return };
+    let folder = same_speech();
     let mut rng = ChaCha8Rng::seed_from_u64(12);
     for (name, bytes) in specimens(&folder) {
         // Parsers written here must not need `contain`.

@@ -47,8 +47,9 @@ fn raw_pcm_is_rounded_and_clipped() {
 }
 
 #[test]
+#[cfg_attr(no_test_data, ignore = "needs the test data")]
 fn speech_keeps_its_length_level_and_waveform() {
-    let Some(source) = shared("audio-forms/same-speech/pcm16-16k-mono.wav") else { return };
+    let source = shared("audio-forms/same-speech/pcm16-16k-mono.wav");
     let speech = read_all(Audio::file(source)).unwrap();
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("out");

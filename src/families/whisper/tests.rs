@@ -30,8 +30,9 @@ fn a_sentence_comes_out_with_its_language_and_word_times() {
 }
 
 #[test]
+#[cfg_attr(no_test_data, ignore = "needs the test data")]
 fn batched_equals_alone() {
-    let Some(speech) = testing::shared("speech") else { return };
+    let speech = testing::shared("speech");
     let files =
         ["de-leopard.flac", "spont-fast-and-slow.flac", "fr-leopard.flac", "ko-leopard.flac"];
     let engine = tiny(&Config { slots: Some(3), ..testing::config() });

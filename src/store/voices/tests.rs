@@ -246,9 +246,10 @@ fn bad_imports_name_the_cause() {
 }
 
 #[test]
+#[cfg_attr(no_test_data, ignore = "needs the test data")]
 fn reads_tokens_written_by_numpy() {
     let file = "conformance/gpa-v1.5/reference_global_tokens.npy";
-    let Some(file) = crate::testing::shared(file) else { return };
+    let file = crate::testing::shared(file);
     let bytes = fs::read(&file).unwrap();
     let (values, _) = bytes[bytes.len() - 32 * 8..].as_chunks();
     let expected = values.iter().map(|value| i64::from_le_bytes(*value) as i32);

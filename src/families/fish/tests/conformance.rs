@@ -39,8 +39,9 @@ fn references(case: &Value) -> impl Iterator<Item = (&str, &str)> {
 }
 
 #[test]
+#[cfg_attr(no_test_data, ignore = "needs the test data")]
 fn text_is_tokenized_and_chunked_as_the_model_does() {
-    let Some(kit) = Kit::open() else { return };
+    let kit = Kit::open();
     let loader = kit.loader(&testing::config());
     let ids = loader.bundle.facts::<Facts>().unwrap().vocabulary;
     assert_eq!(ids.end, kit.json["token_ids"]["<|im_end|>"]);
@@ -67,8 +68,9 @@ fn text_is_tokenized_and_chunked_as_the_model_does() {
 }
 
 #[test]
+#[cfg_attr(no_test_data, ignore = "needs the test data")]
 fn greedy_speech_has_the_kits_prompts_and_codes() {
-    let Some(kit) = Kit::open() else { return };
+    let kit = Kit::open();
     for config in both_attention_forms() {
         let loader = kit.loader(&config);
         let mut model = Fish::load(&loader).unwrap();
@@ -158,22 +160,25 @@ fn check_logits(kit: &Kit, config: &Config) {
 }
 
 #[test]
+#[cfg_attr(no_test_data, ignore = "needs the test data")]
 fn logits_follow_the_kits_when_its_frames_are_fed_back() {
-    let Some(kit) = Kit::open() else { return };
+    let kit = Kit::open();
     both_attention_forms().iter().for_each(|config| check_logits(&kit, config));
 }
 
 #[test]
+#[cfg_attr(no_test_data, ignore = "needs the test data")]
 fn quantized_logits_stay_near_the_kits() {
-    let Some(kit) = Kit::open() else { return };
+    let kit = Kit::open();
     for quantize in [Quantize::Int8, Quantize::Int4] {
         check_logits(&kit, &Config { quantize, ..testing::config() });
     }
 }
 
 #[test]
+#[cfg_attr(no_test_data, ignore = "needs the test data")]
 fn references_are_encoded_to_the_kits_codes() {
-    let Some(kit) = Kit::open() else { return };
+    let kit = Kit::open();
     let loader = kit.loader(&testing::config());
     let facts = loader.bundle.facts::<Facts>().unwrap().codec;
     let rate = facts.sample_rate;
@@ -203,8 +208,9 @@ fn references_are_encoded_to_the_kits_codes() {
 }
 
 #[test]
+#[cfg_attr(no_test_data, ignore = "needs the test data")]
 fn streamed_audio_equals_a_whole_decode_and_the_kits() {
-    let Some(kit) = Kit::open() else { return };
+    let kit = Kit::open();
     let loader = kit.loader(&testing::config());
     let (facts, tolerance) =
         (loader.bundle.facts::<Facts>().unwrap().codec, codec_tolerance(&loader));
@@ -245,8 +251,9 @@ fn streamed_audio_equals_a_whole_decode_and_the_kits() {
 }
 
 #[test]
+#[cfg_attr(no_test_data, ignore = "needs the test data")]
 fn the_engine_speaks_the_kits_waveforms() {
-    let Some(kit) = Kit::open() else { return };
+    let kit = Kit::open();
     let engine = testing::engine(kit.dir.join("checkpoint"), &testing::config());
     let exact = (engine.plan().dtype, engine.plan().quantize) == (Dtype::Fp32, Quantize::None);
     for name in ["plain", "clone"] {
@@ -264,9 +271,10 @@ fn the_engine_speaks_the_kits_waveforms() {
 }
 
 #[test]
+#[cfg_attr(no_test_data, ignore = "needs the test data")]
 fn the_real_model_is_planned_from_its_config_alone() {
     const MIB: u64 = 1 << 20;
-    let Some(dir) = testing::shared("conformance/fish-s2/real-size") else { return };
+    let dir = testing::shared("conformance/fish-s2/real-size");
     let model = store::Model::resolve(dir.to_str().unwrap(), false).unwrap();
     let gpu = Ok(Gpu::assumed("t4").unwrap());
     let machine = Machine {

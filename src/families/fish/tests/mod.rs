@@ -25,11 +25,11 @@ struct Kit {
 }
 
 impl Kit {
-    fn open() -> Option<Self> {
-        let dir = testing::shared("conformance/fish-s2")?;
+    fn open() -> Self {
+        let dir = testing::shared("conformance/fish-s2");
         let json = serde_json::from_slice(&std::fs::read(dir.join("expected.json")).unwrap());
         let tensors = Tensors::open(dir.join("expected.safetensors"));
-        Some(Self { dir, json: json.unwrap(), tensors })
+        Self { dir, json: json.unwrap(), tensors }
     }
 
     fn loader(&self, config: &Config) -> Loader {

@@ -70,8 +70,9 @@ fn assert_shares(actual: &HashMap<u32, f32>, expected: &HashMap<u32, f32>) {
 }
 
 #[test]
+#[cfg_attr(no_test_data, ignore = "needs the test data")]
 fn draws_have_the_kits_distributions() {
-    let Some(kit) = Kit::open() else { return };
+    let kit = Kit::open();
     let mut first = FirstFrame::of(&kit);
     for case in kit.json["sampler"].as_array().unwrap() {
         assert_shares(&first.shares(settings(case), &[]), &expected_shares(case));
@@ -79,8 +80,9 @@ fn draws_have_the_kits_distributions() {
 }
 
 #[test]
+#[cfg_attr(no_test_data, ignore = "needs the test data")]
 fn a_recent_token_is_drawn_again_more_freely() {
-    let Some(kit) = Kit::open() else { return };
+    let kit = Kit::open();
     let mut first = FirstFrame::of(&kit);
     // The first case has the second draw's settings, and the last allows one token.
     let (free, narrow) = (&kit.json["sampler"][0], &kit.json["sampler"][4]);
@@ -96,8 +98,9 @@ fn a_recent_token_is_drawn_again_more_freely() {
 }
 
 #[test]
+#[cfg_attr(no_test_data, ignore = "needs the test data")]
 fn the_end_can_be_banned() {
-    let Some(kit) = Kit::open() else { return };
+    let kit = Kit::open();
     let mut first = FirstFrame::of(&kit);
     assert!(kit.json["sampler"][0]["ids"].as_array().unwrap().contains(&first.ids.end.into()));
     let shares = first.shares(Decoding { ignore_end: true, ..Decoding::new() }, &[]);

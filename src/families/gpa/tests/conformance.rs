@@ -79,8 +79,9 @@ fn start_speaking(kit: &Kit, model: &mut Gpa, case: &str) {
 }
 
 #[test]
+#[cfg_attr(no_test_data, ignore = "needs the test data")]
 fn prompts_match_with_both_tokenizers() {
-    let Some(kit) = Kit::open() else { return };
+    let kit = Kit::open();
     let markers = fs::read(kit.dir.join("variants/tokenizer_marker_tokens.json")).unwrap();
     let with_markers = kit.checkpoint_with("markers", "tokenizer.json", &markers);
     let voice: Vec<i32> = kit.get("voices/reference.wav/global_tokens");
@@ -114,8 +115,9 @@ fn prompts_match_with_both_tokenizers() {
 }
 
 #[test]
+#[cfg_attr(no_test_data, ignore = "needs the test data")]
 fn recognition_matches() {
-    let Some(kit) = Kit::open() else { return };
+    let kit = Kit::open();
     for config in attention_forms() {
         let loader = testing::loader(&kit.checkpoint, &config);
         let (plan, mut model) = (&loader.plan, Gpa::load(&loader).unwrap());
@@ -167,8 +169,9 @@ fn recognition_matches() {
 }
 
 #[test]
+#[cfg_attr(no_test_data, ignore = "needs the test data")]
 fn speech_tokens_match() {
-    let Some(kit) = Kit::open() else { return };
+    let kit = Kit::open();
     for config in attention_forms() {
         let loader = testing::loader(&kit.checkpoint, &config);
         let (plan, mut model) = (&loader.plan, Gpa::load(&loader).unwrap());
@@ -192,8 +195,9 @@ fn speech_tokens_match() {
 }
 
 #[test]
+#[cfg_attr(no_test_data, ignore = "needs the test data")]
 fn quantized_weights_stay_close() {
-    let Some(kit) = Kit::open() else { return };
+    let kit = Kit::open();
     for quantize in [Quantize::Int8, Quantize::Int4] {
         let loader = testing::loader(&kit.checkpoint, &Config { quantize, ..testing::config() });
         let mut model = Gpa::load(&loader).unwrap();
@@ -207,8 +211,9 @@ fn quantized_weights_stay_close() {
 }
 
 #[test]
+#[cfg_attr(no_test_data, ignore = "needs the test data")]
 fn voices_match_in_any_precision() {
-    let Some(kit) = Kit::open() else { return };
+    let kit = Kit::open();
     let loader = testing::loader(&kit.checkpoint, &testing::config());
     let mut encoder = VoiceEncoder::load(&loader, facts(&loader).speaker).unwrap();
     for name in ["reference", "reference_quiet", "input"] {
@@ -229,8 +234,9 @@ fn voices_match_in_any_precision() {
 }
 
 #[test]
+#[cfg_attr(no_test_data, ignore = "needs the test data")]
 fn streamed_audio_equals_whole_audio() {
-    let Some(kit) = Kit::open() else { return };
+    let kit = Kit::open();
     let loader = testing::loader(&kit.checkpoint, &testing::config());
     let (Facts { speaker, detokenizer: codec, .. }, plan) = (facts(&loader), loader.plan.clone());
     let voice = speaker.digits(&kit.get::<Vec<i32>>("detok/global_tokens")).unwrap();

@@ -25,15 +25,15 @@ struct Kit {
 }
 
 impl Kit {
-    fn open() -> Option<Self> {
-        let dir = testing::shared("conformance/gpa-v1.5")?;
-        Some(Self {
+    fn open() -> Self {
+        let dir = testing::shared("conformance/gpa-v1.5");
+        Self {
             checkpoint: dir.join("checkpoint"),
             expected: serde_json::from_slice(&fs::read(dir.join("expected.json")).unwrap())
                 .unwrap(),
             tensors: Tensors::open(dir.join("expected.safetensors")),
             dir,
-        })
+        }
     }
 
     /// The value at a path such as `tts/en/text`.

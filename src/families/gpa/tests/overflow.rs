@@ -38,8 +38,9 @@ fn assert_finite(kit: &Kit, checkpoint: &Path) {
 }
 
 #[test]
+#[cfg_attr(no_test_data, ignore = "needs the test data")]
 fn attention_scores_may_pass_fp16() {
-    let Some(kit) = Kit::open() else { return };
+    let kit = Kit::open();
     // In the decoder a position's score with itself is near 64 x 256², and still 8 x 256² once
     // scaled. The encoder's keys have no bias, so its weights are raised to the same effect.
     let checkpoint = edited(&kit, "large-scores", |name, value| {
@@ -54,8 +55,9 @@ fn attention_scores_may_pass_fp16() {
 }
 
 #[test]
+#[cfg_attr(no_test_data, ignore = "needs the test data")]
 fn the_squares_of_the_residual_stream_may_pass_fp16() {
-    let Some(kit) = Kit::open() else { return };
+    let kit = Kit::open();
     let checkpoint = edited(&kit, "large-residuals", |name, value| {
         let feeds_stream = name.contains(".down_proj.") || name.contains(".fc2.");
         if feeds_stream { value * 1024.0 } else { value }

@@ -22,8 +22,9 @@ fn speak(engine: &Engine, text: &str, options: &SpeakOptions) -> (Vec<f32>, bool
 }
 
 #[test]
+#[cfg_attr(no_test_data, ignore = "needs the test data")]
 fn a_mixed_batch_gives_each_request_its_own_result() {
-    let Some(kit) = Kit::open() else { return };
+    let kit = Kit::open();
     for config in attention_forms() {
         let engine = testing::engine(&kit.checkpoint, &Config { slots: Some(4), ..config });
         if !has_exact_ids(engine.plan()) {
@@ -65,8 +66,9 @@ fn a_seed_repeats_speech_in_a_steady_default_voice() {
 }
 
 #[test]
+#[cfg_attr(no_test_data, ignore = "needs the test data")]
 fn each_piece_is_spoken_as_if_alone() {
-    let Some(kit) = Kit::open() else { return };
+    let kit = Kit::open();
     let engine = testing::engine(&kit.checkpoint, &testing::config());
     let options = kit.speaking().raw_text(false).decoding(greedy().max_new_tokens(10));
     let [both, first, second] =
@@ -77,8 +79,9 @@ fn each_piece_is_spoken_as_if_alone() {
 }
 
 #[test]
+#[cfg_attr(no_test_data, ignore = "needs the test data")]
 fn limits_cut_a_result_short() {
-    let Some(kit) = Kit::open() else { return };
+    let kit = Kit::open();
     let (text, prompt): (String, Vec<u32>) = (kit.get("tts/en/text"), kit.get("tts/en/prompt_ids"));
     let config = Config { max_seq_len: Some(prompt.len() + 7), ..testing::config() };
     let engine = testing::engine(&kit.checkpoint, &config);
@@ -97,8 +100,9 @@ fn limits_cut_a_result_short() {
 }
 
 #[test]
+#[cfg_attr(no_test_data, ignore = "needs the test data")]
 fn long_audio_is_split_to_fit_and_never_dropped() {
-    let Some(kit) = Kit::open() else { return };
+    let kit = Kit::open();
     let samples: Vec<f32> = kit.samples("input.wav").into_iter().cycle().take(496_000).collect();
     for (max_seq_len, longest) in [(None, 30.0), (Some(256), 12.0)] {
         let engine = testing::engine(&kit.checkpoint, &Config { max_seq_len, ..testing::config() });
@@ -160,8 +164,9 @@ fn an_unusable_voice_is_refused() {
 }
 
 #[test]
+#[cfg_attr(no_test_data, ignore = "needs the test data")]
 fn the_engine_stretches_speech_to_its_speed() {
-    let Some(kit) = Kit::open() else { return };
+    let kit = Kit::open();
     let engine = testing::engine(&kit.checkpoint, &testing::config());
     let length = |speed| -> usize {
         let options = kit.speaking().decoding(exactly(12)).speed(speed);
