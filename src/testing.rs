@@ -12,7 +12,7 @@ use crate::engine::{Engine, Host};
 use crate::plan::{self, Workload};
 use crate::runtime::Loader;
 use crate::sample;
-use crate::store::{self, Model};
+use crate::store::{self, ResolvedModel};
 
 /// A path inside the test data folder (`VOXLET_TEST_DATA`, by default `../shared`).
 ///
@@ -36,7 +36,7 @@ pub fn config() -> Config {
 
 /// Exports a model if need be, for all its tasks.
 pub fn loader(model: impl AsRef<Path>, config: &Config) -> Loader {
-    let model = Model::resolve(model.as_ref().to_str().unwrap(), config.offline).unwrap();
+    let model = ResolvedModel::resolve(model.as_ref().to_str().unwrap(), config.offline).unwrap();
     let host = Host::for_running(config, &[model.footprint()]).unwrap();
     let workload = Workload { tasks: Vec::new(), wanted_slots: 1 };
     let plan = plan::plan(config, &host.machine, model.footprint(), &workload).unwrap();

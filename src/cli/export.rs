@@ -10,7 +10,7 @@ use super::{DEFAULT_RECOGNISER, terminal};
 use crate::config::{Config, Provider};
 use crate::engine::Host;
 use crate::plan::{self, Footprint, Machine, Plan, TENSORRT_FOR_DECODERS, Workload};
-use crate::store::{self, Model, RuntimeBuild};
+use crate::store::{self, ResolvedModel, RuntimeBuild};
 
 const NO_CARD: &str =
     "this machine has no card to export for (name the target's, as in `--assume-gpu t4`)";
@@ -30,7 +30,7 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> Result<()> {
         let (name, config) = self.model.resolve(DEFAULT_RECOGNISER)?;
-        let model = Model::resolve(&name, config.offline)?;
+        let model = ResolvedModel::resolve(&name, config.offline)?;
         let mut machine = Host::for_planning(&config)?.machine;
         if self.out.is_some() {
             // The machine that runs the bundle may have what this one lacks.

@@ -9,7 +9,7 @@ use super::settings::{ModelArgs, named_models};
 use super::terminal;
 use crate::engine::{self, Host};
 use crate::plan::{self, Plan, Task, Workload};
-use crate::store::Model;
+use crate::store::ResolvedModel;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -34,7 +34,7 @@ impl Args {
     pub fn run(self) -> Result<()> {
         let config = self.model.config()?;
         let (machine, models) = (Host::for_planning(&config)?.machine, named_models(&config)?);
-        let footprints: Vec<_> = models.iter().map(Model::footprint).collect();
+        let footprints: Vec<_> = models.iter().map(ResolvedModel::footprint).collect();
         let plans = if config.model.is_none() && !config.server.models.is_empty() {
             if self.task.is_some() {
                 bail!("a server's models are planned for all their tasks; --task needs --model");

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use super::DEFAULT_RECOGNISER;
 use crate::config::Config;
 use crate::options::Decoding;
-use crate::store::Model;
+use crate::store::ResolvedModel;
 
 /// One model and how it runs.
 #[derive(clap::Args)]
@@ -33,13 +33,13 @@ impl ModelArgs {
 }
 
 /// The model that is set, or else the server's, or else the default recogniser.
-pub fn named_models(config: &Config) -> Result<Vec<Model>> {
+pub fn named_models(config: &Config) -> Result<Vec<ResolvedModel>> {
     let names = match (&config.model, &config.server.models[..]) {
         (Some(model), _) => vec![model.as_str()],
         (None, []) => vec![DEFAULT_RECOGNISER],
         (None, served) => served.iter().map(|entry| crate::server::split_entry(entry).1).collect(),
     };
-    names.into_iter().map(|name| Model::resolve(name, config.offline)).collect()
+    names.into_iter().map(|name| ResolvedModel::resolve(name, config.offline)).collect()
 }
 
 /// The settings of `file`, or else of the one that `VOXLET_CONFIG` names, under the variables.

@@ -85,7 +85,7 @@ impl Args {
 
         let engine = Engine::load_for(Task::Speak, &model, &config)?;
         match &self.voice {
-            Some(name) if engine.speaker()?.clones() => {
+            Some(name) if engine.synthesizer()?.clones() => {
                 options.voice = Some(voices::stored(&config)?.get(name)?)
             }
             name => options.speaker.clone_from(name),

@@ -87,7 +87,7 @@ impl Command {
                 tracing::info!("Stored the voice {name:?}");
                 if let Some(name) = &model.model {
                     let engine = Engine::load_for(Task::Speak, name, &config)?;
-                    engine.speaker()?.begin(&SpeakOptions::new().voice(voice))?;
+                    engine.synthesizer()?.begin(&SpeakOptions::new().voice(voice))?;
                 }
                 Ok(())
             }

@@ -5,10 +5,10 @@ use std::collections::VecDeque;
 use anyhow::Result;
 
 use crate::audio::{Audio, Reader, Window, Windows};
-use crate::families::{LISTENING_RATE, Listener};
+use crate::families::{ASR_SAMPLE_RATE, Transcriber};
 
 /// A leftover shorter than this holds no word, and a model would invent one: half a second.
-const SHORTEST_REST: usize = LISTENING_RATE as usize / 2;
+const SHORTEST_REST: usize = ASR_SAMPLE_RATE as usize / 2;
 
 pub struct Cutter {
     reader: Reader,
@@ -26,24 +26,24 @@ enum Method {
 }
 
 impl Cutter {
-    pub fn open(audio: Audio, listener: &Listener, detects_speech: bool) -> Result<Self> {
-        let window_samples = listener.window_samples;
+    pub fn open(audio: Audio, transcriber: &Transcriber, detects_speech: bool) -> Result<Self> {
+        let window_samples = transcriber.window_samples;
         let at_pauses = |windows| Method::AtPauses {
             windows: Box::new(windows),
             ready: VecDeque::new(),
             detects_speech,
         };
-        let method = match (detects_speech, listener.resumes) {
+        let method = match (detects_speech, transcriber.resumes) {
             (true, _) => at_pauses(Windows::new(window_samples)),
             (false, false) => at_pauses(Windows::without_detection(window_samples)),
             (false, true) => Method::Sliding(Window::default()),
         };
-        let reader = Reader::open(audio, LISTENING_RATE)?;
+        let reader = Reader::open(audio, ASR_SAMPLE_RATE)?;
         Ok(Self { reader, samples_read: 0, at_end: false, window_samples, method })
     }
 
     pub fn seconds_read(&self) -> f64 {
-        self.samples_read as f64 / f64::from(LISTENING_RATE)
+        self.samples_read as f64 / f64::from(ASR_SAMPLE_RATE)
     }
 
     pub fn duration_hint(&self) -> Option<f64> {
@@ -119,6 +119,6 @@ impl Cutter {
 }
 
 fn has_speech(samples: &[f32]) -> bool {
-    let mut windows = Windows::new(samples.len().max(10 * LISTENING_RATE as usize));
+    let mut windows = Windows::new(samples.len().max(10 * ASR_SAMPLE_RATE as usize));
     !windows.push(samples).is_empty() || !windows.finish().is_empty()
 }

@@ -8,7 +8,7 @@ use crate::config::{Config, Provider};
 use crate::error::reject;
 use crate::plan::{self, Footprint, Gpu, Machine, Plan, TENSORRT_FOR_DECODERS};
 use crate::runtime::{self, Cuda, Device, Loader, Plugin, Runtime};
-use crate::store::{self, Model, RuntimeBuild};
+use crate::store::{self, ResolvedModel, RuntimeBuild};
 
 const FIRST_WITH_FLASH: (u32, u32) = (8, 0);
 const NOT_ASKED_FOR: &str = "it was not asked for";
@@ -79,7 +79,7 @@ impl Host {
     }
 
     /// Refuses a plan that doesn't fit, then sets up the runtime and the bundle that it needs.
-    pub fn loader(&self, model: &Model, plan: Plan, config: &Config) -> Result<Loader> {
+    pub fn loader(&self, model: &ResolvedModel, plan: Plan, config: &Config) -> Result<Loader> {
         plan.require_fit()?;
         let device = match plan.provider.is_gpu() {
             true => Device::Cuda(self.cuda.context("the planned card is not in this machine")?),

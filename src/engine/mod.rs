@@ -22,11 +22,11 @@ use self::worker::Worker;
 use crate::audio::Audio;
 use crate::config::Config;
 use crate::error::{Result, reject};
-use crate::families::{self, Abilities, Listener, Speaker};
+use crate::families::{self, Capabilities, Synthesizer, Transcriber};
 use crate::options::{SpeakOptions, TranscribeOptions};
 use crate::plan::{self, Plan, Task, Workload};
 use crate::runtime::Loader;
-use crate::store::Model;
+use crate::store::ResolvedModel;
 use crate::text::Transcript;
 
 /// A model that is loaded and ready.
@@ -40,7 +40,7 @@ struct Loaded {
     name: String,
     plan: Plan,
     worker: Worker,
-    abilities: Abilities,
+    capabilities: Capabilities,
 }
 
 impl Engine {
@@ -63,7 +63,7 @@ impl Engine {
         config: &Config,
         workload: impl FnOnce(&Host) -> Workload,
     ) -> Result<Self> {
-        let model = Model::resolve(model, config.offline)?;
+        let model = ResolvedModel::resolve(model, config.offline)?;
         let host = Host::for_running(config, &[model.footprint()])?;
         let plan = plan::plan(config, &host.machine, model.footprint(), &workload(&host))?;
         Ok(Self::start(&model, plan, &host, config)?)
@@ -71,7 +71,7 @@ impl Engine {
 
     /// Exports what the plan needs, if that hasn't been done, and loads it.
     pub(crate) fn start(
-        model: &Model,
+        model: &ResolvedModel,
         plan: Plan,
         host: &Host,
         config: &Config,
@@ -79,13 +79,14 @@ impl Engine {
         Self::with_loader(model, host.loader(model, plan, config)?)
     }
 
-    pub(crate) fn with_loader(model: &Model, loader: Loader) -> anyhow::Result<Self> {
+    pub(crate) fn with_loader(model: &ResolvedModel, loader: Loader) -> anyhow::Result<Self> {
         loader.build_engines()?;
         let pace = model.footprint().speech_token_rate().and_then(Pace::new);
         let own = loader.clone();
-        let (worker, abilities) = Worker::spawn(&loader.plan, pace, move || families::load(&own))?;
+        let (worker, capabilities) =
+            Worker::spawn(&loader.plan, pace, move || families::load(&own))?;
         let plan = loader.current_plan();
-        Ok(Self(Arc::new(Loaded { name: model.name().to_owned(), plan, worker, abilities })))
+        Ok(Self(Arc::new(Loaded { name: model.name().to_owned(), plan, worker, capabilities })))
     }
 
     /// How the model runs, and why, with any graph that fell back as it loaded.
@@ -114,7 +115,7 @@ impl Engine {
 
     /// Fails as every request with these options would.
     pub(crate) fn check_transcription(&self, options: &TranscribeOptions) -> anyhow::Result<()> {
-        transcription::settle(&mut options.clone(), self.listener()?, self.name())
+        transcription::settle(&mut options.clone(), self.transcriber()?, self.name())
     }
 
     pub(crate) fn name(&self) -> &str {
@@ -130,15 +131,15 @@ impl Engine {
         self.0.worker.has_failed()
     }
 
-    pub(crate) fn listener(&self) -> anyhow::Result<&Listener> {
-        match &self.0.abilities.listener {
-            Some(listener) => Ok(listener),
+    pub(crate) fn transcriber(&self) -> anyhow::Result<&Transcriber> {
+        match &self.0.capabilities.transcriber {
+            Some(transcriber) => Ok(transcriber),
             None => reject!(Unsupported, "{} is not loaded for transcribing", self.name()),
         }
     }
 
-    pub(crate) fn speaker(&self) -> anyhow::Result<&dyn Speaker> {
-        match &self.0.abilities.speaker {
+    pub(crate) fn synthesizer(&self) -> anyhow::Result<&dyn Synthesizer> {
+        match &self.0.capabilities.synthesizer {
             Some(speaker) => Ok(speaker.as_ref()),
             None => reject!(Unsupported, "{} is not loaded for speaking", self.name()),
         }

@@ -10,7 +10,7 @@ use anyhow::{Result, anyhow};
 use super::pace::Pace;
 use super::worker::Activity;
 use crate::error::ErrorKind;
-use crate::families::{Job, Model, Output};
+use crate::families::{Job, JobOutput, Model};
 use crate::options::Cancel;
 
 /// How long a request whose reader has stopped may keep its slot while others wait for one.
@@ -21,7 +21,7 @@ const CATCH_UP: u32 = 3;
 const IDLE_POLL: Duration = Duration::from_millis(5);
 
 /// An output, the end of the job (`None`), or its failure.
-pub type Event = Result<Option<Output>>;
+pub type Event = Result<Option<JobOutput>>;
 
 pub struct Request {
     job: Job,
@@ -31,7 +31,7 @@ pub struct Request {
 impl Request {
     pub fn new(job: Job, events: SyncSender<Event>, dropped: Cancel) -> Self {
         let cancelled = match &job {
-            Job::Listen(listen) => listen.options.cancel.clone(),
+            Job::Transcribe(listen) => listen.options.cancel.clone(),
             Job::Speak(speak) => speak.options.cancel.clone(),
         };
         let client = Client {
@@ -185,7 +185,7 @@ impl Scheduler {
         let (began, speaks) = (Instant::now(), matches!(job, Job::Speak(_)));
         let started = self.model.start(slot, job);
         let (took, now) = (began.elapsed(), Instant::now());
-        self.totals.start_time += took;
+        self.totals.prefill_time += took;
         self.catch_up_until = now + took * CATCH_UP;
         client.spoken = speaks.then_some((now, 0));
         self.slots[slot] = Some(client);

@@ -5,10 +5,10 @@ use std::path::Path;
 use anyhow::{Result, bail};
 
 use super::Engine;
-use super::worker::Ticket;
+use super::worker::JobHandle;
 use crate::audio::{AudioFile, AudioFormat, Stretcher};
 use crate::error::{ErrorKind, reject};
-use crate::families::{Job, Output, Renderer, Speak};
+use crate::families::{Job, JobOutput, Renderer, SpeakJob};
 use crate::options::SpeakOptions;
 use crate::runtime::ensure_finite;
 use crate::text::{self, Piece};
@@ -19,7 +19,7 @@ const MAX_BATCHED_OUTPUTS: usize = 256;
 /// Mono samples from -1 to 1, block by block as they are made. Dropping it cancels the work.
 pub struct Speech {
     /// `None` once the job is over.
-    ticket: Option<Ticket>,
+    ticket: Option<JobHandle>,
     renderer: Box<dyn Renderer>,
     /// Sets the speed for a family that can't.
     stretcher: Option<Stretcher>,
@@ -33,7 +33,7 @@ impl Speech {
     pub(super) fn start(engine: Engine, text: &str, mut options: SpeakOptions) -> Result<Self> {
         options.check()?;
         options.decoding.seed.get_or_insert_with(rand::random);
-        let (speaker, model) = (engine.speaker()?, engine.name());
+        let (speaker, model) = (engine.synthesizer()?, engine.name());
         if options.voice.is_some() && !speaker.clones() {
             reject!(Unsupported, "{model} can't clone a voice; gpa-v1.5 and s2-pro can");
         }
@@ -52,7 +52,8 @@ impl Speech {
             text::prepare(text, &speaker.style(&options))?
         };
         let (references, renderer) = speaker.begin(&options).map_err(|e| engine.explain(e))?;
-        let ticket = engine.0.worker.submit(Job::Speak(Speak { pieces, references, options }))?;
+        let ticket =
+            engine.0.worker.submit(Job::Speak(SpeakJob { pieces, references, options }))?;
         Ok(Self {
             ticket: Some(ticket),
             renderer,
@@ -90,17 +91,17 @@ impl Speech {
     }
 
     /// Waits for codes, and renders them with any others that have arrived.
-    fn render(&mut self, ticket: Ticket) -> Result<Vec<f32>> {
+    fn render(&mut self, ticket: JobHandle) -> Result<Vec<f32>> {
         let (mut codes, mut piece_ended, mut finished) = (Vec::new(), false, false);
         let arrived = std::iter::once(ticket.wait()).chain(std::iter::from_fn(|| ticket.poll()));
         for event in arrived.take(MAX_BATCHED_OUTPUTS) {
             match event? {
-                Some(Output::Codes(more)) => codes.extend(more),
-                Some(Output::PieceEnd { cut_short }) => {
+                Some(JobOutput::Codes(more)) => codes.extend(more),
+                Some(JobOutput::PieceEnd { cut_short }) => {
                     self.cut_short |= cut_short;
                     piece_ended = true;
                 }
-                Some(Output::Heard(_)) => bail!("the model gave text instead of speech"),
+                Some(JobOutput::Transcript(_)) => bail!("the model gave text instead of speech"),
                 None => finished = true,
             }
             if piece_ended || finished {

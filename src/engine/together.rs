@@ -5,7 +5,7 @@ use anyhow::{Context, Result};
 use super::{Engine, Host};
 use crate::config::Config;
 use crate::plan::{self, Footprint, Machine, Plan, Task, Workload};
-use crate::store::Model;
+use crate::store::ResolvedModel;
 
 /// Slots that a model asks for; the plan gives as many of them as fit.
 const GPU_SPEAKER_SLOTS: usize = 32;
@@ -20,15 +20,15 @@ impl Engine {
     ///
     /// `streams` is the number of slots to seek for each model that speaks.
     pub(crate) fn load_together(
-        models: &[Model],
+        models: &[ResolvedModel],
         streams: Option<usize>,
         config: &Config,
     ) -> Result<Vec<Self>> {
-        let footprints: Vec<_> = models.iter().map(Model::footprint).collect();
+        let footprints: Vec<_> = models.iter().map(ResolvedModel::footprint).collect();
         let host = Host::for_running(config, &footprints)?;
         let plans = plan_together(&footprints, streams, config, &host.machine)?;
 
-        let failed = |model: &Model| format!("can't load {}", model.name());
+        let failed = |model: &ResolvedModel| format!("can't load {}", model.name());
         // Before any download, so that none is wasted.
         for (model, plan) in models.iter().zip(&plans) {
             plan.require_fit().with_context(|| failed(model))?;

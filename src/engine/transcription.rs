@@ -6,10 +6,12 @@ use anyhow::{Result, bail, ensure};
 
 use super::Engine;
 use super::cutter::Cutter;
-use super::worker::Ticket;
+use super::worker::JobHandle;
 use crate::audio::{Audio, Window};
 use crate::error::reject;
-use crate::families::{Heard, Job, LISTENING_RATE, Listen, Listener, Output};
+use crate::families::{
+    ASR_SAMPLE_RATE, Job, JobOutput, TranscribeJob, Transcriber, WindowTranscript,
+};
 use crate::options::TranscribeOptions;
 use crate::text::{Segment, Transcript, joined};
 
@@ -18,7 +20,7 @@ const SHORTEST_WINDOW: usize = 400;
 
 /// The segments of a recording, in order, as they are recognised. Dropping it cancels the work.
 pub struct Transcription {
-    in_flight: VecDeque<(Window, Ticket)>,
+    in_flight: VecDeque<(Window, JobHandle)>,
     ready: VecDeque<Segment>,
     cutter: Cutter,
     options: TranscribeOptions,
@@ -34,12 +36,12 @@ impl Transcription {
         audio: Audio,
         mut options: TranscribeOptions,
     ) -> Result<Self> {
-        let listener = engine.listener()?;
-        settle(&mut options, listener, engine.name())?;
+        let transcriber = engine.transcriber()?;
+        settle(&mut options, transcriber, engine.name())?;
         Ok(Self {
             in_flight: VecDeque::new(),
             ready: VecDeque::new(),
-            cutter: Cutter::open(audio, listener, !options.no_vad)?,
+            cutter: Cutter::open(audio, transcriber, !options.no_vad)?,
             options,
             cut_short: false,
             failed: false,
@@ -97,7 +99,7 @@ impl Transcription {
             return Ok(true);
         }
         let Some((window, ticket)) = self.in_flight.pop_front() else { return Ok(false) };
-        let Some(Output::Heard(heard)) = finished.unwrap_or_else(|| ticket.wait())? else {
+        let Some(JobOutput::Transcript(heard)) = finished.unwrap_or_else(|| ticket.wait())? else {
             bail!("the model gave no text for a window");
         };
         self.accept(&window, heard)?;
@@ -116,22 +118,23 @@ impl Transcription {
     /// Windows go one at a time until the language is known, when each depends on the last, and
     /// while the slots are taken, so that a long recording never queues ahead of a short one.
     fn has_room(&self) -> Result<bool> {
-        let detecting = self.language().is_none() && !self.engine.listener()?.languages.is_empty();
+        let detecting =
+            self.language().is_none() && !self.engine.transcriber()?.languages.is_empty();
         let alone = detecting || self.cutter.is_sequential() || self.engine.0.worker.is_full();
         Ok(self.in_flight.len() < if alone { 1 } else { self.engine.plan().slots })
     }
 
-    fn submit(&self, window: Window) -> Result<(Window, Ticket)> {
-        let listen = Listen {
-            mel: self.engine.listener()?.mel_of(&window.samples),
+    fn submit(&self, window: Window) -> Result<(Window, JobHandle)> {
+        let listen = TranscribeJob {
+            mel: self.engine.transcriber()?.mel_of(&window.samples),
             sample_count: window.samples.len(),
             speech_end: window.speech.last().map(|speech| speech.end),
             options: self.options.clone(),
         };
-        Ok((window, self.engine.0.worker.submit(Job::Listen(listen))?))
+        Ok((window, self.engine.0.worker.submit(Job::Transcribe(listen))?))
     }
 
-    fn accept(&mut self, window: &Window, heard: Heard) -> Result<()> {
+    fn accept(&mut self, window: &Window, heard: WindowTranscript) -> Result<()> {
         for mut segment in heard.segments {
             (segment.start, segment.end) = place(window, segment.start, segment.end);
             for word in &mut segment.words {
@@ -171,7 +174,7 @@ impl Iterator for Transcription {
 
 /// A span's times in the recording. Models count the pause before some text as part of it.
 fn place(window: &Window, start: f64, end: f64) -> (f64, f64) {
-    let rate = f64::from(LISTENING_RATE);
+    let rate = f64::from(ASR_SAMPLE_RATE);
     let [start, end] =
         [start, end].map(|time| ((time * rate).round() as usize).min(window.samples.len()));
     let seconds = |sample: usize| (window.start + sample as u64) as f64 / rate;
@@ -181,14 +184,14 @@ fn place(window: &Window, start: f64, end: f64) -> (f64, f64) {
 /// Refuses what the model can't do, and brings the language to the model's spelling.
 pub(super) fn settle(
     options: &mut TranscribeOptions,
-    listener: &Listener,
+    transcriber: &Transcriber,
     model: &str,
 ) -> Result<()> {
     options.decoding.check()?;
     let features = [
-        (options.translate && !listener.translates, "translate"),
-        (options.prompt.is_some() && !listener.takes_prompt, "take a prompt"),
-        (options.word_timestamps && !listener.times_words, "give word timestamps"),
+        (options.translate && !transcriber.translates, "translate"),
+        (options.prompt.is_some() && !transcriber.takes_prompt, "take a prompt"),
+        (options.word_timestamps && !transcriber.times_words, "give word timestamps"),
     ];
     if let Some((_, feature)) = features.iter().find(|(missing, _)| *missing) {
         reject!(Unsupported, "{model} can't {feature}; a multilingual Whisper model can");
@@ -198,7 +201,7 @@ pub(super) fn settle(
         |asked: &str| asked.trim().split(['-', '_']).next().unwrap_or_default().to_lowercase();
     let language = options.language.as_deref().map(code);
     options.language = language.filter(|code| !code.is_empty() && code != "auto");
-    let known = &listener.languages;
+    let known = &transcriber.languages;
     if let Some(code) =
         options.language.as_ref().filter(|c| !known.is_empty() && !known.contains(c))
     {

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, anyhow};
 
 use super::pace::Pace;
 use super::scheduler::{Event, Request, Scheduler};
-use crate::families::{Abilities, Job, Model, Output};
+use crate::families::{Capabilities, Job, JobOutput, Model};
 use crate::options::Cancel;
 use crate::plan::Plan;
 
@@ -32,7 +32,7 @@ pub struct Activity {
     /// In steps, sampling included.
     pub step_time: Duration,
     /// In starting requests: encoders and prompts.
-    pub start_time: Duration,
+    pub prefill_time: Duration,
 }
 
 pub struct Worker {
@@ -49,8 +49,8 @@ impl Worker {
     pub fn spawn(
         plan: &Plan,
         pace: Option<Pace>,
-        load: impl FnOnce() -> Result<(Box<dyn Model>, Abilities)> + Send + 'static,
-    ) -> Result<(Self, Abilities)> {
+        load: impl FnOnce() -> Result<(Box<dyn Model>, Capabilities)> + Send + 'static,
+    ) -> Result<(Self, Capabilities)> {
         // Each caller keeps a bounded number of requests in flight, which bounds this queue.
         let (requests, inbox) = channel();
         let (report, loaded) = sync_channel(1);
@@ -58,8 +58,8 @@ impl Worker {
         let (slots, shared) = (plan.slots, Arc::clone(&activity));
         let thread =
             std::thread::Builder::new().name("model".to_owned()).spawn(move || match load() {
-                Ok((model, abilities)) => {
-                    let _ = report.send(Ok(abilities));
+                Ok((model, capabilities)) => {
+                    let _ = report.send(Ok(capabilities));
                     Scheduler::new(model, slots, pace, shared).serve(&inbox);
                 }
                 Err(error) => drop(report.send(Err(error))),
@@ -69,8 +69,8 @@ impl Worker {
         Ok((worker, loaded.recv().context(STOPPED)??))
     }
 
-    pub fn submit(&self, job: Job) -> Result<Ticket> {
-        let (request, ticket) = Ticket::for_job(job, UNREAD_OUTPUTS);
+    pub fn submit(&self, job: Job) -> Result<JobHandle> {
+        let (request, ticket) = JobHandle::for_job(job, UNREAD_OUTPUTS);
         let (requests, _) = self.running.as_ref().context(STOPPED)?;
         requests.send(request.counted_in(&self.census)).ok().context(STOPPED)?;
         Ok(ticket)
@@ -102,12 +102,12 @@ impl Drop for Worker {
 }
 
 /// A claim on one job's outputs. Dropping it cancels the job.
-pub struct Ticket {
+pub struct JobHandle {
     events: Receiver<Event>,
     dropped: Cancel,
 }
 
-impl Ticket {
+impl JobHandle {
     pub(super) fn for_job(job: Job, unread_outputs: usize) -> (Request, Self) {
         let (sender, events) = sync_channel(unread_outputs);
         let dropped = Cancel::default();
@@ -115,12 +115,12 @@ impl Ticket {
     }
 
     /// Waits for the next output; `None` when the job has finished.
-    pub fn wait(&self) -> Result<Option<Output>> {
+    pub fn wait(&self) -> Result<Option<JobOutput>> {
         self.events.recv().context(STOPPED)?
     }
 
     /// Like [`Self::wait`], or `None` if that would have to wait.
-    pub fn poll(&self) -> Option<Result<Option<Output>>> {
+    pub fn poll(&self) -> Option<Result<Option<JobOutput>>> {
         match self.events.try_recv() {
             Ok(event) => Some(event),
             Err(TryRecvError::Empty) => None,
@@ -129,7 +129,7 @@ impl Ticket {
     }
 }
 
-impl Drop for Ticket {
+impl Drop for JobHandle {
     fn drop(&mut self) {
         self.dropped.set();
     }

@@ -1,7 +1,7 @@
 //! The model families: prompts, decoding rules and codecs.
 //!
 //! A family has two halves. Its [`Model`] lives on the engine's thread and advances every live
-//! request by one step at a time. Its [`Abilities`] are used on callers' threads, before a request
+//! request by one step at a time. Its [`Capabilities`] are used on callers' threads, before a request
 //! is queued and, for speech, to turn the model's codes into audio while decoding goes on.
 
 mod fish;
@@ -20,10 +20,10 @@ use crate::store::Codes;
 use crate::text::{Piece, Segment, Style};
 
 /// The sample rate that every recogniser hears.
-pub const LISTENING_RATE: u32 = 16_000;
+pub const ASR_SAMPLE_RATE: u32 = 16_000;
 
 /// Loads the graphs that the plan's tasks need.
-pub fn load(loader: &Loader) -> Result<(Box<dyn Model>, Abilities)> {
+pub fn load(loader: &Loader) -> Result<(Box<dyn Model>, Capabilities)> {
     match loader.bundle.family() {
         "fish" => fish::load(loader),
         "gpa" => gpa::load(loader),
@@ -55,23 +55,23 @@ pub trait Model {
 
 /// One slot's worth of work.
 pub enum Job {
-    Listen(Listen),
-    Speak(Speak),
+    Transcribe(TranscribeJob),
+    Speak(SpeakJob),
 }
 
-/// One window of a recording. It ends with one [`Output::Heard`].
-pub struct Listen {
-    /// From [`Listener::mel_of`].
+/// One window of a recording. It ends with one [`JobOutput::Transcript`].
+pub struct TranscribeJob {
+    /// From [`Transcriber::mel_of`].
     pub mel: Array2<f32>,
-    /// At [`LISTENING_RATE`]; at least 400 and at most [`Listener::window_samples`].
+    /// At [`ASR_SAMPLE_RATE`]; at least 400 and at most [`Transcriber::window_samples`].
     pub sample_count: usize,
     /// The sample where detected speech ends. Such a window was cut in a pause.
     pub speech_end: Option<usize>,
     pub options: TranscribeOptions,
 }
 
-/// A whole text, spoken piece after piece. Each gives [`Output::Codes`], then [`Output::PieceEnd`].
-pub struct Speak {
+/// A whole text, spoken piece after piece. Each gives [`JobOutput::Codes`], then [`JobOutput::PieceEnd`].
+pub struct SpeakJob {
     /// Under `raw_text`, one piece that holds the text as it was given.
     pub pieces: Vec<Piece>,
     pub references: Vec<EncodedReference>,
@@ -89,18 +89,18 @@ pub struct EncodedReference {
 /// What one step gave one request.
 #[derive(Default)]
 pub struct Progress {
-    pub outputs: Vec<Output>,
+    pub outputs: Vec<JobOutput>,
     pub finished: bool,
 }
 
 impl Progress {
-    pub fn last(output: Output) -> Self {
+    pub fn last(output: JobOutput) -> Self {
         Self { outputs: vec![output], finished: true }
     }
 }
 
-pub enum Output {
-    Heard(Heard),
+pub enum JobOutput {
+    Transcript(WindowTranscript),
     /// For the [`Renderer`], in the family's own layout.
     Codes(Vec<i32>),
     /// `cut_short`: the piece reached a limit before the model ended it.
@@ -111,7 +111,7 @@ pub enum Output {
 
 /// The text of one window.
 #[derive(Debug, Default)]
-pub struct Heard {
+pub struct WindowTranscript {
     /// Times are seconds from the window's start.
     pub segments: Vec<Segment>,
     pub language: Option<String>,
@@ -123,13 +123,13 @@ pub struct Heard {
 
 /// The half of a family that callers use; each part is there if its task was loaded.
 #[derive(Default)]
-pub struct Abilities {
-    pub listener: Option<Listener>,
-    pub speaker: Option<Box<dyn Speaker>>,
+pub struct Capabilities {
+    pub transcriber: Option<Transcriber>,
+    pub synthesizer: Option<Box<dyn Synthesizer>>,
 }
 
 /// What a recogniser can do.
-pub struct Listener {
+pub struct Transcriber {
     pub mel: LogMel,
     /// It hears a whole window, however short the audio.
     pub pads: bool,
@@ -143,7 +143,7 @@ pub struct Listener {
     pub times_words: bool,
 }
 
-impl Listener {
+impl Transcriber {
     /// One that only turns windows into text.
     pub fn plain(mel_bands: usize, window_samples: usize) -> Self {
         Self {
@@ -164,7 +164,7 @@ impl Listener {
     }
 }
 
-pub trait Speaker: Send + Sync {
+pub trait Synthesizer: Send + Sync {
     fn sample_rate(&self) -> u32;
 
     /// How text is prepared for it.

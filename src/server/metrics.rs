@@ -104,7 +104,7 @@ const COUNTERS: [Reading; 4] = [
     ("steps", "Decoder steps", |_, now| now.steps as f64),
     ("tokens", "Tokens decoded, one for each slot in each step", |_, now| now.tokens as f64),
     ("step_seconds", "Time in decoder steps", |_, now| now.step_time.as_secs_f64()),
-    ("prompt_seconds", "Time in encoders and prompts", |_, now| now.start_time.as_secs_f64()),
+    ("prompt_seconds", "Time in encoders and prompts", |_, now| now.prefill_time.as_secs_f64()),
 ];
 
 struct Readings(Vec<Arc<Served>>);

@@ -14,7 +14,7 @@ use crate::error::reject;
 use crate::options::{Decoding, SpeakOptions, TranscribeOptions};
 use crate::plan::Task;
 use crate::sample;
-use crate::store::Model;
+use crate::store::ResolvedModel;
 
 /// OpenAI's names, which stand for the default model of each task.
 pub const ALIASES: [(&str, Task); 6] = [
@@ -43,7 +43,7 @@ pub struct Served {
 }
 
 impl Served {
-    fn new(name: String, model: &Model, engine: Engine, settings: &ServerSettings) -> Self {
+    fn new(name: String, model: &ResolvedModel, engine: Engine, settings: &ServerSettings) -> Self {
         let capacity = engine.plan().slots().saturating_add(settings.max_queue);
         Self {
             name,
@@ -61,7 +61,7 @@ impl Served {
     }
 
     pub fn clones(&self) -> bool {
-        self.engine.speaker().is_ok_and(|speaker| speaker.clones())
+        self.engine.synthesizer().is_ok_and(|speaker| speaker.clones())
     }
 
     /// The speech streams that may run now.
@@ -191,11 +191,11 @@ pub fn split_entry(entry: &str) -> (Option<&str>, &str) {
 }
 
 /// The name and the model of each entry.
-fn resolve(entries: &[String], offline: bool) -> anyhow::Result<(Vec<String>, Vec<Model>)> {
+fn resolve(entries: &[String], offline: bool) -> anyhow::Result<(Vec<String>, Vec<ResolvedModel>)> {
     let (mut names, mut models) = (Vec::new(), Vec::new());
     for entry in entries {
         let (name, source) = split_entry(entry);
-        let model = Model::resolve(source, offline)?;
+        let model = ResolvedModel::resolve(source, offline)?;
         let name = name.unwrap_or(model.name()).to_owned();
         if names.contains(&name) {
             reject!(InvalidInput, "two models are named {name:?}; rename one with NAME=MODEL");
@@ -211,7 +211,7 @@ fn default_for(
     task: Task,
     asked: Option<&str>,
     names: &[String],
-    models: &[Model],
+    models: &[ResolvedModel],
 ) -> anyhow::Result<Option<usize>> {
     let place = names.iter().zip(models).position(|(name, model)| {
         asked.is_none_or(|asked| asked == name)

@@ -87,7 +87,7 @@ impl Speaking {
         parts: &Parts<Bytes, Spoken>,
     ) -> anyhow::Result<Spoken> {
         let began = Instant::now();
-        let rate = model.engine.speaker()?.sample_rate();
+        let rate = model.engine.synthesizer()?.sample_rate();
         let mut encoder = Encoder::new(self.format, rate, self.sample_rate)?;
         if self.references.is_empty() {
             app.voices.choose(model, self.voice.as_deref(), &mut self.options)?;

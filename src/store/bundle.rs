@@ -134,7 +134,7 @@ impl Bundle {
     }
 
     /// The family's own dimensions and token ids.
-    pub fn facts<T: DeserializeOwned>(&self) -> Result<T> {
+    pub fn model_config<T: DeserializeOwned>(&self) -> Result<T> {
         T::deserialize(&self.manifest.model).with_context(|| {
             let (dir, family) = (self.dir.display(), self.family());
             format!("the manifest in {dir} doesn't describe a {family} model")
@@ -347,7 +347,7 @@ pub(super) mod tests {
         assert_eq!(bundle.graph(VARIANT, "decoder").unwrap(), bundle.dir().join("decoder.onnx"));
         let table = bundle.table("tokens").unwrap();
         assert_eq!((table.dtype, table.rows, table.width), (Dtype::Fp16, 3, 2));
-        assert_eq!(bundle.facts::<BTreeMap<String, u32>>().unwrap()["mels"], 80);
+        assert_eq!(bundle.model_config::<BTreeMap<String, u32>>().unwrap()["mels"], 80);
         assert_fails(bundle.graph(VARIANT, "encoder"), "no encoder graph");
     }
 

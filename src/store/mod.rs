@@ -26,7 +26,7 @@ pub use edge::add_runtime;
 pub use exporter::version as exporter_version;
 pub use exporter::write_random_checkpoint;
 pub use inventory::{ListedModel, list_models, remove_model};
-pub use model::Model;
+pub use model::ResolvedModel;
 pub use runtime::{
     RuntimeBuild, RuntimeFiles, TENSORRT_PROVIDER, installed_runtime, jetson_runtime,
     runtime_library,

@@ -21,7 +21,7 @@ pub(super) const DESCRIPTIONS: &str = "descriptions";
 
 /// A model that has been found and sized up, but perhaps not downloaded or exported.
 #[derive(Clone, Debug)]
-pub struct Model {
+pub struct ResolvedModel {
     name: String,
     description: Description,
     origin: Origin,
@@ -49,7 +49,7 @@ struct Checkpoint {
     licence_shown: Arc<Once>,
 }
 
-impl Model {
+impl ResolvedModel {
     /// Finds a model by catalog name, Hugging Face id or path. Fetches config files at most.
     pub fn resolve(name: &str, offline: bool) -> Result<Self> {
         let source = Source::parse(name)?;
@@ -272,7 +272,7 @@ mod tests {
         let root = tempfile::tempdir().unwrap();
         let dir = root.path().join("edge");
         write_bundle(&dir, |_| ());
-        let model = Model::resolve(dir.to_str().unwrap(), true).unwrap();
+        let model = ResolvedModel::resolve(dir.to_str().unwrap(), true).unwrap();
         assert_eq!((model.name(), model.family()), ("edge", "whisper"));
         assert_eq!(model.bundle(&[VARIANT.into()]).unwrap().dir(), dir.canonicalize().unwrap());
         assert_fails(

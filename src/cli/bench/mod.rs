@@ -20,7 +20,7 @@ use super::settings::{DecodingArgs, ModelArgs};
 use super::{DEFAULT_RECOGNISER, terminal};
 use crate::engine::{Engine, Host};
 use crate::plan::{self, Task, Workload};
-use crate::store::Model;
+use crate::store::ResolvedModel;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -69,7 +69,7 @@ impl Args {
             return terminal::print_report(&http::measure(&self, url)?, self.json);
         }
         let (name, config) = self.model.resolve(DEFAULT_RECOGNISER)?;
-        let model = Model::resolve(&name, config.offline)?;
+        let model = ResolvedModel::resolve(&name, config.offline)?;
         let footprint = model.footprint();
         let speaks = footprint.steps_per_second.contains_key(&Task::Speak) && self.files.is_empty();
         let task = self.task.unwrap_or(if speaks { Task::Speak } else { Task::Transcribe });
@@ -119,7 +119,7 @@ impl Args {
             request_real_time_factor: Spread::of(timings.iter().map(Timing::real_time_factor)),
             request_ms: Spread::of(timings.iter().map(Timing::total_ms)),
             first_output_ms: Spread::of(timings.iter().map(Timing::first_output_ms)),
-            start_ms: milliseconds(after.start_time - before.start_time, requests as u64),
+            start_ms: milliseconds(after.prefill_time - before.prefill_time, requests as u64),
             step_ms: milliseconds(after.step_time - before.step_time, after.steps - before.steps),
             tokens_per_second: (after.tokens - before.tokens) as f64 / seconds,
             peak_gpu_bytes: gpu.map(GpuWatch::finish),

@@ -12,7 +12,7 @@ use crate::engine::{Engine, Host};
 use crate::options::Decoding;
 use crate::plan::{self, Plan, Task, Workload};
 use crate::runtime::{Mode, Observer, Sighting};
-use crate::store::Model;
+use crate::store::ResolvedModel;
 
 /// Tokens in a request that is compared. A power of two, which no codec pads.
 const COMPARED_TOKENS: usize = 16;
@@ -23,7 +23,7 @@ const TIMED_SECONDS: f64 = 5.0;
 /// Whatever goes wrong is a finding.
 pub fn check(name: &str, config: &Config) -> Findings {
     let (mut findings, observer) = (Findings::new(name), Arc::new(Observer::default()));
-    let measured = Model::resolve(name, config.offline).and_then(|model| {
+    let measured = ResolvedModel::resolve(name, config.offline).and_then(|model| {
         measure(&model, config, &observer, &mut findings)?;
         Ok(model)
     });
@@ -43,7 +43,7 @@ pub fn check(name: &str, config: &Config) -> Findings {
 
 /// Records one request for each task, and times another.
 fn measure(
-    model: &Model,
+    model: &ResolvedModel,
     config: &Config,
     observer: &Arc<Observer>,
     findings: &mut Findings,
@@ -88,7 +88,7 @@ fn measure(
 
 /// Makes the recorded requests of the model in fp32 on the CPU.
 fn compare(
-    model: &Model,
+    model: &ResolvedModel,
     config: &Config,
     measured: Option<&Plan>,
     observer: &Arc<Observer>,
@@ -111,18 +111,18 @@ fn compare(
     make_compared_requests(model, &engine)
 }
 
-fn plan_for(model: &Model, config: &Config, host: &Host) -> Result<Plan> {
+fn plan_for(model: &ResolvedModel, config: &Config, host: &Host) -> Result<Plan> {
     let workload = Workload { tasks: Vec::new(), wanted_slots: 1 };
     plan::plan(config, &host.machine, model.footprint(), &workload)
 }
 
-fn make_compared_requests(model: &Model, engine: &Engine) -> Result<()> {
+fn make_compared_requests(model: &ResolvedModel, engine: &Engine) -> Result<()> {
     let request = |&task| work(model, task, COMPARED_TOKENS)?.request(engine, 0).map(drop);
     engine.plan().tasks.iter().try_for_each(request)
 }
 
 /// Exactly `tokens`, chosen greedily, if the model has a decoder.
-fn work(model: &Model, task: Task, tokens: usize) -> Result<Work> {
+fn work(model: &ResolvedModel, task: Task, tokens: usize) -> Result<Work> {
     let (decodes, mut decoding) = (model.footprint().cache.is_some(), Decoding::new().seed(0));
     if decodes {
         decoding =

@@ -16,7 +16,7 @@ use crate::config::{ByteSize, Config, Provider};
 use crate::engine::Host;
 use crate::plan::{self, Footprint, Plan, Workload};
 use crate::runtime::{self, Runtime};
-use crate::store::{self, Model, RuntimeBuild};
+use crate::store::{self, ResolvedModel, RuntimeBuild};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -95,7 +95,7 @@ impl Args {
 fn make_plan(config: &Config) -> Result<Plan> {
     let machine = Host::for_planning(config)?.machine;
     let footprint = match &config.model {
-        Some(name) => Model::resolve(name, config.offline)?.footprint().clone(),
+        Some(name) => ResolvedModel::resolve(name, config.offline)?.footprint().clone(),
         None => Footprint::of_any_decoder(),
     };
     plan::plan(config, &machine, &footprint, &Workload { tasks: Vec::new(), wanted_slots: 1 })

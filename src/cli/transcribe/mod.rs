@@ -19,7 +19,7 @@ use super::settings::{DecodingArgs, ModelArgs};
 use super::{DEFAULT_RECOGNISER, is_dash, terminal};
 use crate::audio::{Audio, RawFormat, Reader};
 use crate::engine::{Engine, Host};
-use crate::families::LISTENING_RATE;
+use crate::families::ASR_SAMPLE_RATE;
 use crate::options::TranscribeOptions;
 use crate::plan::{Task, Workload};
 
@@ -147,7 +147,7 @@ impl Args {
         if is_stream(file) {
             return Ok(usize::MAX);
         }
-        let reader = Reader::open(self.formatted(Audio::file(file)), LISTENING_RATE);
+        let reader = Reader::open(self.formatted(Audio::file(file)), ASR_SAMPLE_RATE);
         let seconds = reader.with_context(|| file.display().to_string())?.duration_hint();
         Ok(seconds.map_or(usize::MAX, |seconds| (seconds / WINDOW_SECONDS) as usize + 1))
     }

@@ -1,15 +1,15 @@
 use anyhow::{bail, ensure};
 
 use super::*;
-use crate::engine::worker::Ticket;
-use crate::families::{Listen, Progress};
+use crate::engine::worker::JobHandle;
+use crate::families::{Progress, TranscribeJob};
 
 /// Emits the values of a job's mel one a step, and fails on a negative one; on -9, for good.
 struct Echo(Vec<VecDeque<f32>>);
 
 impl Model for Echo {
     fn start(&mut self, slot: usize, job: Job) -> Result<()> {
-        let Job::Listen(listen) = job else { bail!("not a test job") };
+        let Job::Transcribe(listen) = job else { bail!("not a test job") };
         assert!(self.0[slot].is_empty(), "slot {slot} was not released");
         self.0[slot] = listen.mel.into_iter().collect();
         Ok(())
@@ -22,7 +22,7 @@ impl Model for Echo {
                 return Err(ErrorKind::DeviceLost.error("lost"));
             }
             ensure!(value >= 0.0, "negative");
-            let outputs = vec![Output::Codes(vec![value as i32])];
+            let outputs = vec![JobOutput::Codes(vec![value as i32])];
             Ok(Progress { outputs, finished: self.0[slot].is_empty() })
         };
         Ok(slots.iter().map(advance).collect())
@@ -38,22 +38,26 @@ fn scheduler(slots: usize) -> Scheduler {
     Scheduler::new(Box::new(Echo(vec![VecDeque::new(); slots])), slots, None, Arc::default())
 }
 
-fn submit(scheduler: &mut Scheduler, values: &[i32], unread: usize) -> Ticket {
+fn submit(scheduler: &mut Scheduler, values: &[i32], unread: usize) -> JobHandle {
     let mel = ndarray::Array2::from_shape_fn((1, values.len()), |(_, at)| values[at] as f32);
-    let job =
-        Job::Listen(Listen { mel, sample_count: 0, speech_end: None, options: Default::default() });
-    let (request, ticket) = Ticket::for_job(job, unread);
+    let job = Job::Transcribe(TranscribeJob {
+        mel,
+        sample_count: 0,
+        speech_end: None,
+        options: Default::default(),
+    });
+    let (request, ticket) = JobHandle::for_job(job, unread);
     scheduler.queue.push_back(request);
     ticket
 }
 
 /// Runs the loop until this ticket's job is over.
-fn collect(scheduler: &mut Scheduler, ticket: &Ticket) -> Result<Vec<i32>> {
+fn collect(scheduler: &mut Scheduler, ticket: &JobHandle) -> Result<Vec<i32>> {
     let mut values = Vec::new();
     for _ in 0..100 {
         scheduler.turn();
         match ticket.poll().transpose()? {
-            Some(Some(Output::Codes(codes))) => values.extend(codes),
+            Some(Some(JobOutput::Codes(codes))) => values.extend(codes),
             Some(_) => return Ok(values),
             None => {}
         }
@@ -95,7 +99,7 @@ fn a_lost_device_is_published() {
 fn cancelling_a_request_wakes_its_reader_with_an_error() {
     let mut scheduler = scheduler(1);
     let ticket = submit(&mut scheduler, &[1; 9], 16);
-    let Job::Listen(listen) = &scheduler.queue[0].job else { unreachable!() };
+    let Job::Transcribe(listen) = &scheduler.queue[0].job else { unreachable!() };
     let cancel = listen.options.cancel.clone();
     scheduler.turn();
     cancel.set();

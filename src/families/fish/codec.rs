@@ -1,20 +1,21 @@
-//! The callers' half of the family: voices in, audio out.
+//! The part of the family that runs on callers' threads: it encodes reference recordings, and gives
+//! each request a renderer.
 
 use std::sync::Arc;
 
 use anyhow::Result;
 use serde::Deserialize;
 
-use super::encoder::Encoder;
-use super::frame::Dice;
+use super::encoder::CodecEncoder;
+use super::frame::FrameSampler;
 use super::renderer::Vocoder;
 use super::resample::resample;
-use super::stream::StreamFacts;
-use super::vocabulary::Ids;
-use super::{FAMILY, Facts, chunks};
+use super::stream::StreamingConfig;
+use super::vocabulary::TokenIds;
+use super::{FAMILY, FishConfig, chunks};
 use crate::audio::{Audio, Channels, Clip};
 use crate::error::reject;
-use crate::families::{EncodedReference, Renderer, Speaker};
+use crate::families::{EncodedReference, Renderer, Synthesizer};
 use crate::options::SpeakOptions;
 use crate::runtime::{Loader, Resident};
 use crate::store::{Codes, Voice};
@@ -25,41 +26,45 @@ use crate::text::Style;
 const POSITIONS_PER_CHAR: usize = 6;
 
 #[derive(Clone, Deserialize)]
-pub struct CodecFacts {
+pub struct CodecConfig {
     pub sample_rate: u32,
     pub frame_samples: usize,
     pub codebook_sizes: Vec<i32>,
-    pub features: StreamFacts,
-    pub quantizer: StreamFacts,
-    pub decoder: StreamFacts,
+    pub features: StreamingConfig,
+    pub quantizer: StreamingConfig,
+    pub decoder: StreamingConfig,
 }
 
-impl CodecFacts {
+impl CodecConfig {
     pub fn frames_per_second(&self) -> f64 {
         f64::from(self.sample_rate) / self.frame_samples as f64
     }
 }
 
-pub struct Codec {
-    facts: CodecFacts,
-    ids: Ids,
-    /// Names the checkpoint in a voice's cache of codes.
+pub struct FishSynthesizer {
+    config: CodecConfig,
+    ids: TokenIds,
+    /// Identifies this checkpoint in a voice's cache of codes.
     identity: String,
+    /// KV positions in one slot.
     capacity: usize,
     /// On a thread of its own, so that a new voice doesn't hold up the audio of others.
-    encoder: Resident<Encoder>,
+    encoder: Resident<CodecEncoder>,
     vocoder: Vocoder,
 }
 
-impl Codec {
-    pub fn load(loader: &Loader, Facts { vocabulary: ids, codec: facts }: Facts) -> Result<Self> {
-        let own = (loader.clone(), facts.clone());
+impl FishSynthesizer {
+    pub fn load(
+        loader: &Loader,
+        FishConfig { vocabulary: ids, codec: config }: FishConfig,
+    ) -> Result<Self> {
+        let own = (loader.clone(), config.clone());
         Ok(Self {
-            encoder: Resident::spawn("fish-encoder", move || Encoder::load(own.0, own.1))?,
-            vocoder: Vocoder::load(loader, &facts)?,
+            encoder: Resident::spawn("fish-encoder", move || CodecEncoder::load(own.0, own.1))?,
+            vocoder: Vocoder::load(loader, &config)?,
             identity: loader.bundle.identity(),
             capacity: loader.plan.kv_capacity,
-            facts,
+            config,
             ids,
         })
     }
@@ -69,8 +74,8 @@ impl Codec {
         if references.iter().any(|reference| reference.text.is_none()) {
             reject!(
                 InvalidInput,
-                "S2 needs to know what each reference recording says: give --reference-text, or \
-                 store the voice with --text"
+                "S2 needs to know what each reference recording says: give each one its \
+                 transcript (the reference text)"
             );
         }
         let mut encoded = Vec::new();
@@ -83,16 +88,16 @@ impl Codec {
     }
 
     fn encode(&self, file: &Arc<[u8]>) -> Result<Codes> {
-        // Each frame of a reference takes a position.
-        let max_seconds = (self.capacity as f64 / self.facts.frames_per_second()).floor();
+        // Each frame of a reference takes one KV position.
+        let max_seconds = (self.capacity as f64 / self.config.frames_per_second()).floor();
         let clip = Clip::decode(Audio::bytes(file.clone()), Channels::Average, max_seconds)?;
-        let samples = resample(clip.samples, clip.rate, self.facts.sample_rate);
+        let samples = resample(clip.samples, clip.rate, self.config.sample_rate);
         self.encoder.with(move |encoder| encoder.encode(samples))
     }
 
     /// Imported codes may have been made for another model.
     fn check(&self, Codes { rows, values }: &Codes) -> Result<()> {
-        let Ids { codebooks, codes, .. } = self.ids;
+        let TokenIds { codebooks, codes, .. } = self.ids;
         let whole = *rows == codebooks && values.len().is_multiple_of(codebooks);
         if !whole || !values.iter().all(|code| (0..codes as i32).contains(code)) {
             reject!(
@@ -105,9 +110,9 @@ impl Codec {
     }
 }
 
-impl Speaker for Codec {
+impl Synthesizer for FishSynthesizer {
     fn sample_rate(&self) -> u32 {
-        self.facts.sample_rate
+        self.config.sample_rate
     }
 
     fn style(&self, options: &SpeakOptions) -> Style {
@@ -118,8 +123,8 @@ impl Speaker for Codec {
 
     fn begin(&self, options: &SpeakOptions) -> Result<(Vec<EncodedReference>, Box<dyn Renderer>)> {
         // Refuses bad settings before the request is queued.
-        Dice::new(&options.decoding)?;
+        FrameSampler::new(&options.decoding)?;
         let references = options.voice.as_ref().map(|voice| self.references(voice)).transpose()?;
-        Ok((references.unwrap_or_default(), Box::new(self.vocoder.playback())))
+        Ok((references.unwrap_or_default(), Box::new(self.vocoder.renderer())))
     }
 }

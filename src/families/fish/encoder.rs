@@ -6,27 +6,28 @@
 use anyhow::Result;
 use ndarray::{Array2, Array3, Axis};
 
-use super::codec::CodecFacts;
-use super::stream::Stream;
+use super::codec::CodecConfig;
+use super::stream::StreamingGraph;
 use crate::runtime::{Call, Loader, Outputs, ensure_finite};
 use crate::store::Codes;
 
-pub struct Encoder {
+pub struct CodecEncoder {
     loader: Loader,
-    facts: CodecFacts,
-    features: Stream,
-    quantizer: Option<Stream>,
+    config: CodecConfig,
+    features: StreamingGraph,
+    quantizer: Option<StreamingGraph>,
 }
 
-impl Encoder {
-    pub fn load(loader: Loader, facts: CodecFacts) -> Result<Self> {
-        let features = Stream::new(loader.graph(&facts.features.graph)?, facts.features.clone())?;
-        Ok(Self { loader, facts, features, quantizer: None })
+impl CodecEncoder {
+    pub fn load(loader: Loader, config: CodecConfig) -> Result<Self> {
+        let features =
+            StreamingGraph::new(loader.graph(&config.features.graph)?, config.features.clone())?;
+        Ok(Self { loader, config, features, quantizer: None })
     }
 
     /// Takes mono samples at the codec's rate.
     pub fn encode(&mut self, samples: Vec<f32>) -> Result<Codes> {
-        let rows = self.facts.codebook_sizes.len();
+        let rows = self.config.codebook_sizes.len();
         let mut codes = Array2::zeros((0, rows));
         for mut outputs in self.run(samples, "codes")? {
             let piece: Array3<i64> = outputs.integers("codes")?;
@@ -37,12 +38,13 @@ impl Encoder {
 
     /// Gives the named output for each piece of the recording in turn.
     pub fn run(&mut self, mut samples: Vec<f32>, output: &str) -> Result<Vec<Outputs>> {
-        let facts = &self.facts.quantizer;
+        let config = &self.config.quantizer;
         let quantizer = match &mut self.quantizer {
             Some(loaded) => loaded,
-            empty => empty.insert(Stream::new(self.loader.graph(&facts.graph)?, facts.clone())?),
+            empty => empty
+                .insert(StreamingGraph::new(self.loader.graph(&config.graph)?, config.clone())?),
         };
-        let frame = self.facts.frame_samples;
+        let frame = self.config.frame_samples;
         samples.resize(samples.len().next_multiple_of(frame), 0.0);
 
         let (mut early, mut late) = (self.features.start()?, quantizer.start()?);

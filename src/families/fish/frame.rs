@@ -18,25 +18,27 @@ use crate::runtime::{
 
 const DEFAULTS: Sampling =
     Sampling { temperature: 1.0, top_k: 30, top_p: 0.9, repetition_penalty: 1.0 };
-/// The ranks that the graph draws among (`CANDIDATES` in `frame.py`).
+/// The graph samples among this many of the likeliest tokens (`CANDIDATES` in `frame.py`).
 const CANDIDATES: usize = 256;
-/// The model's own limit.
+/// The highest temperature that the reference implementation accepts.
 const MAX_TEMPERATURE: f32 = 2.0;
-/// Of the second draw that replaces a slow token which repeats a recent one.
+/// A slow token that repeats a recent one is replaced by a second draw, at this temperature.
 const REPEAT_TEMPERATURE: f32 = 1.0;
-/// Finite, because the graph multiplies it by zero for the other tokens.
+/// The bias that bans the end token. It is finite, because the graph multiplies it by zero for the
+/// other tokens.
 const BANNED: f32 = -1e9;
 /// An entry of `recent` or `forced` that holds no token.
 const NONE: i64 = -1;
 
-/// One request's source of noise. The same seed and hidden states give the same frames.
-pub struct Dice {
+/// One request's sampling settings and random numbers. The same seed and hidden states give the
+/// same frames.
+pub struct FrameSampler {
     settings: Sampling,
     ban_end: bool,
     random: ChaCha8Rng,
 }
 
-impl Dice {
+impl FrameSampler {
     pub fn new(decoding: &Decoding) -> Result<Self> {
         let mut settings = decoding.sampling(DEFAULTS);
         if settings.temperature > MAX_TEMPERATURE {
@@ -57,7 +59,7 @@ impl Dice {
         Ok(Self { settings, ban_end: decoding.ignore_end, random })
     }
 
-    fn roll(&mut self, temperature: f32, noise: &mut [f32]) {
+    fn fill_noise(&mut self, temperature: f32, noise: &mut [f32]) {
         for rank in noise.iter_mut().take(self.settings.top_k) {
             *rank = (-self.random.sample::<f32, _>(Open01).ln()).powf(-temperature);
         }
@@ -66,16 +68,16 @@ impl Dice {
 
 #[derive(Clone, Copy)]
 struct Sizes {
-    /// The slow token, then a code for each further codebook.
+    /// Draws in one frame: the slow token, then a code for each further codebook.
     draws: usize,
-    /// The slow tokens that a new one is compared with.
+    /// How many recent slow tokens a new one is compared with, to detect a repeat.
     window: usize,
 }
 
 /// The graph's inputs beside the hidden states, with a row for each request.
-pub struct Batch {
+pub struct FrameBatch {
     sizes: Sizes,
-    /// For each draw, and last for the slow token's second draw.
+    /// `[rows, draws + 1, CANDIDATES]`. The extra entry is for the slow token's second draw.
     noise: Vec<f32>,
     top_p: Vec<f32>,
     end_bias: Vec<f32>,
@@ -84,22 +86,22 @@ pub struct Batch {
     pub forced: Vec<i64>,
 }
 
-impl Batch {
-    /// `earlier` holds the chunk's slow draws so far.
-    pub fn push(&mut self, earlier: &[u32], dice: &mut Dice) {
+impl FrameBatch {
+    /// Adds a request's row. `earlier` holds the slow tokens that its chunk has drawn so far.
+    pub fn push(&mut self, earlier: &[u32], sampler: &mut FrameSampler) {
         let row = self.rows();
         self.resize(row + 1);
         let Sizes { draws, window } = self.sizes;
-        self.top_p[row] = dice.settings.top_p;
-        self.end_bias[row] = if dice.ban_end { BANNED } else { 0.0 };
+        self.top_p[row] = sampler.settings.top_p;
+        self.end_bias[row] = if sampler.ban_end { BANNED } else { 0.0 };
         for (recent, &token) in self.recent[row * window..].iter_mut().zip(earlier.iter().rev()) {
             *recent = token.into();
         }
         let noise = self.noise.chunks_exact_mut(CANDIDATES).skip(row * (draws + 1));
         for (draw, noise) in noise.enumerate() {
             let is_second = draw == draws;
-            dice.roll(
-                if is_second { REPEAT_TEMPERATURE } else { dice.settings.temperature },
+            sampler.fill_noise(
+                if is_second { REPEAT_TEMPERATURE } else { sampler.settings.temperature },
                 noise,
             );
         }
@@ -129,20 +131,20 @@ impl FrameGraph {
         let head = Head::load(loader, "frame")?;
         let graph = head.graph();
         let (hidden, noise) = (graph.input("hidden")?.1, graph.input("noise")?.1);
-        let (&[_, _, width], &[_, rolls @ (2..), CANDIDATES], &[_, _, window]) =
+        let (&[_, _, width], &[_, noise_rows @ (2..), CANDIDATES], &[_, _, window]) =
             (&hidden[..], &noise[..], &graph.input("recent")?.1[..])
         else {
             bail!("the frame graph's inputs have unexpected shapes");
         };
-        let mut frames = Self { head, sizes: Sizes { draws: rolls - 1, window } };
+        let mut frames = Self { head, sizes: Sizes { draws: noise_rows - 1, window } };
         if let Device::Cuda(_) = loader.device {
             frames.warm_up(&Matrix::zeroed(loader.device, 1, width)?)?;
         }
         Ok(frames)
     }
 
-    pub fn batch(&self) -> Batch {
-        Batch {
+    pub fn batch(&self) -> FrameBatch {
+        FrameBatch {
             sizes: self.sizes,
             noise: Vec::new(),
             top_p: Vec::new(),
@@ -152,8 +154,9 @@ impl FrameGraph {
         }
     }
 
-    /// Each row's draws. The first is a semantic code, or the number after the last for the end.
-    pub fn draw(&mut self, states: Selection, batch: Batch) -> Result<Vec<Result<Vec<u32>>>> {
+    /// Each row's draws. The first is a semantic code, or one more than the highest code if the
+    /// model drew its end token.
+    pub fn draw(&mut self, states: Selection, batch: FrameBatch) -> Result<Vec<Result<Vec<u32>>>> {
         let rows = batch.rows();
         if rows == 0 {
             return Ok(Vec::new());
@@ -174,7 +177,7 @@ impl FrameGraph {
     pub fn run(
         &mut self,
         states: Selection,
-        mut batch: Batch,
+        mut batch: FrameBatch,
         outputs: &[&str],
     ) -> Result<Outputs> {
         let rows = self.head.graph().batch_for(batch.rows());
@@ -189,13 +192,13 @@ impl FrameGraph {
         self.head.run(states, call.fetch_all(outputs))
     }
 
-    /// Captures a frame for one request and checks its replay.
+    /// Captures the CUDA graph for a batch of one, and checks its replay.
     fn warm_up(&mut self, state: &Matrix) -> Result<()> {
-        let mut dice = Dice::new(&Decoding::new())?;
+        let mut sampler = FrameSampler::new(&Decoding::new())?;
         for wave in [f32::sin, f32::cos] {
             state.write(0, &Vec::from_iter((0..state.width()).map(|at| wave(at as f32))))?;
             let mut batch = self.batch();
-            batch.push(&[], &mut dice);
+            batch.push(&[], &mut sampler);
             self.draw(state.select(&[0]), batch)?;
         }
         Ok(())

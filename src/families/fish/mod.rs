@@ -10,8 +10,8 @@ mod conversation;
 mod encoder;
 mod frame;
 mod renderer;
-mod request;
 mod resample;
+mod sequence;
 mod stream;
 #[cfg(test)]
 mod tests;
@@ -20,26 +20,26 @@ mod vocabulary;
 use anyhow::{Context, Result, bail};
 use serde::Deserialize;
 
-use self::codec::{Codec, CodecFacts};
+use self::codec::{CodecConfig, FishSynthesizer};
 use self::frame::FrameGraph;
-use self::request::Request;
-use self::vocabulary::{Column, Ids, Vocabulary};
-use super::{Abilities, Job, Model, Progress};
+use self::sequence::FishSequence;
+use self::vocabulary::{Column, TokenIds, Vocabulary};
+use super::{Capabilities, Job, Model, Progress};
 use crate::runtime::{Decoder, Loader};
 
 /// The family's name in manifests and stored voices.
 const FAMILY: &str = "fish";
 
 #[derive(Deserialize)]
-struct Facts {
-    vocabulary: Ids,
-    codec: CodecFacts,
+struct FishConfig {
+    vocabulary: TokenIds,
+    codec: CodecConfig,
 }
 
-pub fn load(loader: &Loader) -> Result<(Box<dyn Model>, Abilities)> {
+pub fn load(loader: &Loader) -> Result<(Box<dyn Model>, Capabilities)> {
     let model = Fish::load(loader)?;
-    let codec = Codec::load(loader, loader.bundle.facts()?)?;
-    Ok((Box::new(model), Abilities { listener: None, speaker: Some(Box::new(codec)) }))
+    let codec = FishSynthesizer::load(loader, loader.bundle.model_config()?)?;
+    Ok((Box::new(model), Capabilities { transcriber: None, synthesizer: Some(Box::new(codec)) }))
 }
 
 struct Fish {
@@ -47,14 +47,14 @@ struct Fish {
     decoder: Decoder,
     frames: FrameGraph,
     frames_per_second: f64,
-    requests: Vec<Option<Request>>,
+    sequences: Vec<Option<FishSequence>>,
     /// What each free slot's cache still holds of its last request: the voice, and nothing else.
     voices: Vec<Vec<Column>>,
 }
 
 impl Fish {
     fn load(loader: &Loader) -> Result<Self> {
-        let Facts { vocabulary: ids, codec } = loader.bundle.facts()?;
+        let FishConfig { vocabulary: ids, codec } = loader.bundle.model_config()?;
         std::thread::scope(|scope| {
             let vocabulary = scope.spawn(|| Vocabulary::load(loader, ids));
             Ok(Self {
@@ -62,7 +62,7 @@ impl Fish {
                 frames: FrameGraph::load(loader)?,
                 vocabulary: vocabulary.join().ok().context("the tokenizer can't be read")??,
                 frames_per_second: codec.frames_per_second(),
-                requests: (0..loader.plan.slots).map(|_| None).collect(),
+                sequences: (0..loader.plan.slots).map(|_| None).collect(),
                 voices: vec![Vec::new(); loader.plan.slots],
             })
         })
@@ -70,7 +70,7 @@ impl Fish {
 
     /// Feeds the prompt of the slot's next chunk, unless a chunk is under way.
     fn prompt(&mut self, slot: usize) -> Result<()> {
-        let request = self.requests[slot].as_mut().context("the slot is empty")?;
+        let request = self.sequences[slot].as_mut().context("the slot is empty")?;
         if request.is_speaking() {
             return Ok(());
         }
@@ -88,14 +88,15 @@ impl Model for Fish {
     fn start(&mut self, slot: usize, job: Job) -> Result<()> {
         let Job::Speak(speak) = job else { bail!("Fish S2 can't transcribe") };
         let capacity = self.decoder.capacity();
-        let mut request = Request::new(speak, &self.vocabulary, capacity, self.frames_per_second)?;
+        let mut request =
+            FishSequence::new(speak, &self.vocabulary, capacity, self.frames_per_second)?;
         let kept = std::mem::take(&mut self.voices[slot]);
         if kept == request.voice() {
             request.cached = kept;
         } else {
             self.decoder.release(slot)?;
         }
-        self.requests[slot] = Some(request);
+        self.sequences[slot] = Some(request);
         self.prompt(slot)
     }
 
@@ -103,14 +104,14 @@ impl Model for Fish {
         let prompted: Vec<Result<()>> = slots.iter().map(|&slot| self.prompt(slot)).collect();
         let (mut batch, mut ready) = (self.frames.batch(), Vec::new());
         for (&slot, _) in slots.iter().zip(&prompted).filter(|(_, prompted)| prompted.is_ok()) {
-            self.requests[slot].as_mut().context("the slot is empty")?.join(&mut batch);
+            self.sequences[slot].as_mut().context("the slot is empty")?.join(&mut batch);
             ready.push(slot);
         }
         let mut frames = self.frames.draw(self.decoder.states(&ready), batch)?.into_iter();
 
         let (mut reports, mut stepping, mut columns) = (Vec::new(), Vec::new(), Vec::new());
         for (&slot, prompted) in slots.iter().zip(prompted) {
-            let request = self.requests[slot].as_mut().context("the slot is empty")?;
+            let request = self.sequences[slot].as_mut().context("the slot is empty")?;
             reports.push(prompted.and_then(|()| {
                 let draws = frames.next().context("a frame is missing")??;
                 let (progress, next) = request.take_frame(&draws, &self.vocabulary)?;
@@ -130,8 +131,8 @@ impl Model for Fish {
     }
 
     fn release(&mut self, slot: usize) -> Result<()> {
-        let request = self.requests[slot].take();
-        let voice = request.as_ref().map(Request::voice);
+        let request = self.sequences[slot].take();
+        let voice = request.as_ref().map(FishSequence::voice);
         let fed = voice.filter(|voice| voice.len() <= self.decoder.length(slot));
         self.voices[slot] = fed.unwrap_or_default().to_vec();
         self.decoder.release_after(slot, self.voices[slot].len())

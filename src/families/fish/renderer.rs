@@ -5,8 +5,8 @@ use std::sync::Arc;
 use anyhow::Result;
 use ndarray::Array3;
 
-use super::codec::CodecFacts;
-use super::stream::{State, Stream};
+use super::codec::CodecConfig;
+use super::stream::{StreamingGraph, StreamingState};
 use crate::families::Renderer;
 use crate::runtime::{Call, Device, Loader, Resident};
 
@@ -19,49 +19,49 @@ const GROWTH_DIVISOR: usize = 4;
 /// The decoder's graph, which all requests share.
 #[derive(Clone)]
 pub struct Vocoder {
-    stream: Arc<Resident<Stream>>,
+    stream: Arc<Resident<StreamingGraph>>,
     hop: usize,
     codebook_sizes: Vec<i32>,
 }
 
 impl Vocoder {
-    pub fn load(loader: &Loader, facts: &CodecFacts) -> Result<Self> {
-        let (own, decoder) = (loader.clone(), facts.decoder.clone());
-        let open = move || Stream::new(own.graph(&decoder.graph)?, decoder);
+    pub fn load(loader: &Loader, config: &CodecConfig) -> Result<Self> {
+        let (own, decoder) = (loader.clone(), config.decoder.clone());
+        let open = move || StreamingGraph::new(own.graph(&decoder.graph)?, decoder);
         let vocoder = Self {
             stream: Arc::new(Resident::spawn("fish-decoder", open)?),
-            hop: facts.decoder.hop,
-            codebook_sizes: facts.codebook_sizes.clone(),
+            hop: config.decoder.hop,
+            codebook_sizes: config.codebook_sizes.clone(),
         };
         if let Device::Cuda(_) = loader.device {
             // The largest block first, so that the others fit in the memory that it leaves.
-            let mut playback = vocoder.playback();
+            let mut renderer = vocoder.renderer();
             for frames in [vocoder.hop, FIRST_BLOCK] {
-                playback.pending = vec![0; frames * vocoder.codebook_sizes.len()];
-                playback.end_piece()?;
+                renderer.pending = vec![0; frames * vocoder.codebook_sizes.len()];
+                renderer.end_piece()?;
             }
         }
         Ok(vocoder)
     }
 
-    pub fn playback(&self) -> Playback {
-        Playback { vocoder: self.clone(), state: None, pending: Vec::new(), rendered: 0 }
+    pub fn renderer(&self) -> FishRenderer {
+        FishRenderer { vocoder: self.clone(), state: None, pending: Vec::new(), rendered: 0 }
     }
 }
 
 /// One request's audio. Its chunks are one signal, so nothing clicks between them.
 ///
 /// The blocks don't depend on when frames arrive, so equal codes give equal samples.
-pub struct Playback {
+pub struct FishRenderer {
     vocoder: Vocoder,
     /// Absent until the first block, so that a waiting request holds no device memory.
-    state: Option<State>,
+    state: Option<StreamingState>,
     /// `[frames, codebooks]`.
     pending: Vec<i32>,
     rendered: usize,
 }
 
-impl Playback {
+impl FishRenderer {
     fn pending_frames(&self) -> usize {
         self.pending.len() / self.vocoder.codebook_sizes.len()
     }
@@ -89,7 +89,7 @@ impl Playback {
     }
 }
 
-impl Renderer for Playback {
+impl Renderer for FishRenderer {
     fn push(&mut self, codes: &[i32]) -> Result<Vec<f32>> {
         self.pending.extend(codes);
         let mut samples = Vec::new();

@@ -1,6 +1,6 @@
 //! Runs a causal graph over a signal a piece at a time. `stream.py` builds such graphs.
 //!
-//! What the layers need of earlier pieces stays on the device, in a [`State`] of fixed size.
+//! What the layers need of earlier pieces stays on the device, in a [`StreamingState`] of fixed size.
 
 use anyhow::Result;
 use half::bf16;
@@ -16,7 +16,7 @@ const ROUNDED_POSITIONS: usize = 1 << 15;
 
 /// A rate counts a signal's rows in one frame.
 #[derive(Clone, Deserialize)]
-pub struct StreamFacts {
+pub struct StreamingConfig {
     pub graph: String,
     /// The most frames in a piece.
     pub hop: usize,
@@ -33,9 +33,9 @@ struct Attention {
     turns: Vec<f32>,
 }
 
-pub struct Stream {
+pub struct StreamingGraph {
     graph: Graph,
-    facts: StreamFacts,
+    config: StreamingConfig,
     tensors: Vec<StateTensor>,
     state_bytes: usize,
 }
@@ -49,15 +49,15 @@ struct StateTensor {
 }
 
 /// How far one signal has come.
-pub struct State {
+pub struct StreamingState {
     /// Two copies that take turns: a run reads one and writes the other.
     buffer: Buffer,
     current: usize,
     frames: usize,
 }
 
-impl Stream {
-    pub fn new(graph: Graph, facts: StreamFacts) -> Result<Self> {
+impl StreamingGraph {
+    pub fn new(graph: Graph, config: StreamingConfig) -> Result<Self> {
         let (mut tensors, mut offset) = (Vec::new(), 0);
         for name in graph.input_names().filter(|name| name.starts_with("state.")) {
             let (element, shape) = graph.input(name)?;
@@ -66,22 +66,27 @@ impl Stream {
             tensors.push(StateTensor { input, output, element, shape, offset });
             offset += bytes.next_multiple_of(ALIGNMENT);
         }
-        Ok(Self { graph, facts, tensors, state_bytes: offset })
+        Ok(Self { graph, config, tensors, state_bytes: offset })
     }
 
     pub fn hop(&self) -> usize {
-        self.facts.hop
+        self.config.hop
     }
 
     /// The state before a signal's first piece.
-    pub fn start(&self) -> Result<State> {
+    pub fn start(&self) -> Result<StreamingState> {
         let buffer = Buffer::zeroed(self.graph.device(), 2 * self.state_bytes)?;
-        Ok(State { buffer, current: 0, frames: 0 })
+        Ok(StreamingState { buffer, current: 0, frames: 0 })
     }
 
     /// Runs `call`, which holds the next `frames` of the signal and names the outputs to fetch.
-    pub fn run(&mut self, state: &mut State, frames: usize, call: Call) -> Result<Outputs> {
-        let attentions = self.facts.attentions.iter();
+    pub fn run(
+        &mut self,
+        state: &mut StreamingState,
+        frames: usize,
+        call: Call,
+    ) -> Result<Outputs> {
+        let attentions = self.config.attentions.iter();
         let tables: Vec<_> = attentions.flat_map(|one| one.tables(state.frames, frames)).collect();
 
         let mut call = call;

@@ -10,7 +10,7 @@ use tokenizers::{
 use crate::runtime::{Loader, Table};
 
 #[derive(Clone, Copy, Deserialize)]
-pub struct Ids {
+pub struct TokenIds {
     /// The token that ends speech, and the first code of a frame that draws it.
     pub end: u32,
     pub end_code: u32,
@@ -28,7 +28,7 @@ pub struct Column {
     pub codes: Vec<u32>,
 }
 
-impl Ids {
+impl TokenIds {
     /// A frame of speech, whose token repeats its first code.
     pub fn speech(&self, codes: Vec<u32>) -> Column {
         Column { token: self.first_semantic + codes.first().copied().unwrap_or(0), codes }
@@ -40,14 +40,14 @@ impl Ids {
 }
 
 pub struct Vocabulary {
-    pub ids: Ids,
+    pub ids: TokenIds,
     tokenizer: Tokenizer,
     tokens: Table,
     codes: Table,
 }
 
 impl Vocabulary {
-    pub fn load(loader: &Loader, ids: Ids) -> Result<Self> {
+    pub fn load(loader: &Loader, ids: TokenIds) -> Result<Self> {
         let (tokens, codes) = (loader.table("tokens")?, loader.table("codes")?);
         Ok(Self { ids, tokenizer: loader.tokenizer()?, tokens, codes })
     }
@@ -66,7 +66,7 @@ impl Vocabulary {
 
     /// `[columns, width]`. A semantic token is summed with its codes, at the size of one row.
     pub fn embed(&self, columns: &[Column]) -> Result<Vec<f32>> {
-        let Ids { codebooks, codes, .. } = self.ids;
+        let TokenIds { codebooks, codes, .. } = self.ids;
         let (width, divisor) = (self.tokens.width(), ((codebooks + 1) as f32).sqrt());
         let mut embeddings = vec![0.0; columns.len() * width];
         for (column, sum) in columns.iter().zip(embeddings.chunks_exact_mut(width)) {

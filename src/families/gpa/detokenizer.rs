@@ -19,22 +19,24 @@ use crate::runtime::{Call, Graph, Loader, Resident};
 const FIRST_HOP: usize = 8;
 
 #[derive(Clone, Copy, Deserialize)]
-pub struct Facts {
+pub struct DetokenizerConfig {
     pub sample_rate: u32,
+    /// Audio samples for each token.
     token_samples: usize,
+    /// The receptive field: tokens on each side that affect a token's audio.
     reach: usize,
     /// The most tokens that are rendered at once.
     window: usize,
 }
 
 /// The graph's input for some tokens of a clip.
-struct Window {
+struct WindowInput {
     tokens: Vec<i64>,
-    /// 1 for a token of the clip, and 0 for filler.
+    /// 1 for a token of the clip, and 0 for padding.
     inside: Vec<f32>,
 }
 
-impl Window {
+impl WindowInput {
     /// `clip[wanted]` with `reach` more on each side. The range may pass the end of the clip.
     fn new(clip: &[i32], wanted: Range<usize>, reach: usize) -> Self {
         let token = |at: usize| clip.get(at.checked_sub(reach)?);
@@ -45,19 +47,19 @@ impl Window {
 }
 
 pub struct Detokenizer {
-    facts: Facts,
+    config: DetokenizerConfig,
     graph: Graph,
 }
 
 impl Detokenizer {
-    pub fn load(loader: &Loader, facts: Facts) -> Result<Self> {
-        let mut detokenizer = Self { facts, graph: loader.replayable_graph("detokenizer")? };
+    pub fn load(loader: &Loader, config: DetokenizerConfig) -> Result<Self> {
+        let mut detokenizer = Self { config, graph: loader.replayable_graph("detokenizer")? };
         if detokenizer.graph.captures() {
             // Each length is captured by one run and checked by the next. The longest goes first,
             // and sizes the arena for all.
             let voice = vec![0.0; detokenizer.graph.input("voice")?.1.iter().product()];
             let mut lengths: Vec<_> =
-                (1..=facts.window).rev().map(|n| detokenizer.padded(n)).collect();
+                (1..=config.window).rev().map(|n| detokenizer.padded(n)).collect();
             lengths.dedup();
             for (length, token) in lengths.into_iter().flat_map(|length| [(length, 0), (length, 1)])
             {
@@ -75,19 +77,19 @@ impl Detokenizer {
         voice: &[f32],
     ) -> Result<Vec<f32>> {
         let length = self.padded(wanted.len());
-        let window = Window::new(clip, wanted.start..wanted.start + length, self.facts.reach);
+        let window = WindowInput::new(clip, wanted.start..wanted.start + length, self.config.reach);
         let audio: Array3<f32> =
             self.graph.replay(&call(&window, voice, "audio"))?.floats("audio")?;
         let mut samples = audio.into_raw_vec_and_offset().0;
-        let count = wanted.len() * self.facts.token_samples;
+        let count = wanted.len() * self.config.token_samples;
         ensure!(samples.len() >= count, "the codec gave {} of {count} samples", samples.len());
         samples.truncate(count);
         Ok(samples)
     }
 
-    /// CUDA graphs want few distinct lengths.
+    /// The length that `tokens` are padded to. Each length is its own CUDA graph, so there are few.
     fn padded(&self, tokens: usize) -> usize {
-        let rounded = tokens.max(FIRST_HOP).next_power_of_two().min(self.facts.window);
+        let rounded = tokens.max(FIRST_HOP).next_power_of_two().min(self.config.window);
         if self.graph.captures() { rounded } else { tokens }
     }
 
@@ -100,12 +102,12 @@ impl Detokenizer {
         output: &str,
     ) -> Result<ndarray::ArrayD<f32>> {
         self.graph
-            .run(&call(&Window::new(clip, 0..clip.len(), self.facts.reach), voice, output))?
+            .run(&call(&WindowInput::new(clip, 0..clip.len(), self.config.reach), voice, output))?
             .floats(output)
     }
 }
 
-fn call<'a>(window: &'a Window, voice: &'a [f32], output: &'a str) -> Call<'a> {
+fn call<'a>(window: &'a WindowInput, voice: &'a [f32], output: &'a str) -> Call<'a> {
     let length = window.tokens.len();
     Call::new()
         .input("tokens", &[1, length], &window.tokens)
@@ -114,13 +116,13 @@ fn call<'a>(window: &'a Window, voice: &'a [f32], output: &'a str) -> Call<'a> {
         .fetch(output)
 }
 
-/// One request's way through the detokenizer.
+/// Renders one request's tokens as they arrive.
 ///
 /// Its windows depend on the tokens alone and not on when they arrive, so a seed gives the same
 /// samples under any load.
-pub struct Stream {
+pub struct GpaRenderer {
     detokenizer: Arc<Resident<Detokenizer>>,
-    facts: Facts,
+    config: DetokenizerConfig,
     look_ahead: usize,
     voice: Arc<[f32]>,
     /// The piece's tokens, from at most `reach` before the first that is still to be rendered.
@@ -129,21 +131,21 @@ pub struct Stream {
     hop: usize,
 }
 
-impl Stream {
+impl GpaRenderer {
     pub fn new(
         detokenizer: Arc<Resident<Detokenizer>>,
-        facts: Facts,
+        config: DetokenizerConfig,
         look_ahead: Option<usize>,
         voice: Vec<f32>,
     ) -> Self {
         Self {
             detokenizer,
-            facts,
-            look_ahead: look_ahead.unwrap_or(facts.reach).min(facts.reach),
+            config,
+            look_ahead: look_ahead.unwrap_or(config.reach).min(config.reach),
             voice: voice.into(),
             tokens: Vec::new(),
             rendered: 0,
-            hop: FIRST_HOP.min(facts.window),
+            hop: FIRST_HOP.min(config.window),
         }
     }
 
@@ -151,11 +153,11 @@ impl Stream {
         self.tokens.len() - self.rendered
     }
 
-    /// Renders the next `count` tokens, hearing at most `look_ahead` beyond them.
+    /// Renders the next `count` tokens, with at most `look_ahead` later ones as context.
     fn advance(&mut self, count: usize, look_ahead: usize) -> Result<Vec<f32>> {
         let wanted = self.rendered..self.rendered + count;
         let clip = self.tokens[..self.tokens.len().min(wanted.end + look_ahead)].to_vec();
-        let forgotten = wanted.end.saturating_sub(self.facts.reach);
+        let forgotten = wanted.end.saturating_sub(self.config.reach);
         self.tokens.drain(..forgotten);
         self.rendered = wanted.end - forgotten;
         let voice = Arc::clone(&self.voice);
@@ -163,13 +165,13 @@ impl Stream {
     }
 }
 
-impl Renderer for Stream {
+impl Renderer for GpaRenderer {
     fn push(&mut self, codes: &[i32]) -> Result<Vec<f32>> {
         self.tokens.extend(codes);
         let mut samples = Vec::new();
         while self.waiting() >= self.hop + self.look_ahead {
             samples.extend(self.advance(self.hop, self.look_ahead)?);
-            self.hop = (2 * self.hop).min(self.facts.window);
+            self.hop = (2 * self.hop).min(self.config.window);
         }
         Ok(samples)
     }
@@ -177,7 +179,8 @@ impl Renderer for Stream {
     fn end_piece(&mut self) -> Result<Vec<f32>> {
         let mut samples = Vec::new();
         while self.waiting() > 0 {
-            samples.extend(self.advance(self.waiting().min(self.facts.window), self.facts.reach)?);
+            samples
+                .extend(self.advance(self.waiting().min(self.config.window), self.config.reach)?);
         }
         self.tokens.clear();
         self.rendered = 0;

@@ -4,47 +4,47 @@ use anyhow::Result;
 use ndarray::Array2;
 use serde::Deserialize;
 
-use crate::families::Listener;
+use crate::families::Transcriber;
 use crate::runtime::{Call, Device, Embeddings, Graph, Loader, Matrix, Outputs};
 
 /// Samples in one encoder frame, which is two frames of the mel.
 const FRAME_SAMPLES: usize = 320;
 
 #[derive(Deserialize)]
-pub struct Facts {
+pub struct EncoderConfig {
     mel_bands: usize,
     max_frames: usize,
     /// Encoder frames in one row.
     merge: usize,
 }
 
-pub struct Encoder {
-    facts: Facts,
+pub struct AudioEncoder {
+    config: EncoderConfig,
     graph: Graph,
     /// Of the latest clip.
     rows: Matrix,
 }
 
-impl Encoder {
-    pub fn load(loader: &Loader, facts: Facts) -> Result<Self> {
+impl AudioEncoder {
+    pub fn load(loader: &Loader, config: EncoderConfig) -> Result<Self> {
         let (graph, width) = (loader.graph("encoder")?, loader.bundle.table("tokens")?.width);
-        let rows = Matrix::zeroed(graph.device(), facts.max_frames / facts.merge, width)?;
-        let mut encoder = Self { facts, graph, rows };
+        let rows = Matrix::zeroed(graph.device(), config.max_frames / config.merge, width)?;
+        let mut encoder = Self { config, graph, rows };
         if let Device::Cuda(_) = loader.device {
             // The longest clip sizes the arena. Ever longer ones would each add blocks to it.
-            let silence = Array2::zeros((encoder.facts.mel_bands, 2 * encoder.facts.max_frames));
+            let silence = Array2::zeros((encoder.config.mel_bands, 2 * encoder.config.max_frames));
             encoder.encode(&silence)?;
         }
         Ok(encoder)
     }
 
     pub fn max_rows(&self) -> usize {
-        self.facts.max_frames / self.facts.merge
+        self.config.max_frames / self.config.merge
     }
 
     /// For windows that give at most `rows`. The model hears a clip at its own length, unpadded.
-    pub fn listener(&self, rows: usize) -> Listener {
-        Listener::plain(self.facts.mel_bands, rows * self.facts.merge * FRAME_SAMPLES)
+    pub fn transcriber(&self, rows: usize) -> Transcriber {
+        Transcriber::plain(self.config.mel_bands, rows * self.config.merge * FRAME_SAMPLES)
     }
 
     pub fn encode(&mut self, mel: &Array2<f32>) -> Result<Embeddings<'_>> {
@@ -53,7 +53,7 @@ impl Encoder {
     }
 
     pub fn run(&mut self, mel: &Array2<f32>, fetches: &[&str]) -> Result<Outputs> {
-        let (frames, merge) = (mel.ncols().div_ceil(2), self.facts.merge);
+        let (frames, merge) = (mel.ncols().div_ceil(2), self.config.merge);
         let by_frame: Vec<f32> = mel.t().iter().copied().collect();
         let positions: Vec<i64> = (0..frames as i64).collect();
         let rows = self.rows_of(mel);
@@ -68,6 +68,6 @@ impl Encoder {
 
     /// Frames that don't fill a row are dropped, but a first row is filled with blank ones.
     fn rows_of(&self, mel: &Array2<f32>) -> usize {
-        (mel.ncols().div_ceil(2) / self.facts.merge).max(1)
+        (mel.ncols().div_ceil(2) / self.config.merge).max(1)
     }
 }

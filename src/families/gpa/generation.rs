@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 
-use super::vocabulary::Rows;
+use super::vocabulary::HeadVocabulary;
 use crate::options::Decoding;
 use crate::runtime::{Sampler, Sampling, ensure_finite};
 
@@ -62,13 +62,13 @@ impl Generation {
     }
 
     /// Starts the answer to `prompt`, after which the cache has `room` more positions.
-    pub fn begin(&mut self, rows: &Rows, prompt: &[u32], room: usize) {
+    pub fn begin(&mut self, rows: &HeadVocabulary, prompt: &[u32], room: usize) {
         self.seen.clear();
         prompt.iter().filter_map(|&id| rows.ids.place_of(id)).for_each(|row| self.see(row));
         (self.drawn, self.limit) = (0, self.max_tokens.min(room));
     }
 
-    pub fn draw(&mut self, rows: &Rows, logits: &mut [f32]) -> Result<Next> {
+    pub fn draw(&mut self, rows: &HeadVocabulary, logits: &mut [f32]) -> Result<Next> {
         ensure_finite(logits)?;
         self.sampler.penalize(logits, self.seen.iter().copied());
         if self.drawn < self.min_tokens {

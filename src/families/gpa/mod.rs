@@ -4,8 +4,8 @@
 mod detokenizer;
 mod encoder;
 mod generation;
-mod speaker;
 mod spelling;
+mod synthesizer;
 #[cfg(test)]
 mod tests;
 mod vocabulary;
@@ -16,11 +16,14 @@ use std::collections::VecDeque;
 use anyhow::{Context, Result, bail};
 use serde::Deserialize;
 
-use self::encoder::Encoder;
+use self::encoder::AudioEncoder;
 use self::generation::{Generation, Next};
-use self::speaker::GpaSpeaker;
+use self::synthesizer::GpaSynthesizer;
 use self::vocabulary::Vocabulary;
-use super::{Abilities, Heard, Job, LISTENING_RATE, Listen, Model, Output, Progress, Speak};
+use super::{
+    ASR_SAMPLE_RATE, Capabilities, Job, JobOutput, Model, Progress, SpeakJob, TranscribeJob,
+    WindowTranscript,
+};
 use crate::error::reject;
 use crate::options::Decoding;
 use crate::plan::Task;
@@ -31,59 +34,60 @@ use crate::text::{Piece, Segment};
 const MAX_TEXT_TOKENS: usize = 256;
 const MAX_SPEECH_TOKENS: usize = 1024;
 
-/// The manifest's facts about the model.
+/// The manifest's `model` field.
 #[derive(Deserialize)]
-struct Facts {
+struct GpaConfig {
     top_k: usize,
     top_p: f32,
-    tokens: vocabulary::Facts,
-    encoder: encoder::Facts,
-    speaker: voice::Facts,
-    detokenizer: detokenizer::Facts,
+    tokens: vocabulary::TokenConfig,
+    encoder: encoder::EncoderConfig,
+    speaker: voice::VoiceConfig,
+    detokenizer: detokenizer::DetokenizerConfig,
 }
 
-pub fn load(loader: &Loader) -> Result<(Box<dyn Model>, Abilities)> {
+pub fn load(loader: &Loader) -> Result<(Box<dyn Model>, Capabilities)> {
     let model = Gpa::load(loader)?;
-    let mut abilities = Abilities::default();
+    let mut capabilities = Capabilities::default();
     if let Some(encoder) = &model.encoder {
         // A small cache gets shorter windows, and keeps the same share of itself for their text.
-        let room = model.decoder.capacity().saturating_sub(model.vocabulary.listening_overhead());
+        let room =
+            model.decoder.capacity().saturating_sub(model.vocabulary.transcription_overhead());
         let rows = room * encoder.max_rows() / (encoder.max_rows() + MAX_TEXT_TOKENS);
-        abilities.listener = Some(encoder.listener(rows.clamp(1, encoder.max_rows())));
+        capabilities.transcriber = Some(encoder.transcriber(rows.clamp(1, encoder.max_rows())));
     }
     if loader.plan.tasks.contains(&Task::Speak) {
-        let room = model.decoder.capacity().saturating_sub(model.vocabulary.speaking_overhead());
-        abilities.speaker = Some(Box::new(GpaSpeaker::load(loader, room)?));
+        let room = model.decoder.capacity().saturating_sub(model.vocabulary.speech_overhead());
+        capabilities.synthesizer = Some(Box::new(GpaSynthesizer::load(loader, room)?));
     }
-    Ok((Box::new(model), abilities))
+    Ok((Box::new(model), capabilities))
 }
 
 struct Gpa {
     vocabulary: Vocabulary,
     /// The checkpoint's settings, which both tasks' defaults start from.
     sampling: Sampling,
-    encoder: Option<Encoder>,
+    encoder: Option<AudioEncoder>,
     decoder: Decoder,
     heads: Vec<(Task, Head)>,
     tokens: Table,
-    requests: Vec<Option<Request>>,
+    sequences: Vec<Option<GpaSequence>>,
 }
 
 /// A job that is being decoded.
-struct Request {
-    work: Work,
+struct GpaSequence {
+    state: TaskState,
     generation: Generation,
 }
 
-enum Work {
-    Listening { seconds: f64, text: Vec<u32> },
+enum TaskState {
+    Transcribing { seconds: f64, text: Vec<u32> },
     Speaking { voice: Vec<i32>, later: VecDeque<Piece> },
 }
 
-impl Work {
+impl TaskState {
     fn task(&self) -> Task {
         match self {
-            Self::Listening { .. } => Task::Transcribe,
+            Self::Transcribing { .. } => Task::Transcribe,
             Self::Speaking { .. } => Task::Speak,
         }
     }
@@ -91,7 +95,8 @@ impl Work {
 
 impl Gpa {
     fn load(loader: &Loader) -> Result<Self> {
-        let Facts { top_k, top_p, tokens, encoder, speaker, .. } = loader.bundle.facts()?;
+        let GpaConfig { top_k, top_p, tokens, encoder, speaker, .. } =
+            loader.bundle.model_config()?;
         let tasks = &loader.plan.tasks;
         let head = |&task| {
             let name = if task == Task::Speak { "speech_head" } else { "text_head" };
@@ -104,11 +109,11 @@ impl Gpa {
             let listens = tasks.contains(&Task::Transcribe);
             Ok(Self {
                 sampling: Sampling { temperature: 0.0, top_k, top_p, repetition_penalty: 1.0 },
-                encoder: listens.then(|| Encoder::load(loader, encoder)).transpose()?,
+                encoder: listens.then(|| AudioEncoder::load(loader, encoder)).transpose()?,
                 decoder: Decoder::load(loader)?,
                 heads: tasks.iter().map(head).collect::<Result<_>>()?,
                 tokens: loader.table("tokens")?,
-                requests: (0..loader.plan.slots).map(|_| None).collect(),
+                sequences: (0..loader.plan.slots).map(|_| None).collect(),
                 vocabulary: vocabulary.join().ok().context("the tokenizer can't be read")??,
             })
         })
@@ -123,8 +128,8 @@ impl Gpa {
         }
     }
 
-    fn listen(&mut self, slot: usize, listen: Listen) -> Result<Request> {
-        let Listen { mel, sample_count, options, .. } = listen;
+    fn listen(&mut self, slot: usize, listen: TranscribeJob) -> Result<GpaSequence> {
+        let TranscribeJob { mel, sample_count, options, .. } = listen;
         let rows = self.encoder.as_mut().context("the encoder is not loaded")?.encode(&mel)?;
         let [before, after] = &self.vocabulary.around_audio;
         let prompt = [before.as_slice(), after].concat();
@@ -134,14 +139,14 @@ impl Gpa {
 
         let mut generation = self.generation(Task::Transcribe, &options.decoding);
         generation.begin(self.vocabulary.rows(Task::Transcribe), &prompt, self.decoder.room(slot));
-        let seconds = sample_count as f64 / f64::from(LISTENING_RATE);
-        Ok(Request { work: Work::Listening { seconds, text: Vec::new() }, generation })
+        let seconds = sample_count as f64 / f64::from(ASR_SAMPLE_RATE);
+        Ok(GpaSequence { state: TaskState::Transcribing { seconds, text: Vec::new() }, generation })
     }
 
-    fn speak(&mut self, slot: usize, job: Speak) -> Result<Request> {
+    fn speak(&mut self, slot: usize, job: SpeakJob) -> Result<GpaSequence> {
         let voice = job.references.into_iter().next().context("speech needs a voice")?.codes.values;
-        let mut request = Request {
-            work: Work::Speaking { voice, later: job.pieces.into() },
+        let mut request = GpaSequence {
+            state: TaskState::Speaking { voice, later: job.pieces.into() },
             generation: self.generation(Task::Speak, &job.options.decoding),
         };
         if !self.begin_piece(slot, &mut request)? {
@@ -151,8 +156,8 @@ impl Gpa {
     }
 
     /// Prompts for the request's next piece of text, and says whether it had one.
-    fn begin_piece(&mut self, slot: usize, request: &mut Request) -> Result<bool> {
-        let Work::Speaking { voice, later } = &mut request.work else { return Ok(false) };
+    fn begin_piece(&mut self, slot: usize, request: &mut GpaSequence) -> Result<bool> {
+        let TaskState::Speaking { voice, later } = &mut request.state else { return Ok(false) };
         let Some(piece) = later.pop_front() else { return Ok(false) };
         let prompt = self.vocabulary.speech_prompt(voice, &piece.text)?;
         check_room(&self.decoder, prompt.len())?;
@@ -168,8 +173,8 @@ impl Gpa {
         for (task, head) in &mut self.heads {
             let mut places = Vec::new();
             for (place, &slot) in slots.iter().enumerate() {
-                let request = self.requests[slot].as_ref().context("the slot is empty")?;
-                if request.work.task() == *task {
+                let request = self.sequences[slot].as_ref().context("the slot is empty")?;
+                if request.state.task() == *task {
                     places.push(place);
                 }
             }
@@ -181,7 +186,7 @@ impl Gpa {
             let mut logits = head.logits(self.decoder.states(&own))?;
             for (place, mut logits) in places.into_iter().zip(logits.rows_mut()) {
                 let logits = logits.as_slice_mut().context("logits are not contiguous")?;
-                let request = self.requests[slots[place]].as_mut().context("the slot is empty")?;
+                let request = self.sequences[slots[place]].as_mut().context("the slot is empty")?;
                 drawn.push((place, request.generation.draw(rows, logits)));
             }
         }
@@ -194,34 +199,34 @@ impl Gpa {
 
     /// Hands a drawn token on, and moves to the next piece of text if it ended one.
     fn accept(&mut self, slot: usize, next: Next) -> Result<Progress> {
-        let mut request = self.requests[slot].take().context("the slot is empty")?;
+        let mut request = self.sequences[slot].take().context("the slot is empty")?;
         let (token, cut_short) = (next.token(), matches!(next, Next::Last(_)));
         let ended = !matches!(next, Next::More(_));
         let mut outputs = Vec::new();
-        match &mut request.work {
-            Work::Listening { seconds, text } => {
+        match &mut request.state {
+            TaskState::Transcribing { seconds, text } => {
                 text.extend(token.map(|token| token.id));
                 if ended {
-                    outputs.push(Output::Heard(self.heard(text, *seconds, cut_short)?));
+                    outputs.push(JobOutput::Transcript(self.heard(text, *seconds, cut_short)?));
                 }
             }
-            Work::Speaking { .. } => {
+            TaskState::Speaking { .. } => {
                 // The speech head's rows are in the codec's order.
-                outputs.extend(token.map(|token| Output::Codes(vec![token.row as i32])));
-                outputs.extend(ended.then_some(Output::PieceEnd { cut_short }));
+                outputs.extend(token.map(|token| JobOutput::Codes(vec![token.row as i32])));
+                outputs.extend(ended.then_some(JobOutput::PieceEnd { cut_short }));
             }
         }
         let finished = ended && !self.begin_piece(slot, &mut request)?;
-        self.requests[slot] = Some(request);
+        self.sequences[slot] = Some(request);
         Ok(Progress { outputs, finished })
     }
 
     /// The model gives no times, so a window's text is one segment.
-    fn heard(&self, tokens: &[u32], seconds: f64, cut_short: bool) -> Result<Heard> {
+    fn heard(&self, tokens: &[u32], seconds: f64, cut_short: bool) -> Result<WindowTranscript> {
         let text = self.vocabulary.text(tokens)?;
         let segment = Segment { start: 0.0, end: seconds, text, words: Vec::new() };
         let segments = if segment.text.is_empty() { Vec::new() } else { vec![segment] };
-        Ok(Heard { segments, cut_short, ..Heard::default() })
+        Ok(WindowTranscript { segments, cut_short, ..WindowTranscript::default() })
     }
 }
 
@@ -246,8 +251,8 @@ fn prefill(decoder: &mut Decoder, slot: usize, prompt: &[Embeddings]) -> Result<
 
 impl Model for Gpa {
     fn start(&mut self, slot: usize, job: Job) -> Result<()> {
-        self.requests[slot] = Some(match job {
-            Job::Listen(listen) => self.listen(slot, listen)?,
+        self.sequences[slot] = Some(match job {
+            Job::Transcribe(listen) => self.listen(slot, listen)?,
             Job::Speak(speak) => self.speak(slot, speak)?,
         });
         Ok(())
@@ -271,7 +276,7 @@ impl Model for Gpa {
     }
 
     fn release(&mut self, slot: usize) -> Result<()> {
-        self.requests[slot] = None;
+        self.sequences[slot] = None;
         self.decoder.release(slot)
     }
 }

@@ -21,26 +21,26 @@ const AROUND_SPEECH: [&str; 3] = [
 ];
 
 #[derive(Deserialize)]
-pub struct Facts {
-    text: Rows,
-    speech: Rows,
+pub struct TokenConfig {
+    text: HeadVocabulary,
+    speech: HeadVocabulary,
     /// The id of each of the codec's global tokens.
-    global: Ids,
+    global: IdRanges,
 }
 
 /// What a head can emit.
 #[derive(Deserialize)]
-pub struct Rows {
-    pub ids: Ids,
+pub struct HeadVocabulary {
+    pub ids: IdRanges,
     /// The ids that end an answer.
     pub stops: Vec<u32>,
 }
 
 /// A list of ids, kept as the few ranges that it is made of.
 #[derive(Deserialize)]
-pub struct Ids(Vec<Range<u32>>);
+pub struct IdRanges(Vec<Range<u32>>);
 
-impl Ids {
+impl IdRanges {
     pub fn get(&self, place: usize) -> Option<u32> {
         let (start, run) = self.runs().find(|(start, run)| place < start + run.len())?;
         Some(run.start + (place - start) as u32)
@@ -58,7 +58,7 @@ impl Ids {
 }
 
 pub struct Vocabulary {
-    facts: Facts,
+    config: TokenConfig,
     tokenizer: Tokenizer,
     /// The tokens before and after the encoder's rows.
     pub around_audio: [Vec<u32>; 2],
@@ -67,32 +67,32 @@ pub struct Vocabulary {
 }
 
 impl Vocabulary {
-    pub fn new(facts: Facts, mut tokenizer: Tokenizer, voice_length: usize) -> Result<Self> {
+    pub fn new(config: TokenConfig, mut tokenizer: Tokenizer, voice_length: usize) -> Result<Self> {
         let [before, after] = AROUND_AUDIO.map(|text| encode(&tokenizer, text));
         let [opening, between, closing] = AROUND_SPEECH.map(|text| encode(&tokenizer, text));
         // All further text is a user's, where the spelling of a control token is only text.
         tokenizer.set_encode_special_tokens(true);
         let (around_audio, around_speech) = ([before?, after?], [opening?, between?, closing?]);
-        Ok(Self { facts, tokenizer, around_audio, around_speech, voice_length })
+        Ok(Self { config, tokenizer, around_audio, around_speech, voice_length })
     }
 
-    pub fn rows(&self, task: Task) -> &Rows {
-        if task == Task::Speak { &self.facts.speech } else { &self.facts.text }
+    pub fn rows(&self, task: Task) -> &HeadVocabulary {
+        if task == Task::Speak { &self.config.speech } else { &self.config.text }
     }
 
     /// The tokens of a prompt beside its audio.
-    pub fn listening_overhead(&self) -> usize {
+    pub fn transcription_overhead(&self) -> usize {
         self.around_audio.iter().map(Vec::len).sum()
     }
 
     /// The tokens of a prompt beside its text.
-    pub fn speaking_overhead(&self) -> usize {
+    pub fn speech_overhead(&self) -> usize {
         self.voice_length + self.around_speech.iter().map(Vec::len).sum::<usize>()
     }
 
     /// Asks for `text` in the voice that these global tokens describe.
     pub fn speech_prompt(&self, voice: &[i32], text: &str) -> Result<Vec<u32>> {
-        let id = |&code: &i32| self.facts.global.get(usize::try_from(code).ok()?);
+        let id = |&code: &i32| self.config.global.get(usize::try_from(code).ok()?);
         let voice: Option<Vec<u32>> = voice.iter().map(id).collect();
         let voice = voice.context("the voice has a token that the model lacks")?;
         let [opening, between, closing] = &self.around_speech;

@@ -15,7 +15,7 @@ const MAX_SECONDS: f64 = 600.0;
 const SILENCE: f32 = 3e-4;
 
 #[derive(Clone, Deserialize)]
-pub struct Facts {
+pub struct VoiceConfig {
     /// A recording is looped or cut to this many.
     samples: usize,
     normalize: bool,
@@ -23,11 +23,11 @@ pub struct Facts {
     pub voice_length: usize,
     /// A global token is a number with a digit in each of these bases, the lowest first.
     levels: Vec<i32>,
-    mel: MelFacts,
+    mel: MelConfig,
 }
 
 #[derive(Clone, Copy, Deserialize)]
-struct MelFacts {
+struct MelConfig {
     rate: u32,
     n_fft: usize,
     window: usize,
@@ -37,7 +37,7 @@ struct MelFacts {
     high_hz: f32,
 }
 
-impl Facts {
+impl VoiceConfig {
     /// Each token's digits between -1 and 1, which is how the detokenizer takes a voice.
     pub fn digits(&self, voice: &[i32]) -> Result<Vec<f32>> {
         let (length, count) = (self.voice_length, self.levels.iter().product());
@@ -56,24 +56,24 @@ impl Facts {
 }
 
 pub struct VoiceEncoder {
-    facts: Facts,
+    config: VoiceConfig,
     mel: Mel,
     graph: Graph,
 }
 
 impl VoiceEncoder {
     /// It runs on the CPU in fp32, since a rounding error can flip a digit and change the voice.
-    pub fn load(loader: &Loader, facts: Facts) -> Result<Self> {
-        let MelFacts { rate, n_fft, window, hop, bands, low_hz, high_hz } = facts.mel;
+    pub fn load(loader: &Loader, config: VoiceConfig) -> Result<Self> {
+        let MelConfig { rate, n_fft, window, hop, bands, low_hz, high_hz } = config.mel;
         let spec = MelSpec { rate, n_fft, window, hop, bands, low_hz, high_hz, power: false };
-        Ok(Self { facts, mel: Mel::new(spec), graph: loader.graph("speaker")? })
+        Ok(Self { config, mel: Mel::new(spec), graph: loader.graph("speaker")? })
     }
 
     pub fn encode(&mut self, audio: Audio) -> Result<Codes> {
         let digits: Array3<f32> = self.run(&self.mel(audio)?, "digits")?.floats("digits")?;
         let digits = digits.into_raw_vec_and_offset().0;
         ensure_finite(&digits)?;
-        let levels = &self.facts.levels;
+        let levels = &self.config.levels;
         let token = |digits: &[f32]| {
             let highest_first = digits.iter().zip(levels).rev();
             highest_first.fold(0, |token, (digit, level)| {
@@ -85,14 +85,14 @@ impl VoiceEncoder {
 
     /// `[bands, frames]`.
     pub fn mel(&self, audio: Audio) -> Result<Array2<f32>> {
-        let (length, rate) = (self.facts.samples, self.facts.mel.rate);
+        let (length, rate) = (self.config.samples, self.config.mel.rate);
         let clip = Clip::decode(audio, Channels::First, MAX_SECONDS)?;
         let samples = resample(&clip.samples, clip.rate, rate)?;
         if samples.iter().take(length).all(|sample| sample.abs() < SILENCE) {
             let seconds = length / rate as usize;
             reject!(InvalidInput, "the reference has no sound in its first {seconds} s");
         }
-        let gain = if self.facts.normalize { gain(&samples) } else { 1.0 };
+        let gain = if self.config.normalize { gain(&samples) } else { 1.0 };
         let looped: Vec<f32> = samples.iter().cycle().take(length).map(|x| x * gain).collect();
         Ok(self.mel.spectrogram(&looped))
     }

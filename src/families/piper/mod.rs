@@ -21,8 +21,10 @@ use rand_chacha::ChaCha8Rng;
 use serde::Deserialize;
 
 use self::alphabet::Alphabet;
-use self::voice::{Delivery, Voice};
-use super::{Abilities, EncodedReference, Job, Model, Output, Progress, Renderer, Speaker};
+use self::voice::{PiperVoice, SynthesisParams};
+use super::{
+    Capabilities, EncodedReference, Job, JobOutput, Model, Progress, Renderer, Synthesizer,
+};
 use crate::error::reject;
 use crate::options::SpeakOptions;
 use crate::runtime::{Loader, Resident};
@@ -36,7 +38,7 @@ const MAX_TEMPERATURE: f32 = 2.0;
 const LISTED_SPEAKERS: usize = 8;
 
 #[derive(Deserialize)]
-struct Facts {
+struct PiperConfig {
     sample_rate: u32,
     espeak_voice: Option<String>,
     english: bool,
@@ -46,14 +48,15 @@ struct Facts {
     default_speaker: i64,
 }
 
-pub fn load(loader: &Loader) -> Result<(Box<dyn Model>, Abilities)> {
-    let facts: Facts = loader.bundle.facts()?;
-    let (loader, espeak_voice) = (loader.clone(), facts.espeak_voice.clone());
-    let voice = Resident::spawn("piper", move || Voice::load(&loader, espeak_voice.as_deref()))?;
-    let alphabet = facts.espeak_voice.as_deref().map(Alphabet::of).transpose()?;
+pub fn load(loader: &Loader) -> Result<(Box<dyn Model>, Capabilities)> {
+    let config: PiperConfig = loader.bundle.model_config()?;
+    let (loader, espeak_voice) = (loader.clone(), config.espeak_voice.clone());
+    let voice =
+        Resident::spawn("piper", move || PiperVoice::load(&loader, espeak_voice.as_deref()))?;
+    let alphabet = config.espeak_voice.as_deref().map(Alphabet::of).transpose()?;
     let sentences = Sentences { waiting: HashMap::new(), alphabet };
-    let speaker = Box::new(Piper { facts, voice: Arc::new(voice) });
-    Ok((Box::new(sentences), Abilities { listener: None, speaker: Some(speaker) }))
+    let speaker = Box::new(PiperSynthesizer { config, voice: Arc::new(voice) });
+    Ok((Box::new(sentences), Capabilities { transcriber: None, synthesizer: Some(speaker) }))
 }
 
 struct Sentences {
@@ -91,8 +94,8 @@ impl Model for Sentences {
         let next = |slot| {
             let waiting = self.waiting.get_mut(slot).context("the slot has no text")?;
             let sentence = waiting.pop_front().context("the slot has finished")?;
-            let codes = Output::Codes(sentence.chars().map(|c| c as i32).collect());
-            let outputs = vec![codes, Output::PieceEnd { cut_short: false }];
+            let codes = JobOutput::Codes(sentence.chars().map(|c| c as i32).collect());
+            let outputs = vec![codes, JobOutput::PieceEnd { cut_short: false }];
             Ok(Progress { outputs, finished: waiting.is_empty() })
         };
         Ok(slots.iter().map(next).collect())
@@ -104,18 +107,18 @@ impl Model for Sentences {
     }
 }
 
-struct Piper {
-    facts: Facts,
-    voice: Arc<Resident<Voice>>,
+struct PiperSynthesizer {
+    config: PiperConfig,
+    voice: Arc<Resident<PiperVoice>>,
 }
 
-impl Speaker for Piper {
+impl Synthesizer for PiperSynthesizer {
     fn sample_rate(&self) -> u32 {
-        self.facts.sample_rate
+        self.config.sample_rate
     }
 
     fn style(&self, _: &SpeakOptions) -> Style {
-        let english = self.facts.english;
+        let english = self.config.english;
         Style { max_chars: MAX_SENTENCE_CHARS, pack: false, tags: false, english }
     }
 
@@ -133,20 +136,20 @@ impl Speaker for Piper {
         if temperature > MAX_TEMPERATURE {
             reject!(InvalidInput, "a Piper voice takes a temperature of at most {MAX_TEMPERATURE}");
         }
-        let [noise, length, length_noise] = self.facts.scales;
-        let speaker = self.facts.speaker_id(options.speaker.as_deref())?;
-        let delivery = Delivery {
+        let [noise, length, length_noise] = self.config.scales;
+        let speaker = self.config.speaker_id(options.speaker.as_deref())?;
+        let params = SynthesisParams {
             scales: [noise * temperature, length, length_noise * temperature],
             speed: options.speed.filter(|&speed| self.sets_speed(speed)).unwrap_or(1.0),
-            speaker: (self.facts.speaker_count > 1).then_some(speaker),
+            speaker: (self.config.speaker_count > 1).then_some(speaker),
         };
         let seeds = ChaCha8Rng::seed_from_u64(options.decoding.seed.unwrap_or_default());
         let voice = Arc::clone(&self.voice);
-        Ok((Vec::new(), Box::new(Reading { voice, delivery, seeds, sentence: String::new() })))
+        Ok((Vec::new(), Box::new(PiperRenderer { voice, params, seeds, sentence: String::new() })))
     }
 }
 
-impl Facts {
+impl PiperConfig {
     /// A name comes before a number, because some voices' names are numbers.
     fn speaker_id(&self, asked: Option<&str>) -> Result<i64> {
         let Some(asked) = asked else { return Ok(self.default_speaker) };
@@ -167,14 +170,14 @@ impl Facts {
 }
 
 /// One request.
-struct Reading {
-    voice: Arc<Resident<Voice>>,
-    delivery: Delivery,
+struct PiperRenderer {
+    voice: Arc<Resident<PiperVoice>>,
+    params: SynthesisParams,
     seeds: ChaCha8Rng,
     sentence: String,
 }
 
-impl Renderer for Reading {
+impl Renderer for PiperRenderer {
     fn push(&mut self, codes: &[i32]) -> Result<Vec<f32>> {
         self.sentence.extend(codes.iter().filter_map(|&code| char::from_u32(code as u32)));
         Ok(Vec::new())
@@ -182,8 +185,8 @@ impl Renderer for Reading {
 
     fn end_piece(&mut self) -> Result<Vec<f32>> {
         let sentence = std::mem::take(&mut self.sentence);
-        let (delivery, seed) = (self.delivery, self.seeds.random());
-        self.voice.with(move |voice| voice.say(&sentence, delivery, seed))
+        let (params, seed) = (self.params, self.seeds.random());
+        self.voice.with(move |voice| voice.say(&sentence, params, seed))
     }
 }
 

@@ -60,12 +60,12 @@ fn five_hundred_words_are_heard_once_and_in_order() {
 #[test]
 fn ids_are_those_of_pipers_own_package() {
     let loader = testing::loader(MODEL, &config());
-    let symbols: Symbols = loader.bundle.facts().unwrap();
+    let symbols: Symbols = loader.bundle.model_config().unwrap();
     assert_eq!(
         symbols.ids("nˈəʊ, ç!").unwrap(),
         [1, 0, 26, 0, 120, 0, 59, 0, 100, 0, 8, 0, 3, 0, 16, 0, 140, 0, 4, 0, 2]
     );
-    let mut voice = Voice::load(&loader, Some("en")).unwrap();
+    let mut voice = PiperVoice::load(&loader, Some("en")).unwrap();
     for (sentence, expected) in [
         ("Hello, world; good night: a test!", "həlˈəʊ, wˈɜːld; ɡˈʊd nˈaɪt: ɐ tˈɛst!"),
         ("\"Yes,\" he said (quietly) — and left.", "jˈɛs, hiː sˈɛd kwˈaɪətli; and lˈɛft."),
@@ -125,16 +125,16 @@ fn what_the_voice_cannot_do_is_refused() {
 
 #[test]
 fn speakers_go_by_name_and_then_by_number() {
-    let facts: Facts = serde_json::from_str(
+    let model_config: PiperConfig = serde_json::from_str(
         r#"{"sample_rate": 16000, "english": true, "scales": [1, 1, 1], "speaker_count": 4,
             "speakers": {"ann": 3, "2": 0}, "default_speaker": 1}"#,
     )
     .unwrap();
     for (asked, id) in [(None, 1), (Some("ann"), 3), (Some("2"), 0), (Some("3"), 3)] {
-        assert_eq!(facts.speaker_id(asked).unwrap(), id);
+        assert_eq!(model_config.speaker_id(asked).unwrap(), id);
     }
     for asked in ["bob", "4", "-1"] {
-        let error = facts.speaker_id(Some(asked)).unwrap_err().to_string();
+        let error = model_config.speaker_id(Some(asked)).unwrap_err().to_string();
         assert!(error.ends_with("a number from 0 to 3, or a name such as 2, ann"), "{error}");
     }
 }

@@ -21,7 +21,7 @@ const NOISE_VALUES: usize = 32_771;
 
 /// How a request is to be spoken.
 #[derive(Clone, Copy)]
-pub struct Delivery {
+pub struct SynthesisParams {
     /// Of the sound's noise, the durations, and the durations' noise.
     pub scales: [f32; 3],
     /// From 0.25 to 1.
@@ -30,29 +30,29 @@ pub struct Delivery {
     pub speaker: Option<i64>,
 }
 
-pub struct Voice {
+pub struct PiperVoice {
     graph: Graph,
     /// `None` for a voice that reads letters.
     espeak: Option<Espeak>,
     symbols: Symbols,
 }
 
-impl Voice {
+impl PiperVoice {
     pub fn load(loader: &Loader, espeak_voice: Option<&str>) -> Result<Self> {
         std::thread::scope(|scope| {
             let espeak = scope.spawn(|| espeak_voice.map(Espeak::start).transpose());
             let graph = loader.graph("voice");
             let espeak = espeak.join().ok().context("espeak-ng can't be started")??;
-            Ok(Self { espeak, symbols: loader.bundle.facts()?, graph: graph? })
+            Ok(Self { espeak, symbols: loader.bundle.model_config()?, graph: graph? })
         })
     }
 
-    pub fn say(&mut self, sentence: &str, delivery: Delivery, seed: u64) -> Result<Vec<f32>> {
+    pub fn say(&mut self, sentence: &str, params: SynthesisParams, seed: u64) -> Result<Vec<f32>> {
         let mut rng = ChaCha8Rng::seed_from_u64(seed);
         let mut samples = Vec::new();
-        for ids in self.utterances(sentence, delivery.speed)? {
+        for ids in self.utterances(sentence, params.speed)? {
             let noise: Vec<f32> = (0..NOISE_VALUES).map(|_| normal(&mut rng)).collect();
-            samples.extend(self.run(&ids, &noise, delivery)?);
+            samples.extend(self.run(&ids, &noise, params)?);
         }
         Ok(samples)
     }
@@ -73,17 +73,17 @@ impl Voice {
         Ok(utterances)
     }
 
-    fn run(&mut self, ids: &[i64], noise: &[f32], delivery: Delivery) -> Result<Vec<f32>> {
-        let (length, speed) = ([ids.len() as i64], [delivery.speed]);
+    fn run(&mut self, ids: &[i64], noise: &[f32], params: SynthesisParams) -> Result<Vec<f32>> {
+        let (length, speed) = ([ids.len() as i64], [params.speed]);
         let mut call = Call::new()
             .input("input", &[1, ids.len()], ids)
             .input("input_lengths", &[1], &length)
-            .input("scales", &[3], &delivery.scales)
+            .input("scales", &[3], &params.scales)
             .input("speed", &[1], &speed)
             .input("noise", &[noise.len()], noise)
             .fetch("samples");
-        if delivery.speaker.is_some() {
-            call = call.input("sid", &[1], delivery.speaker.as_slice());
+        if params.speaker.is_some() {
+            call = call.input("sid", &[1], params.speaker.as_slice());
         }
         Ok(self.graph.run(&call)?.floats::<Ix1>("samples")?.to_vec())
     }

@@ -19,7 +19,9 @@ use ndarray::Array2;
 use self::attempt::{Attempt, Ending, Verdict};
 use self::scores::{Scorer, Scores};
 use self::vocabulary::Vocabulary;
-use super::{Abilities, Heard, Job, Listen, Listener, Model, Output, Progress};
+use super::{
+    Capabilities, Job, JobOutput, Model, Progress, TranscribeJob, Transcriber, WindowTranscript,
+};
 use crate::audio::LogMel;
 use crate::error::reject;
 use crate::options::TranscribeOptions;
@@ -29,10 +31,10 @@ use crate::runtime::{Call, Decoder, Graph, Head, Loader, Table, argmax, log_sum_
 const FRAME_SAMPLES: usize = 320;
 const FRAME_SECONDS: f64 = 0.02;
 
-pub fn load(loader: &Loader) -> Result<(Box<dyn Model>, Abilities)> {
+pub fn load(loader: &Loader) -> Result<(Box<dyn Model>, Capabilities)> {
     let model = Whisper::load(loader)?;
     let languages = model.vocabulary.language_codes();
-    let listener = Listener {
+    let transcriber = Transcriber {
         mel: LogMel::new(model.vocabulary.mel_bands),
         pads: true,
         window_samples: model.vocabulary.frames * FRAME_SAMPLES,
@@ -42,7 +44,7 @@ pub fn load(loader: &Loader) -> Result<(Box<dyn Model>, Abilities)> {
         takes_prompt: true,
         times_words: true,
     };
-    Ok((Box::new(model), Abilities { listener: Some(listener), speaker: None }))
+    Ok((Box::new(model), Capabilities { transcriber: Some(transcriber), synthesizer: None }))
 }
 
 struct Whisper {
@@ -52,11 +54,11 @@ struct Whisper {
     scorer: Scorer,
     tokens: Table,
     positions: Table,
-    windows: Vec<Option<Window>>,
+    sequences: Vec<Option<WhisperSequence>>,
 }
 
 /// A window that is being decoded.
-struct Window {
+struct WhisperSequence {
     options: TranscribeOptions,
     /// Encoder frames that hold audio rather than padding.
     frames: usize,
@@ -84,7 +86,7 @@ impl Whisper {
                 decoder,
                 tokens: loader.table("tokens")?,
                 positions: loader.table("positions")?,
-                windows: (0..loader.plan.slots).map(|_| None).collect(),
+                sequences: (0..loader.plan.slots).map(|_| None).collect(),
             })
         })
     }
@@ -116,8 +118,8 @@ impl Whisper {
         self.scorer.raw(self.decoder.states(&[slot]))
     }
 
-    fn begin(&mut self, slot: usize, listen: Listen) -> Result<Window> {
-        let Listen { mel, sample_count, speech_end, options } = listen;
+    fn begin(&mut self, slot: usize, listen: TranscribeJob) -> Result<WhisperSequence> {
+        let TranscribeJob { mel, sample_count, speech_end, options } = listen;
         let speech_frames = speech_end.unwrap_or(0) / FRAME_SAMPLES;
         self.encode(slot, &mel)?;
         let logits = self.opening_logits(slot)?;
@@ -142,7 +144,7 @@ impl Whisper {
             );
         }
         self.prefill(slot, &prompt)?;
-        Ok(Window {
+        Ok(WhisperSequence {
             attempt: Attempt::first(&options.decoding, self.decoder.room(slot), speech_frames),
             frames: sample_count.div_ceil(FRAME_SAMPLES),
             prompt_end: (self.decoder.length(slot) - 1, prompt[prompt.len() - 1]),
@@ -161,7 +163,7 @@ impl Whisper {
 
     /// Draws the slot's next token.
     fn advance(&mut self, slot: usize, scores: Scores) -> Result<Next> {
-        let window = self.windows[slot].as_mut().context("the slot is empty")?;
+        let window = self.sequences[slot].as_mut().context("the slot is empty")?;
         let ending = match window.attempt.draw(&self.vocabulary, scores) {
             Continue(token) => return Ok(Next::Token(token)),
             Break(ending) => ending,
@@ -173,20 +175,20 @@ impl Whisper {
                 self.decoder.rewind(slot, position);
                 Ok(Next::Token(token))
             }
-            Verdict::Silence => Ok(Next::Done(Heard::default())),
+            Verdict::Silence => Ok(Next::Done(WindowTranscript::default())),
             Verdict::Keep(tokens, ending) => self.finish(slot, &tokens, ending).map(Next::Done),
         }
     }
 
-    fn finish(&mut self, slot: usize, tokens: &[u32], ending: Ending) -> Result<Heard> {
-        let window = self.windows[slot].take().context("the slot is empty")?;
+    fn finish(&mut self, slot: usize, tokens: &[u32], ending: Ending) -> Result<WindowTranscript> {
+        let window = self.sequences[slot].take().context("the slot is empty")?;
         let cut = segments::cut(&self.vocabulary, tokens, ending, window.frames, &window.options);
         let mut segments = cut.to_segments(&self.vocabulary)?;
         if window.options.word_timestamps && !segments.is_empty() {
             self.time_words(slot, &window, &cut.spans, &mut segments)?;
         }
         segments.retain(|segment| !segment.text.is_empty());
-        Ok(Heard {
+        Ok(WindowTranscript {
             segments,
             language: Some(window.language),
             cut_short: cut.cut_short,
@@ -197,18 +199,18 @@ impl Whisper {
 
 enum Next {
     Token(u32),
-    Done(Heard),
+    Done(WindowTranscript),
 }
 
 impl Model for Whisper {
     fn start(&mut self, slot: usize, job: Job) -> Result<()> {
-        let Job::Listen(listen) = job else { bail!("Whisper can't speak") };
-        self.windows[slot] = Some(self.begin(slot, listen)?);
+        let Job::Transcribe(listen) = job else { bail!("Whisper can't speak") };
+        self.sequences[slot] = Some(self.begin(slot, listen)?);
         Ok(())
     }
 
     fn step(&mut self, slots: &[usize]) -> Result<Vec<Result<Progress>>> {
-        let live = slots.iter().filter_map(|&slot| self.windows[slot].as_ref());
+        let live = slots.iter().filter_map(|&slot| self.sequences[slot].as_ref());
         let is_greedy: Vec<bool> = live.map(|window| window.attempt.is_greedy()).collect();
         let scores = self.scorer.score(&self.vocabulary, self.decoder.states(slots), &is_greedy)?;
 
@@ -220,7 +222,7 @@ impl Model for Whisper {
                 embeddings.extend(self.embed(slot, &[token])?);
             }
             reports.push(next.map(|next| match next {
-                Next::Done(heard) => Progress::last(Output::Heard(heard)),
+                Next::Done(heard) => Progress::last(JobOutput::Transcript(heard)),
                 Next::Token(_) => Progress::default(),
             }));
         }
@@ -233,7 +235,7 @@ impl Model for Whisper {
     }
 
     fn release(&mut self, slot: usize) -> Result<()> {
-        self.windows[slot] = None;
+        self.sequences[slot] = None;
         self.decoder.release(slot)
     }
 }

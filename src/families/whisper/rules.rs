@@ -1,7 +1,7 @@
 //! Which tokens may come next: text runs between pairs of timestamps that never go back.
 
 use super::scores::{BANNED, Scores};
-use super::vocabulary::Facts;
+use super::vocabulary::WhisperConfig;
 use crate::runtime::{log_sum_exp, maximum};
 
 /// The first timestamp is at most one second in.
@@ -10,8 +10,8 @@ const LATEST_OPENING_FRAME: usize = 50;
 const WORD_FRAMES: usize = 15;
 
 /// Bans every token that can't follow `drawn`.
-pub fn apply(facts: &Facts, drawn: &[u32], scores: &mut Scores) {
-    let (controls, end) = (facts.tokens, scores.words());
+pub fn apply(config: &WhisperConfig, drawn: &[u32], scores: &mut Scores) {
+    let (controls, end) = (config.tokens, scores.text_logits());
     let first_timestamp = end + controls.first_timestamp() - controls.end as usize;
     let (others, timestamps) = scores.logits.split_at_mut(first_timestamp);
     others[end + 1..].fill(BANNED);
@@ -46,9 +46,9 @@ pub fn apply(facts: &Facts, drawn: &[u32], scores: &mut Scores) {
 ///
 /// Ending there is how the model says that the window cuts the segment off. A window that ends in
 /// a pause doesn't, and hearing the rest by itself would cost an encoder pass and the context.
-pub fn owes_text(facts: &Facts, drawn: &[u32], speech_frames: usize) -> bool {
+pub fn owes_text(config: &WhisperConfig, drawn: &[u32], speech_frames: usize) -> bool {
     let [.., closing, opening] = *drawn else { return false };
-    let opened_at = facts.tokens.frame(closing).and(facts.tokens.frame(opening));
+    let opened_at = config.tokens.frame(closing).and(config.tokens.frame(opening));
     opened_at.is_some_and(|frame| frame + WORD_FRAMES < speech_frames)
 }
 
@@ -58,7 +58,7 @@ mod tests {
     use crate::families::whisper::vocabulary::Controls;
 
     /// Tokens 0-3 are text (1 suppressed), 4 ends, 5-6 are controls, and 7-10 are timestamps.
-    fn facts() -> Facts {
+    fn config() -> WhisperConfig {
         let tokens = Controls {
             end: 4,
             start: 5,
@@ -69,7 +69,7 @@ mod tests {
             no_timestamps: 6,
         };
         let (languages, alignment_heads) = Default::default();
-        Facts {
+        WhisperConfig {
             mel_bands: 80,
             frames: 3,
             languages,
@@ -82,8 +82,8 @@ mod tests {
 
     fn allowed(drawn: &[u32], timestamp_logit: f32) -> Vec<usize> {
         let logits = [[0.0; 7].as_slice(), &[timestamp_logit; 4]].concat();
-        let mut scores = Scores::of_every_token(&facts(), logits);
-        apply(&facts(), drawn, &mut scores);
+        let mut scores = Scores::of_every_token(&config(), logits);
+        apply(&config(), drawn, &mut scores);
         (0..scores.logits.len()).filter(|&token| scores.logits[token].is_finite()).collect()
     }
 
@@ -98,10 +98,10 @@ mod tests {
 
     #[test]
     fn only_a_later_segment_that_opens_in_speech_owes_text() {
-        assert!(owes_text(&facts(), &[7, 2, 9, 9], 100));
-        assert!(!owes_text(&facts(), &[7, 2, 9, 9], 10));
+        assert!(owes_text(&config(), &[7, 2, 9, 9], 100));
+        assert!(!owes_text(&config(), &[7, 2, 9, 9], 10));
         for drawn in [&[7][..], &[7, 2, 9], &[7, 2, 9, 9, 2]] {
-            assert!(!owes_text(&facts(), drawn, 100), "{drawn:?}");
+            assert!(!owes_text(&config(), drawn, 100), "{drawn:?}");
         }
     }
 

@@ -6,7 +6,7 @@
 use anyhow::{Context, Result};
 use ndarray::{Array2, ArrayView1, s};
 
-use super::vocabulary::Facts;
+use super::vocabulary::WhisperConfig;
 use crate::runtime::{Call, Head, Matrix, Selection, ensure_finite, log_sum_exp};
 
 pub const BANNED: f32 = f32::NEG_INFINITY;
@@ -18,30 +18,30 @@ pub struct Scores {
     pub logits: Vec<f32>,
     end: u32,
     /// If present, it stands for all the words, and is the first of `logits`.
-    best_word: Option<BestWord>,
+    best_text: Option<BestTextToken>,
 }
 
 #[derive(Clone, Copy)]
-struct BestWord {
+struct BestTextToken {
     token: u32,
     /// `ln Σ exp` of every word's logit.
     log_total: f32,
 }
 
 impl Scores {
-    pub fn of_every_token(facts: &Facts, logits: Vec<f32>) -> Self {
-        Self { logits, end: facts.tokens.end, best_word: None }.without(&facts.suppress)
+    pub fn of_every_token(config: &WhisperConfig, logits: Vec<f32>) -> Self {
+        Self { logits, end: config.tokens.end, best_text: None }.without(&config.suppress)
     }
 
     /// How many of `logits` come before the end token's.
-    pub fn words(&self) -> usize {
-        if self.best_word.is_some() { 1 } else { self.end as usize }
+    pub fn text_logits(&self) -> usize {
+        if self.best_text.is_some() { 1 } else { self.end as usize }
     }
 
     pub fn ban(&mut self, token: u32) {
         let place = match token.checked_sub(self.end) {
-            Some(after_words) => self.words() + after_words as usize,
-            None if self.best_word.is_none() => token as usize,
+            Some(after_text) => self.text_logits() + after_text as usize,
+            None if self.best_text.is_none() => token as usize,
             None => return,
         };
         self.logits.get_mut(place).into_iter().for_each(|logit| *logit = BANNED);
@@ -49,12 +49,12 @@ impl Scores {
 
     /// The token at a place in `logits`, and its log probability among those that aren't banned.
     pub fn choose(mut self, place: usize) -> (u32, f32) {
-        let token = match place.checked_sub(self.words()) {
-            Some(after_words) => self.end + after_words as u32,
-            None => self.best_word.map_or(place as u32, |best| best.token),
+        let token = match place.checked_sub(self.text_logits()) {
+            Some(after_text) => self.end + after_text as u32,
+            None => self.best_text.map_or(place as u32, |best| best.token),
         };
         let logit = self.logits[place];
-        if let Some(best) = self.best_word.filter(|_| self.logits[0] != BANNED) {
+        if let Some(best) = self.best_text.filter(|_| self.logits[0] != BANNED) {
             self.logits[0] = best.log_total;
         }
         (token, logit - log_sum_exp(&self.logits))
@@ -70,27 +70,27 @@ impl Scores {
 pub struct Scorer {
     head: Head,
     /// 0 for each word that may be written.
-    word_bias: Matrix,
+    text_bias: Matrix,
     /// Where the end token is in the output `tail`. With very many added tokens it is left out.
     end_in_tail: Option<usize>,
 }
 
 impl Scorer {
-    pub fn new(head: Head, facts: &Facts, tokens: usize) -> Result<Self> {
-        let (graph, end) = (head.graph(), facts.tokens.end as usize);
+    pub fn new(head: Head, config: &WhisperConfig, tokens: usize) -> Result<Self> {
+        let (graph, end) = (head.graph(), config.tokens.end as usize);
         let mut bias = vec![LEFT_OUT; graph.input("word_bias")?.1.iter().product()];
         bias.get_mut(..end).context("the head has too few words")?.fill(0.0);
-        for &token in facts.suppress.iter().filter(|token| **token < facts.tokens.end) {
+        for &token in config.suppress.iter().filter(|token| **token < config.tokens.end) {
             bias[token as usize] = LEFT_OUT;
         }
-        let word_bias = Matrix::zeroed(graph.device(), 1, bias.len())?;
-        word_bias.write(0, &bias)?;
-        Ok(Self { head, word_bias, end_in_tail: (end + facts.tail).checked_sub(tokens) })
+        let text_bias = Matrix::zeroed(graph.device(), 1, bias.len())?;
+        text_bias.write(0, &bias)?;
+        Ok(Self { head, text_bias, end_in_tail: (end + config.tail).checked_sub(tokens) })
     }
 
     /// One state's logits, with nothing banned.
     pub fn raw(&mut self, state: Selection) -> Result<Vec<f32>> {
-        let call = Call::new().reading("word_bias", self.word_bias.view(0, &[1])?);
+        let call = Call::new().reading("word_bias", self.text_bias.view(0, &[1])?);
         let logits: Array2<f32> = self.head.run(state, call.fetch("logits"))?.floats("logits")?;
         finite(logits.row(0))
     }
@@ -98,17 +98,17 @@ impl Scorer {
     /// Each state's scores: of the best word alone, where `is_greedy` says so.
     pub fn score(
         &mut self,
-        facts: &Facts,
+        config: &WhisperConfig,
         states: Selection,
         is_greedy: &[bool],
     ) -> Result<Vec<Result<Scores>>> {
-        let call = Call::new().reading("word_bias", self.word_bias.view(0, &[1])?);
+        let call = Call::new().reading("word_bias", self.text_bias.view(0, &[1])?);
         let call = call.fetch_all(&["best_word", "best_logit", "word_mass", "tail"]);
         let wants_all = is_greedy.contains(&false) || self.end_in_tail.is_none();
         let mut outputs =
             self.head.run(states, if wants_all { call.fetch("logits") } else { call })?;
         let all: Option<Array2<f32>> = wants_all.then(|| outputs.floats("logits")).transpose()?;
-        let best_words: Array2<i64> = outputs.integers("best_word")?;
+        let best_tokens: Array2<i64> = outputs.integers("best_word")?;
         let best_logits: Array2<f32> = outputs.floats("best_logit")?;
         let masses: Array2<f32> = outputs.floats("word_mass")?;
         let tails: Array2<f32> = outputs.floats("tail")?;
@@ -116,14 +116,14 @@ impl Scorer {
         let of_row = |(row, is_greedy): (usize, &bool)| {
             let Some(end_at) = self.end_in_tail.filter(|_| *is_greedy) else {
                 let all = all.as_ref().context("the logits were not fetched")?;
-                return Ok(Scores::of_every_token(facts, finite(all.row(row))?));
+                return Ok(Scores::of_every_token(config, finite(all.row(row))?));
             };
-            let (token, logit) = (best_words[[row, 0]] as u32, best_logits[[row, 0]]);
+            let (token, logit) = (best_tokens[[row, 0]] as u32, best_logits[[row, 0]]);
             let log_total = logit + masses[[row, 0]].ln();
             ensure_finite(&[log_total])?;
             let logits = [vec![logit], finite(tails.slice(s![row, end_at..]))?].concat();
-            let best_word = Some(BestWord { token, log_total });
-            Ok(Scores { logits, end: facts.tokens.end, best_word }.without(&facts.suppress))
+            let best_text = Some(BestTextToken { token, log_total });
+            Ok(Scores { logits, end: config.tokens.end, best_text }.without(&config.suppress))
         };
         Ok(is_greedy.iter().enumerate().map(of_row).collect())
     }
@@ -146,12 +146,13 @@ mod tests {
     fn the_best_word_alone_gives_the_token_and_probability_that_all_words_do() {
         let config = Config { slots: Some(2), ..testing::config() };
         let loader = testing::loader(testing::random("whisper"), &config);
-        let mut facts: Facts = loader.bundle.facts().unwrap();
+        let mut model_config: WhisperConfig = loader.bundle.model_config().unwrap();
         let table = loader.bundle.table("tokens").unwrap();
-        let (end, opening) = (facts.tokens.end, facts.tokens.first_timestamp() as u32);
-        facts.suppress = (0..end).step_by(2).chain([opening + 1400]).collect();
+        let (end, opening) =
+            (model_config.tokens.end, model_config.tokens.first_timestamp() as u32);
+        model_config.suppress = (0..end).step_by(2).chain([opening + 1400]).collect();
         let head = Head::load(&loader, "head").unwrap();
-        let mut scorer = Scorer::new(head, &facts, table.rows).unwrap();
+        let mut scorer = Scorer::new(head, &model_config, table.rows).unwrap();
 
         let (tokens, state) = (
             loader.table("tokens").unwrap(),
@@ -164,10 +165,11 @@ mod tests {
             let scale = 12.0 / embedding.iter().map(|value| value * value).sum::<f32>();
             state.write(0, &Vec::from_iter(embedding.iter().map(|value| value * scale))).unwrap();
             for drawn in [&[][..], &[opening], &[opening, 3], &[opening, 3, opening + 9]] {
-                let both = scorer.score(&facts, state.select(&[0, 0]), &[true, false]).unwrap();
+                let both =
+                    scorer.score(&model_config, state.select(&[0, 0]), &[true, false]).unwrap();
                 let choose = |scores: Result<Scores>| {
                     let mut scores = scores.unwrap();
-                    rules::apply(&facts, drawn, &mut scores);
+                    rules::apply(&model_config, drawn, &mut scores);
                     let place = argmax(&scores.logits);
                     scores.choose(place)
                 };
@@ -175,16 +177,17 @@ mod tests {
                     panic!("not two rows")
                 };
                 assert!(brief.0 == full.0 && (brief.1 - full.1).abs() < 1e-3, "{brief:?} {full:?}");
-                assert!(!facts.suppress.contains(&brief.0));
+                assert!(!model_config.suppress.contains(&brief.0));
                 kinds.insert(brief.0.cmp(&end));
             }
         }
         assert_eq!(kinds.len(), 3, "a word, the end and a timestamp were each chosen");
 
         // With more tokens after the words than the tail holds, greedy decoding gets them all.
-        facts.tail = table.rows - end as usize - 1;
-        let mut scorer = Scorer::new(scorer.head, &facts, table.rows).unwrap();
-        let scores = scorer.score(&facts, state.select(&[0]), &[true]).unwrap().remove(0).unwrap();
+        model_config.tail = table.rows - end as usize - 1;
+        let mut scorer = Scorer::new(scorer.head, &model_config, table.rows).unwrap();
+        let scores =
+            scorer.score(&model_config, state.select(&[0]), &[true]).unwrap().remove(0).unwrap();
         assert_eq!(scores.logits.len(), table.rows);
     }
 }

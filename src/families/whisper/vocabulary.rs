@@ -13,13 +13,13 @@ use crate::runtime::Loader;
 const MAX_PROMPT_TOKENS: usize = 223;
 
 pub struct Vocabulary {
-    facts: Facts,
+    config: WhisperConfig,
     tokenizer: Tokenizer,
 }
 
-/// The manifest's facts about the model.
+/// The manifest's `model` field.
 #[derive(Deserialize)]
-pub struct Facts {
+pub struct WhisperConfig {
     pub mel_bands: usize,
     /// Encoder frames in a window.
     pub frames: usize,
@@ -58,27 +58,27 @@ impl Controls {
 }
 
 impl Deref for Vocabulary {
-    type Target = Facts;
+    type Target = WhisperConfig;
 
-    fn deref(&self) -> &Facts {
-        &self.facts
+    fn deref(&self) -> &WhisperConfig {
+        &self.config
     }
 }
 
 impl Vocabulary {
     pub fn load(loader: &Loader) -> Result<Self> {
-        let facts: Facts = loader.bundle.facts()?;
-        let Controls { end, no_speech, no_timestamps, .. } = facts.tokens;
+        let config: WhisperConfig = loader.bundle.model_config()?;
+        let Controls { end, no_speech, no_timestamps, .. } = config.tokens;
         let rows = loader.bundle.table("tokens")?.rows;
         let in_order =
-            facts.languages.values().chain([&end, &no_speech]).all(|id| *id < no_timestamps);
+            config.languages.values().chain([&end, &no_speech]).all(|id| *id < no_timestamps);
         ensure!(
-            in_order && facts.tokens.first_timestamp() < rows,
+            in_order && config.tokens.first_timestamp() < rows,
             "the tokenizer's control tokens don't fit the model's vocabulary of {rows}"
         );
         let mut tokenizer = loader.tokenizer()?;
         tokenizer.set_encode_special_tokens(true);
-        Ok(Self { facts, tokenizer })
+        Ok(Self { config, tokenizer })
     }
 
     pub fn language_codes(&self) -> Vec<String> {

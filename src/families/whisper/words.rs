@@ -8,7 +8,7 @@ use ndarray::{Array2, Array4, Axis, s};
 
 use super::segments::Span;
 use super::vocabulary::Vocabulary;
-use super::{FRAME_SECONDS, Whisper, Window, align};
+use super::{FRAME_SECONDS, Whisper, WhisperSequence, align};
 use crate::error::reject;
 use crate::runtime::Embeddings;
 use crate::text::{Segment, Word};
@@ -23,7 +23,7 @@ impl Whisper {
     pub(super) fn time_words(
         &mut self,
         slot: usize,
-        window: &Window,
+        window: &WhisperSequence,
         spans: &[Span],
         segments: &mut [Segment],
     ) -> Result<()> {
@@ -57,7 +57,7 @@ impl Whisper {
     fn attention_over(
         &mut self,
         slot: usize,
-        window: &Window,
+        window: &WhisperSequence,
         text: &[u32],
     ) -> Result<Vec<Array2<f32>>> {
         let ids = [&window.task[..], &[self.vocabulary.tokens.no_timestamps], text].concat();

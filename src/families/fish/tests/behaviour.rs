@@ -119,8 +119,8 @@ fn a_long_text_keeps_its_voices_in_a_small_cache() {
     model.decoder.release(0).unwrap();
     model.decoder.prefill(0, &model.vocabulary.embed(&last.prompt).unwrap()).unwrap();
     let mut batch = model.frames.batch();
-    let mut dice = Dice::new(&exactly(8, 0).decoding.top_k(1)).unwrap();
-    batch.push(&[], &mut dice);
+    let mut sampler = FrameSampler::new(&exactly(8, 0).decoding.top_k(1)).unwrap();
+    batch.push(&[], &mut sampler);
     let fresh = model.frames.draw(model.decoder.states(&[0]), batch).unwrap().remove(0).unwrap();
     assert!(!is_exact(&loader) || fresh == last.frames[0]);
 }
@@ -145,7 +145,7 @@ fn what_cannot_be_spoken_is_refused_with_its_cause() {
     let with_voice = |codes, text| SpeakOptions::new().voice(imported(codes, text));
     let beyond = Codes { rows: 10, values: vec![4096; 10] };
     for (options, cause) in [
-        (with_voice(codes(10, 5), None), "--reference-text"),
+        (with_voice(codes(10, 5), None), "its transcript"),
         (with_voice(codes(8, 5), Some("Said.")), "10 rows"),
         (with_voice(beyond, Some("Said.")), "below 4096"),
         (with_voice(codes(10, 250), Some("Said.")), "--max-seq-len"),

@@ -2,10 +2,10 @@
 
 use ndarray::{Array3, ArrayD, Axis};
 
-use super::super::encoder::Encoder;
+use super::super::encoder::CodecEncoder;
 use super::super::renderer::Vocoder;
 use super::super::resample::resample;
-use super::super::stream::Stream;
+use super::super::stream::StreamingGraph;
 use super::*;
 use crate::audio::{Audio, Channels, Clip};
 use crate::config::Attention;
@@ -43,7 +43,7 @@ fn references(case: &Value) -> impl Iterator<Item = (&str, &str)> {
 fn text_is_tokenized_and_chunked_as_the_model_does() {
     let kit = Kit::open();
     let loader = kit.loader(&testing::config());
-    let ids = loader.bundle.facts::<Facts>().unwrap().vocabulary;
+    let ids = loader.bundle.model_config::<FishConfig>().unwrap().vocabulary;
     assert_eq!(ids.end, kit.json["token_ids"]["<|im_end|>"]);
     assert_eq!(ids.first_semantic, kit.json["token_ids"]["<|semantic:0|>"]);
     let first_control = kit.json["token_ids"]["<|endoftext|>"].as_u64().unwrap() as u32;
@@ -106,12 +106,12 @@ fn errors_along(kit: &Kit, model: &mut Fish, case: &str) -> (f32, f32) {
     let (hiddens, best) = (expected("slow_hidden"), expected("top_logits"));
     let prompt = model.vocabulary.embed(&kit.columns(&format!("{case}.prompt"), ids)).unwrap();
     model.decoder.prefill(0, &prompt).unwrap();
-    let mut dice = Dice::new(&Decoding::new()).unwrap();
+    let mut sampler = FrameSampler::new(&Decoding::new()).unwrap();
 
     let (mut first, mut overall) = (0f32, 0f32);
     for (at, frame) in kit.positions(&format!("{case}.frames")).into_iter().enumerate() {
         let mut batch = model.frames.batch();
-        batch.push(&[], &mut dice);
+        batch.push(&[], &mut sampler);
         batch.forced = frame[1..].iter().map(|&code| code.into()).collect();
         let names = ["slow_logits", "fast_logits"];
         let mut outputs = model.frames.run(model.decoder.states(&[0]), batch, &names).unwrap();
@@ -180,9 +180,9 @@ fn quantized_logits_stay_near_the_kits() {
 fn references_are_encoded_to_the_kits_codes() {
     let kit = Kit::open();
     let loader = kit.loader(&testing::config());
-    let facts = loader.bundle.facts::<Facts>().unwrap().codec;
-    let rate = facts.sample_rate;
-    let mut encoder = Encoder::load(loader.clone(), facts).unwrap();
+    let model_config = loader.bundle.model_config::<FishConfig>().unwrap().codec;
+    let rate = model_config.sample_rate;
+    let mut encoder = CodecEncoder::load(loader.clone(), model_config).unwrap();
     for name in ["reference", "reference2"] {
         let audio = Audio::file(kit.dir.join(format!("{name}.wav")));
         let clip = Clip::decode(audio, Channels::Average, 60.0).unwrap();
@@ -212,17 +212,17 @@ fn references_are_encoded_to_the_kits_codes() {
 fn streamed_audio_equals_a_whole_decode_and_the_kits() {
     let kit = Kit::open();
     let loader = kit.loader(&testing::config());
-    let (facts, tolerance) =
-        (loader.bundle.facts::<Facts>().unwrap().codec, codec_tolerance(&loader));
+    let (model_config, tolerance) =
+        (loader.bundle.model_config::<FishConfig>().unwrap().codec, codec_tolerance(&loader));
     let frames = kit.positions("decode.codes");
     let codes: Vec<i32> = frames.iter().flatten().map(|&code| code as i32).collect();
-    let books = facts.codebook_sizes.len();
+    let books = model_config.codebook_sizes.len();
 
-    let sizes = facts.codebook_sizes.iter().cycle();
+    let sizes = model_config.codebook_sizes.iter().cycle();
     let clamped: Vec<i32> =
         codes.iter().zip(sizes).map(|(code, size)| *code.min(&(size - 1))).collect();
-    let graph = loader.graph(&facts.decoder.graph).unwrap();
-    let mut stream = Stream::new(graph, facts.decoder.clone()).unwrap();
+    let graph = loader.graph(&model_config.decoder.graph).unwrap();
+    let mut stream = StreamingGraph::new(graph, model_config.decoder.clone()).unwrap();
     let call = Call::new().input("codes", &[1, frames.len(), books], &clamped);
     let call = call.fetch("latent").fetch("audio");
     let mut outputs = stream.run(&mut stream.start().unwrap(), frames.len(), call).unwrap();
@@ -231,13 +231,13 @@ fn streamed_audio_equals_a_whole_decode_and_the_kits() {
     assert!(largest_error(&latent, &kit.tensors.floats("decode.post_transformer")) <= tolerance);
     assert!(largest_error(&whole, &kit.tensors.floats("decode.waveform")) <= tolerance);
 
-    let vocoder = Vocoder::load(&loader, &facts).unwrap();
+    let vocoder = Vocoder::load(&loader, &model_config).unwrap();
     let streamed = |arriving: usize, piece: usize| {
-        let (mut playback, mut samples) = (vocoder.playback(), Vec::new());
+        let (mut renderer, mut samples) = (vocoder.renderer(), Vec::new());
         for piece in codes.chunks(piece * books) {
             samples
-                .extend(piece.chunks(arriving * books).flat_map(|it| playback.push(it).unwrap()));
-            samples.extend(playback.end_piece().unwrap());
+                .extend(piece.chunks(arriving * books).flat_map(|it| renderer.push(it).unwrap()));
+            samples.extend(renderer.end_piece().unwrap());
         }
         samples
     };
@@ -275,7 +275,7 @@ fn the_engine_speaks_the_kits_waveforms() {
 fn the_real_model_is_planned_from_its_config_alone() {
     const MIB: u64 = 1 << 20;
     let dir = testing::shared("conformance/fish-s2/real-size");
-    let model = store::Model::resolve(dir.to_str().unwrap(), false).unwrap();
+    let model = store::ResolvedModel::resolve(dir.to_str().unwrap(), false).unwrap();
     let gpu = Ok(Gpu::assumed("t4").unwrap());
     let machine = Machine {
         tensorrt: Err(String::new()),

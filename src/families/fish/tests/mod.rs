@@ -9,10 +9,10 @@ use std::path::PathBuf;
 use ndarray::{Array2, Ix2};
 use serde_json::Value;
 
-use super::frame::Dice;
+use super::frame::FrameSampler;
 use super::*;
 use crate::config::{Config, Dtype, Quantize};
-use crate::families::{EncodedReference, Output, Speak};
+use crate::families::{EncodedReference, JobOutput, SpeakJob};
 use crate::options::{Decoding, SpeakOptions};
 use crate::store::Codes;
 use crate::testing::{self, Tensors};
@@ -42,7 +42,7 @@ impl Kit {
         matrix.columns().into_iter().map(|at| at.iter().map(|&n| n as u32).collect()).collect()
     }
 
-    fn columns(&self, name: &str, ids: Ids) -> Vec<Column> {
+    fn columns(&self, name: &str, ids: TokenIds) -> Vec<Column> {
         let column = |values: Vec<u32>| {
             let codes = if values[0] < ids.first_semantic { &[] } else { &values[1..] };
             Column { token: values[0], codes: codes.to_vec() }
@@ -71,7 +71,7 @@ fn largest_error<'a>(
 
 fn job(texts: &[&str], references: Vec<EncodedReference>, options: SpeakOptions) -> Job {
     let piece = |text: &&str| Piece { text: (*text).to_owned(), ends_paragraph: true };
-    Job::Speak(Speak { pieces: texts.iter().map(piece).collect(), references, options })
+    Job::Speak(SpeakJob { pieces: texts.iter().map(piece).collect(), references, options })
 }
 
 /// What the model did with one chunk.
@@ -89,7 +89,7 @@ fn speak(model: &mut Fish, jobs: Vec<Job>) -> Vec<Vec<Spoken>> {
     loop {
         if let Some((slot, job)) = waiting.next() {
             model.start(slot, job).unwrap();
-            let prompt = model.requests[slot].as_ref().unwrap().cached.clone();
+            let prompt = model.sequences[slot].as_ref().unwrap().cached.clone();
             spoken[slot].push(Spoken { prompt, ..Spoken::default() });
             live.push(slot);
         }
@@ -101,19 +101,19 @@ fn speak(model: &mut Fish, jobs: Vec<Job>) -> Vec<Vec<Spoken>> {
             let chunk = spoken[slot].last_mut().unwrap();
             for output in outputs {
                 match output {
-                    Output::Codes(codes) => {
+                    JobOutput::Codes(codes) => {
                         chunk.frames.push(bytemuck::cast_slice(&codes).to_vec())
                     }
-                    Output::PieceEnd { cut_short } => chunk.cut_short = cut_short,
-                    Output::Heard(_) => panic!("speech gave text"),
+                    JobOutput::PieceEnd { cut_short } => chunk.cut_short = cut_short,
+                    JobOutput::Transcript(_) => panic!("speech gave text"),
                 }
             }
             if finished {
                 live.retain(|&other| other != slot);
                 model.release(slot).unwrap();
-            } else if !model.requests[slot].as_ref().unwrap().is_speaking() {
+            } else if !model.sequences[slot].as_ref().unwrap().is_speaking() {
                 model.prompt(slot).unwrap();
-                let prompt = model.requests[slot].as_ref().unwrap().cached.clone();
+                let prompt = model.sequences[slot].as_ref().unwrap().cached.clone();
                 spoken[slot].push(Spoken { prompt, ..Spoken::default() });
             }
         }

@@ -11,7 +11,7 @@ const DRAWS: usize = 400;
 struct FirstFrame {
     frames: FrameGraph,
     state: Matrix,
-    ids: Ids,
+    ids: TokenIds,
 }
 
 impl FirstFrame {
@@ -27,18 +27,18 @@ impl FirstFrame {
         Self {
             frames: FrameGraph::load(&loader).unwrap(),
             state,
-            ids: loader.bundle.facts::<Facts>().unwrap().vocabulary,
+            ids: loader.bundle.model_config::<FishConfig>().unwrap().vocabulary,
         }
     }
 
     /// The share of 400 slow draws that each token takes.
     fn shares(&mut self, decoding: Decoding, earlier: &[u32]) -> HashMap<u32, f32> {
-        let mut dice = Dice::new(&decoding.seed(1)).unwrap();
+        let mut sampler = FrameSampler::new(&decoding.seed(1)).unwrap();
         let mut batch = self.frames.batch();
-        (0..DRAWS).for_each(|_| batch.push(earlier, &mut dice));
+        (0..DRAWS).for_each(|_| batch.push(earlier, &mut sampler));
         let mut shares = HashMap::new();
         for frame in self.frames.draw(self.state.select(&[0; DRAWS]), batch).unwrap() {
-            let Ids { first_semantic, codes, end, .. } = self.ids;
+            let TokenIds { first_semantic, codes, end, .. } = self.ids;
             let draw = frame.unwrap()[0];
             let token = if draw == codes { end } else { first_semantic + draw };
             *shares.entry(token).or_default() += 1.0 / DRAWS as f32;
@@ -111,13 +111,13 @@ fn the_end_can_be_banned() {
 fn an_overflow_fails_only_its_own_row() {
     let config = Config { slots: Some(3), ..testing::config() };
     let loader = testing::loader(testing::random(FAMILY), &config);
-    let (mut model, mut dice) =
-        (Fish::load(&loader).unwrap(), Dice::new(&Decoding::new()).unwrap());
+    let (mut model, mut sampler) =
+        (Fish::load(&loader).unwrap(), FrameSampler::new(&Decoding::new()).unwrap());
     let states = Matrix::zeroed(loader.device, 3, model.decoder.width()).unwrap();
     let mut batch = model.frames.batch();
     for (row, value) in [f32::NAN, 0.5, f32::INFINITY].into_iter().enumerate() {
         states.write(row, &vec![value; states.width()]).unwrap();
-        batch.push(&[], &mut dice);
+        batch.push(&[], &mut sampler);
     }
     let frames = model.frames.draw(states.select(&[0, 1, 2]), batch).unwrap();
     let failed = frames.iter().map(|frame| frame.as_ref().is_err_and(|e| e.is::<NonFinite>()));

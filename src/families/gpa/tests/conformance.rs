@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use ndarray::ArrayD;
 
-use super::super::detokenizer::{Detokenizer, Stream};
+use super::super::detokenizer::{Detokenizer, GpaRenderer};
 use super::super::voice::{VoiceEncoder, gain};
-use super::super::{Facts, Gpa, Work};
+use super::super::{Gpa, GpaConfig, TaskState};
 use super::{Kit, attention_forms, greedy, has_exact_ids, listening, tolerance};
 use crate::config::{Config, Quantize};
-use crate::families::{EncodedReference, Job, Listen, Model, Output, Renderer, Speak};
+use crate::families::{EncodedReference, Job, JobOutput, Model, Renderer, SpeakJob, TranscribeJob};
 use crate::options::SpeakOptions;
 use crate::plan::{Plan, Task};
 use crate::runtime::{Embeddings, Loader, Resident};
@@ -18,12 +18,12 @@ use crate::store::Codes;
 use crate::testing;
 use crate::text::Piece;
 
-fn facts(loader: &Loader) -> Facts {
-    loader.bundle.facts().unwrap()
+fn model_config(loader: &Loader) -> GpaConfig {
+    loader.bundle.model_config().unwrap()
 }
 
 /// Steps slot 0 until its job is done.
-fn finish(model: &mut Gpa) -> Vec<Output> {
+fn finish(model: &mut Gpa) -> Vec<JobOutput> {
     let mut outputs = Vec::new();
     loop {
         let progress = model.step(&[0]).unwrap().remove(0).unwrap();
@@ -37,8 +37,8 @@ fn finish(model: &mut Gpa) -> Vec<Output> {
 /// Compares the logits that slot 0 would draw from with the kit's for the same ids.
 #[track_caller]
 fn assert_logits(kit: &Kit, plan: &Plan, model: &mut Gpa, name: &str) {
-    let request = model.requests[0].as_ref().unwrap();
-    let (task, head) = model.heads.iter_mut().find(|it| it.0 == request.work.task()).unwrap();
+    let request = model.sequences[0].as_ref().unwrap();
+    let (task, head) = model.heads.iter_mut().find(|it| it.0 == request.state.task()).unwrap();
     let mut all = kit.tensors.floats(name);
     for (row, logit) in head.logits(model.decoder.states(&[0])).unwrap().into_iter().enumerate() {
         all[model.vocabulary.rows(*task).ids.get(row).unwrap() as usize] = logit;
@@ -60,16 +60,16 @@ fn clip(kit: &Kit, case: &str) -> Vec<f32> {
 fn start_listening(kit: &Kit, model: &mut Gpa, case: &str) {
     model.release(0).unwrap();
     let samples = clip(kit, case);
-    let mel = model.encoder.as_ref().unwrap().listener(1).mel_of(&samples);
+    let mel = model.encoder.as_ref().unwrap().transcriber(1).mel_of(&samples);
     let listen =
-        Listen { mel, sample_count: samples.len(), speech_end: None, options: listening() };
-    model.start(0, Job::Listen(listen)).unwrap();
+        TranscribeJob { mel, sample_count: samples.len(), speech_end: None, options: listening() };
+    model.start(0, Job::Transcribe(listen)).unwrap();
 }
 
 fn start_speaking(kit: &Kit, model: &mut Gpa, case: &str) {
     let codes = Codes { rows: 1, values: kit.get("voices/reference.wav/global_tokens") };
     let penalty = kit.get(&format!("tts/{case}/repetition_penalty"));
-    let job = Speak {
+    let job = SpeakJob {
         pieces: vec![Piece { text: kit.get(&format!("tts/{case}/text")), ends_paragraph: true }],
         references: vec![EncodedReference { codes, text: None }],
         options: SpeakOptions::new().decoding(greedy().repetition_penalty(penalty)),
@@ -128,8 +128,8 @@ fn recognition_matches() {
         assert!((0..).map_while(|row| rows.get(row)).eq(allowed));
 
         let encoder = model.encoder.as_mut().unwrap();
-        let listener = encoder.listener(1);
-        let mel = |case| listener.mel_of(&clip(&kit, case));
+        let transcriber = encoder.transcriber(1);
+        let mel = |case| transcriber.mel_of(&clip(&kit, case));
         for case in ["full", "tiny"] {
             kit.assert_matches(plan, &format!("asr.{case}.mel"), &mel(case));
         }
@@ -153,12 +153,13 @@ fn recognition_matches() {
             if case == "long" || !has_exact_ids(plan) {
                 continue;
             }
-            let [Output::Heard(heard)] = &finish(&mut model)[..] else { panic!("no text") };
+            let [JobOutput::Transcript(heard)] = &finish(&mut model)[..] else { panic!("no text") };
             assert_eq!(
                 heard.segments[0].text,
                 kit.get::<String>(&format!("asr/{case}/transcript"))
             );
-            let Work::Listening { text, .. } = &model.requests[0].as_ref().unwrap().work else {
+            let TaskState::Transcribing { text, .. } = &model.sequences[0].as_ref().unwrap().state
+            else {
                 panic!("not listening");
             };
             let ids: Vec<u32> = kit.get(&format!("asr/{case}/greedy_ids"));
@@ -182,9 +183,9 @@ fn speech_tokens_match() {
                 continue;
             }
             let mut outputs = finish(&mut model);
-            assert!(matches!(outputs.pop(), Some(Output::PieceEnd { cut_short: false })));
+            assert!(matches!(outputs.pop(), Some(JobOutput::PieceEnd { cut_short: false })));
             let codes = outputs.into_iter().flat_map(|output| match output {
-                Output::Codes(codes) => codes,
+                JobOutput::Codes(codes) => codes,
                 _ => panic!("not codes"),
             });
             let expected: Vec<i32> = kit.get(&format!("tts/{case}/semantic_tokens"));
@@ -203,10 +204,13 @@ fn quantized_weights_stay_close() {
         let mut model = Gpa::load(&loader).unwrap();
         start_listening(&kit, &mut model, "full");
         assert_logits(&kit, &loader.plan, &mut model, "asr.full.first_logits");
-        assert!(matches!(finish(&mut model)[..], [Output::Heard(_)]));
+        assert!(matches!(finish(&mut model)[..], [JobOutput::Transcript(_)]));
         start_speaking(&kit, &mut model, "en");
         assert_logits(&kit, &loader.plan, &mut model, "tts.en.first_logits");
-        assert!(matches!(finish(&mut model)[..], [Output::Codes(_), .., Output::PieceEnd { .. }]));
+        assert!(matches!(
+            finish(&mut model)[..],
+            [JobOutput::Codes(_), .., JobOutput::PieceEnd { .. }]
+        ));
     }
 }
 
@@ -215,7 +219,7 @@ fn quantized_weights_stay_close() {
 fn voices_match_in_any_precision() {
     let kit = Kit::open();
     let loader = testing::loader(&kit.checkpoint, &testing::config());
-    let mut encoder = VoiceEncoder::load(&loader, facts(&loader).speaker).unwrap();
+    let mut encoder = VoiceEncoder::load(&loader, model_config(&loader).speaker).unwrap();
     for name in ["reference", "reference_quiet", "input"] {
         let file = format!("{name}.wav");
         let expected: f32 = kit.get(&format!("voices/{file}/volume_gain"));
@@ -238,7 +242,8 @@ fn voices_match_in_any_precision() {
 fn streamed_audio_equals_whole_audio() {
     let kit = Kit::open();
     let loader = testing::loader(&kit.checkpoint, &testing::config());
-    let (Facts { speaker, detokenizer: codec, .. }, plan) = (facts(&loader), loader.plan.clone());
+    let (GpaConfig { speaker, detokenizer: codec, .. }, plan) =
+        (model_config(&loader), loader.plan.clone());
     let voice = speaker.digits(&kit.get::<Vec<i32>>("detok/global_tokens")).unwrap();
     let detokenizer = Resident::spawn("codec", move || Detokenizer::load(&loader, codec));
     let detokenizer = Arc::new(detokenizer.unwrap());
@@ -247,8 +252,8 @@ fn streamed_audio_equals_whole_audio() {
         detokenizer.with(move |it| it.inspect(&clip, &voice, output)).unwrap()
     };
     let stream =
-        |look_ahead| Stream::new(Arc::clone(&detokenizer), codec, look_ahead, voice.clone());
-    let render = |stream: &mut Stream, clip: &[i32], at_once: usize| {
+        |look_ahead| GpaRenderer::new(Arc::clone(&detokenizer), codec, look_ahead, voice.clone());
+    let render = |stream: &mut GpaRenderer, clip: &[i32], at_once: usize| {
         let pushed: Vec<_> = clip.chunks(at_once).map(|it| stream.push(it).unwrap()).collect();
         [pushed.concat(), stream.end_piece().unwrap()].concat()
     };

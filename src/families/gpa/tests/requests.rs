@@ -123,8 +123,8 @@ fn a_task_loads_only_its_own_graphs() {
     let mut loader = testing::loader(testing::random("gpa"), &testing::config());
     for task in [Task::Transcribe, Task::Speak] {
         loader.plan.tasks = vec![task];
-        let (_, abilities) = super::super::load(&loader).unwrap();
-        let loaded = (abilities.listener.is_some(), abilities.speaker.is_some());
+        let (_, capabilities) = super::super::load(&loader).unwrap();
+        let loaded = (capabilities.transcriber.is_some(), capabilities.synthesizer.is_some());
         assert_eq!(loaded, (task == Task::Transcribe, task == Task::Speak));
     }
 }

@@ -112,7 +112,7 @@ impl TranscriptionRequest {
         let suits = |model: &Served| model.engine.check_transcription(&options).is_ok();
         let model = app.models()?.find(self.model.as_deref(), Task::Transcribe, suits)?;
         // A prompt is only a hint, which GPA's own server also ignores.
-        if model.engine.listener()?.takes_prompt {
+        if model.engine.transcriber()?.takes_prompt {
             options.prompt = self.prompt;
         }
         let has_words = options.word_timestamps;

@@ -7,22 +7,22 @@ use anyhow::{Context, Result};
 
 use super::chunks;
 use super::conversation::{Conversation, Exchange};
-use super::frame::{Batch, Dice};
+use super::frame::{FrameBatch, FrameSampler};
 use super::vocabulary::{Column, Vocabulary};
 use crate::error::reject;
-use crate::families::{Output, Progress, Speak};
+use crate::families::{JobOutput, Progress, SpeakJob};
 use crate::options::Decoding;
 
 /// Fewer positions are quick to compute again, and more would slow other slots' steps.
 const REUSED_VOICE_LENGTHS: RangeInclusive<usize> = 64..=1024;
 
-pub struct Request {
+pub struct FishSequence {
     /// What the slot's KV cache holds.
     pub cached: Vec<Column>,
     texts: VecDeque<String>,
     conversation: Conversation,
     chunk: Option<Chunk>,
-    dice: Dice,
+    sampler: FrameSampler,
     decoding: Decoding,
     capacity: usize,
     frames_per_second: f64,
@@ -36,9 +36,9 @@ struct Chunk {
     limit: usize,
 }
 
-impl Request {
+impl FishSequence {
     pub fn new(
-        Speak { pieces, references, options }: Speak,
+        SpeakJob { pieces, references, options }: SpeakJob,
         vocabulary: &Vocabulary,
         capacity: usize,
         frames_per_second: f64,
@@ -55,7 +55,7 @@ impl Request {
             texts,
             conversation: Conversation::new(vocabulary, &references, options.raw_text)?,
             chunk: None,
-            dice: Dice::new(&options.decoding)?,
+            sampler: FrameSampler::new(&options.decoding)?,
             decoding: options.decoding,
             capacity,
             frames_per_second,
@@ -101,10 +101,10 @@ impl Request {
     }
 
     /// Adds the row that draws the next frame.
-    pub fn join(&mut self, batch: &mut Batch) {
+    pub fn join(&mut self, batch: &mut FrameBatch) {
         // The model's sampler doesn't count a chunk's first frame among the recent ones.
         let earlier = self.chunk.as_ref().and_then(|chunk| chunk.drawn.get(1..));
-        batch.push(earlier.unwrap_or_default(), &mut self.dice);
+        batch.push(earlier.unwrap_or_default(), &mut self.sampler);
     }
 
     /// Takes a frame's draws, and gives the slow model's next input if the chunk goes on.
@@ -129,11 +129,11 @@ impl Request {
 
         let mut outputs = Vec::new();
         if !is_last || self.decoding.ignore_end {
-            outputs.push(Output::Codes(frame.codes.iter().map(|&code| code as i32).collect()));
+            outputs.push(JobOutput::Codes(frame.codes.iter().map(|&code| code as i32).collect()));
             chunk.exchange.push(frame.clone());
         }
         if is_last {
-            outputs.push(Output::PieceEnd { cut_short: !ended });
+            outputs.push(JobOutput::PieceEnd { cut_short: !ended });
             self.conversation.record(vocabulary, chunk.exchange)?;
             return Ok((Progress { outputs, finished: self.texts.is_empty() }, None));
         }

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::detokenizer::{self, Detokenizer, Stream};
+use super::detokenizer::{self, Detokenizer, GpaRenderer};
 use super::voice::{self, VoiceEncoder};
-use super::{Facts, MAX_SPEECH_TOKENS};
+use super::{GpaConfig, MAX_SPEECH_TOKENS};
 use crate::audio::Audio;
-use crate::families::{EncodedReference, Renderer, Speaker};
+use crate::families::{EncodedReference, Renderer, Synthesizer};
 use crate::options::SpeakOptions;
 use crate::runtime::{Loader, Resident};
 use crate::sample;
@@ -20,11 +20,11 @@ const TOKENS_PER_CHAR: usize = 6;
 /// Shorter pieces would cut words apart.
 const MIN_PIECE_CHARS: usize = 24;
 
-pub struct GpaSpeaker {
+pub struct GpaSynthesizer {
     encoder: Resident<VoiceEncoder>,
     detokenizer: Arc<Resident<Detokenizer>>,
-    voices: voice::Facts,
-    codec: detokenizer::Facts,
+    voices: voice::VoiceConfig,
+    codec: detokenizer::DetokenizerConfig,
     look_ahead: Option<usize>,
     default_voice: Voice,
     /// Tells this checkpoint's encoding of a voice from another's.
@@ -32,12 +32,12 @@ pub struct GpaSpeaker {
     piece_chars: usize,
 }
 
-impl GpaSpeaker {
+impl GpaSynthesizer {
     /// `room` is the positions of a slot that a piece's text and speech can take.
     pub fn load(loader: &Loader, room: usize) -> Result<Self> {
-        let Facts { speaker: voices, detokenizer: codec, .. } = loader.bundle.facts()?;
-        let (for_voices, for_codec, facts) = (loader.clone(), loader.clone(), voices.clone());
-        let encoder = Resident::spawn("voices", move || VoiceEncoder::load(&for_voices, facts))?;
+        let GpaConfig { speaker: voices, detokenizer: codec, .. } = loader.bundle.model_config()?;
+        let (for_voices, for_codec, config) = (loader.clone(), loader.clone(), voices.clone());
+        let encoder = Resident::spawn("voices", move || VoiceEncoder::load(&for_voices, config))?;
         let detokenizer = Resident::spawn("codec", move || Detokenizer::load(&for_codec, codec))?;
         // The model has no voice of its own. A recording gives a real one with any checkpoint's codec.
         let recording = Reference { audio: Some(sample::RECORDING.into()), ..Reference::default() };
@@ -56,7 +56,7 @@ impl GpaSpeaker {
     }
 }
 
-impl Speaker for GpaSpeaker {
+impl Synthesizer for GpaSynthesizer {
     fn sample_rate(&self) -> u32 {
         self.codec.sample_rate
     }
@@ -77,7 +77,7 @@ impl Speaker for GpaSpeaker {
         })?;
         let digits = self.voices.digits(&codes.values)?;
         let stream =
-            Stream::new(Arc::clone(&self.detokenizer), self.codec, self.look_ahead, digits);
+            GpaRenderer::new(Arc::clone(&self.detokenizer), self.codec, self.look_ahead, digits);
         Ok((vec![EncodedReference { codes, text: None }], Box::new(stream)))
     }
 }
