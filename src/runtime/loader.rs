@@ -19,8 +19,9 @@ use crate::config::{Attention, Config, Dtype, Provider, Quantize};
 use crate::plan::{DECODER, Placement, Plan};
 use crate::store::{Bundle, EngineCache};
 
-/// The first minor release known to run `GroupQueryAttention` without a fused kernel.
-const FIRST_WITH_UNFUSED_GROUPS: u32 = 26;
+/// The first minor release whose unfused `GroupQueryAttention` is known to be right. That of 1.26
+/// runs, and gives wrong results.
+const FIRST_WITH_UNFUSED_GROUPS: u32 = 31;
 
 /// Everything that a family needs in order to load.
 #[derive(Clone)]
