@@ -8,21 +8,19 @@ import json
 import os
 import sys
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from . import checksums, standard
+from . import array_file, checksums, standard
+from .array_file import Part
 from .errors import ExportError
 from .family import Family, open_model
 from .graph import Graph, Value
-from .parallel import in_order
 from .source import Hub, Source
 from .staging import MANIFEST, locked, staged
-from .tensors import Array, Tensor
+from .tensors import Tensor
 from .variant import DTYPES, Variant
 
 FORMAT_VERSION = 1
@@ -122,7 +120,7 @@ class _Writer:
             name: path.read_bytes() for name in _LICENCE_FILES if (path := source.find(name))
         }
         for name, content in (model.files() | licences).items():
-            self._write(name, [content])
+            self._write(name, content)
 
     def add_graphs(self, model: Family, variant: Variant, names: set[str]) -> None:
         graphs = self.manifest["variants"].setdefault(str(variant), {})
@@ -131,7 +129,7 @@ class _Writer:
             if g.role.name in names:
                 graphs[g.role.name] = self._add_graph(standard.lower(g) if lowered else g)
         for name, content in model.ready_graphs().items():
-            graphs[name] = self._write(f"{name}.onnx", [content])
+            graphs[name] = self._write(f"{name}.onnx", content)
 
     def mend(self, model: Family, damaged: set[str]) -> None:
         """Export all that the bundle holds once more, which writes only the `damaged` files."""
@@ -148,12 +146,13 @@ class _Writer:
             raise ExportError(f"this exporter writes no {lost[0]}; export to a new folder")
 
     def finish(self) -> None:
-        self._write(MANIFEST, [checksums.sealed(self.manifest)])
+        self._write(MANIFEST, checksums.sealed(self.manifest))
 
     def _add_table(self, name: str, table: Tensor) -> dict[str, Any]:
         dtype = next((key for key, dtype in DTYPES.items() if dtype == table.dtype), "fp32")
-        values = np.ascontiguousarray(table.read(), DTYPES[dtype])
-        file = self._write(f"{name}.table", [_raw(values)])
+        stored = DTYPES[dtype]
+        part = Part(table.size * stored.itemsize, lambda: [table.read().astype(stored, copy=False)])
+        file = self._write_arrays(f"{name}.table", [part], f"the table of {name}", alignment=1)
         return {"file": file, "dtype": dtype, "rows": table.shape[0], "width": table.shape[1]}
 
     def _add_graph(self, g: Graph) -> str:
@@ -163,60 +162,36 @@ class _Writer:
         layout, size = hashlib.sha256(), 0
         for slot in (slot for item in stored for slot in item.slots):
             offsets[slot.value] = size
-            size += slot.bytes + -slot.bytes % _ALIGNMENT
+            size += _aligned(slot.bytes)
             layout.update(f"{slot.value.name} {slot.dtype} {slot.shape}\n".encode())
 
-        def chunks() -> Iterator[bytes | memoryview]:
-            progress = _Progress(f"{g.role.name} for {g.variant}", size)
-            try:
-                for arrays in in_order(item.arrays for item in stored):
-                    for values in arrays:
-                        yield _raw(values)
-                        yield bytes(-values.nbytes % _ALIGNMENT)
-                        progress.advance(values.nbytes)
-            finally:
-                progress.finish()
-
-        weights = self._write(f"{g.role.name}.{layout.hexdigest()[:12]}.weights", chunks())
-        file = self._write(f"{g.role.name}.{g.variant}.onnx", [g.serialize(weights, offsets)])
+        parts = [Part(sum(_aligned(s.bytes) for s in item.slots), item.arrays) for item in stored]
+        name = f"{g.role.name}.{layout.hexdigest()[:12]}.weights"
+        weights = self._write_arrays(name, parts, f"{g.role.name} for {g.variant}", _ALIGNMENT)
+        file = self._write(f"{g.role.name}.{g.variant}.onnx", g.serialize(weights, offsets))
         if g.variant.attention == "standard":
             entry = {"weights": weights, "profile": g.profile()}
             self.manifest.setdefault("standard", {})[file] = entry
         return file
 
-    def _write(self, name: str, chunks: Iterable[bytes | memoryview]) -> str:
+    def _write(self, name: str, content: bytes) -> str:
         """Write a file and list it, unless the bundle already has it."""
         if name not in self.manifest["files"]:
-            checksum = 0
             with (self._folder / name).open("wb") as file:
-                for chunk in chunks:
-                    file.write(chunk)
-                    checksum = zlib.crc32(chunk, checksum)
+                file.write(content)
                 file.flush()
                 os.fsync(file.fileno())
-                self.manifest["files"][name] = {"bytes": file.tell(), "crc32": checksum}
+            self.manifest["files"][name] = {"bytes": len(content), "crc32": zlib.crc32(content)}
+        return name
+
+    def _write_arrays(self, name: str, parts: Sequence[Part], label: str, alignment: int) -> str:
+        """Like `_write`, for a file that is large enough to show progress."""
+        if name not in self.manifest["files"]:
+            path, label = self._folder / name, f"Exporting {label}"
+            checksum = array_file.write(path, parts, label, alignment=alignment, durable=True)
+            self.manifest["files"][name] = {"bytes": path.stat().st_size, "crc32": checksum}
         return name
 
 
-def _raw(values: Array) -> memoryview:
-    return values.reshape(-1).view(np.uint8).data
-
-
-class _Progress:
-    """One line for each weight file, which counts up on a terminal."""
-
-    def __init__(self, label: str, total: int) -> None:
-        self._line = f"Exporting {label}, {total / 2**20:,.0f} MiB"
-        self._total, self._done = total, 0
-        self._live = sys.stderr.isatty()
-        print(self._line, end="" if self._live else "\n", file=sys.stderr, flush=True)
-
-    def advance(self, count: int) -> None:
-        self._done += count
-        if self._live:
-            share = self._done / self._total
-            print(f"\r{self._line}: {share:.0%}", end="", file=sys.stderr, flush=True)
-
-    def finish(self) -> None:
-        if self._live:
-            print(file=sys.stderr)
+def _aligned(size: int) -> int:
+    return size + -size % _ALIGNMENT

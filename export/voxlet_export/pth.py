@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .errors import ExportError
-from .parallel import in_order
+from .parallel import in_threads
 from .tensors import Array, Shape, Tensor
 from .variant import DTYPES
 
@@ -135,7 +135,7 @@ def write(path: Path, tensors: Sequence[Tensor]) -> None:
 
         add(_INDEX, index + pickle.STOP)
         add("version", b"3\n")
-        for key, values in enumerate(in_order(tensor.read for tensor in tensors)):
+        for key, values in enumerate(in_threads(tensor.read for tensor in tensors)):
             add(f"data/{key}", values.tobytes())
 
 

@@ -15,6 +15,9 @@ from .staging import MANIFEST, locked, staged
 from .tensors import Array, Shape, Tensor
 from .variant import DTYPES
 
+# Values drawn at once: small enough to stay in the processor's cache.
+_CHUNK_VALUES = 1 << 18
+
 
 def write(family_name: str, size: str, seed: int, out: Path) -> None:
     families = {name: family for name, family in all_families().items() if family.random_sizes}
@@ -50,14 +53,18 @@ def write(family_name: str, size: str, seed: int, out: Path) -> None:
 def _draw(name: str, shape: Shape, dtype: np.dtype[Any], seed: int) -> Array:
     """Values that keep activations near unit size through a deep network."""
     generator = np.random.default_rng([seed, zlib.crc32(name.encode())])
-    values = generator.random(shape, np.float32)
-    values -= 0.5
-    if name.endswith(("bias", "running_mean")):
-        values *= 0.1
-    elif name.endswith(("weight_g", "original0")):
-        values = 0.5 + 0.1 * values
-    elif len(shape) == 1 or name.endswith("alpha"):
-        values = 1 + 0.2 * values
-    else:
-        values *= math.sqrt(12 / math.prod(shape[1:]))
-    return values.astype(dtype)
+    result = np.empty(math.prod(shape), dtype)
+    for start in range(0, result.size, _CHUNK_VALUES):
+        chunk = result[start : start + _CHUNK_VALUES]
+        values = generator.random(chunk.size, np.float32)
+        values -= 0.5
+        if name.endswith(("bias", "running_mean")):
+            values *= 0.1
+        elif name.endswith(("weight_g", "original0")):
+            values = 0.5 + 0.1 * values
+        elif len(shape) == 1 or name.endswith("alpha"):
+            values = 1 + 0.2 * values
+        else:
+            values *= math.sqrt(12 / math.prod(shape[1:]))
+        chunk[:] = values
+    return result.reshape(shape)

@@ -15,8 +15,9 @@ from typing import Any
 
 import numpy as np
 
+from . import array_file
+from .array_file import Part
 from .errors import ExportError
-from .parallel import in_order
 from .tensors import Array, Shape, Tensor
 from .variant import DTYPES
 
@@ -71,7 +72,10 @@ def write(path: Path, tensors: Sequence[Tensor]) -> None:
         offset = end
     header = json.dumps({"__metadata__": {"format": "pt"}, **entries}).encode()
     header += b" " * (-len(header) % _LENGTH_BYTES)
-    with path.open("wb") as file:
-        file.write(len(header).to_bytes(_LENGTH_BYTES, "little") + header)
-        for values in in_order(tensor.read for tensor in tensors):
-            file.write(np.ascontiguousarray(values).reshape(-1).view(np.uint8).data)
+    start = np.frombuffer(len(header).to_bytes(_LENGTH_BYTES, "little") + header, np.uint8)
+    parts = [_part(tensor) for tensor in (Tensor.of("header", start), *tensors)]
+    array_file.write(path, parts, f"Writing {path.name}")
+
+
+def _part(tensor: Tensor) -> Part:
+    return Part(tensor.size * tensor.dtype.itemsize, lambda: [tensor.read()])
