@@ -4,7 +4,6 @@ use anyhow::{Context, Result};
 
 use super::settings::EngineArgs;
 use super::{DEFAULT_RECOGNISER, DEFAULT_SPEAKER};
-use crate::config::{Section, parse};
 use crate::server;
 
 #[derive(clap::Args)]
@@ -61,8 +60,7 @@ impl Args {
         ];
         for (flag, key, value) in flags {
             if let Some(value) = value {
-                let assigned = parse::present(&value).and_then(|value| settings.assign(key, value));
-                assigned.with_context(|| format!("--{flag}"))?;
+                settings.set(key, &value).with_context(|| format!("--{flag}"))?;
             }
         }
         if !self.model.is_empty() {

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::parse;
+use super::{parse, value};
 use crate::error::reject;
 
 /// Defines an enum that is parsed, displayed and serialized as the flags spell it.
@@ -56,7 +56,7 @@ macro_rules! choice {
 
         impl<'de> Deserialize<'de> for $name {
             fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+                value::scalar(deserializer, |text| Ok(text.parse()?))
             }
         }
     };
@@ -80,7 +80,7 @@ choice! {
 }
 
 impl Provider {
-    /// Whether its tensors live on an NVIDIA card.
+    /// Whether its tensors live on an NVIDIA GPU.
     pub(crate) fn is_gpu(self) -> bool {
         matches!(self, Self::Cuda | Self::TensorRt)
     }
@@ -151,7 +151,7 @@ choice! {
         Flash = "flash" | "flash_attention_2" | "flash_attention" | "flash_attn",
         /// The fused memory-efficient kernel on a GPU, and the fused kernels on the CPU.
         Efficient = "efficient" | "memory_efficient" | "mem_efficient",
-        /// Matrix products and a softmax, which run anywhere.
+        /// Matmuls and a softmax, which run anywhere.
         Math = "math" | "eager",
     }
 }

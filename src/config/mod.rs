@@ -1,104 +1,95 @@
 //! Engine settings, from a YAML file, `VOXLET_*` variables and flags.
 //!
-//! All three sources hand text to [`Config::set`], so they accept the same spellings and give
-//! the same errors.
+//! All three go through the same derived `Deserialize`, so they accept the same spellings and
+//! give the same errors. A new key is a new field.
 
 mod choice;
-mod map;
+mod file;
 pub(crate) mod parse;
 mod section;
 mod server;
 mod size;
 #[cfg(test)]
 mod tests;
-mod yaml;
+mod value;
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
 pub(crate) use choice::PluginDevice;
 pub use choice::{Attention, Dtype, Provider, Quantize};
-pub(crate) use section::Section;
 pub(crate) use server::ServerSettings;
 pub use size::ByteSize;
 
+use self::section::{Section, section};
 use crate::error::reject;
 
-/// How models are run. The default leaves every choice to the plan.
-///
-/// A setting that is given is honoured or refused, never quietly replaced.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Config {
-    /// A catalog name, a Hugging Face id, a checkpoint folder or a bundle folder.
-    pub model: Option<String>,
-    /// The providers to try, in order. It is an error if none of them can run.
-    pub provider: Vec<Provider>,
-    /// Which CUDA card to use, counting from 0.
-    pub device: u32,
-    /// The precision of activations, the KV cache and unquantized weights.
-    pub dtype: Dtype,
-    /// Weight-only quantization.
-    pub quantize: Quantize,
-    /// The attention kernel.
-    pub attention: Attention,
-    /// KV positions in each slot. By default, what the model's family needs, at most 4,096.
-    pub max_seq_len: Option<usize>,
-    /// The most bytes that a plan may take. By default, what is free on the device.
-    pub memory_limit: Option<u64>,
-    /// A card to plan for and behave as: a name (`t4`) or a capability and memory (`7.5:16GiB`).
-    pub assume_gpu: Option<String>,
-    /// Requests that decode at once. By default, as many as the work can use and memory holds.
-    pub slots: Option<usize>,
-    /// CPU threads for inference. By default, the cores that the process may use.
-    pub threads: Option<usize>,
-    /// Whether decoder steps are replayed as CUDA graphs.
-    pub cuda_graphs: bool,
-    /// Tokens that GPA's codec waits for before it emits audio. By default, enough to be exact.
-    pub look_ahead: Option<usize>,
-    /// Never download anything.
-    pub offline: bool,
-    /// The provider of single graphs, by name.
-    pub(crate) placement: BTreeMap<String, Provider>,
-    /// Run the graphs that TensorRT would get, whatever the provider.
-    pub(crate) standard_ops: bool,
-    pub(crate) plugin: Option<PathBuf>,
-    pub(crate) plugin_device: PluginDevice,
-    /// Each goes to its provider as it is, and overrides voxlet's own options.
-    pub(crate) cuda_options: BTreeMap<String, String>,
-    pub(crate) tensorrt_options: BTreeMap<String, String>,
-    pub(crate) plugin_options: BTreeMap<String, String>,
-    pub(crate) server: ServerSettings,
-}
-
-impl Default for Config {
-    fn default() -> Self {
-        Self {
-            model: None,
-            provider: vec![Provider::Auto],
-            device: 0,
-            dtype: Dtype::Auto,
-            quantize: Quantize::Auto,
-            attention: Attention::Auto,
-            max_seq_len: None,
-            memory_limit: None,
-            assume_gpu: None,
-            slots: None,
-            threads: None,
-            cuda_graphs: true,
-            look_ahead: None,
-            offline: false,
-            placement: BTreeMap::new(),
-            standard_ops: false,
-            plugin: None,
-            plugin_device: PluginDevice::Auto,
-            cuda_options: BTreeMap::new(),
-            tensorrt_options: BTreeMap::new(),
-            plugin_options: BTreeMap::new(),
-            server: ServerSettings::default(),
-        }
+section! {
+    /// How models are run. The default leaves every choice to the plan.
+    ///
+    /// A setting that is given is honoured or refused, never quietly replaced.
+    #[non_exhaustive]
+    pub struct Config {
+        /// A catalog name, a Hugging Face id, a checkpoint folder or a bundle folder.
+        #[serde(deserialize_with = "value::text_or_auto")]
+        pub model: Option<String> = None,
+        /// The providers to try, in order. It is an error if none of them can run.
+        #[serde(deserialize_with = "value::list")]
+        pub provider: Vec<Provider> = vec![Provider::Auto],
+        /// Which CUDA GPU to use, counting from 0.
+        #[serde(deserialize_with = "value::gpu_index")]
+        pub device: u32 = 0,
+        /// The precision of activations, the KV cache and unquantized weights.
+        pub dtype: Dtype = Dtype::Auto,
+        /// Weight-only quantization.
+        pub quantize: Quantize = Quantize::Auto,
+        /// The attention kernel.
+        pub attention: Attention = Attention::Auto,
+        /// KV positions in each slot. By default, what the model's family needs, at most 4,096.
+        #[serde(deserialize_with = "value::count_or_auto::<_, 1>")]
+        pub max_seq_len: Option<usize> = None,
+        /// The most bytes that a plan may take. By default, what is free on the device.
+        #[serde(deserialize_with = "value::bytes_or_auto")]
+        pub memory_limit: Option<u64> = None,
+        /// A GPU to plan for and behave as: a name (`t4`) or a capability and memory (`7.5:16GiB`).
+        #[serde(deserialize_with = "value::text_or_auto")]
+        pub assume_gpu: Option<String> = None,
+        /// Requests that decode at once. By default, as many as the work can use and memory holds.
+        #[serde(deserialize_with = "value::count_or_auto::<_, 1>")]
+        pub slots: Option<usize> = None,
+        /// CPU threads for inference. By default, the cores that the process may use.
+        #[serde(deserialize_with = "value::count_or_auto::<_, 1>")]
+        pub threads: Option<usize> = None,
+        /// Whether decoder steps are replayed as CUDA graphs.
+        #[serde(deserialize_with = "value::switch")]
+        pub cuda_graphs: bool = true,
+        /// Tokens that GPA's codec waits for before it emits audio. By default, enough to be exact.
+        #[serde(deserialize_with = "value::count_or_auto::<_, 0>")]
+        pub look_ahead: Option<usize> = None,
+        /// Never download anything.
+        #[serde(deserialize_with = "value::switch")]
+        pub offline: bool = false,
+        /// The provider of single graphs, by name.
+        #[serde(deserialize_with = "value::placement")]
+        pub(crate) placement: BTreeMap<String, Provider> = BTreeMap::new(),
+        /// Run the graphs that TensorRT would get, whatever the provider.
+        #[serde(deserialize_with = "value::switch")]
+        pub(crate) standard_ops: bool = false,
+        #[serde(deserialize_with = "value::text_or_auto")]
+        pub(crate) plugin: Option<PathBuf> = None,
+        pub(crate) plugin_device: PluginDevice = PluginDevice::Auto,
+        /// These three go to their providers unchanged, and override voxlet's own options.
+        #[serde(deserialize_with = "value::map")]
+        pub(crate) cuda_options: BTreeMap<String, String> = BTreeMap::new(),
+        #[serde(deserialize_with = "value::map")]
+        pub(crate) tensorrt_options: BTreeMap<String, String> = BTreeMap::new(),
+        #[serde(deserialize_with = "value::map")]
+        pub(crate) plugin_options: BTreeMap<String, String> = BTreeMap::new(),
+        #[serde(deserialize_with = "section::read")]
+        pub(crate) server: ServerSettings = ServerSettings::default(),
     }
 }
 
@@ -109,9 +100,7 @@ impl Config {
     ///
     /// An unknown or repeated key, or a bad value, is an error that gives its line.
     pub fn from_file(path: impl AsRef<Path>) -> crate::Result<Self> {
-        let mut config = Self::default();
-        yaml::read_file(path.as_ref(), &mut config)?;
-        Ok(config)
+        Ok(file::read(path.as_ref())?)
     }
 
     /// Whether the provider list or a placement names `provider`.
@@ -119,142 +108,24 @@ impl Config {
         self.provider.iter().chain(self.placement.values()).any(|named| *named == provider)
     }
 
-    fn options_mut(&mut self, key: &str) -> Option<&mut BTreeMap<String, String>> {
-        match key {
-            "cuda_options" => Some(&mut self.cuda_options),
-            "tensorrt_options" => Some(&mut self.tensorrt_options),
-            "plugin_options" => Some(&mut self.plugin_options),
-            _ => None,
-        }
-    }
-
-    /// Sets one key from its text.
-    pub(crate) fn set(&mut self, key: &str, value: &str) -> Result<()> {
-        let key = self.resolve(key)?;
-        self.assign(key, parse::present(value)?)
-    }
-
     /// Overrides each key whose `VOXLET_<KEY>` variable is set and not empty.
     pub(crate) fn apply_env(&mut self) -> Result<()> {
         self.apply_variables(|name| std::env::var_os(name))
     }
 
-    fn apply_variables(&mut self, get: impl Fn(&str) -> Option<std::ffi::OsString>) -> Result<()> {
-        let (own, servers) = (self.keys(), self.server.keys());
-        for key in own.iter().filter(|key| **key != "server").chain(servers) {
+    fn apply_variables(&mut self, get: impl Fn(&str) -> Option<OsString>) -> Result<()> {
+        let (own, server) = (Self::KEYS, ServerSettings::KEYS);
+        for key in own.iter().filter(|key| **key != "server").chain(server) {
             let name = format!("VOXLET_{}", key.to_uppercase());
             let Ok(value) = get(&name).unwrap_or_default().into_string() else {
                 reject!(InvalidInput, "{name} is not valid UTF-8");
             };
-            if !value.trim().is_empty() {
-                let section: &mut dyn Section =
-                    if servers.contains(key) { &mut self.server } else { self };
-                section.assign(key, value.trim()).context(name)?;
+            match value.trim() {
+                "" => {}
+                value if server.contains(key) => self.server.set(key, value).context(name)?,
+                value => self.set(key, value).context(name)?,
             }
         }
         Ok(())
-    }
-}
-
-impl Section for Config {
-    fn keys(&self) -> &'static [&'static str] {
-        &[
-            "model",
-            "provider",
-            "device",
-            "dtype",
-            "quantize",
-            "attention",
-            "max_seq_len",
-            "memory_limit",
-            "assume_gpu",
-            "slots",
-            "threads",
-            "cuda_graphs",
-            "look_ahead",
-            "offline",
-            "placement",
-            "standard_ops",
-            "plugin",
-            "plugin_device",
-            "cuda_options",
-            "tensorrt_options",
-            "plugin_options",
-            "server",
-        ]
-    }
-
-    fn is_list(&self, key: &str) -> bool {
-        key == "provider"
-    }
-
-    fn is_map(&self, key: &str) -> bool {
-        key == "placement" || key.ends_with("_options")
-    }
-
-    fn insert(&mut self, key: &'static str, name: &str, value: &str) -> Result<()> {
-        let (name, value) = (parse::present(name)?, parse::present(value)?);
-        if name.contains('\0') || value.contains('\0') {
-            reject!(InvalidInput, "an entry of `{key}` holds a NUL character");
-        }
-        match self.options_mut(key) {
-            Some(options) => drop(options.insert(name.to_owned(), value.to_owned())),
-            None if key == "placement" => {
-                _ = self.placement.insert(parse::keyword(name), value.parse()?)
-            }
-            None => reject!(InvalidInput, "`{key}` takes no `name: value` lines"),
-        }
-        Ok(())
-    }
-
-    fn nested(&mut self, key: &str) -> Option<&mut dyn Section> {
-        (key == "server").then_some(&mut self.server)
-    }
-
-    fn assign(&mut self, key: &'static str, value: &str) -> Result<()> {
-        let text = |value: &str| Ok(value.to_owned());
-        let positive = |value: &str| parse::count(value, 1);
-        let bytes = |value: &str| Ok(value.parse::<ByteSize>()?.0);
-        match key {
-            "model" => self.model = parse::optional(value, text)?,
-            "provider" => self.provider = parse::list(value)?,
-            "device" => self.device = card_number(value)?,
-            "dtype" => self.dtype = value.parse()?,
-            "quantize" => self.quantize = value.parse()?,
-            "attention" => self.attention = value.parse()?,
-            "max_seq_len" => self.max_seq_len = parse::optional(value, positive)?,
-            "memory_limit" => self.memory_limit = parse::optional(value, bytes)?,
-            "assume_gpu" => self.assume_gpu = parse::optional(value, text)?,
-            "slots" => self.slots = parse::optional(value, positive)?,
-            "threads" => self.threads = parse::optional(value, positive)?,
-            "cuda_graphs" => self.cuda_graphs = parse::switch(value)?,
-            "look_ahead" => self.look_ahead = parse::optional(value, |n| parse::count(n, 0))?,
-            "offline" => self.offline = parse::switch(value)?,
-            "standard_ops" => self.standard_ops = parse::switch(value)?,
-            "plugin" => self.plugin = parse::optional(value, |path| Ok(path.into()))?,
-            "plugin_device" => self.plugin_device = value.parse()?,
-            _ if self.is_map(key) => {
-                match self.options_mut(key) {
-                    Some(options) => options.clear(),
-                    None => self.placement.clear(),
-                }
-                for (name, value) in map::entries(value)? {
-                    self.insert(key, name, &value)?;
-                }
-            }
-            _ => reject!(InvalidInput, "`{key}` is a section and takes no single value"),
-        }
-        Ok(())
-    }
-}
-
-/// Other runtimes write `device: cuda`, so the error says where that goes.
-fn card_number(value: &str) -> Result<u32> {
-    match value.parse() {
-        Ok(number) => Ok(number),
-        Err(_) => reject!(
-            InvalidInput,
-            "`{value}` is not a card's number, such as 0; cpu or cuda is chosen by `provider`"
-        ),
     }
 }

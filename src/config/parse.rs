@@ -1,6 +1,4 @@
-//! Parsers for the text of one value, shared by every section.
-
-use std::str::FromStr;
+//! Keywords as people write them, in settings, flags and forms.
 
 use anyhow::Result;
 use unicode_normalization::UnicodeNormalization;
@@ -17,38 +15,14 @@ pub fn keyword(text: &str) -> String {
 
 /// The message for a `what` that is not among `valid`, with the nearest that is.
 pub fn unknown(what: &str, written: &str, valid: &[&str]) -> String {
-    let word = keyword(written);
+    let folded = keyword(written);
     let nearest = valid
         .iter()
-        .map(|name| (strsim::jaro_winkler(&word, &keyword(name)), name))
+        .map(|name| (strsim::jaro_winkler(&folded, &keyword(name)), name))
         .filter(|(similarity, _)| *similarity >= LEAST_SIMILARITY)
         .max_by(|a, b| a.0.total_cmp(&b.0));
     let guess = nearest.map(|(_, name)| format!("; did you mean `{name}`?")).unwrap_or_default();
     format!("unknown {what} `{}`{guess} (valid: {})", written.trim(), valid.join(", "))
-}
-
-/// The trimmed value, which must not be empty.
-pub fn present(value: &str) -> Result<&str> {
-    match value.trim() {
-        "" => reject!(InvalidInput, "the value is missing; give one, or leave the setting out"),
-        value => Ok(value),
-    }
-}
-
-/// `None` for `auto` or YAML's null, which let a later source undo an earlier one.
-pub fn optional<T>(value: &str, parse: impl Fn(&str) -> Result<T>) -> Result<Option<T>> {
-    match keyword(value).as_str() {
-        "auto" | "null" | "~" => Ok(None),
-        _ => parse(value).map(Some),
-    }
-}
-
-/// A whole number of at least `least`.
-pub fn count(value: &str, least: usize) -> Result<usize> {
-    match value.parse() {
-        Ok(count) if count >= least => Ok(count),
-        _ => reject!(InvalidInput, "`{value}` is not a whole number of {least} or more"),
-    }
 }
 
 /// A boolean, in the spellings of YAML and of shells.
@@ -58,9 +32,4 @@ pub fn switch(value: &str) -> Result<bool> {
         "false" | "no" | "off" | "0" => Ok(false),
         _ => reject!(InvalidInput, "`{value}` is neither true nor false"),
     }
-}
-
-/// Items separated by commas.
-pub fn list<T: FromStr<Err = crate::Error>>(value: &str) -> Result<Vec<T>> {
-    value.split(',').map(|item| Ok(present(item)?.parse()?)).collect()
 }

@@ -1,16 +1,11 @@
 use super::*;
 use crate::ErrorKind;
 
-fn read_into(section: &mut dyn Section, bytes: impl AsRef<[u8]>) -> Result<(), String> {
+fn read(bytes: impl AsRef<[u8]>) -> Result<Config, String> {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("box.yaml");
     std::fs::write(&path, bytes).unwrap();
-    yaml::read_file(&path, section).map_err(|error| error.to_string())
-}
-
-fn read(bytes: impl AsRef<[u8]>) -> Result<Config, String> {
-    let mut config = Config::default();
-    read_into(&mut config, bytes).map(|()| config)
+    Config::from_file(path).map_err(|error| error.to_string())
 }
 
 #[test]
@@ -65,7 +60,6 @@ fn files_are_read_however_they_were_saved() {
         with_bom.clone().into_bytes(),
         utf16(&with_bom, u16::to_le_bytes),
         utf16(&with_bom, u16::to_be_bytes),
-        utf16(text, u16::to_le_bytes),
         b"# caf\xe9\rprovider: cuda\rslots: 3".to_vec(),
         "---\nprovider:\u{a0}ｃｕｄａ\nslots:\t3 # three\n".into(),
         "provider:\n  - gpu\nslots: 3\n".into(),
@@ -91,7 +85,7 @@ fn errors_give_the_file_the_line_and_the_cure() {
         (b"slots: 1\nplacement: {encoder: tensor}", 2, "did you mean `tensorrt`?"),
         (b"placement: {head: cpu, head: cuda}", 1, "`head` is set twice"),
         (b"placement: cuda", 1, "not of the form NAME=VALUE"),
-        (b"provider: {encoder: cuda}", 1, "takes no `name: value` lines"),
+        (b"provider: {encoder: cuda}", 1, "provider: invalid type: map"),
         (b"max_seq_len: 1\nmax-seq-len: 2", 2, "`max_seq_len` is set twice"),
         (b"slots: 1\nprovider:\n", 2, "provider: the value is missing"),
         (b"provider: []", 1, "the value is missing"),
@@ -101,7 +95,9 @@ fn errors_give_the_file_the_line_and_the_cure() {
         (b"device: cuda", 1, "chosen by `provider`"),
         (b"dtype: int8", 1, "values of `quantize`"),
         (b"offline: maybe", 1, "neither true nor false"),
-        (b"model: caf\xe9", 1, "save the file as UTF-8"),
+        (b"server:\n  max_text: 2\n  Max-Qeue: 1", 3, "server: unknown key `Max-Qeue`; did you"),
+        (b"server:\n  max_text: 2\n  max_audio: 0", 3, "server.max_audio: a limit of 0"),
+        (b"placement:\n  head: cpu\n  encoder: tpu", 3, "unknown provider `tpu`"),
         (b"provider:\n\t- cuda", 2, "indented with a tab"),
         (b"slots: 1\n\tthreads: 2", 2, "indented with a tab"),
         (b"```yaml\nslots: 1\n```", 1, "code fence"),
@@ -116,23 +112,21 @@ fn errors_give_the_file_the_line_and_the_cure() {
 }
 
 #[test]
-fn nested_sections_are_checked_like_the_top_level() {
-    struct Outer(Config);
-    impl Section for Outer {
-        fn keys(&self) -> &'static [&'static str] {
-            &["engine"]
-        }
-        fn assign(&mut self, key: &'static str, _: &str) -> Result<()> {
-            anyhow::bail!("{key} is a section")
-        }
-        fn nested(&mut self, _: &str) -> Option<&mut dyn Section> {
-            Some(&mut self.0)
-        }
-    }
-    let mut outer = Outer(Config::default());
-    let error = read_into(&mut outer, "engine:\n  slots: 2\n  thread: 1\n").unwrap_err();
-    assert!(error.contains("line 3: engine: unknown key `thread`; did you mean `threads`?"));
-    assert_eq!(outer.0.slots, Some(2));
+fn a_file_that_would_be_slow_to_parse_is_refused() {
+    assert!(read("[".repeat(50_000)).unwrap_err().contains("more than 500 brackets"));
+    assert!(read("# note\n".repeat(10_000)).unwrap_err().contains("is over 64 KiB"));
+    assert!(read("# note\n".repeat(9_000)).is_ok());
+}
+
+#[test]
+fn setting_one_key_leaves_the_others() {
+    let mut config = read("slots: 4\nplacement: {head: cpu}\nserver: {max_queue: 3}").unwrap();
+    config.set("Max-Seq-Len", " 512 ").unwrap();
+    config.set("placement", "auto").unwrap();
+    config.server.set("max_text", "9").unwrap();
+    let expected = read("slots: 4\nmax_seq_len: 512\nserver: {max_queue: 3, max_text: 9}");
+    assert_eq!(format!("{config:?}"), format!("{:?}", expected.unwrap()));
+    assert!(config.set("slot", "1").unwrap_err().to_string().contains("did you mean `slots`?"));
 }
 
 #[test]

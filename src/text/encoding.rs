@@ -2,103 +2,32 @@
 
 use anyhow::Result;
 use chardetng::EncodingDetector;
-use encoding_rs::{Encoding, UTF_16BE, UTF_16LE};
 
 use crate::error::reject;
 
-/// Reads a text file in any common encoding. Lines end in `\n` afterwards.
+/// Decodes a text file by its byte order mark, or else as `chardetng` guesses. Lines end in `\n`.
 ///
 /// # Errors
 ///
-/// The bytes are not text.
+/// The bytes are binary data, UTF-32, or UTF-16 with no byte order mark.
 pub fn decode(bytes: &[u8]) -> Result<String> {
-    let text = match bytes {
-        [0xFF, 0xFE, 0, 0, rest @ ..] => utf32(rest, u32::from_le_bytes),
-        [0, 0, 0xFE, 0xFF, rest @ ..] => utf32(rest, u32::from_be_bytes),
-        [b'%', b'P', b'D', b'F', b'-', ..] => None,
-        _ => match Encoding::for_bom(bytes) {
-            Some((encoding, _)) => Some(encoding.decode(bytes).0.into_owned()),
-            None => unmarked(bytes),
-        },
-    };
-    let Some(text) = text.filter(|text| is_mostly_text(text)) else {
-        reject!(InvalidInput, "this is binary data, not text; save it as plain text or Markdown");
-    };
-    if text.contains(char::REPLACEMENT_CHARACTER) {
-        tracing::warn!("some characters of the text are damaged and can't be read");
-    }
-    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
-}
-
-fn utf32(bytes: &[u8], unit: fn([u8; 4]) -> u32) -> Option<String> {
-    let (units, []) = bytes.as_chunks() else { return None };
-    units.iter().map(|&bytes| char::from_u32(unit(bytes))).collect()
-}
-
-/// Decodes bytes that have no byte order mark.
-fn unmarked(bytes: &[u8]) -> Option<String> {
-    // ISO-2022-JP is valid UTF-8 too, and is known by its escape sequence.
-    let shifts_to_kanji = memchr::memmem::find(bytes, b"\x1b$B").is_some();
-    if !shifts_to_kanji && is_utf8(bytes) {
-        let text = String::from_utf8_lossy(bytes);
-        if is_mostly_text(&text) {
-            return Some(text.into_owned());
-        }
-    }
-    let controls = bytes.iter().filter(|&&byte| is_binary(byte.into())).count();
-    if controls > 0
-        && let Some(text) = utf16(bytes)
-    {
-        return Some(text);
-    }
-    if controls * 100 > bytes.len() {
-        return None;
-    }
     let mut detector = EncodingDetector::new();
     detector.feed(bytes, true);
-    let encoding = detector.guess(None, false);
-    tracing::info!("the text is not UTF-8; reading it as {}", encoding.name());
-    Some(encoding.decode_without_bom_handling(bytes).0.into_owned())
-}
-
-/// UTF-8, allowing for damage such as a file that was cut inside a character.
-fn is_utf8(bytes: &[u8]) -> bool {
-    let (mut sound, mut broken) = (0, 0);
-    for chunk in bytes.utf8_chunks() {
-        sound += chunk.valid().chars().filter(|c| !c.is_ascii()).count();
-        broken += usize::from(!chunk.invalid().is_empty());
+    let (text, encoding, damaged) = detector.guess(None, true).decode(bytes);
+    // Text may have a stray control character, such as a final NUL, but not one in a hundred.
+    let controls = text.matches(|c| matches!(c, '\0'..='\x08' | '\x0E'..='\x19' | '\x1C'..='\x1F'));
+    if controls.count() > 1 + text.len() / 100 || text.starts_with("%PDF-") {
+        reject!(
+            InvalidInput,
+            "this is binary data, UTF-32, or UTF-16 with no byte order mark; save it as UTF-8 text"
+        );
     }
-    sound >= broken * 5
-}
-
-/// The UTF-16 reading that looks like writing, if either byte order gives one.
-fn utf16(bytes: &[u8]) -> Option<String> {
-    // Nearly any two bytes make a Han character, so those are no evidence.
-    let evidence = |c: char| match c {
-        '\0'..='\x7F' | '\u{3000}'..='\u{30FF}' | '\u{FF01}'..='\u{FF1F}' => Some(2),
-        '\u{A0}'..='\u{FFF}' => Some(1),
-        '\u{E000}'..='\u{F8FF}' | '\u{FFF0}'..='\u{FFFF}' => None,
-        _ => Some(0),
-    };
-    let reading = |encoding: &'static Encoding| {
-        let text = encoding.decode_without_bom_handling_and_without_replacement(bytes)?;
-        let score: usize = text.chars().map(evidence).sum::<Option<_>>()?;
-        let plausible = score * 20 >= text.chars().count() && !text.contains(is_binary);
-        plausible.then(|| (score, encoding, text.into_owned()))
-    };
-    let readings = [UTF_16BE, UTF_16LE].into_iter().filter_map(reading);
-    let (_, encoding, text) = readings.max_by_key(|&(score, ..)| score)?;
-    tracing::info!("the text is not UTF-8; reading it as {}", encoding.name());
-    Some(text)
-}
-
-fn is_mostly_text(text: &str) -> bool {
-    text.matches(is_binary).count() * 12 <= text.len()
-}
-
-/// A control character other than white space, escape, and the end-of-file mark of DOS.
-fn is_binary(c: char) -> bool {
-    matches!(c, '\0'..='\x08' | '\x0E'..='\x19' | '\x1C'..='\x1F')
+    if damaged {
+        tracing::warn!("some characters of the text are damaged and can't be read");
+    } else if encoding.name() != "UTF-8" {
+        tracing::info!("the text is not UTF-8; reading it as {}", encoding.name());
+    }
+    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
 }
 
 #[cfg(test)]
@@ -137,20 +66,21 @@ mod tests {
     }
 
     #[test]
-    fn utf16_needs_no_byte_order_mark() {
+    fn utf32_and_unmarked_utf16_are_refused() {
         for text in ["Hi", FRENCH, RUSSIAN, CHINESE, JAPANESE, KOREAN] {
-            for bytes in utf16_forms(text) {
-                assert_eq!(decode(&bytes).unwrap(), text);
+            let marked = format!("\u{FEFF}{text}");
+            let utf32 = [u32::to_le_bytes, u32::to_be_bytes]
+                .map(|unit| marked.chars().map(u32::from).flat_map(unit).collect());
+            for bytes in [utf16_forms(text), utf32].concat() {
+                assert!(decode(&bytes).unwrap_err().to_string().contains("as UTF-8"), "{text}");
             }
         }
     }
 
     #[test]
-    fn line_ends_are_unified_and_damage_stays_local() {
+    fn line_ends_are_unified() {
         assert_eq!(decode(b"a\r\nb\rc\n").unwrap(), "a\nb\nc\n");
         assert_eq!(decode(b"").unwrap(), "");
-        let cut = &CHINESE.as_bytes()[..CHINESE.len() - 1];
-        assert_eq!(decode(cut).unwrap(), CHINESE.replace('。', "\u{FFFD}"));
     }
 
     #[test]
@@ -165,15 +95,13 @@ mod tests {
     }
 
     #[test]
-    fn every_unicode_form_round_trips_and_survives_truncation() {
+    fn utf8_and_marked_utf16_round_trip_and_survive_truncation() {
         let mut rng = ChaCha8Rng::seed_from_u64(2);
         for _ in 0..300 {
             let text = jumble(&mut rng, &["word", " ", "\n", "é", "Ж", "語", "😀", "\t"], 30);
             let marked = format!("\u{FEFF}{text}");
-            let utf32 = [u32::to_le_bytes, u32::to_be_bytes]
-                .map(|unit| marked.chars().map(u32::from).flat_map(unit).collect());
             let utf8 = [text.clone().into_bytes(), marked.clone().into_bytes()];
-            for bytes in [utf8, utf16_forms(&marked), utf32].concat() {
+            for bytes in [utf8, utf16_forms(&marked)].concat() {
                 assert_eq!(decode(&bytes).unwrap(), text);
                 if let Err(error) = decode(&bytes[..rng.random_range(0..bytes.len())]) {
                     assert_eq!(ErrorKind::of(&error), ErrorKind::InvalidInput);

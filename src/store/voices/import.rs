@@ -10,6 +10,7 @@ use super::voice::read;
 use super::{Codes, Reference, Voice, checked_name, format, npy};
 use crate::error::reject;
 use crate::store::disk;
+use crate::text;
 
 const GPA_TOKENS: &str = "global_tokens.npy";
 const GPA_TOKEN_COUNT: usize = 32;
@@ -168,10 +169,8 @@ fn transcript(lab: &Path) -> Result<Option<String>> {
     if !lab.metadata().is_ok_and(|file| file.len() > 0) {
         return Ok(None);
     }
-    let Ok(text) = String::from_utf8(read(lab)?) else {
-        reject!(InvalidInput, "{} is not UTF-8 text; save it as UTF-8", lab.display());
-    };
-    Ok(Some(text.trim_start_matches('\u{feff}').trim().to_owned()).filter(|text| !text.is_empty()))
+    let text = text::decode(&read(lab)?).with_context(|| format!("can't use {}", lab.display()))?;
+    Ok(Some(text.trim().to_owned()).filter(|text| !text.is_empty()))
 }
 
 fn is_transcribed(file: &Path) -> bool {
