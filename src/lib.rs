@@ -19,9 +19,11 @@
 mod audio;
 mod cli;
 mod config;
+mod doctor;
 mod engine;
 mod error;
 mod families;
+mod measure;
 mod options;
 mod plan;
 mod runtime;

@@ -133,7 +133,7 @@ impl Graph {
             return Ok(outputs);
         };
         let mut outputs = outputs.and_handed(call)?;
-        observer.see(&self.name, &mut outputs);
+        observer.observe(&self.name, &mut outputs);
         outputs.hand_back(call).map(|()| outputs)
     }
 

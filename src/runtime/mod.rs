@@ -38,7 +38,7 @@ pub use library::{Runtime, set_process_environment};
 pub use loader::Loader;
 pub use matrix::{Matrix, Selection};
 pub use memory::{Buffer, Device, Element};
-pub use observer::{Mode, Observer, Sighting};
+pub use observer::{GraphStats, Mode, Observer};
 pub use providers::{Plugin, load_tensorrt, plugin_library};
 pub use resident::Resident;
 pub use sampler::{NonFinite, Sampler, Sampling, argmax, ensure_finite, log_sum_exp, maximum};

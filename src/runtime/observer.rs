@@ -21,9 +21,9 @@ pub enum Mode {
     Compare,
 }
 
-/// What was seen of one graph.
+/// Where one graph ran, and how its outputs compare.
 #[derive(Clone, Default)]
-pub struct Sighting {
+pub struct GraphStats {
     pub nodes: Nodes,
     /// The planned provider, and why the graph left it for the one behind it.
     pub fallback: Option<(Provider, String)>,
@@ -36,7 +36,7 @@ pub struct Sighting {
     equal_choices: usize,
 }
 
-impl Sighting {
+impl GraphStats {
     /// The root mean square of the differences, as a share of that of the second load's values.
     pub fn error(&self) -> Option<f64> {
         (self.squared_norm != 0.0).then(|| (self.squared_error / self.squared_norm).sqrt())
@@ -67,9 +67,9 @@ pub struct Observer(Mutex<State>);
 #[derive(Default)]
 struct State {
     mode: Mode,
-    sightings: BTreeMap<String, Sighting>,
+    stats: BTreeMap<String, GraphStats>,
     /// Each graph's outputs, end to end, since two plans may cut a prompt at different places.
-    tapes: BTreeMap<(String, String), VecDeque<f64>>,
+    recordings: BTreeMap<(String, String), VecDeque<f64>>,
 }
 
 impl Observer {
@@ -77,50 +77,51 @@ impl Observer {
         self.state().mode = mode;
     }
 
-    pub fn sightings(&self) -> BTreeMap<String, Sighting> {
-        self.state().sightings.clone()
+    pub fn stats(&self) -> BTreeMap<String, GraphStats> {
+        self.state().stats.clone()
     }
 
     pub(super) fn note_nodes(&self, graph: &str, nodes: &Nodes) {
-        self.state().sightings.entry(graph.to_owned()).or_default().nodes.clone_from(nodes);
+        self.state().stats.entry(graph.to_owned()).or_default().nodes.clone_from(nodes);
     }
 
     pub(super) fn note_fallback(&self, graph: &str, from: Provider, message: &str) {
         let fallback = Some((from, message.to_owned()));
-        self.state().sightings.entry(graph.to_owned()).or_default().fallback = fallback;
+        self.state().stats.entry(graph.to_owned()).or_default().fallback = fallback;
     }
 
     pub(super) fn is_watching(&self) -> bool {
         self.state().mode != Mode::Idle
     }
 
-    pub(super) fn see(&self, graph: &str, outputs: &mut Outputs) {
-        let State { mode, sightings, tapes } = &mut *self.state();
-        let sighting = sightings.entry(graph.to_owned()).or_default();
+    pub(super) fn observe(&self, graph: &str, outputs: &mut Outputs) {
+        let State { mode, stats, recordings } = &mut *self.state();
+        let stats = stats.entry(graph.to_owned()).or_default();
         // The other outputs of a graph that chooses depend on its choices.
         let chooses = outputs.0.iter().any(|(_, values)| matches!(values, Values::Integers(_)));
         for (name, values) in &mut outputs.0 {
-            let tape = tapes.entry((graph.to_owned(), name.clone())).or_default();
-            let mut next = |count: usize| Vec::from_iter(tape.drain(..count.min(tape.len())));
+            let recording = recordings.entry((graph.to_owned(), name.clone())).or_default();
+            let mut next =
+                |count: usize| Vec::from_iter(recording.drain(..count.min(recording.len())));
             match (*mode, values) {
                 (Mode::Idle, _) => {}
                 (Mode::Record, Values::Floats(own)) => {
-                    sighting.overflowed |= own.iter().any(|value| !value.is_finite());
-                    tape.extend(own.iter().map(|&value| f64::from(value)));
+                    stats.overflowed |= own.iter().any(|value| !value.is_finite());
+                    recording.extend(own.iter().map(|&value| f64::from(value)));
                 }
                 (Mode::Record, Values::Integers(own)) => {
-                    tape.extend(own.iter().map(|&value| value as f64));
+                    recording.extend(own.iter().map(|&value| value as f64));
                 }
                 (Mode::Compare, Values::Floats(own)) => {
                     let recorded = next(own.len());
                     if !chooses {
-                        sighting.compare_floats(&recorded, own);
+                        stats.compare_floats(&recorded, own);
                     }
                     own.iter_mut().zip(recorded).for_each(|(own, value)| *own = value as f32);
                 }
                 (Mode::Compare, Values::Integers(own)) => {
                     let recorded = next(own.len());
-                    sighting.compare_choices(&recorded, own);
+                    stats.compare_choices(&recorded, own);
                     own.iter_mut().zip(recorded).for_each(|(own, value)| *own = value as i64);
                 }
             }
@@ -138,9 +139,9 @@ mod tests {
 
     use super::*;
 
-    fn see(observer: &Observer, graph: &str, values: Values) -> Outputs {
+    fn observe(observer: &Observer, graph: &str, values: Values) -> Outputs {
         let mut outputs = Outputs(vec![("y".to_owned(), values)]);
-        observer.see(graph, &mut outputs);
+        observer.observe(graph, &mut outputs);
         outputs
     }
 
@@ -149,19 +150,19 @@ mod tests {
         let floats = |values: &[f32]| Values::Floats(arr1(values).into_dyn());
         let integers = |values: &[i64]| Values::Integers(arr1(values).into_dyn());
         let observer = Observer::default();
-        see(&observer, "encoder", floats(&[f32::NAN]));
+        observe(&observer, "encoder", floats(&[f32::NAN]));
         observer.set_mode(Mode::Record);
-        see(&observer, "encoder", floats(&[3.0]));
-        see(&observer, "encoder", floats(&[4.5]));
-        see(&observer, "frame", integers(&[1, 2, 3, 4, 5]));
-        see(&observer, "head", floats(&[f32::INFINITY]));
+        observe(&observer, "encoder", floats(&[3.0]));
+        observe(&observer, "encoder", floats(&[4.5]));
+        observe(&observer, "frame", integers(&[1, 2, 3, 4, 5]));
+        observe(&observer, "head", floats(&[f32::INFINITY]));
 
         observer.set_mode(Mode::Compare);
-        let followed = see(&observer, "encoder", floats(&[3.0, 4.0])).floats("y").unwrap();
+        let followed = observe(&observer, "encoder", floats(&[3.0, 4.0])).floats("y").unwrap();
         assert_eq!(arr1(&[3.0, 4.5]), followed as ndarray::Array1<f32>);
-        see(&observer, "frame", integers(&[1, 2, 3, 0, 0]));
-        let seen = observer.sightings();
-        assert_eq!((seen["encoder"].error(), seen["frame"].agreement()), (Some(0.1), Some(0.75)));
-        assert!(seen["head"].overflowed && !seen["encoder"].overflowed);
+        observe(&observer, "frame", integers(&[1, 2, 3, 0, 0]));
+        let stats = observer.stats();
+        assert_eq!((stats["encoder"].error(), stats["frame"].agreement()), (Some(0.1), Some(0.75)));
+        assert!(stats["head"].overflowed && !stats["encoder"].overflowed);
     }
 }

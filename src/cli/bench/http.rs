@@ -13,8 +13,9 @@ use ureq::http::{Request, Response};
 use ureq::{Agent, Body};
 
 use super::report::Spread;
-use super::work::{Timing, Work};
+use super::work;
 use super::{Args, run_requests};
+use crate::measure::{Timing, Work};
 use crate::options::SpeakOptions;
 use crate::plan::Task;
 use crate::store::{Reference, Voice};
@@ -54,7 +55,7 @@ pub fn measure(args: &Args, url: &str) -> Result<Report> {
     let key = config.server.api_keys.first().map(|key| key.0.as_str());
     let client = Client::new(url, key);
     let card = client.model(&name)?;
-    let Work::Speak(text, options) = Work::new(args, Task::Speak, card.token_rate)? else {
+    let Work::Speak(text, options) = work::requested(args, Task::Speak, card.token_rate)? else {
         bail!("--url measures only speech");
     };
     let body = speech_request(&name, &text, &options).to_string();

@@ -1,7 +1,6 @@
 //! `voxlet bench`.
 
 mod http;
-mod memory;
 mod report;
 mod work;
 
@@ -12,13 +11,11 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 use clap::value_parser;
 
-pub(super) use self::memory::{GpuWatch, peak_host_bytes};
 use self::report::{Report, Spread};
-use self::work::Timing;
-pub(super) use self::work::Work;
 use super::settings::{DecodingArgs, ModelArgs};
 use super::{DEFAULT_RECOGNISER, terminal};
 use crate::engine::{Engine, Host};
+use crate::measure::{GpuWatch, Timing, peak_host_bytes};
 use crate::plan::{self, Task, Workload};
 use crate::store::ResolvedModel;
 
@@ -74,7 +71,8 @@ impl Args {
         let speaks = footprint.steps_per_second.contains_key(&Task::Speak) && self.files.is_empty();
         let task = self.task.unwrap_or(if speaks { Task::Speak } else { Task::Transcribe });
         let token_rate = footprint.speech_token_rate();
-        let (work, streams) = (Work::new(&self, task, token_rate)?, usize::from(self.streams));
+        let (work, streams) =
+            (work::requested(&self, task, token_rate)?, usize::from(self.streams));
 
         let mut gpu = GpuWatch::start(&config);
         let host = Host::for_running(&config, &[footprint])?;
@@ -92,7 +90,7 @@ impl Args {
         let load_seconds = began.elapsed().as_secs_f64();
 
         for &other in engine.plan().tasks.iter().filter(|other| **other != task) {
-            Work::new(&self, other, token_rate)?.request(&engine, 0)?;
+            work::requested(&self, other, token_rate)?.request(&engine, 0)?;
         }
         let request = |index| work.request(&engine, index);
         run_requests(streams, streams, request)?;

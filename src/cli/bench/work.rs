@@ -1,139 +1,42 @@
-//! The requests that are timed.
-
-use std::sync::Arc;
-use std::time::Instant;
+//! The requests that the flags of `voxlet bench` ask for.
 
 use anyhow::{Context, Result};
 
 use super::Args;
-use crate::audio::{Audio, AudioFormat, Channels, Clip, Encoder};
-use crate::engine::Engine;
-use crate::options::{Decoding, SpeakOptions, TranscribeOptions};
+use crate::measure::{SECONDS, TEXT, Work, built_in_voice};
+use crate::options::{SpeakOptions, TranscribeOptions};
 use crate::plan::Task;
 use crate::sample;
-use crate::store::{Reference, Voice};
+use crate::store::Voice;
 
-/// One sentence, so that every family speaks it as one piece.
-const TEXT: &str = "The ferry leaves the harbour at dawn and crosses the sound in under an hour, \
-                    so we can be on the island well before the market opens.";
-/// The length of the built-in reference, and of the speech that is asked for.
-const SECONDS: f64 = 10.0;
-
-pub enum Work {
-    Transcribe(Vec<Arc<[u8]>>, TranscribeOptions),
-    Speak(String, SpeakOptions),
-}
-
-/// One request, in seconds.
-#[derive(Clone)]
-pub struct Timing {
-    pub audio: f64,
-    pub first_output: f64,
-    pub total: f64,
-}
-
-impl Timing {
-    pub fn real_time_factor(&self) -> f64 {
-        self.total / self.audio
+/// `token_rate` is the tokens in a second of speech, for a model that has a decoder and clones.
+pub fn requested(args: &Args, task: Task, token_rate: Option<f64>) -> Result<Work> {
+    let mut decoding = args.decoding.checked()?;
+    let token_rate = token_rate.filter(|_| task == Task::Speak);
+    let default_tokens = token_rate.map(|rate| (rate * SECONDS).round() as usize);
+    if let Some(tokens) = args.tokens.or(decoding.max_new_tokens.map_or(default_tokens, |_| None)) {
+        (decoding.max_new_tokens, decoding.ignore_end) = (Some(tokens), true);
     }
-
-    pub fn first_output_ms(&self) -> f64 {
-        1e3 * self.first_output
-    }
-
-    pub fn total_ms(&self) -> f64 {
-        1e3 * self.total
-    }
-}
-
-impl Work {
-    /// `token_rate` is the tokens in a second of speech, for a model that has a decoder and clones.
-    pub fn new(args: &Args, task: Task, token_rate: Option<f64>) -> Result<Self> {
-        let mut decoding = args.decoding.checked()?;
-        let token_rate = token_rate.filter(|_| task == Task::Speak);
-        let default_tokens = token_rate.map(|rate| (rate * SECONDS).round() as usize);
-        if let Some(tokens) =
-            args.tokens.or(decoding.max_new_tokens.map_or(default_tokens, |_| None))
-        {
-            (decoding.max_new_tokens, decoding.ignore_end) = (Some(tokens), true);
-        }
-        if task == Task::Speak {
-            let voice = match &args.reference {
-                Some(file) => Some(Voice::from_file(file)?.with_transcript(sample::TEXT)),
-                None => token_rate.map(|_| built_in_voice()).transpose()?,
-            };
-            let text = args.text.as_deref().unwrap_or(TEXT).to_owned();
-            return Ok(Self::Speak(text, SpeakOptions { voice, decoding, ..SpeakOptions::new() }));
-        }
-
-        if decoding.ignore_end {
-            // A fixed temperature also rules out retries.
-            decoding.temperature.get_or_insert(0.0);
-        }
-        let read = |file: &std::path::PathBuf| {
-            Ok(std::fs::read(file)
-                .with_context(|| format!("can't read {}", file.display()))?
-                .into())
+    if task == Task::Speak {
+        let voice = match &args.reference {
+            Some(file) => Some(Voice::from_file(file)?.with_transcript(sample::TEXT)),
+            None => token_rate.map(|_| built_in_voice()).transpose()?,
         };
-        let mut recordings = args.files.iter().map(read).collect::<Result<Vec<_>>>()?;
-        if recordings.is_empty() {
-            recordings.push(sample::RECORDING.into());
-        }
-        let options = TranscribeOptions::new().detect_speech(!args.no_vad).decoding(decoding);
-        Ok(Self::Transcribe(recordings, options))
+        let text = args.text.as_deref().unwrap_or(TEXT).to_owned();
+        return Ok(Work::Speak(text, SpeakOptions { voice, decoding, ..SpeakOptions::new() }));
     }
 
-    /// The built-in recording or text, with the built-in voice if the model `clones`.
-    pub fn built_in(task: Task, decoding: Decoding, clones: bool) -> Result<Self> {
-        if task == Task::Transcribe {
-            let options = TranscribeOptions::new().decoding(decoding);
-            return Ok(Self::Transcribe(vec![sample::RECORDING.into()], options));
-        }
-        let voice = clones.then(built_in_voice).transpose()?;
-        Ok(Self::Speak(TEXT.into(), SpeakOptions { voice, decoding, ..SpeakOptions::new() }))
+    if decoding.ignore_end {
+        // A fixed temperature also rules out retries.
+        decoding.temperature.get_or_insert(0.0);
     }
-
-    /// How many different requests there are.
-    pub fn inputs(&self) -> usize {
-        match self {
-            Self::Transcribe(recordings, _) => recordings.len(),
-            Self::Speak(..) => 1,
-        }
+    let read = |file: &std::path::PathBuf| {
+        Ok(std::fs::read(file).with_context(|| format!("can't read {}", file.display()))?.into())
+    };
+    let mut recordings = args.files.iter().map(read).collect::<Result<Vec<_>>>()?;
+    if recordings.is_empty() {
+        recordings.push(sample::RECORDING.into());
     }
-
-    pub fn request(&self, engine: &Engine, index: usize) -> Result<Timing> {
-        let (began, mut first_output) = (Instant::now(), None);
-        let mut note_output = || _ = first_output.get_or_insert_with(|| began.elapsed());
-        let audio = match self {
-            Self::Transcribe(recordings, options) => {
-                let recording = Audio::bytes(Arc::clone(&recordings[index % recordings.len()]));
-                let mut transcription = engine.transcribe_stream(recording, options)?;
-                transcription.try_for_each(|segment| segment.map(|_| note_output()))?;
-                transcription.duration()
-            }
-            Self::Speak(text, options) => {
-                let (mut speech, mut samples) = (engine.speak(text, options)?, 0);
-                for block in &mut speech {
-                    samples += block?.len();
-                    note_output();
-                }
-                samples as f64 / f64::from(speech.sample_rate())
-            }
-        };
-        let total = began.elapsed();
-        let first_output = first_output.unwrap_or(total).as_secs_f64();
-        Ok(Timing { audio, first_output, total: total.as_secs_f64() })
-    }
-}
-
-/// The sample recording, repeated to the standard length.
-fn built_in_voice() -> Result<Voice> {
-    let Clip { samples, rate } =
-        Clip::decode(Audio::bytes(sample::RECORDING), Channels::Average, SECONDS)?;
-    let length = (SECONDS * f64::from(rate)) as usize;
-    let text = vec![sample::TEXT; length / samples.len()].join(" ");
-    let mut encoder = Encoder::new(AudioFormat::Wav, rate, None)?;
-    let start = encoder.push(&samples.into_iter().cycle().take(length).collect::<Vec<_>>())?;
-    let audio = Some([start, encoder.finish()?.tail].concat().into());
-    Ok(Voice::from_references(vec![Reference { audio, text: Some(text), imported: None }]))
+    let options = TranscribeOptions::new().detect_speech(!args.no_vad).decoding(decoding);
+    Ok(Work::Transcribe(recordings, options))
 }

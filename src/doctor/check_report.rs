@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use crate::config::{ByteSize, Config, Dtype, Provider, Quantize};
 use crate::plan::{Plan, Task};
-use crate::runtime::Sighting;
+use crate::runtime::GraphStats;
 
 /// Of tokens and codes. Near ties fall either way, but a broken graph misses every other one.
 const LEAST_AGREEMENT: f64 = 0.6;
@@ -23,13 +23,13 @@ pub enum Verdict {
 }
 
 #[derive(Default, Serialize)]
-pub struct Findings {
+pub struct CheckReport {
     pub model: String,
     pub verdict: Verdict,
     pub plan: Option<Plan>,
-    graphs: Vec<GraphFinding>,
+    graphs: Vec<GraphReport>,
     pub speeds: Vec<Speed>,
-    /// On the card less an idle context, or else the process's resident set.
+    /// On the GPU less an idle context, or else the process's resident set.
     pub peak_bytes: Option<u64>,
     /// What makes the verdict a failure.
     pub problems: Vec<String>,
@@ -47,7 +47,7 @@ pub struct Speed {
 }
 
 #[derive(Serialize)]
-struct GraphFinding {
+struct GraphReport {
     name: String,
     planned: Provider,
     /// By ONNX Runtime's name for each provider.
@@ -56,13 +56,13 @@ struct GraphFinding {
     agreement: Option<f64>,
 }
 
-impl Findings {
+impl CheckReport {
     pub fn new(model: &str) -> Self {
         Self { model: model.to_owned(), ..Self::default() }
     }
 
     /// Fails a plan that does without a provider which the config asks for first, or for a graph.
-    pub fn judge_plan(&mut self, plan: &Plan, config: &Config, fell_back: bool) {
+    pub fn check_providers(&mut self, plan: &Plan, config: &Config, fell_back: bool) {
         let first = config.provider.first().copied().unwrap_or_default();
         let mut used = plan.placements.values().map(|placement| placement.provider);
         if fell_back {
@@ -81,31 +81,31 @@ impl Findings {
         }
     }
 
-    /// Weighs what was seen of the configured load, and of its comparison with fp32.
-    pub fn judge(
+    /// Sets the verdict from where the graphs were `placed` and how they `compared` with fp32.
+    pub fn conclude(
         &mut self,
-        placed: &BTreeMap<String, Sighting>,
-        compared: &BTreeMap<String, Sighting>,
+        placed: &BTreeMap<String, GraphStats>,
+        compared: &BTreeMap<String, GraphStats>,
     ) {
         if let Some(plan) = self.plan.clone() {
             for (name, placement) in &plan.placements {
-                let Some(seen) = placed.get(name) else { continue };
-                if seen.overflowed {
+                let Some(stats) = placed.get(name) else { continue };
+                if stats.overflowed {
                     self.problems.push(format!("Graph {name} gave NaN or infinite values."));
                 }
                 let comparison = compared.get(name).cloned().unwrap_or_default();
-                let graph = GraphFinding {
+                let graph = GraphReport {
                     name: name.clone(),
-                    planned: seen.fallback.as_ref().map_or(placement.provider, |(from, _)| *from),
-                    nodes: seen.nodes.clone(),
+                    planned: stats.fallback.as_ref().map_or(placement.provider, |(from, _)| *from),
+                    nodes: stats.nodes.clone(),
                     error: comparison.error(),
                     agreement: comparison.agreement(),
                 };
-                match &seen.fallback {
+                match &stats.fallback {
                     Some((_, message)) => self.problems.push(message.clone()),
-                    None => self.judge_place(&graph),
+                    None => self.check_placement(&graph),
                 }
-                self.judge_values(&graph, tolerance(&plan));
+                self.check_accuracy(&graph, tolerance(&plan));
                 self.graphs.push(graph);
             }
             if self.peak_bytes.is_some_and(|peak| peak > plan.total_bytes) {
@@ -122,7 +122,7 @@ impl Findings {
         };
     }
 
-    fn judge_place(&mut self, graph: &GraphFinding) {
+    fn check_placement(&mut self, graph: &GraphReport) {
         let (name, planned) = (&graph.name, graph.planned);
         let is_planned = |provider: &&String| provider_named(provider) == planned;
         match graph.nodes.keys().filter(is_planned).count() {
@@ -138,7 +138,7 @@ impl Findings {
         }
     }
 
-    fn judge_values(&mut self, graph: &GraphFinding, tolerance: f64) {
+    fn check_accuracy(&mut self, graph: &GraphReport, tolerance: f64) {
         let name = &graph.name;
         if let Some(error) = graph.error.filter(|error| error.is_nan() || *error > tolerance) {
             self.problems.push(format!(
@@ -152,7 +152,7 @@ impl Findings {
 
     fn write_graphs(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "\n| Graph | Planned | Nodes ran on | Against fp32 |\n|---|---|---|---|")?;
-        for GraphFinding { name, planned, nodes, error, agreement } in &self.graphs {
+        for GraphReport { name, planned, nodes, error, agreement } in &self.graphs {
             let count = |(provider, count): (&String, _)| {
                 format!("{}: {count}", provider.replace("ExecutionProvider", ""))
             };
@@ -198,7 +198,7 @@ fn provider_named(name: &str) -> Provider {
 }
 
 /// As Markdown.
-impl fmt::Display for Findings {
+impl fmt::Display for CheckReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "- Model: {}", self.model)?;
         if let Some(plan) = &self.plan {

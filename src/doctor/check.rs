@@ -5,40 +5,40 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::findings::{Findings, Speed};
-use crate::cli::bench::{GpuWatch, Work, peak_host_bytes};
+use super::check_report::{CheckReport, Speed};
 use crate::config::{Config, Provider, Quantize};
 use crate::engine::{Engine, Host};
+use crate::measure::{GpuWatch, Work, peak_host_bytes};
 use crate::options::Decoding;
 use crate::plan::{self, Plan, Task, Workload};
-use crate::runtime::{Mode, Observer, Sighting};
+use crate::runtime::{GraphStats, Mode, Observer};
 use crate::store::ResolvedModel;
 
 /// Tokens in a request that is compared. A power of two, which no codec pads.
 const COMPARED_TOKENS: usize = 16;
-/// What a timed request decodes: about the words of the built-in recording, and seconds of speech.
-const TIMED_WORDS: usize = 24;
+/// What a timed request decodes: about the text of the built-in recording, and seconds of speech.
+const TIMED_TOKENS: usize = 24;
 const TIMED_SECONDS: f64 = 5.0;
 
-/// Whatever goes wrong is a finding.
-pub fn check(name: &str, config: &Config) -> Findings {
-    let (mut findings, observer) = (Findings::new(name), Arc::new(Observer::default()));
+/// Whatever goes wrong goes into the report.
+pub fn check(name: &str, config: &Config) -> CheckReport {
+    let (mut report, observer) = (CheckReport::new(name), Arc::new(Observer::default()));
     let measured = ResolvedModel::resolve(name, config.offline).and_then(|model| {
-        measure(&model, config, &observer, &mut findings)?;
+        measure(&model, config, &observer, &mut report)?;
         Ok(model)
     });
     // The second load would overwrite where the nodes are.
-    let placed = observer.sightings();
-    let mut compared = BTreeMap::<String, Sighting>::new();
+    let placed = observer.stats();
+    let mut compared = BTreeMap::<String, GraphStats>::new();
     match measured {
-        Err(error) => findings.problems.push(format!("{error:#}")),
-        Ok(model) => match compare(&model, config, findings.plan.as_ref(), &observer) {
-            Ok(()) => compared = observer.sightings(),
-            Err(error) => findings.gaps.push(format!("Not compared with fp32: {error:#}")),
+        Err(error) => report.problems.push(format!("{error:#}")),
+        Ok(model) => match compare(&model, config, report.plan.as_ref(), &observer) {
+            Ok(()) => compared = observer.stats(),
+            Err(error) => report.gaps.push(format!("Not compared with fp32: {error:#}")),
         },
     }
-    findings.judge(&placed, &compared);
-    findings
+    report.conclude(&placed, &compared);
+    report
 }
 
 /// Records one request for each task, and times another.
@@ -46,13 +46,13 @@ fn measure(
     model: &ResolvedModel,
     config: &Config,
     observer: &Arc<Observer>,
-    findings: &mut Findings,
+    report: &mut CheckReport,
 ) -> Result<()> {
     let watch = GpuWatch::start(config);
     let host = Host::for_running(config, &[model.footprint()])?;
     let plan = plan_for(model, config, &host)?;
-    findings.judge_plan(&plan, config, host.fell_back);
-    findings.plan = Some(plan.clone());
+    report.check_providers(&plan, config, host.fell_back);
+    report.plan = Some(plan.clone());
     let mut loader = host.loader(model, plan.clone(), config)?;
     loader.bundle.verify()?;
     loader.observer = Some(Arc::clone(observer));
@@ -61,19 +61,20 @@ fn measure(
         make_compared_requests(model, &engine).map(|()| engine)
     });
     // After the requests, which may be the first to open a graph.
-    findings.plan = Some(loader.current_plan());
+    report.plan = Some(loader.current_plan());
     let engine = recorded?;
     observer.set_mode(Mode::Idle);
     for &task in &engine.plan().tasks {
         let speech = model.footprint().speech_token_rate().map(|rate| rate * TIMED_SECONDS);
-        let tokens = if task == Task::Speak { speech.unwrap_or(1.0) as usize } else { TIMED_WORDS };
+        let tokens =
+            if task == Task::Speak { speech.unwrap_or(1.0) as usize } else { TIMED_TOKENS };
         let work = work(model, task, tokens)?;
         work.request(&engine, 0)?;
         let before = engine.activity();
         let timing = work.request(&engine, 0)?;
         let after = engine.activity();
         let step = (after.step_time - before.step_time).as_secs_f64();
-        findings.speeds.push(Speed {
+        report.speeds.push(Speed {
             task,
             real_time_factor: timing.real_time_factor(),
             first_output_ms: timing.first_output_ms(),
@@ -81,8 +82,8 @@ fn measure(
                 .then(|| 1e3 * step / (after.steps - before.steps) as f64),
         });
     }
-    let on_card = watch.map(GpuWatch::finish).filter(|_| plan.provider.is_gpu());
-    findings.peak_bytes = on_card.or_else(peak_host_bytes);
+    let on_gpu = watch.map(GpuWatch::finish).filter(|_| plan.provider.is_gpu());
+    report.peak_bytes = on_gpu.or_else(peak_host_bytes);
     Ok(())
 }
 

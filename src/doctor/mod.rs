@@ -1,37 +1,24 @@
-//! `voxlet doctor`.
+//! Reports what this machine can run, and checks a model on it against fp32.
 
 mod check;
-mod findings;
+mod check_report;
 
 use std::fmt;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
-use self::findings::{Findings, Verdict};
-use super::settings::ModelArgs;
-use super::{DEFAULT_RECOGNISER, terminal};
+use self::check_report::{CheckReport, Verdict};
 use crate::config::{ByteSize, Config, Provider};
 use crate::engine::Host;
 use crate::plan::{self, Footprint, Plan, Workload};
 use crate::runtime::{self, Runtime};
 use crate::store::{self, ResolvedModel, RuntimeBuild};
 
-#[derive(clap::Args)]
-pub struct Args {
-    /// Run the model: find where its nodes run, compare it with fp32, and measure speed and memory
-    #[arg(long)]
-    check: bool,
-    /// Print one line of JSON
-    #[arg(long)]
-    json: bool,
-    #[command(flatten)]
-    model: ModelArgs,
-}
-
+/// It displays as the text of `voxlet doctor`, or as Markdown if a model was checked.
 #[derive(Serialize)]
-struct Report {
+pub struct Report {
     version: &'static str,
     home: PathBuf,
     gpu: String,
@@ -44,27 +31,27 @@ struct Report {
     model: Option<String>,
     plan: Option<Plan>,
     /// Why there is no plan.
-    error: Option<String>,
-    check: Option<Findings>,
+    #[serde(serialize_with = "as_message")]
+    error: Option<anyhow::Error>,
+    check: Option<CheckReport>,
 }
 
-impl Args {
-    pub fn run(self) -> Result<()> {
-        let config = self.model.config()?;
-        // First, so that it is the one to choose the runtime and finds the card idle.
-        let checked = config.model.as_deref().unwrap_or(DEFAULT_RECOGNISER);
-        let check = self.check.then(|| check::check(checked, &config));
-        let ran = check.as_ref().and_then(|findings| findings.plan.clone());
-        let plan = ran.map_or_else(|| make_plan(&config), Ok);
+impl Report {
+    /// Describes the machine, and runs the check on `checked_model` if one is named.
+    pub fn new(config: &Config, checked_model: Option<&str>) -> Result<Self> {
+        // The check goes first, so that it chooses the runtime and finds the GPU idle.
+        let check = checked_model.map(|model| check::check(model, config));
+        let checked_plan = check.as_ref().and_then(|check| check.plan.clone());
+        let plan = checked_plan.map_or_else(|| make_plan(config), Ok);
         // Whatever provider is set, say what is there.
-        let card = Host::find_card(&Config { provider: vec![Provider::Auto], ..config.clone() });
-        let build = card.as_ref().map_or(RuntimeBuild::Cpu, |card| card.2);
-        let report = Report {
+        let found = Host::find_card(&Config { provider: vec![Provider::Auto], ..config.clone() });
+        let build = found.as_ref().map_or(RuntimeBuild::Cpu, |(_, _, build)| *build);
+        Ok(Self {
             version: env!("CARGO_PKG_VERSION"),
             home: store::home()?,
-            runtime: describe_runtime(build, &config),
+            runtime: describe_runtime(build, config),
             tensorrt: config.mentions(Provider::TensorRt).then(|| describe_tensorrt(build)),
-            gpu: match card {
+            gpu: match found {
                 Ok((cuda, gpu, _)) => {
                     let (free, total) = (ByteSize(gpu.free_bytes), ByteSize(gpu.total_bytes));
                     let (major, minor) = gpu.capability;
@@ -78,18 +65,26 @@ impl Args {
             },
             espeak_ng: find_program("espeak-ng"),
             ffmpeg: find_program("ffmpeg"),
-            model: config.model,
+            model: config.model.clone(),
             plan: plan.as_ref().ok().cloned(),
-            error: plan.as_ref().err().map(|error| format!("{error:#}")),
+            error: plan.err(),
             check,
-        };
-        terminal::print_report(&report, self.json)?;
-        match report.check {
-            Some(Findings { verdict: Verdict::Fail, .. }) => bail!("the check failed"),
-            Some(_) => Ok(()),
-            None => plan?.require_fit(),
+        })
+    }
+
+    /// An error if the check failed or, without a check, if there is no plan that fits.
+    pub fn into_result(self) -> Result<()> {
+        match (self.check, self.error) {
+            (Some(CheckReport { verdict: Verdict::Fail, .. }), _) => bail!("the check failed"),
+            (Some(_), _) => Ok(()),
+            (None, Some(error)) => Err(error),
+            (None, None) => self.plan.iter().try_for_each(Plan::require_fit),
         }
     }
+}
+
+fn as_message<S: Serializer>(error: &Option<anyhow::Error>, to: S) -> Result<S::Ok, S::Error> {
+    error.as_ref().map(|error| format!("{error:#}")).serialize(to)
 }
 
 fn make_plan(config: &Config) -> Result<Plan> {
@@ -130,19 +125,19 @@ fn find_program(name: &str) -> Option<PathBuf> {
 }
 
 impl Report {
-    fn write_check(&self, f: &mut fmt::Formatter<'_>, findings: &Findings) -> fmt::Result {
+    fn write_check(&self, f: &mut fmt::Formatter<'_>, check: &CheckReport) -> fmt::Result {
         writeln!(f, "### voxlet doctor --check\n")?;
         writeln!(f, "- voxlet {} on {}", self.version, std::env::consts::ARCH)?;
         writeln!(f, "- GPU: {}\n- Runtime: {}", self.gpu, self.runtime)?;
         self.tensorrt.iter().try_for_each(|found| writeln!(f, "- TensorRT: {found}"))?;
-        write!(f, "{findings}")
+        write!(f, "{check}")
     }
 }
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if let Some(findings) = &self.check {
-            return self.write_check(f, findings);
+        if let Some(check) = &self.check {
+            return self.write_check(f, check);
         }
         let program = |found: &Option<PathBuf>, purpose: &str| match found {
             Some(path) => path.display().to_string(),
