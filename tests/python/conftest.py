@@ -2,6 +2,7 @@ import os
 import sys
 from pathlib import Path
 
+import compat
 import pytest
 
 ROOT = Path(__file__).parents[2]
@@ -16,3 +17,9 @@ def shared():
     if not folder.is_dir():
         (pytest.fail if "CI" in os.environ else pytest.skip)(f"no test data at {folder}")
     return folder
+
+
+@pytest.fixture(scope="session")
+def release(tmp_path_factory):
+    """A folder with the bundles and voices that release 65880b9 wrote."""
+    return compat.unpack(tmp_path_factory.mktemp("release"))
