@@ -23,11 +23,15 @@ mod doctor;
 mod engine;
 mod error;
 mod families;
+#[cfg(test)]
+mod layering;
+mod load;
 mod measure;
 mod options;
 mod plan;
 mod runtime;
 mod sample;
+mod sampler;
 mod server;
 mod store;
 #[cfg(test)]

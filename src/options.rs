@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use anyhow::Result;
 
 use crate::error::reject;
-use crate::runtime::Sampling;
+use crate::sampler::Sampling;
 use crate::store::Voice;
 
 /// How tokens are chosen.

@@ -8,9 +8,9 @@ use serde::Deserialize;
 
 use crate::audio::Audio;
 use crate::config::{Config, Provider, Quantize};
-use crate::engine::{Engine, Host};
+use crate::engine::Engine;
+use crate::load::{Host, Loader};
 use crate::plan::{self, Workload};
-use crate::runtime::Loader;
 use crate::sample;
 use crate::store::{self, ResolvedModel};
 
@@ -41,7 +41,7 @@ pub fn loader(model: impl AsRef<Path>, config: &Config) -> Loader {
     let workload = Workload { tasks: Vec::new(), wanted_slots: 1 };
     let plan = plan::plan(config, &host.machine, model.footprint(), &workload).unwrap();
     // A test may run a graph on a whole clip or a large batch, as no request does.
-    Loader { bounded: false, ..host.loader(&model, plan, config).unwrap() }
+    host.loader(&model, plan, config).unwrap().without_shape_limits()
 }
 
 pub fn engine(model: impl AsRef<Path>, config: &Config) -> Engine {

@@ -1,6 +1,5 @@
 //! `voxlet export`.
 
-use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -8,7 +7,7 @@ use anyhow::Result;
 use super::settings::ModelArgs;
 use super::{DEFAULT_RECOGNISER, terminal};
 use crate::config::{Config, Provider};
-use crate::engine::Host;
+use crate::load::Host;
 use crate::plan::{self, Footprint, Machine, Plan, TENSORRT_FOR_DECODERS, Workload};
 use crate::store::{self, ResolvedModel, RuntimeBuild};
 
@@ -51,9 +50,11 @@ impl Args {
             plans.extend(plans_for(&defaults)?);
             plans.extend(plans_for(&Config { quantize: config.quantize, ..defaults })?);
         }
-        let wanted = plans.iter().flat_map(|plan| [plan.variants(), plan.fallback_variants()]);
-        let variants: BTreeSet<String> = wanted.flatten().collect();
-        let bundle = model.export(self.out.as_deref(), &Vec::from_iter(variants))?;
+        let wanted = plans.iter().flat_map(|plan| [plan.bundle_parts(), plan.fallback_parts()]);
+        let mut parts = Vec::from_iter(wanted.flatten());
+        parts.sort_by_cached_key(ToString::to_string);
+        parts.dedup();
+        let bundle = model.export(self.out.as_deref(), &parts)?;
         tracing::info!("The bundle holds {}", bundle.variants().join(", "));
         if let Some(build) = self.runtime {
             store::add_runtime(bundle.dir(), build, config.offline)?;

@@ -4,6 +4,7 @@ mod bench;
 mod build;
 mod doctor;
 mod export;
+mod hints;
 mod inputs;
 mod models;
 mod plan;

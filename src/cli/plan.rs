@@ -7,7 +7,8 @@ use serde::Serialize;
 
 use super::settings::{ModelArgs, named_models};
 use super::terminal;
-use crate::engine::{self, Host};
+use crate::engine;
+use crate::load::Host;
 use crate::plan::{self, Plan, Task, Workload};
 use crate::store::ResolvedModel;
 

@@ -14,6 +14,8 @@ use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::registry::LookupSpan;
 
+use super::hints::with_flags;
+
 /// Draws only on a terminal.
 static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
@@ -57,7 +59,8 @@ pub fn print_report(report: &(impl Display + Serialize), as_json: bool) -> Resul
     if as_json { print_line(serde_json::to_string(report)?) } else { print_line(report) }
 }
 
-/// The message alone, after `warning:` or `error:` where that applies.
+/// The message alone, after `warning:` or `error:` where that applies, and then with flags for
+/// the settings that it names.
 struct Plain;
 
 impl<S, N> FormatEvent<S, N> for Plain
@@ -71,13 +74,13 @@ where
         mut line: Writer<'_>,
         event: &Event<'_>,
     ) -> fmt::Result {
-        line.write_str(match *event.metadata().level() {
-            Level::ERROR => "error: ",
-            Level::WARN => "warning: ",
-            _ => "",
-        })?;
-        context.format_fields(line.by_ref(), event)?;
-        writeln!(line)
+        let mut message = String::new();
+        context.format_fields(Writer::new(&mut message), event)?;
+        match *event.metadata().level() {
+            Level::ERROR => writeln!(line, "error: {}", with_flags(&message)),
+            Level::WARN => writeln!(line, "warning: {}", with_flags(&message)),
+            _ => writeln!(line, "{message}"),
+        }
     }
 }
 

@@ -85,8 +85,13 @@ impl Provider {
         matches!(self, Self::Cuda | Self::TensorRt)
     }
 
-    /// ONNX Runtime's own kernels on the same device.
-    pub(crate) fn behind(self) -> Self {
+    /// Whether it compiles graphs, and so takes them in standard ops.
+    pub(crate) fn is_compiler(self) -> bool {
+        matches!(self, Self::TensorRt | Self::Plugin)
+    }
+
+    /// The provider of ONNX Runtime's own kernels on the same device.
+    pub(crate) fn fallback(self) -> Self {
         match self {
             Self::TensorRt => Self::Cuda,
             Self::Plugin => Self::Cpu,

@@ -7,7 +7,8 @@ use anyhow::Result;
 
 use super::check_report::{CheckReport, Speed};
 use crate::config::{Config, Provider, Quantize};
-use crate::engine::{Engine, Host};
+use crate::engine::Engine;
+use crate::load::Host;
 use crate::measure::{GpuWatch, Work, peak_host_bytes};
 use crate::options::Decoding;
 use crate::plan::{self, Plan, Task, Workload};
@@ -53,9 +54,8 @@ fn measure(
     let plan = plan_for(model, config, &host)?;
     report.check_providers(&plan, config, host.fell_back);
     report.plan = Some(plan.clone());
-    let mut loader = host.loader(model, plan.clone(), config)?;
+    let loader = host.loader(model, plan.clone(), config)?.observed_by(observer);
     loader.bundle.verify()?;
-    loader.observer = Some(Arc::clone(observer));
     let recorded = Engine::with_loader(model, loader.clone()).and_then(|engine| {
         observer.set_mode(Mode::Record);
         make_compared_requests(model, &engine).map(|()| engine)
@@ -105,9 +105,8 @@ fn compare(
     };
     tracing::info!("Comparing with fp32 on the CPU");
     let host = Host::for_running(&reference, &[model.footprint()])?;
-    let mut loader = host.loader(model, plan_for(model, &reference, &host)?, &reference)?;
-    loader.observer = Some(Arc::clone(observer));
-    let engine = Engine::with_loader(model, loader)?;
+    let loader = host.loader(model, plan_for(model, &reference, &host)?, &reference)?;
+    let engine = Engine::with_loader(model, loader.observed_by(observer))?;
     observer.set_mode(Mode::Compare);
     make_compared_requests(model, &engine)
 }

@@ -71,7 +71,7 @@ impl CheckReport {
                 plan.provider,
                 plan.reason("provider")
             ));
-        } else if first != first.behind() && used.all(|provider| provider != first) {
+        } else if first.is_compiler() && used.all(|provider| provider != first) {
             self.problems.push(format!("No graph is planned for {first}; `voxlet plan` says why."));
         }
         for (name, &set) in config.placement.iter().filter(|(_, set)| **set != Provider::Auto) {
@@ -96,12 +96,15 @@ impl CheckReport {
                 let comparison = compared.get(name).cloned().unwrap_or_default();
                 let graph = GraphReport {
                     name: name.clone(),
-                    planned: stats.fallback.as_ref().map_or(placement.provider, |(from, _)| *from),
+                    planned: placement
+                        .fell_back
+                        .as_ref()
+                        .map_or(placement.provider, |(from, _)| *from),
                     nodes: stats.nodes.clone(),
                     error: comparison.error(),
                     agreement: comparison.agreement(),
                 };
-                match &stats.fallback {
+                match &placement.fell_back {
                     Some((_, message)) => self.problems.push(message.clone()),
                     None => self.check_placement(&graph),
                 }

@@ -11,9 +11,9 @@ use serde::{Serialize, Serializer};
 
 use self::check_report::{CheckReport, Verdict};
 use crate::config::{ByteSize, Config, Provider};
-use crate::engine::Host;
+use crate::load::Host;
 use crate::plan::{self, Footprint, Plan, Workload};
-use crate::runtime::{self, Runtime};
+use crate::runtime::Runtime;
 use crate::store::{self, ResolvedModel, RuntimeBuild};
 
 /// It displays as the text of `voxlet doctor`, or as Markdown if a model was checked.
@@ -44,7 +44,7 @@ impl Report {
         let checked_plan = check.as_ref().and_then(|check| check.plan.clone());
         let plan = checked_plan.map_or_else(|| make_plan(config), Ok);
         // Whatever provider is set, say what is there.
-        let found = Host::find_card(&Config { provider: vec![Provider::Auto], ..config.clone() });
+        let found = Host::find_gpu(&Config { provider: vec![Provider::Auto], ..config.clone() });
         let build = found.as_ref().map_or(RuntimeBuild::Cpu, |(_, _, build)| *build);
         Ok(Self {
             version: env!("CARGO_PKG_VERSION"),
@@ -55,7 +55,7 @@ impl Report {
                 Ok((cuda, gpu, _)) => {
                     let (free, total) = (ByteSize(gpu.free_bytes), ByteSize(gpu.total_bytes));
                     let (major, minor) = gpu.capability;
-                    let driver = cuda.card()?.driver_version;
+                    let driver = cuda.info()?.driver_version;
                     let driver =
                         format!("driver for CUDA {}.{}", driver / 1000, driver % 1000 / 10);
                     let name = gpu.name;
@@ -113,7 +113,7 @@ fn describe_runtime(build: RuntimeBuild, config: &Config) -> String {
 }
 
 fn describe_tensorrt(build: RuntimeBuild) -> String {
-    match runtime::load_tensorrt(build) {
+    match crate::load::load_tensorrt(build) {
         Ok(version) => format!("{}.{}.{}", version / 10_000, version / 100 % 100, version % 100),
         Err(cause) => format!("{cause:#}"),
     }

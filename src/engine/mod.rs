@@ -1,7 +1,6 @@
 //! A loaded model and the requests made of it.
 
 mod cutter;
-mod machine;
 mod pace;
 mod scheduler;
 mod speech;
@@ -11,7 +10,6 @@ mod worker;
 
 use std::sync::Arc;
 
-pub use machine::Host;
 pub use speech::Speech;
 pub use together::plan_together;
 pub use transcription::Transcription;
@@ -23,9 +21,9 @@ use crate::audio::Audio;
 use crate::config::Config;
 use crate::error::{Result, reject};
 use crate::families::{self, Capabilities, Synthesizer, Transcriber};
+use crate::load::{Host, Loader};
 use crate::options::{SpeakOptions, TranscribeOptions};
 use crate::plan::{self, Plan, Task, Workload};
-use crate::runtime::Loader;
 use crate::store::ResolvedModel;
 use crate::text::Transcript;
 
@@ -147,7 +145,7 @@ impl Engine {
 
     /// Adds the cure to an overflow, which only the plan knows.
     fn explain(&self, error: anyhow::Error) -> crate::Error {
-        if error.chain().any(|cause| cause.is::<crate::runtime::NonFinite>()) {
+        if error.chain().any(|cause| cause.is::<crate::sampler::NonFinite>()) {
             let (dtype, cure) = (self.plan().dtype, self.plan().overflow_cure());
             return anyhow::anyhow!("{error:#} in {dtype}: {cure}").into();
         }

@@ -10,7 +10,7 @@ use crate::audio::{AudioFile, AudioFormat, Stretcher};
 use crate::error::{ErrorKind, reject};
 use crate::families::{Job, JobOutput, Renderer, SpeakJob};
 use crate::options::SpeakOptions;
-use crate::runtime::ensure_finite;
+use crate::sampler::ensure_finite;
 use crate::text::{self, Piece};
 
 /// Outputs that are rendered together when the reader has fallen behind, to bound a block's size.

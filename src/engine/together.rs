@@ -2,8 +2,9 @@
 
 use anyhow::{Context, Result};
 
-use super::{Engine, Host};
+use super::Engine;
 use crate::config::Config;
+use crate::load::Host;
 use crate::plan::{self, Footprint, Machine, Plan, Task, Workload};
 use crate::store::ResolvedModel;
 

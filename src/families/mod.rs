@@ -14,8 +14,8 @@ use ndarray::Array2;
 
 use crate::audio::LogMel;
 use crate::error::reject;
+use crate::load::Loader;
 use crate::options::{SpeakOptions, TranscribeOptions};
-use crate::runtime::Loader;
 use crate::store::Codes;
 use crate::text::{Piece, Segment, Style};
 

@@ -5,7 +5,7 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use crate::config::Config;
-use crate::engine::Host;
+use crate::load::Host;
 use crate::runtime::Cuda;
 
 const POLL: Duration = Duration::from_millis(20);
@@ -23,7 +23,7 @@ pub struct GpuWatch {
 impl GpuWatch {
     /// Call it before anything is loaded. `None` when no card will be used.
     pub fn start(config: &Config) -> Option<Self> {
-        let (cuda, gpu, _) = Host::find_card(config).ok()?;
+        let (cuda, gpu, _) = Host::find_gpu(config).ok()?;
         let (idle, (stop, stopped)) = (free(cuda), channel());
         let thread = std::thread::spawn(move || {
             let mut least = idle;

@@ -1,7 +1,5 @@
 //! Finds settings that would work, by planning again with them.
 
-use std::fmt;
-
 use serde::{Serialize, Serializer};
 
 use super::memory::{self, MIB};
@@ -14,7 +12,7 @@ const SHORTEST_SUGGESTED: usize = 128;
 /// Config keys, each with its new value.
 type Changes = Vec<(&'static str, String)>;
 
-/// Changes to the settings that make the plan fit. It displays as flags.
+/// Changes to the settings that make the plan fit.
 #[derive(Clone, Debug, Serialize)]
 pub struct Suggestion {
     #[serde(rename = "flags", serialize_with = "as_flags")]
@@ -23,9 +21,16 @@ pub struct Suggestion {
     pub(super) total_bytes: u64,
 }
 
-impl fmt::Display for Suggestion {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&flags(&self.changes))
+impl Suggestion {
+    /// The changes as the command's flags: `--dtype fp16 --slots 2`.
+    pub(super) fn flags(&self) -> String {
+        flags(&self.changes)
+    }
+
+    /// The changes as config keys: `` `dtype: fp16` and `slots: 2` ``.
+    pub(super) fn settings(&self) -> String {
+        let settings = self.changes.iter().map(|(key, value)| format!("`{key}: {value}`"));
+        settings.collect::<Vec<_>>().join(" and ")
     }
 }
 
@@ -91,11 +96,11 @@ impl Adviser<'_> {
         ];
         let cure =
             cures.into_iter().filter(|(applies, ..)| *applies).find_map(|(_, changes, why)| {
-                Some(format!("try {}, which {why}", self.attempt(changes)?))
+                Some(format!("try {}, which {why}", self.attempt(changes)?.settings()))
             });
         cure.unwrap_or_else(|| match plan.dtype {
             Dtype::Fp32 => "the weights may be damaged; export the model again".into(),
-            _ => "try --dtype fp32 on a machine with more memory".into(),
+            _ => "try `dtype: fp32` on a machine with more memory".into(),
         })
     }
 

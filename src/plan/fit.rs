@@ -7,16 +7,19 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 
+use super::attention::{Kernel, Kernels};
 use super::memory::{self, Layout};
 use super::placement::Routes;
-use super::policy::{self, AS_SET, Kernels, Reasoned};
+use super::policy::{self, AS_SET, Reasoned};
 use super::{Footprint, Machine, Plan, Task, Workload};
-use crate::config::{Attention, ByteSize, Config, Dtype, Provider, Quantize};
+use crate::config::{ByteSize, Config, Dtype, Provider, Quantize};
 use crate::error::reject;
 
 const MAX_SLOTS: usize = 1024;
-/// The share of a card's peak bandwidth that decoding is projected to reach.
+/// The share of a GPU's peak bandwidth that decoding is projected to reach.
 const ATTAINABLE_BANDWIDTH: f64 = 0.7;
+/// The last ONNX Runtime known to lack CUDA kernels for the opset of a decoder in standard ops.
+const LAST_WITHOUT_OPSET_24: (u32, u32) = (1, 26);
 
 /// Plans `models` together, without advice.
 pub fn fit(
@@ -67,7 +70,7 @@ struct Draft<'a> {
     provider: Provider,
     routes: &'a Routes,
     kernels: Kernels<'a>,
-    asked_attention: Attention,
+    kernel: Kernel,
     tasks: Vec<Task>,
     capacity: usize,
     loads_libraries: bool,
@@ -92,20 +95,23 @@ impl<'a> Draft<'a> {
         let gpu = machine.gpu.as_ref().ok().filter(|_| provider.is_gpu());
         let (dtype, why_dtype) = policy::dtype(config.dtype, gpu, footprint)?;
         let (capacity, why_capacity) = policy::capacity(config.max_seq_len, footprint)?;
-        let kernels =
-            Kernels { gpu, runtime_has_flash: machine.runtime_has_flash, dtype, footprint };
-        kernels.check(config.attention)?;
+        let kernels = Kernels { machine, gpu, dtype, footprint };
+        let (kernel, why_kernel) = kernels.choose(config)?;
         let slots = config.slots.unwrap_or(1);
         if !(1..=MAX_SLOTS).contains(&slots) {
             reject!(InvalidInput, "slots must be from 1 to {MAX_SLOTS}, not {slots}");
         }
-        let reasons =
-            [("provider", why_provider), ("dtype", why_dtype), ("kv_capacity", why_capacity)];
+        let reasons = [
+            ("provider", why_provider),
+            ("dtype", why_dtype),
+            ("attention", why_kernel),
+            ("kv_capacity", why_capacity),
+        ];
         let mut draft = Self {
             provider,
             routes,
             kernels,
-            asked_attention: config.attention,
+            kernel,
             tasks,
             capacity,
             loads_libraries: true,
@@ -123,13 +129,17 @@ impl<'a> Draft<'a> {
         self.provider.is_gpu() == other.provider.is_gpu()
     }
 
-    /// The kernel of the graphs that are not in standard ops, or that fall back from them.
-    fn attention(&self) -> Reasoned<Attention> {
-        let (kernel, mut reason) = self.kernels.choose(self.asked_attention);
-        if self.routes.has_standard_decoder(self.quantize) {
-            reason += "; graphs in standard ops spell attention out instead";
+    /// What to add to the kernel's reason, which is for the graphs that are not in standard ops.
+    fn standard_ops_note(&self) -> &'static str {
+        let lacks_kernels = self.kernels.machine.runtime_release <= LAST_WITHOUT_OPSET_24;
+        match self.routes.standard_decoder(self.quantize) {
+            None => "",
+            Some(Provider::Cuda) if lacks_kernels => {
+                "; graphs in standard ops spell attention out instead; this ONNX Runtime runs some \
+                 of such a decoder's nodes on the CPU, without CUDA graphs"
+            }
+            Some(_) => "; graphs in standard ops spell attention out instead",
         }
-        (kernel, reason)
     }
 
     fn layout(&self) -> Layout<'_> {
@@ -140,9 +150,9 @@ impl<'a> Draft<'a> {
             loads_libraries: self.loads_libraries,
             dtype: self.kernels.dtype,
             quantize: self.quantize,
-            attention: self.attention().0,
-            unfused_decoder: self.kernels.unfuses_decoder(self.asked_attention)
-                || self.routes.has_standard_decoder(self.quantize),
+            attention: self.kernel.setting(),
+            unfused_decoder: self.kernel == Kernel::Unfused
+                || self.routes.standard_decoder(self.quantize).is_some(),
             capacity: self.capacity,
             slots: self.slots,
         }
@@ -156,11 +166,11 @@ impl<'a> Draft<'a> {
             Auto | None if prebuilt => (None, "ready-made graphs aren't quantized"),
             _ if prebuilt => reject!(
                 Unsupported,
-                "this model's graphs come ready-made and have no {asked} form; use --quantize auto"
+                "this model's graphs come ready-made and have no {asked} form; use `quantize: auto`"
             ),
             None | Int8 | Int4 => (asked, AS_SET),
             Auto if !self.provider.is_gpu() && self.routes.wants_dense_weights() => {
-                (None, "standard ops have no quantized product")
+                (None, "standard ops have no quantized matmul")
             }
             Auto if !self.provider.is_gpu() => (Int8, "faster and smaller on the CPU"),
             Auto => {
@@ -191,16 +201,16 @@ impl<'a> Draft<'a> {
         reason.and_modify(|reason| *reason = format!("{reason}; {note}")).or_insert(note);
     }
 
-    /// Whether the card can read the weights fast enough for real time, with the arithmetic.
+    /// Whether the GPU can read the weights fast enough for real time, with the arithmetic.
     fn keeps_up(&self) -> Reasoned<bool> {
         let Some(peak) = self.kernels.gpu.and_then(|gpu| gpu.bandwidth) else {
-            return (true, "the card's bandwidth is unknown, so speed isn't projected".into());
+            return (true, "the GPU's bandwidth is unknown, so speed isn't projected".into());
         };
         let (bytes, steps) = self.layout().traffic();
         let keeps_up = bytes * steps <= peak * ATTAINABLE_BANDWIDTH;
         let reason = format!(
             "{} is {} real time: {:.2} GB a step x {steps:.1} steps/s = {:.0} GB/s, against {:.0} \
-             ({:.0}% of the card's {:.0})",
+             ({:.0}% of the GPU's {:.0})",
             self.weights_name(),
             if keeps_up { "projected to reach" } else { "too slow for" },
             bytes / 1e9,
@@ -320,8 +330,8 @@ impl Group<'_> {
             _ => (false, AS_SET),
         };
         let mut reasons = draft.reasons.clone();
+        reasons.entry("attention").or_default().push_str(draft.standard_ops_note());
         reasons.extend([
-            ("attention", draft.attention().1),
             ("slots", why_slots),
             ("cuda_graphs", why_graphs.into()),
             ("budget_bytes", why_budget),
@@ -333,7 +343,7 @@ impl Group<'_> {
             dtype: layout.dtype,
             quantize: layout.quantize,
             attention: layout.attention,
-            unfused_decoder: draft.kernels.unfuses_decoder(draft.asked_attention),
+            kernel: draft.kernel,
             kv_capacity: layout.capacity,
             slots: layout.slots,
             tasks: draft.tasks.clone(),

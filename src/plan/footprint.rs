@@ -112,7 +112,7 @@ pub struct GraphCost {
     /// The graph is loaded when any of these is.
     pub tasks: Vec<Task>,
     pub precision: Precision,
-    /// Weights that `--quantize` narrows to 8 or 4 bits.
+    /// Weights that `quantize` narrows to 8 or 4 bits.
     pub matrix_values: u64,
     /// Weights that it narrows to 8 bits at most.
     pub sensitive_values: u64,

@@ -1,4 +1,4 @@
-//! A GPU as the plan sees it, and the cards that can be assumed by name.
+//! A GPU as the plan sees it, and the GPUs that can be assumed by name.
 
 use anyhow::{Context, Result};
 
@@ -6,7 +6,7 @@ use super::memory::{IDLE_CONTEXT_BYTES, MIB};
 use crate::config::{ByteSize, parse};
 use crate::error::reject;
 
-/// An NVIDIA card, probed or assumed.
+/// An NVIDIA GPU, probed or assumed.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Gpu {
     pub name: String,
@@ -17,14 +17,14 @@ pub struct Gpu {
     pub free_bytes: u64,
     /// Peak memory bandwidth in bytes per second.
     pub bandwidth: Option<f64>,
-    /// The card shares the host's memory, as a Jetson's does.
+    /// The GPU shares the host's memory, as a Jetson's does.
     pub integrated: bool,
 }
 
 /// Short name, full name, capability, MiB as the driver reports them, GB/s.
-type Card = (&'static str, &'static str, (u32, u32), u64, f64);
+type KnownGpu = (&'static str, &'static str, (u32, u32), u64, f64);
 
-const CARDS: &[Card] = &[
+const KNOWN_GPUS: &[KnownGpu] = &[
     ("p4", "Tesla P4", (6, 1), 7_680, 192.0),
     ("p100", "Tesla P100", (6, 0), 16_384, 732.0),
     ("v100", "Tesla V100", (7, 0), 16_384, 900.0),
@@ -48,7 +48,7 @@ const CARDS: &[Card] = &[
 ];
 
 impl Gpu {
-    /// An idle card, by name (`t4`, `Tesla T4`) or as `CAPABILITY:MEMORY` (`7.5:16GiB`).
+    /// An idle GPU, by name (`t4`, `Tesla T4`) or as `CAPABILITY:MEMORY` (`7.5:16GiB`).
     pub fn assumed(description: &str) -> Result<Self> {
         if let Some((capability, memory)) = description.split_once(':') {
             let Some((major, minor)) = parse_capability(capability.trim()) else {
@@ -58,12 +58,13 @@ impl Gpu {
             return Ok(Self::idle(&format!("sm_{major}{minor} GPU"), (major, minor), size.0, None));
         }
         let wanted = model_name(description);
-        let is_wanted = |card: &&Card| [card.0, card.1].map(model_name).contains(&wanted);
-        let Some(&(_, name, capability, mib, gb_per_second)) = CARDS.iter().find(is_wanted) else {
-            let names: Vec<_> = CARDS.iter().map(|card| card.0).collect();
+        let is_wanted = |known: &&KnownGpu| [known.0, known.1].map(model_name).contains(&wanted);
+        let Some(&(_, name, capability, mib, gb_per_second)) = KNOWN_GPUS.iter().find(is_wanted)
+        else {
+            let names: Vec<_> = KNOWN_GPUS.iter().map(|known| known.0).collect();
             reject!(
                 InvalidInput,
-                "{}; describe any other card as CAPABILITY:MEMORY, such as 7.5:16GiB",
+                "{}; describe any other GPU as CAPABILITY:MEMORY, such as 7.5:16GiB",
                 parse::unknown("GPU", description, &names)
             );
         };
@@ -81,12 +82,12 @@ impl Gpu {
         }
     }
 
-    /// This real card, behaving as `assumed` within the memory that it has.
+    /// This real GPU, behaving as `assumed` within the memory that it has.
     pub fn imitating(&self, assumed: Self) -> Result<Self> {
         if assumed.capability > self.capability {
             reject!(
                 Unsupported,
-                "the {} can't behave as the newer {}; drop --assume-gpu, or use it only to plan \
+                "the {} can't behave as the newer {}; drop `assume_gpu`, or use it only to plan \
                  and export",
                 self.label(),
                 assumed.label()
@@ -111,7 +112,7 @@ impl Gpu {
         self.capability >= (8, 0)
     }
 
-    /// Cards before 5.3 have no fp16 arithmetic, and 6.1 runs it at 1/64 of fp32's rate.
+    /// GPUs before 5.3 have no fp16 arithmetic, and 6.1 runs it at 1/64 of fp32's rate.
     pub(super) fn has_fast_fp16(&self) -> bool {
         self.capability >= (5, 3) && self.capability != (6, 1)
     }
@@ -128,7 +129,7 @@ fn parse_capability(text: &str) -> Option<(u32, u32)> {
     Some((major.parse().ok()?, minor.parse().ok()?))
 }
 
-/// A card's name without brands, case or punctuation.
+/// A GPU's name without brands, case or punctuation.
 fn model_name(name: &str) -> String {
     parse::keyword(name)
         .split(|c: char| !c.is_alphanumeric())

@@ -8,7 +8,7 @@ use crate::config::{Attention, Dtype, Quantize};
 
 pub const MIB: u64 = 1 << 20;
 
-/// Taken from an assumed card's memory; a probe measures a real card with its context in place.
+/// Taken from an assumed GPU's memory; a probe measures a real GPU with its context in place.
 pub const IDLE_CONTEXT_BYTES: u64 = 300 * MIB;
 /// Kernels and workspaces of ONNX Runtime and cuBLAS, once in a process.
 const GPU_LIBRARY_BYTES: u64 = 96 * MIB;
@@ -113,7 +113,7 @@ impl Layout<'_> {
     }
 
     fn session_bytes(&self, graph: &GraphCost) -> u64 {
-        // A quantized product over several rows may expand its matrix first.
+        // A quantized matmul over several rows may expand its matrix first.
         let one_row = graph.row_per_slot && self.slots == 1;
         let expands = self.on_gpu && self.quantize != Quantize::None && !one_row;
         let expanded = if expands { graph.largest_matrix_values } else { 0 };

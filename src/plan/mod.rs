@@ -1,11 +1,12 @@
 //! Decides how a model runs before it is loaded.
 //!
 //! Everything here is a pure function of the settings, the machine and the model's footprint.
-//! `policy` makes the choices that don't depend on memory, `placement` gives each graph its
-//! provider, `memory` prices them, `fit` settles quantization and slots against the budget, and
-//! `advice` plans again to find cures.
+//! `policy` and `attention` make the choices that don't depend on memory, `placement` gives each
+//! graph its provider, `memory` prices them, `fit` settles quantization and slots against the
+//! budget, and `advice` plans again to find cures.
 
 mod advice;
+mod attention;
 mod fit;
 mod footprint;
 mod gpu;
@@ -15,6 +16,7 @@ mod policy;
 mod report;
 #[cfg(test)]
 mod tests;
+mod variant;
 
 use std::collections::BTreeMap;
 
@@ -22,20 +24,26 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 
 pub use advice::Suggestion;
+#[expect(unused_imports)]
+pub use attention::{Kernel, KernelCase, KernelFault, decoder_kernel};
 pub use footprint::{CacheShape, Footprint, GraphCost, Precision, Task};
 pub use gpu::Gpu;
 pub use placement::{DECODER, Placement, TENSORRT_FOR_DECODERS};
 pub use policy::choose_provider;
+pub use variant::{BundlePart, Form, Variant};
 
 use crate::config::{Attention, Config, Dtype, Provider, Quantize};
 
 /// What the plan knows of the machine.
 #[derive(Clone, Debug)]
 pub struct Machine {
-    /// The card (the assumed one under `assume_gpu`), or why CUDA can't run, with the cure.
+    /// The GPU (the assumed one under `assume_gpu`), or why CUDA can't run, with the cure.
     pub gpu: Result<Gpu, String>,
     /// Whether the ONNX Runtime library has flash attention kernels.
     pub runtime_has_flash: bool,
+    /// Its major and minor version. It matters only with a GPU.
+    pub runtime_release: (u32, u32),
+    pub kernel_faults: Vec<KernelFault>,
     pub host_free_bytes: Option<u64>,
     /// TensorRT's major and minor version, or why it can't run, with the cure.
     pub tensorrt: Result<(u32, u32), String>,
@@ -63,9 +71,9 @@ pub struct Plan {
     pub(crate) dtype: Dtype,
     pub(crate) quantize: Quantize,
     pub(crate) attention: Attention,
-    /// The decoder's fused attention nodes run as plain products.
+    /// The decoder's, which `attention` gives in the config's coarser terms.
     #[serde(skip)]
-    pub(crate) unfused_decoder: bool,
+    pub(crate) kernel: Kernel,
     pub(crate) kv_capacity: usize,
     pub(crate) slots: usize,
     pub(crate) tasks: Vec<Task>,
@@ -132,46 +140,42 @@ impl Plan {
         self.fits
     }
 
-    /// The name of the bundle variant that this plan runs, such as `cpu-fp32-int8-fused`.
-    pub(crate) fn variant(&self) -> String {
-        format!("{}-{}-{}-{}", self.device_name(), self.dtype, self.quantize, self.form())
+    /// The variant of the bundle that its graphs are read from, unless placed otherwise.
+    pub(crate) fn variant(&self) -> Variant {
+        let (dtype, quantize) = (self.dtype, self.quantize);
+        Variant { on_gpu: self.provider.is_gpu(), dtype, quantize, form: self.kernel.form() }
     }
 
-    fn form(&self) -> &'static str {
-        if self.attention == Attention::Math { "math" } else { "fused" }
-    }
-
-    fn device_name(&self) -> &'static str {
-        if self.provider.is_gpu() { "gpu" } else { "cpu" }
-    }
-
-    /// What a bundle must hold: one variant, or else each graph as `VARIANT/GRAPH`.
-    pub(crate) fn variants(&self) -> Vec<String> {
+    /// What a bundle must hold: one whole variant, or else each graph in its own.
+    pub(crate) fn bundle_parts(&self) -> Vec<BundlePart> {
         let own = self.variant();
         if self.placements.values().all(|placement| placement.variant == own) {
-            return vec![own];
+            return vec![own.into()];
         }
-        self.placements.iter().map(|(graph, it)| format!("{}/{graph}", it.variant)).collect()
+        self.placements.iter().map(|(graph, it)| BundlePart::graph(it.variant, graph)).collect()
     }
 
-    /// What graphs would rather run if they fell back, each as `VARIANT/GRAPH`. It adds no weights.
-    pub(crate) fn fallback_variants(&self) -> Vec<String> {
-        let named = |(graph, it): (&String, &Placement)| {
-            Some(format!("{}/{graph}", it.fallback_variant.as_ref()?))
+    /// What its graphs would run best as if they fell back. These add no weights to a bundle.
+    pub(crate) fn fallback_parts(&self) -> Vec<BundlePart> {
+        let part = |(graph, it): (&String, &Placement)| {
+            Some(BundlePart::graph(it.fallback_variant?, graph))
         };
-        self.placements.iter().filter_map(named).collect()
+        self.placements.iter().filter_map(part).collect()
     }
 
-    /// The plan once these graphs have fallen back to other placements.
-    pub(crate) fn after(&self, moved: &BTreeMap<String, Placement>, footprint: &Footprint) -> Self {
-        let mut plan = self.clone();
-        plan.placements.extend(moved.clone());
+    /// The plan with its graphs where they ended up as they loaded.
+    pub(crate) fn with_placements(
+        &self,
+        placements: BTreeMap<String, Placement>,
+        footprint: &Footprint,
+    ) -> Self {
+        let mut plan = Self { placements, ..self.clone() };
         let mut loaded = self.graphs(footprint).filter_map(|graph| plan.placements.get(graph));
-        if self.provider != self.provider.behind()
-            && !moved.is_empty()
+        if self.provider.is_compiler()
+            && plan.placements.values().any(|placement| placement.fell_back.is_some())
             && loaded.all(|placement| placement.provider != self.provider)
         {
-            plan.provider = self.provider.behind();
+            plan.provider = self.provider.fallback();
             let reason = format!("fell back from {}, which runs no graph", self.provider);
             plan.reasons.insert("provider", reason);
         }

@@ -4,8 +4,9 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::policy::{self, AS_SET, Reasoned};
+use super::variant::{Form, Variant};
 use super::{Footprint, GraphCost, Machine, Plan, Precision};
-use crate::config::{Attention, Config, Provider, Quantize};
+use crate::config::{Attention, Config, Dtype, Provider, Quantize};
 use crate::error::reject;
 
 /// The graph that holds the KV cache.
@@ -17,17 +18,28 @@ pub const TENSORRT_FOR_DECODERS: (u32, u32) = (10, 15);
 #[derive(Clone, Debug, Serialize)]
 pub struct Placement {
     pub provider: Provider,
-    pub variant: String,
+    pub variant: Variant,
     pub reason: String,
-    /// The variant that suits the provider behind this one, over the same weights.
+    /// The variant that suits this provider's fallback, over the same weights.
     #[serde(skip)]
-    pub fallback_variant: Option<String>,
+    pub fallback_variant: Option<Variant>,
+    /// Set as the graph loads: the provider that it had to leave, and the warning that said why.
+    #[serde(skip)]
+    pub fell_back: Option<(Provider, String)>,
+    /// Set as the graph loads: it is on a GPU, but some of its nodes have no kernel there.
+    #[serde(skip)]
+    pub has_cpu_nodes: bool,
 }
 
 impl Placement {
+    pub fn new(provider: Provider, variant: Variant, reason: String) -> Self {
+        let (fallback_variant, fell_back) = (None, None);
+        Self { provider, variant, reason, fallback_variant, fell_back, has_cpu_nodes: false }
+    }
+
     /// Whether the graph is in ONNX's own ops.
     pub fn is_standard(&self) -> bool {
-        self.variant.ends_with("-standard")
+        self.variant.form == Form::Standard
     }
 }
 
@@ -46,9 +58,9 @@ struct Route {
     standard: bool,
     /// It is in standard ops only for the sake of TensorRT or the plugin.
     compiled: bool,
-    /// Quantization would take it out of the standard form.
-    yields: bool,
-    /// It left the card, and so the plan's precision.
+    /// If the weights are quantized, it gives up the standard form, which has no quantized matmul.
+    quantizable: bool,
+    /// It was moved from the GPU to the CPU, where it runs in fp32.
     moved_to_host: bool,
 }
 
@@ -65,23 +77,25 @@ impl Routes {
         }
         let routes = Self { provider, footprint: priced, routes };
         let fused = matches!(config.attention, Attention::Flash | Attention::Efficient);
-        if fused && routes.has_standard_decoder(config.quantize) {
+        if fused && routes.standard_decoder(config.quantize).is_some() {
             reject!(
                 Unsupported,
-                "a decoder in standard ops has no {} attention; use --attention auto",
+                "a decoder in standard ops has no {} attention; use `attention: auto`",
                 config.attention
             );
         }
         Ok(routes)
     }
 
-    pub fn has_standard_decoder(&self, quantize: Quantize) -> bool {
-        self.routes.iter().any(|route| route.name == DECODER && route.is_standard(quantize))
+    /// The decoder's provider, if it is in standard ops under this quantization.
+    pub fn standard_decoder(&self, quantize: Quantize) -> Option<Provider> {
+        let decoder = self.routes.iter().find(|route| route.name == DECODER)?;
+        decoder.is_standard(quantize).then_some(decoder.provider)
     }
 
     /// Whether quantizing would undo what the config asks for.
     pub fn wants_dense_weights(&self) -> bool {
-        self.routes.iter().any(|route| route.yields)
+        self.routes.iter().any(|route| route.quantizable)
     }
 
     /// Fills in the placements of a plan whose other choices are made.
@@ -110,30 +124,30 @@ impl Route {
             None if graph.on_host && planned.is_gpu() => {
                 (Provider::Cpu, "it runs once for a voice, and in fp32")
             }
-            None if prebuilt && planned != planned.behind() => {
-                (planned.behind(), "a ready-made graph has no shape profile")
+            None if prebuilt && planned.is_compiler() => {
+                (planned.fallback(), "a ready-made graph has no shape profile")
             }
             None if planned == Provider::TensorRt && name == DECODER && too_old => {
                 (Provider::Cuda, "TensorRT updates a KV cache only from 10.15 on")
             }
             None => (planned, "the plan's provider"),
         };
-        let standard = !prebuilt && (config.standard_ops || provider != provider.behind());
+        let standard = !prebuilt && (config.standard_ops || provider.is_compiler());
         let quantizes = graph.matrix_values > 0 || graph.sensitive_values > 0;
-        let pinned = set.is_some_and(|provider| provider != provider.behind());
+        let pinned = set.is_some_and(|provider| provider.is_compiler());
         Ok(Self {
             name,
             provider,
             reason: reason.into(),
             standard,
             compiled: standard && !config.standard_ops,
-            yields: standard && quantizes && !pinned,
+            quantizable: standard && quantizes && !pinned,
             moved_to_host: planned.is_gpu() && !provider.is_gpu() && !graph.on_host,
         })
     }
 
     fn is_standard(&self, quantize: Quantize) -> bool {
-        self.standard && !(self.yields && matches!(quantize, Quantize::Int8 | Quantize::Int4))
+        self.standard && !(self.quantizable && matches!(quantize, Quantize::Int8 | Quantize::Int4))
     }
 
     fn price(&self, graph: &mut GraphCost) {
@@ -145,7 +159,7 @@ impl Route {
             graph.working_values =
                 graph.working_values.saturating_add(take(&mut graph.score_values));
         }
-        if self.standard && !self.yields {
+        if self.standard && !self.quantizable {
             let weights = [&mut graph.matrix_values, &mut graph.sensitive_values].map(take);
             graph.dense_values = weights.into_iter().fold(graph.dense_values, u64::saturating_add);
         }
@@ -154,22 +168,21 @@ impl Route {
     fn settle(&self, plan: &Plan) -> Placement {
         let (mut provider, mut reason, quantize) =
             (self.provider, self.reason.clone(), plan.quantize);
-        let variant = match (self.is_standard(quantize), self.moved_to_host) {
-            (true, true) => "cpu-fp32-none-standard".to_owned(),
-            (false, true) => format!("cpu-fp32-{quantize}-fused"),
-            (true, false) => format!("{}-{}-none-standard", plan.device_name(), plan.dtype),
-            (false, false) => plan.variant(),
-        };
-        if self.standard && !self.is_standard(quantize) {
-            provider = provider.behind();
-            reason = format!("standard ops have no product with {quantize} weights");
+        let mut usual = plan.variant();
+        if self.moved_to_host {
+            usual = Variant { on_gpu: false, dtype: Dtype::Fp32, quantize, form: Form::Fused };
+        }
+        let dense = Variant { quantize: Quantize::None, ..usual };
+        let is_standard = self.is_standard(quantize);
+        let variant = if is_standard { Variant { form: Form::Standard, ..dense } } else { usual };
+        if self.standard && !is_standard {
+            provider = provider.fallback();
+            reason = format!("standard ops have no matmul with {quantize} weights");
         } else if self.standard && quantize != Quantize::None {
             reason += ", and not quantized";
         }
-        let fallback_variant = (self.compiled && self.is_standard(quantize)).then(|| {
-            variant.replace("standard", if self.moved_to_host { "fused" } else { plan.form() })
-        });
-        Placement { provider, variant, reason, fallback_variant }
+        let fallback_variant = (self.compiled && is_standard).then_some(dense);
+        Placement { fallback_variant, ..Placement::new(provider, variant, reason) }
     }
 }
 
@@ -196,8 +209,8 @@ fn placed(
     if provider.is_gpu() && !planned.is_gpu() {
         refuse(&format!("the provider is {planned}; set it to {provider}, and place the others"))
     } else if provider.is_gpu() != planned.is_gpu() && (name == DECODER || graph.feeds_decoder) {
-        refuse("it uses the decoder's memory on the card; to leave the card, change `provider`")
-    } else if prebuilt && provider != provider.behind() {
+        refuse("it uses the decoder's memory on the GPU; to leave the GPU, change `provider`")
+    } else if prebuilt && provider.is_compiler() {
         refuse("a ready-made graph has no shape profile")
     } else {
         Ok(Some(provider))

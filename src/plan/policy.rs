@@ -5,7 +5,7 @@
 use anyhow::Result;
 
 use super::{Footprint, Gpu, Machine, Task};
-use crate::config::{Attention, Config, Dtype, Provider};
+use crate::config::{Config, Dtype, Provider};
 use crate::error::reject;
 
 /// The most KV positions that a slot gets unless `max_seq_len` asks for more.
@@ -57,7 +57,7 @@ pub fn provider(
     footprint: &Footprint,
 ) -> Result<Reasoned<Provider>> {
     if footprint.prebuilt && matches!(config.provider[..], [] | [Provider::Auto, ..]) {
-        let reason = "ready-made graphs are small and suit the CPU; --provider cuda overrides";
+        let reason = "ready-made graphs are small and suit the CPU; `provider: cuda` overrides";
         return Ok((Provider::Cpu, reason.into()));
     }
     choose_provider(config, machine)
@@ -70,7 +70,7 @@ pub fn tasks(wanted: &[Task], footprint: &Footprint) -> Result<Vec<Task>> {
         let able: Vec<_> = tasks.iter().map(Task::to_string).collect();
         reject!(
             Unsupported,
-            "this model can't {missing}, only {}; choose another with --model",
+            "this model can't {missing}, only {}; choose another model",
             able.join(" and ")
         );
     }
@@ -84,101 +84,27 @@ pub fn dtype(asked: Dtype, gpu: Option<&Gpu>, footprint: &Footprint) -> Result<R
         (Auto | Fp32, _) if footprint.prebuilt => (Fp32, "the graphs come ready-made in fp32"),
         (_, _) if footprint.prebuilt => reject!(
             Unsupported,
-            "this model's graphs come ready-made in fp32 and can't run in {asked}; use --dtype auto"
+            "this model's graphs come ready-made in fp32 and can't run in {asked}; use `dtype: auto`"
         ),
-        (Bf16, None) => reject!(Unsupported, "the CPU has no bf16 kernels; use --dtype fp32"),
+        (Bf16, None) => reject!(Unsupported, "the CPU has no bf16 kernels; use `dtype: fp32`"),
         (Bf16, Some(gpu)) if !gpu.is_ampere_or_newer() => reject!(
             Unsupported,
-            "the {} has no bf16, which needs 8.0; use --dtype {}",
+            "the {} has no bf16, which needs 8.0; use `dtype: {}`",
             gpu.label(),
             if gpu.has_fast_fp16() { Fp16 } else { Fp32 }
         ),
         (Fp32 | Fp16 | Bf16, _) => (asked, AS_SET),
         (Auto, None) => (Fp32, "the CPU's kernels compute in fp32"),
-        (Auto, Some(gpu)) if !gpu.has_fast_fp16() => (Fp32, "fp16 is slow on this card"),
+        (Auto, Some(gpu)) if !gpu.has_fast_fp16() => (Fp32, "fp16 is slow on this GPU"),
         (Auto, Some(gpu)) if !gpu.is_ampere_or_newer() => {
-            (Fp16, "this card has fast fp16 and no bf16, which needs capability 8.0")
+            (Fp16, "this GPU has fast fp16 and no bf16, which needs capability 8.0")
         }
         (Auto, Some(_)) if footprint.trained_dtype == Bf16 => {
-            (Bf16, "the model was trained in bf16, and this card has it")
+            (Bf16, "the model was trained in bf16, and this GPU has it")
         }
-        (Auto, Some(_)) => (Fp16, "this card has fast fp16, and the model wasn't trained in bf16"),
+        (Auto, Some(_)) => (Fp16, "this GPU has fast fp16, and the model wasn't trained in bf16"),
     };
     Ok((dtype, reason.into()))
-}
-
-/// What attention is chosen from.
-pub struct Kernels<'a> {
-    pub gpu: Option<&'a Gpu>,
-    pub runtime_has_flash: bool,
-    pub dtype: Dtype,
-    pub footprint: &'a Footprint,
-}
-
-impl Kernels<'_> {
-    /// Refuses a kernel that was asked for and can't run.
-    pub fn check(&self, asked: Attention) -> Result<()> {
-        if self.footprint.prebuilt || matches!(asked, Attention::Auto | Attention::Math) {
-            return Ok(());
-        }
-        if let (Attention::Flash, Some(why)) = (asked, self.why_not_flash()) {
-            reject!(Unsupported, "{why}; use --attention auto");
-        }
-        if self.gpu.is_some() && self.dtype == Dtype::Fp32 {
-            reject!(
-                Unsupported,
-                "{asked} attention has no fp32 kernel on CUDA; use --attention math or --dtype fp16"
-            );
-        }
-        Ok(())
-    }
-
-    /// The kernel, given a setting that passed [`Self::check`].
-    pub fn choose(&self, asked: Attention) -> Reasoned<Attention> {
-        use Attention::{Auto, Efficient, Flash, Math};
-        if self.footprint.prebuilt {
-            (Math, "ready-made graphs have their own attention".into())
-        } else if asked != Auto {
-            (asked, AS_SET.into())
-        } else if self.gpu.is_none() {
-            (Efficient, "ONNX Runtime's fused CPU kernels".into())
-        } else if self.dtype == Dtype::Fp32 {
-            (Math, "the fused CUDA kernels have no fp32".into())
-        } else {
-            match self.why_not_flash() {
-                None => (Flash, "this card and this build of ONNX Runtime both have it".into()),
-                Some(why) if self.unfuses_decoder(asked) => (
-                    Efficient,
-                    format!(
-                        "{why}; the decoder's grouped heads use plain products, which are faster"
-                    ),
-                ),
-                Some(why) => (Efficient, why),
-            }
-        }
-    }
-
-    /// The efficient kernel copies the whole cache for each query head that shares it, on every
-    /// step. The same node can instead run as two products and a softmax, with scores in fp32.
-    pub fn unfuses_decoder(&self, asked: Attention) -> bool {
-        let grouped = self.footprint.cache.as_ref().is_some_and(|kv| kv.kv_heads < kv.heads);
-        let efficient =
-            self.gpu.is_some() && self.dtype != Dtype::Fp32 && self.why_not_flash().is_some();
-        asked == Attention::Auto && efficient && grouped
-    }
-
-    fn why_not_flash(&self) -> Option<String> {
-        match self.gpu {
-            None => Some("flash attention needs a GPU, and the provider is cpu".into()),
-            Some(Gpu { capability: (major, minor), .. }) if *major < 8 => Some(format!(
-                "this GPU can't run flash attention: it has capability {major}.{minor}, not 8.0"
-            )),
-            Some(_) if !self.runtime_has_flash => {
-                Some("this build of ONNX Runtime lacks flash attention".into())
-            }
-            Some(_) => None,
-        }
-    }
 }
 
 /// KV positions in each slot.
@@ -193,7 +119,7 @@ pub fn capacity(asked: Option<usize>, footprint: &Footprint) -> Result<Reasoned<
         Some(asked) if (least..=most).contains(&asked) => (asked, AS_SET.into()),
         Some(asked) => reject!(
             InvalidInput,
-            "--max-seq-len {asked} is outside this model's range, {least} to {most} positions"
+            "`max_seq_len: {asked}` is outside this model's range, {least} to {most} positions"
         ),
         None if needed > limit => (limit, format!("the default limit; the model can take {most}")),
         None => (needed, format!("what a long request needs; the model can take {most}")),

@@ -4,7 +4,7 @@ use std::fmt;
 
 use anyhow::Result;
 
-use super::Plan;
+use super::{Placement, Plan, Suggestion};
 use crate::config::ByteSize;
 use crate::error::reject;
 
@@ -24,7 +24,7 @@ impl Plan {
             ByteSize(self.working_bytes),
             ByteSize(budget),
             self.reason("budget_bytes"),
-            self.ways_to_fit()
+            self.ways_to_fit(Suggestion::settings)
         )
     }
 
@@ -51,12 +51,12 @@ impl Plan {
         self.reasons.get(field).map_or("", String::as_str)
     }
 
-    fn ways_to_fit(&self) -> String {
+    fn ways_to_fit(&self, spell: fn(&Suggestion) -> String) -> String {
         if self.suggestions.is_empty() {
             return NOTHING_FITS.into();
         }
         let ways = self.suggestions.iter();
-        let lines = ways.map(|way| format!("\n  {way}  ({})", ByteSize(way.total_bytes)));
+        let lines = ways.map(|way| format!("\n  {}  ({})", spell(way), ByteSize(way.total_bytes)));
         format!("Any of these would fit:{}", lines.collect::<String>())
     }
 }
@@ -64,7 +64,9 @@ impl Plan {
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "{}", self.describe_choices(|_| true))?;
-        if self.placements.values().any(|it| it.provider != self.provider || it.is_standard()) {
+        let is_unusual =
+            |it: &Placement| it.provider != self.provider || it.is_standard() || it.has_cpu_nodes;
+        if self.placements.values().any(is_unusual) {
             for (graph, placement) in &self.placements {
                 writeln!(f, "{graph:<16} {:<9} {}", placement.provider, placement.reason)?;
             }
@@ -85,7 +87,7 @@ impl fmt::Display for Plan {
         if self.fits {
             write!(f, "It fits.")
         } else {
-            write!(f, "It doesn't fit. {}", self.ways_to_fit())
+            write!(f, "It doesn't fit. {}", self.ways_to_fit(Suggestion::flags))
         }
     }
 }

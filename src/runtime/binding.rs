@@ -40,14 +40,14 @@ pub fn run_once(
 
 /// A call whose host inputs and outputs pass through buffers of its own, so that every address
 /// is the same on each run, as a CUDA graph needs.
-pub struct Pinned {
+pub struct FixedBinding {
     binding: Binding,
     signature: Signature,
     inputs: Vec<Buffer>,
     outputs: Vec<(Element, Vec<usize>, Buffer)>,
 }
 
-impl Pinned {
+impl FixedBinding {
     /// `fetched` is what [`run_once`] gave for this call, and supplies the outputs' shapes.
     pub fn new(
         session: &Session,
@@ -82,7 +82,7 @@ impl Pinned {
     }
 
     pub fn run(&self, session: &mut Session, options: &RunOptions, call: &Call) -> Result<()> {
-        ensure!(call.signature() == self.signature, "a pinned call was run with other tensors");
+        ensure!(call.signature() == self.signature, "a fixed binding was run with other tensors");
         // SAFETY: `self` owns its buffers, and `call` borrows views of the same places as before. The
         // run may go on after this returns, but the driver waits for it before it frees memory.
         unsafe { self.binding.run(session, options) }

@@ -42,7 +42,7 @@ pub struct Call<'a> {
     pub(super) writes: Vec<(&'a str, View<'a>)>,
     pub(super) fetches: Vec<&'a str>,
     /// Those of `writes` that are the graph's result, and not its state.
-    handed: Vec<(&'a str, View<'a>)>,
+    results: Vec<(&'a str, View<'a>)>,
 }
 
 impl<'a> Call<'a> {
@@ -55,28 +55,28 @@ impl<'a> Call<'a> {
         self.with_host_input(name, shape, values, false)
     }
 
-    /// An input that the kernels read on the host, such as a length.
-    pub fn setting<T: Scalar>(self, name: &'a str, values: &'a [T]) -> Self {
+    /// An input that stays on the CPU because that is where kernels read it, such as a length.
+    pub fn cpu_input<T: Scalar>(self, name: &'a str, values: &'a [T]) -> Self {
         self.with_host_input(name, &[values.len()], values, true)
     }
 
     /// An input that is already on the device.
-    pub fn reading(mut self, name: &'a str, view: View<'a>) -> Self {
+    pub fn device_input(mut self, name: &'a str, view: View<'a>) -> Self {
         self.reads.push((name, view));
         self
     }
 
     /// An output that stays on the device.
-    pub fn writing(mut self, name: &'a str, view: View<'a>) -> Self {
+    pub fn device_output(mut self, name: &'a str, view: View<'a>) -> Self {
         self.writes.push((name, view));
         self
     }
 
-    /// Like [`Self::writing`], for the rows of a [`super::Matrix`] that another graph will read.
-    /// Whatever checks the fetched outputs checks these too.
-    pub fn handing(mut self, name: &'a str, view: View<'a>) -> Self {
-        self.handed.push((name, view.clone()));
-        self.writing(name, view)
+    /// Like [`Self::device_output`], for a result that another graph will read, not state such as a KV
+    /// cache. The observer and the check of a replay compare it, as they do fetched outputs.
+    pub fn device_result(mut self, name: &'a str, view: View<'a>) -> Self {
+        self.results.push((name, view.clone()));
+        self.device_output(name, view)
     }
 
     /// An output that is copied to the host.
@@ -90,10 +90,10 @@ impl<'a> Call<'a> {
     }
 
     pub(super) fn signature(&self) -> Signature {
-        let mut words = Vec::new();
+        let mut numbers = Vec::new();
         let mut tensor = |element: Element, shape: &[usize], place: u64| {
-            words.extend([element as usize, shape.len()].map(|word| word as u64));
-            words.extend(shape.iter().map(|&size| size as u64).chain([place]));
+            numbers.extend([element as usize, shape.len()].map(|number| number as u64));
+            numbers.extend(shape.iter().map(|&size| size as u64).chain([place]));
         };
         for input in &self.inputs {
             let built_in = if input.stays_on_host { crc32fast::hash(input.bytes) } else { 0 };
@@ -102,7 +102,7 @@ impl<'a> Call<'a> {
         for (_, view) in self.reads.iter().chain(&self.writes) {
             tensor(view.element, &view.shape, view.address);
         }
-        Signature { words, fetches: self.fetches.join(" ") }
+        Signature { numbers, fetches: self.fetches.join(" ") }
     }
 
     fn with_host_input<T: Scalar>(
@@ -121,7 +121,7 @@ impl<'a> Call<'a> {
 /// The shapes and addresses of a call: all that a captured graph has built in.
 #[derive(PartialEq, Eq, Hash)]
 pub(super) struct Signature {
-    words: Vec<u64>,
+    numbers: Vec<u64>,
     fetches: String,
 }
 
@@ -179,17 +179,17 @@ impl Outputs {
         Self(call.fetches.iter().map(|&name| name.to_owned()).zip(values).collect())
     }
 
-    /// With copies of what `call` has just handed on.
-    pub(super) fn and_handed(mut self, call: &Call) -> Result<Self> {
-        for (name, view) in &call.handed {
+    /// Adds host copies of the results that `call` has just left on the device.
+    pub(super) fn with_device_results(mut self, call: &Call) -> Result<Self> {
+        for (name, view) in &call.results {
             self.0.push(((*name).to_owned(), Values::of(view)?));
         }
         Ok(self)
     }
 
-    /// Undoes [`Self::and_handed`], putting the copies in place of the originals.
-    pub(super) fn hand_back(&mut self, call: &Call) -> Result<()> {
-        call.handed.iter().try_for_each(|(name, view)| {
+    /// Undoes [`Self::with_device_results`], putting the copies in place of the originals.
+    pub(super) fn write_back(&mut self, call: &Call) -> Result<()> {
+        call.results.iter().try_for_each(|(name, view)| {
             let values: ArrayD<f32> = self.floats(name)?;
             view.write(bytemuck::cast_slice(&values.into_raw_vec_and_offset().0))
         })

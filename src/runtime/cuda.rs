@@ -129,29 +129,29 @@ impl Driver {
 static CAPTURE: RwLock<()> = RwLock::new(());
 
 thread_local! {
-    static STREAMS: RefCell<Vec<Stream>> = const { RefCell::new(Vec::new()) };
+    static STREAMS: RefCell<Vec<ThreadStream>> = const { RefCell::new(Vec::new()) };
 }
 
-/// The streams of threads that have ended, by card. They are used again because the fewer the
-/// better: once kernels have run on two, each kernel of a replay takes 0.4 µs longer on an H200.
+/// The streams of threads that have ended, by GPU. They are reused because a second stream has a
+/// cost: once kernels have run on two, each kernel of a replay takes 0.4 µs longer on an H200.
 static SPARE_STREAMS: Mutex<Vec<(c_int, usize)>> = Mutex::new(Vec::new());
 
-/// One thread's queue on one card. Its copies and its graphs all go through it, in order, so the
+/// One thread's CUDA stream on one GPU. Its copies and its graphs all go through it, in order, so the
 /// host waits only for what it reads.
-struct Stream {
+struct ThreadStream {
     ordinal: c_int,
     handle: usize,
 }
 
-impl Drop for Stream {
+impl Drop for ThreadStream {
     fn drop(&mut self) {
         let mut spare = SPARE_STREAMS.lock().unwrap_or_else(PoisonError::into_inner);
         spare.push((self.ordinal, self.handle));
     }
 }
 
-/// What the driver says about a card.
-pub struct Card {
+/// What the driver says about a GPU.
+pub struct DeviceInfo {
     pub name: String,
     pub capability: (u32, u32),
     /// Bytes a second at the memory's rated clock.
@@ -162,7 +162,7 @@ pub struct Card {
     pub driver_version: u32,
 }
 
-/// One card's primary context, which ONNX Runtime uses too. It lasts as long as the process.
+/// One GPU's primary context, which ONNX Runtime uses too. It lasts as long as the process.
 #[derive(Clone, Copy)]
 pub struct Cuda {
     driver: &'static Driver,
@@ -180,7 +180,7 @@ impl Cuda {
         let Some(ordinal) = c_int::try_from(ordinal).ok().filter(|ordinal| *ordinal < count) else {
             reject!(
                 Unsupported,
-                "`device` is {ordinal}, but cards count from 0 and there are {count}"
+                "`device` is {ordinal}, but GPUs count from 0 and there are {count}"
             );
         };
         // SAFETY: each call writes one value.
@@ -195,7 +195,7 @@ impl Cuda {
         self.ordinal
     }
 
-    pub fn card(&self) -> Result<Card> {
+    pub fn info(&self) -> Result<DeviceInfo> {
         let attribute = |which| {
             let mut value = 0;
             // SAFETY: writes one integer.
@@ -210,7 +210,7 @@ impl Cuda {
         // Data moves on both edges of the clock.
         let transfers = 2e3 * f64::from(attribute(ATTRIBUTE_MEMORY_CLOCK_KHZ).unwrap_or(0));
         let bus_bytes = f64::from(attribute(ATTRIBUTE_MEMORY_BUS_BITS).unwrap_or(0)) / 8.0;
-        Ok(Card {
+        Ok(DeviceInfo {
             name: CStr::from_bytes_until_nul(&name)?.to_string_lossy().into_owned(),
             capability: (
                 attribute(ATTRIBUTE_CAPABILITY_MAJOR)?,
@@ -353,7 +353,7 @@ impl Cuda {
                 return anyhow::Ok(stream.handle);
             }
             let handle = self.unused_stream()?;
-            streams.push(Stream { ordinal: self.ordinal, handle });
+            streams.push(ThreadStream { ordinal: self.ordinal, handle });
             Ok(handle)
         });
         handle.map(ptr::with_exposed_provenance_mut)

@@ -12,10 +12,8 @@ use ndarray::Array1;
 use super::call::{Call, Outputs};
 use super::feeds::{Feeds, Positions};
 use super::graph::Graph;
-use super::loader::Loader;
 use super::matrix::{Matrix, Selection};
 use super::memory::Device;
-use crate::plan::DECODER;
 
 /// A long prompt is fed in pieces, which bounds the working memory.
 const PREFILL_CHUNK: usize = 256;
@@ -33,15 +31,15 @@ pub struct Decoder {
 #[derive(Clone, Copy)]
 pub enum Embeddings<'a> {
     Host(&'a [f32]),
-    /// So many rows from the start of another graph's output.
-    Handed(&'a Matrix, usize),
+    /// The first rows of another graph's output, and how many.
+    Device(&'a Matrix, usize),
 }
 
 impl Embeddings<'_> {
     pub fn rows(&self, width: usize) -> usize {
         match *self {
             Self::Host(values) => values.len() / width,
-            Self::Handed(_, rows) => rows,
+            Self::Device(_, rows) => rows,
         }
     }
 
@@ -50,27 +48,25 @@ impl Embeddings<'_> {
             Self::Host(values) => {
                 to.write(at, &values[rows.start * to.width()..rows.end * to.width()])
             }
-            Self::Handed(matrix, _) => to.copy(matrix, (at..).zip(rows)),
+            Self::Device(matrix, _) => to.copy(matrix, (at..).zip(rows)),
         }
     }
 }
 
 impl Decoder {
-    pub fn load(loader: &Loader) -> Result<Self> {
-        // A provider that compiles the graph may fail on a cache that is both input and output, or
-        // write somewhere else.
-        let checked = Self::open(loader).and_then(|decoder| {
-            let provider = loader.placement(DECODER)?.provider;
-            if provider == provider.behind() { Ok(decoder) } else { decoder.checked() }
-        });
-        checked.or_else(|cause| {
-            loader.fall_back(DECODER, cause)?;
-            Self::open(loader)
-        })
+    /// Reserves a KV cache of `capacity` positions for each slot, and on a GPU warms the graph up.
+    pub fn new(graph: Graph, slots: usize, capacity: usize) -> Result<Self> {
+        let feeds = Feeds::new(&graph, slots, capacity, PREFILL_CHUNK.max(slots))?;
+        let states = Matrix::zeroed(graph.device(), slots, feeds.hidden.width())?;
+        let mut decoder = Self { graph, feeds, states };
+        if let Device::Cuda(_) = decoder.graph.device() {
+            decoder.warm_up().context("the decoder's warm-up failed")?;
+        }
+        Ok(decoder)
     }
 
-    /// Itself, if positions that are fed one by one see their past as they do when fed at once.
-    fn checked(mut self) -> Result<Self> {
+    /// Fails unless a prompt that is fed in two pieces gives the same result as when fed at once.
+    pub fn check_cache_updates(&mut self) -> Result<()> {
         let (width, slot) = (self.width(), self.feeds.cache.lengths().len() - 1);
         let varied: Vec<f32> = (0..4 * width).map(|at| (at as f32).powi(2).sin()).collect();
         let (past, last) = varied.split_at(3 * width);
@@ -81,26 +77,15 @@ impl Decoder {
             self.state(slot)
         };
         let (at_once, cached) = (last_hidden(0, &[&varied])?, last_hidden(0, &[past, last])?);
-        // What a cache that is never written gives. Against it, no precision needs a tolerance.
+        // This is what a cache that is never written would give. Comparing with it needs no
+        // tolerance for each precision.
         let stale = last_hidden(3, &[last])?;
         let distance = |other: &Array1<f32>| (other - &at_once).pow2().sum().sqrt();
         ensure!(
             4.0 * distance(&cached) < distance(&stale),
             "it doesn't update the KV cache in place"
         );
-        Ok(self)
-    }
-
-    fn open(loader: &Loader) -> Result<Self> {
-        let graph = loader.replayable_graph(DECODER)?;
-        let slots = loader.plan.slots;
-        let feeds = Feeds::new(&graph, slots, loader.plan.kv_capacity, PREFILL_CHUNK.max(slots))?;
-        let states = Matrix::zeroed(graph.device(), slots, feeds.hidden.width())?;
-        let mut decoder = Self { graph, feeds, states };
-        if let Device::Cuda(_) = loader.device {
-            decoder.warm_up().context("the decoder's warm-up failed")?;
-        }
-        Ok(decoder)
+        Ok(())
     }
 
     pub fn width(&self) -> usize {
@@ -223,7 +208,7 @@ impl Decoder {
         let starts: Vec<_> = rows.clone().map(|slot| self.length(slot).min(bucket - 1)).collect();
         // The total is built into a captured graph, so it is the bucket and not the longest row.
         let positions = Positions::new(&starts, 1, bucket);
-        let is_spare = self.graph.pairs_rows && !slots.contains(&(rows.end - 1));
+        let is_spare = self.graph.even_batches && !slots.contains(&(rows.end - 1));
         self.graph.replay(&self.feeds.call(rows.clone(), is_spare.into(), &positions)?)?;
 
         for &slot in slots {
@@ -292,7 +277,6 @@ fn chunk_length(start: usize) -> usize {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
     use crate::config::Config;
     use crate::testing;
 
@@ -301,13 +285,14 @@ mod tests {
         for family in ["whisper", "gpa", "fish"] {
             let config = Config { standard_ops: true, slots: Some(2), ..testing::config() };
             let loader = testing::loader(testing::random(family), &config);
-            let mut decoder = Decoder::open(&loader).unwrap().checked().unwrap();
+            let mut decoder = loader.decoder().unwrap();
+            decoder.check_cache_updates().unwrap();
             // Each layer now writes to another's cache.
             let names = &mut decoder.feeds.cache_names;
             let outputs: Vec<_> = names.iter().map(|(_, output)| output.clone()).collect();
             let shifted = outputs.into_iter().cycle().skip(2);
             names.iter_mut().zip(shifted).for_each(|((_, output), other)| *output = other);
-            let error = decoder.checked().err().unwrap();
+            let error = decoder.check_cache_updates().unwrap_err();
             assert!(error.to_string().contains("in place"), "{family}: {error:#}");
         }
     }

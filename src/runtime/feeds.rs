@@ -81,11 +81,11 @@ impl Feeds {
 
     pub fn writing_context<'a>(&'a self, slot: usize, call: Call<'a>) -> Result<Call<'a>> {
         self.context.iter().try_fold(call, |call, tensor| {
-            Ok(call.writing(&tensor.name, tensor.view(&(slot..slot + 1))?))
+            Ok(call.device_output(&tensor.name, tensor.view(&(slot..slot + 1))?))
         })
     }
 
-    /// The last `spare` of `slots` are given no context.
+    /// The call for these slots. The last `spare` only pad the batch, and are given no context.
     pub fn call<'a>(
         &'a self,
         slots: Range<usize>,
@@ -95,11 +95,11 @@ impl Feeds {
         let batch = slots.len();
         let length = positions.each.len() / batch;
         let mut call = Call::new()
-            .reading("embeddings", self.embeddings.view(0, &[batch, length])?)
-            .handing("hidden", self.hidden.view(0, &[batch, length])?);
+            .device_input("embeddings", self.embeddings.view(0, &[batch, length])?)
+            .device_result("hidden", self.hidden.view(0, &[batch, length])?);
         call = if self.fused {
             call.input("last_position", &[batch], &positions.last)
-                .setting("total_length", &positions.total)
+                .cpu_input("total_length", &positions.total)
         } else {
             call.input("positions", &[batch, length], &positions.each).input(
                 "first_position",
@@ -109,10 +109,10 @@ impl Feeds {
         };
         for (tensor, (input, output)) in self.cache_names.iter().enumerate() {
             let view = self.cache.view(tensor, &slots)?;
-            call = call.reading(input, view.clone()).writing(output, view);
+            call = call.device_input(input, view.clone()).device_output(output, view);
         }
         for tensor in &self.context {
-            call = call.reading(&tensor.name, tensor.view(&(slots.start..slots.end - spare))?);
+            call = call.device_input(&tensor.name, tensor.view(&(slots.start..slots.end - spare))?);
         }
         Ok(call)
     }

@@ -1,19 +1,21 @@
 //! One loaded graph.
 
-use std::marker::PhantomData;
+use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
-use ort::logging::LogLevel;
-use ort::session::{RunOptions, Session};
-use ort::value::Outlet;
+use anyhow::{Context, Result, ensure};
+use ort::session::Session;
+use ort::session::builder::SessionBuilder;
 
-use super::binding::{self, describe};
-use super::call::{Call, Outputs, Values};
+use super::binding::describe;
+use super::call::{Call, Outputs};
 use super::memory::{Device, Element};
+use super::messages::{self, NodeCounter};
 use super::observer::Observer;
 use super::profile::Profile;
 use super::replay::Replays;
+use super::runner::Runner;
+use super::session::{CPU_PROVIDER, Compiler, SessionSpec};
 
 /// A session on one device.
 pub struct Graph {
@@ -21,58 +23,70 @@ pub struct Graph {
     /// Absent when CUDA graphs are off or have failed.
     replays: Option<Replays>,
     runner: Runner,
-    /// Only a graph in standard ops has one.
+    has_cpu_nodes: bool,
     pub(super) profile: Option<Profile>,
-    pub(super) observer: Option<Arc<Observer>>,
-    /// The CPU's quantized kernels take rows in pairs, and sum an odd one in another order. An even
-    /// batch gives a request the same result whoever shares it.
-    pub(super) pairs_rows: bool,
-}
-
-/// A session with what an uncaptured run needs.
-pub(super) struct Runner {
-    /// `None` only while dropping.
-    session: Option<Session>,
-    pub device: Device,
-    uncaptured: RunOptions,
-    /// A session runs on its thread's stream, and ONNX Runtime keeps captured graphs by thread.
-    _not_send: PhantomData<*const ()>,
-}
-
-impl Runner {
-    pub fn session(&mut self) -> Result<&mut Session> {
-        self.session.as_mut().context("the session is closed")
-    }
-
-    pub fn run(&mut self, call: &Call) -> Result<Vec<(Element, Values)>> {
-        let session = self.session.as_mut().context("the session is closed")?;
-        // The runtime copies inputs into its arena at once, where a queued replay may be working.
-        self.device.finish()?;
-        self.device.enter(|| binding::run_once(session, &self.uncaptured, call))
-    }
-
-    fn inputs(&self) -> impl Iterator<Item = &Outlet> {
-        self.session.iter().flat_map(Session::inputs)
-    }
-}
-
-impl Drop for Runner {
-    fn drop(&mut self) {
-        let _ = self.device.finish();
-        // Freeing device memory while another thread captures a graph aborts the process.
-        self.device.enter(|| drop(self.session.take()));
-    }
+    pub(super) even_batches: bool,
+    observer: Option<Arc<Observer>>,
 }
 
 impl Graph {
-    pub(super) fn new(name: &str, session: Session, device: Device, capture: bool) -> Result<Self> {
-        let mut uncaptured = RunOptions::new()?;
-        uncaptured.set("gpu_graph_id", "-1")?;
-        // A run would otherwise log as much as a session whose nodes were counted.
-        uncaptured.set_log_level(LogLevel::Warning)?;
-        let runner = Runner { session: Some(session), device, uncaptured, _not_send: PhantomData };
-        let (name, replays) = (name.to_owned(), capture.then(Replays::default));
-        Ok(Self { name, replays, runner, profile: None, observer: None, pairs_rows: false })
+    /// Opens an ONNX file. `name` is for messages and for the observer.
+    pub fn open(name: &str, path: &Path, spec: &SessionSpec) -> Result<Self> {
+        Self::create(name, spec, |mut builder| Ok(builder.commit_from_file(path)?))
+    }
+
+    /// Has `commit` make the session: first with every node on the device, and then, if some have
+    /// no GPU kernel, with those on the CPU.
+    pub(super) fn create(
+        name: &str,
+        spec: &SessionSpec,
+        commit: impl Fn(SessionBuilder) -> Result<Session>,
+    ) -> Result<Self> {
+        match Self::attempt(name, spec, false, &commit) {
+            // The refusal comes before any weight is copied, so a second attempt is cheap.
+            Err(error) if messages::needs_cpu_nodes(&error) => {
+                let graph = Self::attempt(name, spec, true, &commit)?;
+                tracing::warn!(
+                    "Graph {name} has nodes that this runtime can't run on the GPU: they run on \
+                     the CPU, and it runs without CUDA graphs"
+                );
+                Ok(graph)
+            }
+            opened => opened,
+        }
+    }
+
+    fn attempt(
+        name: &str,
+        spec: &SessionSpec,
+        cpu_fallback: bool,
+        commit: impl Fn(SessionBuilder) -> Result<Session>,
+    ) -> Result<Self> {
+        let is_plugin = matches!(spec.compiler, Some(Compiler::Plugin(..)));
+        let counter = NodeCounter::default();
+        let logger = (is_plugin || spec.observer.is_some()).then(|| counter.logger());
+        let session = spec.device.enter(|| commit(spec.builder(cpu_fallback, logger)?))?;
+        let runner = Runner::new(session, spec.device)?;
+        let nodes = counter.counts();
+        ensure!(
+            !is_plugin || !nodes.keys().eq([CPU_PROVIDER]),
+            "the plugin takes none of its nodes"
+        );
+        spec.observer.iter().for_each(|observer| observer.note_nodes(name, &nodes));
+        Ok(Self {
+            name: name.to_owned(),
+            replays: (spec.cuda_graphs && !cpu_fallback).then(Replays::default),
+            runner,
+            has_cpu_nodes: cpu_fallback,
+            profile: spec.profile.clone(),
+            even_batches: spec.even_batches,
+            observer: spec.observer.clone(),
+        })
+    }
+
+    /// Whether it is on a GPU, but has nodes that run on the CPU.
+    pub fn has_cpu_nodes(&self) -> bool {
+        self.has_cpu_nodes
     }
 
     pub fn device(&self) -> Device {
@@ -86,7 +100,7 @@ impl Graph {
 
     /// The batch size to pad `rows` to for [`Self::replay`]: 1, 2, 4, 8, 16, 24, 32, ...
     pub fn batch_for(&self, rows: usize) -> usize {
-        match (self.captures(), self.pairs_rows) {
+        match (self.captures(), self.even_batches) {
             (true, _) => rows.next_power_of_two().min(rows.next_multiple_of(8)),
             (false, true) => rows.next_multiple_of(2),
             (false, false) => rows,
@@ -132,9 +146,9 @@ impl Graph {
         let Some(observer) = self.observer.as_ref().filter(|it| it.is_watching()) else {
             return Ok(outputs);
         };
-        let mut outputs = outputs.and_handed(call)?;
+        let mut outputs = outputs.with_device_results(call)?;
         observer.observe(&self.name, &mut outputs);
-        outputs.hand_back(call).map(|()| outputs)
+        outputs.write_back(call).map(|()| outputs)
     }
 
     fn explain(&self, error: anyhow::Error) -> anyhow::Error {

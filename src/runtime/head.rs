@@ -5,7 +5,6 @@ use ndarray::{Array2, s};
 
 use super::call::{Call, Outputs};
 use super::graph::Graph;
-use super::loader::Loader;
 use super::matrix::{Matrix, Selection};
 
 pub struct Head {
@@ -15,10 +14,10 @@ pub struct Head {
 }
 
 impl Head {
-    pub fn load(loader: &Loader, name: &str) -> Result<Self> {
-        let graph = loader.replayable_graph(name)?;
+    /// For batches of at most `slots` states.
+    pub fn new(graph: Graph, slots: usize) -> Result<Self> {
         let width = graph.input("hidden")?.1.last().copied().unwrap_or(1);
-        let hidden = Matrix::zeroed(graph.device(), graph.batch_for(loader.plan.slots), width)?;
+        let hidden = Matrix::zeroed(graph.device(), graph.batch_for(slots), width)?;
         Ok(Self { graph, hidden })
     }
 
@@ -30,7 +29,7 @@ impl Head {
     pub fn run(&mut self, states: Selection, call: Call) -> Result<Outputs> {
         self.hidden.gather(states)?;
         let hidden = self.hidden.view(0, &[self.graph.batch_for(states.count()), 1])?;
-        self.graph.replay(&call.reading("hidden", hidden))
+        self.graph.replay(&call.device_input("hidden", hidden))
     }
 
     /// `[states, rows]`, in standard layout.

@@ -11,14 +11,23 @@ use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_LAZY};
 use ort::environment::{Environment, GlobalThreadPoolOptions};
 use ort::logging::LogLevel;
 
+use super::messages::log;
 use crate::error::{ErrorKind, reject};
-use crate::store::RuntimeFiles;
 
 /// Past this, more threads slow these small models down.
 const MAX_DEFAULT_THREADS: usize = 16;
 /// The first minor release that lists the CPU as a device on Linux. `ort` has a CPU session choose
 /// from that list, which aborts the process if it is empty.
 const OLDEST: u32 = 23;
+
+/// The shared libraries of a runtime.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RuntimeFiles {
+    /// ONNX Runtime itself; its providers lie beside it.
+    pub library: PathBuf,
+    /// What the CUDA provider will ask for by name, each after the libraries that it needs.
+    pub preload: Vec<PathBuf>,
+}
 
 /// The process's ONNX Runtime. All graphs share its pool of threads.
 pub struct Runtime {
@@ -59,7 +68,7 @@ impl Runtime {
             ErrorKind::Unsupported.error(format!("can't use ONNX Runtime: {cause}"))
         })?;
         if let Some(version) = version_of(&library)
-            && minor_of(&version).is_some_and(|minor| minor < OLDEST)
+            && release_of(&version).is_some_and(|release| release < (1, OLDEST))
         {
             let library = library.display();
             reject!(Unsupported, "{library} is ONNX Runtime {version}; use 1.{OLDEST} or newer");
@@ -87,8 +96,9 @@ impl Runtime {
         self.threads
     }
 
-    pub(super) fn is_at_least(&self, minor: u32) -> bool {
-        self.version().as_deref().and_then(minor_of).is_some_and(|loaded| loaded >= minor)
+    /// The major and minor version.
+    pub fn release(&self) -> Option<(u32, u32)> {
+        release_of(&self.version()?)
     }
 
     pub fn version(&self) -> Option<String> {
@@ -107,18 +117,10 @@ fn version_of(library: &Path) -> Option<String> {
     }
 }
 
-fn minor_of(version: &str) -> Option<u32> {
-    version.split('.').nth(1)?.parse().ok()
-}
-
-/// ONNX Runtime's own errors also come back as results, and its warnings are about tuning. What
-/// TensorRT says of a failure comes only here, from a `location` in its provider's source.
-pub(super) fn log(level: LogLevel, location: &str, message: &str) {
-    if matches!(level, LogLevel::Error | LogLevel::Fatal) && location.contains("tensorrt") {
-        tracing::warn!("TensorRT: {}", message.trim_end());
-    } else {
-        tracing::debug!("{message}");
-    }
+/// The major and minor parts of a version such as `1.26.0`.
+pub fn release_of(version: &str) -> Option<(u32, u32)> {
+    let mut parts = version.split('.').map(str::parse);
+    Some((parts.next()?.ok()?, parts.next()?.ok()?))
 }
 
 /// Loads one of NVIDIA's libraries for good, so that a provider finds it by name.
@@ -129,8 +131,9 @@ fn preload(path: &Path) -> Result<ManuallyDrop<Library>> {
     Ok(ManuallyDrop::new(library.with_context(|| format!("can't load {}", path.display()))?))
 }
 
-/// Loads TensorRT from these files or else from the search path, and gives its version.
-pub(super) fn open_tensorrt(files: &[PathBuf]) -> Result<u32> {
+/// Loads TensorRT from these files or else from the search path, and gives its version as
+/// 10000 × major + 100 × minor + patch.
+pub fn load_tensorrt(files: &[PathBuf]) -> Result<u32> {
     files.iter().try_for_each(|path| preload(path).map(drop))?;
     let library = preload(Path::new("libnvinfer.so.10"))?;
     preload(Path::new("libnvonnxparser.so.10"))?;
@@ -142,7 +145,7 @@ pub(super) fn open_tensorrt(files: &[PathBuf]) -> Result<u32> {
 /// Sets the variables that ONNX Runtime reads as it loads. Call it before starting threads if you
 /// can; after that it changes nothing.
 pub fn set_process_environment() {
-    // XQA would replace the attention kernel that the plan chose on recent cards, where cuBLAS
+    // XQA would replace the attention kernel that the plan chose on recent GPUs, where cuBLAS
     // would also take 32 MiB of workspace for each of its handles.
     let workspace = std::env::var("CUBLAS_WORKSPACE_CONFIG").unwrap_or(":4096:2".to_owned());
     let variables = [

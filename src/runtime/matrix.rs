@@ -80,7 +80,7 @@ mod tests {
 
     #[test]
     fn rows_are_gathered_in_order_on_a_device_and_across_two() {
-        let device = testing::loader(testing::random("whisper"), &testing::config()).device;
+        let device = testing::loader(testing::random("whisper"), &testing::config()).device();
         for (from, to) in [(device, device), (device, Device::Cpu), (Device::Cpu, device)] {
             let [source, target] = [from, to].map(|on| Matrix::zeroed(on, 4, 2).unwrap());
             source.write(1, &[1.0, 1.5, 2.0, 2.5, 3.0, 3.5]).unwrap();

@@ -61,7 +61,7 @@ impl Element {
 enum Storage {
     Host(MmapRaw),
     Cuda(Cuda, u64),
-    /// On the host, where the card reaches it over the bus.
+    /// On the host, where the GPU reaches it over the bus.
     Mapped(Cuda, u64),
 }
 
@@ -253,7 +253,7 @@ impl View<'_> {
     }
 }
 
-/// An address, and the card that it is on unless it is the host's.
+/// An address, and the GPU that it is on unless it is the host's.
 type Place = (u64, Option<Cuda>);
 
 /// # Safety

@@ -1,45 +1,46 @@
-//! Runs a bundle's graphs: providers, device memory, the KV cache and sampling.
+//! Runs graphs with ONNX Runtime: sessions, device memory, the KV cache and CUDA graphs.
 //!
-//! This is the only module that names `ort`. `unsafe` is confined to four of its files: `cuda`
-//! (the driver), `memory` (raw buffers), `binding` (tensors over those buffers) and `library`
-//! (loading shared libraries).
+//! It is told what to open by a [`SessionSpec`], and knows nothing of plans, settings or where
+//! files are kept. This is the only module that names `ort`. `unsafe` is confined to four of its
+//! files: `cuda` (the driver), `memory` (raw buffers), `binding` (tensors over those buffers) and
+//! `library` (loading shared libraries).
 
 mod binding;
 mod cache;
 mod call;
-mod census;
 mod cuda;
 mod decoder;
 mod feeds;
 mod graph;
 mod head;
 mod library;
-mod loader;
 mod matrix;
 mod memory;
+mod messages;
 mod observer;
 mod probe;
 mod profile;
 mod providers;
 mod replay;
-mod resident;
-mod sampler;
+mod runner;
 mod session;
 mod table;
 #[cfg(test)]
 mod tests;
+mod thread_bound;
 
 pub use call::{Call, Outputs};
 pub use cuda::Cuda;
 pub use decoder::{Decoder, Embeddings};
 pub use graph::Graph;
 pub use head::Head;
-pub use library::{Runtime, set_process_environment};
-pub use loader::Loader;
+pub use library::{Runtime, RuntimeFiles, load_tensorrt, release_of, set_process_environment};
 pub use matrix::{Matrix, Selection};
 pub use memory::{Buffer, Device, Element};
+pub use messages::is_unreadable_engine;
 pub use observer::{GraphStats, Mode, Observer};
-pub use providers::{Plugin, load_tensorrt, plugin_library};
-pub use resident::Resident;
-pub use sampler::{NonFinite, Sampler, Sampling, argmax, ensure_finite, log_sum_exp, maximum};
+pub use profile::Profile;
+pub use providers::{Hardware, Options, Plugin, TENSORRT_PROVIDER};
+pub use session::{AttentionKernel, Compiler, SessionSpec};
 pub use table::Table;
+pub use thread_bound::ThreadBound;

@@ -10,8 +10,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use ndarray::ArrayD;
 
 use super::call::{Outputs, Values};
-use super::census::Nodes;
-use crate::config::Provider;
+use super::messages::NodeCounts;
 
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum Mode {
@@ -24,9 +23,7 @@ pub enum Mode {
 /// Where one graph ran, and how its outputs compare.
 #[derive(Clone, Default)]
 pub struct GraphStats {
-    pub nodes: Nodes,
-    /// The planned provider, and why the graph left it for the one behind it.
-    pub fallback: Option<(Provider, String)>,
+    pub nodes: NodeCounts,
     /// A recorded output held a NaN or an infinity.
     pub overflowed: bool,
     squared_error: f64,
@@ -81,13 +78,8 @@ impl Observer {
         self.state().stats.clone()
     }
 
-    pub(super) fn note_nodes(&self, graph: &str, nodes: &Nodes) {
+    pub(super) fn note_nodes(&self, graph: &str, nodes: &NodeCounts) {
         self.state().stats.entry(graph.to_owned()).or_default().nodes.clone_from(nodes);
-    }
-
-    pub(super) fn note_fallback(&self, graph: &str, from: Provider, message: &str) {
-        let fallback = Some((from, message.to_owned()));
-        self.state().stats.entry(graph.to_owned()).or_default().fallback = fallback;
     }
 
     pub(super) fn is_watching(&self) -> bool {

@@ -1,4 +1,4 @@
-//! Finds out what the loaded runtime can do on a card, by trying it.
+//! Finds out what the loaded runtime can do on a GPU, by trying it.
 
 use std::fs::File;
 use std::io::Read;
@@ -12,17 +12,16 @@ use ort::value::{Outlet, Shape, SymbolicDimensions, Tensor, TensorElementType, V
 use super::cuda::Cuda;
 use super::library::Runtime;
 use super::memory::Device;
-use super::session::{Extras, SessionOptions};
-use crate::config::Attention;
+use super::session::{AttentionKernel, SessionSpec};
 use crate::error::ErrorKind;
 
 const CUDA_PROVIDER: &str = "libonnxruntime_providers_cuda.so";
 const MICROSOFT_DOMAIN: &str = "com.microsoft";
 
 impl Runtime {
-    /// Succeeds if the CUDA provider loads and runs a kernel on this card.
-    pub fn check_cuda(&self, cuda: Cuda) -> Result<()> {
-        self.attend(cuda, Attention::Math).map_err(|cause| {
+    /// Succeeds if the CUDA provider loads and runs a kernel on this GPU.
+    pub fn check_cuda(&'static self, cuda: Cuda) -> Result<()> {
+        self.attend(cuda, AttentionKernel::Unfused).map_err(|cause| {
             let library = self.library().display();
             ErrorKind::Unsupported.error(if self.library().with_file_name(CUDA_PROVIDER).exists() {
                 format!(
@@ -41,8 +40,8 @@ impl Runtime {
 
     /// Whether flash attention works. A build without it would quietly use another kernel, so its
     /// name must be in the provider too.
-    pub fn has_flash(&self, cuda: Cuda) -> bool {
-        self.provider_mentions(b"flash_fwd") && self.attend(cuda, Attention::Flash).is_ok()
+    pub fn has_flash(&'static self, cuda: Cuda) -> bool {
+        self.provider_mentions(b"flash_fwd") && self.attend(cuda, AttentionKernel::Flash).is_ok()
     }
 
     fn provider_mentions(&self, symbol: &[u8]) -> bool {
@@ -61,14 +60,14 @@ impl Runtime {
         false
     }
 
-    /// On a thread of its own, which leaves its stream to the model that loads next.
-    fn attend(&self, cuda: Cuda, attention: Attention) -> Result<()> {
+    /// Runs on a new thread. When that ends, the model's thread can reuse its CUDA stream.
+    fn attend(&'static self, cuda: Cuda, attention: AttentionKernel) -> Result<()> {
         let run = || self.attend_over_ones(cuda, attention);
         std::thread::scope(|scope| scope.spawn(run).join().ok().context("a test kernel crashed")?)
     }
 
     /// Runs one attention node, whose result is ones.
-    fn attend_over_ones(&self, cuda: Cuda, attention: Attention) -> Result<()> {
+    fn attend_over_ones(&'static self, cuda: Cuda, attention: AttentionKernel) -> Result<()> {
         let shape = [1i64, 64, 64];
         let outlet = |name| {
             let (ty, dimension_symbols) =
@@ -86,15 +85,9 @@ impl Runtime {
         model.set_graph(graph)?;
 
         let device = Device::Cuda(cuda);
-        let options = SessionOptions {
-            device,
-            attention,
-            full_precision: false,
-            capture: false,
-            cpu_fallback: false,
-        };
+        let spec = SessionSpec { attention, ..SessionSpec::new(self, device) };
         device.enter(|| {
-            let mut session = model.into_session(&options.builder(self, Extras::default())?)?;
+            let mut session = model.into_session(&spec.builder(false, None)?)?;
             let ones = Tensor::from_array((shape, vec![f16::ONE; 64 * 64]))?;
             let outputs = session.run(ort::inputs![ones])?;
             let (_, result) = outputs[0].try_extract_tensor::<f16>()?;

@@ -1,15 +1,8 @@
 //! The shapes that a standard graph accepts, which TensorRT must know before it builds an engine.
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 
 use super::call::Call;
-use crate::plan::{DECODER, Plan};
-use crate::store::{Dimension, StandardGraph};
-
-/// An engine reserves memory for its largest batch at its longest length, although they never come
-/// together. So the more slots, the shorter a piece of prompt.
-const DECODER_ROWS: usize = 256;
-const SHORTEST_PIECE: usize = 8;
 
 /// The least, the usual and the largest size.
 type Sizes = [usize; 3];
@@ -19,26 +12,8 @@ type Sizes = [usize; 3];
 pub struct Profile(Vec<(String, Vec<Sizes>)>);
 
 impl Profile {
-    pub fn new(name: &str, graph: &StandardGraph, plan: &Plan) -> Result<Self> {
-        let Plan { slots, kv_capacity: capacity, .. } = *plan;
-        // Under CUDA graphs a batch is padded, though never past the decoder's cache.
-        let padded = slots.next_power_of_two().min(slots.next_multiple_of(8));
-        let batch = if name == DECODER { slots } else { padded };
-        let sizes = |dimension: &Dimension| match dimension {
-            Dimension::Fixed(size) => Ok([*size; 3]),
-            Dimension::Range(sizes) => Ok(*sizes),
-            Dimension::Planned(name) => Ok(match name.as_str() {
-                "batch" => [1, slots.div_ceil(2), batch],
-                "length" => [1, 1, (DECODER_ROWS / slots).max(SHORTEST_PIECE).min(capacity)],
-                // TensorRT updates a cache in place only if this is fixed.
-                "capacity" => [capacity; 3],
-                _ => bail!("the manifest has an unknown dimension, {name}"),
-            }),
-        };
-        let input = |(name, dimensions): (&String, &Vec<Dimension>)| {
-            Ok((name.clone(), dimensions.iter().map(sizes).collect::<Result<_>>()?))
-        };
-        graph.profile.iter().map(input).collect::<Result<_>>().map(Self)
+    pub fn new(inputs: Vec<(String, Vec<Sizes>)>) -> Self {
+        Self(inputs)
     }
 
     pub fn largest(&self, input: &str, axis: usize) -> Option<usize> {
@@ -58,7 +33,8 @@ impl Profile {
         bounds.filter(|_| !self.0.is_empty()).map(option).collect()
     }
 
-    /// Refuses what an engine would. On every provider, so that tests on any prove the profiles.
+    /// Refuses the shapes that an engine would. Every provider does, so that tests without TensorRT
+    /// show a profile that is too narrow.
     pub fn admit(&self, call: &Call) -> Result<()> {
         let from_host = call.inputs.iter().map(|input| (input.name, &input.shape));
         let on_device = call.reads.iter().map(|(name, view)| (*name, &view.shape));

@@ -5,30 +5,19 @@ use std::sync::{Mutex, PoisonError};
 
 use anyhow::Result;
 use ort::ep::{ArbitrarilyConfigurableExecutionProvider, ExecutionProviderDispatch, TensorRT};
-use ort::memory::DeviceType;
+pub use ort::memory::DeviceType as Hardware;
 use ort::session::Session;
 use ort::session::builder::SessionBuilder;
 
 use super::cuda::Cuda;
-use super::library::{self, Runtime};
-use crate::config::{Config, PluginDevice};
+use super::library::Runtime;
 use crate::error::reject;
-use crate::store::{self, RuntimeBuild, TENSORRT_PROVIDER};
+
+/// It lies beside an ONNX Runtime that was built with TensorRT.
+pub const TENSORRT_PROVIDER: &str = "libonnxruntime_providers_tensorrt.so";
 
 /// A provider's options, by name; of two with one name, the later counts.
 pub type Options = Vec<(String, String)>;
-
-/// Loads TensorRT's libraries, and gives their version as 10000 × major + 100 × minor + patch.
-pub fn load_tensorrt(build: RuntimeBuild) -> Result<u32> {
-    match library::open_tensorrt(&store::tensorrt_libraries(build)?) {
-        Ok(version) => Ok(version),
-        Err(cause) => reject!(
-            Unsupported,
-            "TensorRT 10 doesn't load ({cause:#}). Put its libraries on LD_LIBRARY_PATH, or run: {}",
-            store::tensorrt_install_command(build)?
-        ),
-    }
-}
 
 pub(super) fn tensorrt(cuda: Cuda, options: &[(String, String)]) -> ExecutionProviderDispatch {
     let provider = TensorRT::default().with_device_id(cuda.ordinal());
@@ -47,7 +36,7 @@ pub(super) fn configured<P: ArbitrarilyConfigurableExecutionProvider>(
 pub struct Plugin {
     /// What ONNX Runtime calls it.
     pub name: String,
-    hardware: DeviceType,
+    pub hardware: Hardware,
 }
 
 impl Plugin {
@@ -68,7 +57,7 @@ impl Plugin {
 }
 
 impl Runtime {
-    /// Succeeds if this build's TensorRT provider loads, once [`load_tensorrt`] has.
+    /// Succeeds if this build's TensorRT provider loads, once [`super::load_tensorrt`] has.
     pub fn check_tensorrt(&self, cuda: Cuda) -> Result<()> {
         let library = self.library().display();
         if !self.library().with_file_name(TENSORRT_PROVIDER).exists() {
@@ -85,29 +74,8 @@ impl Runtime {
         }
     }
 
-    /// Loads the config's plugin library, and picks the first provider that has its hardware.
-    pub fn plugin(&self, config: &Config) -> Result<Plugin> {
-        let path = plugin_library(config)?;
-        let offered = self.register(&path)?;
-        let wanted = config.plugin_device;
-        let suits = |plugin: &&Plugin| match wanted {
-            PluginDevice::Auto => true,
-            PluginDevice::Cpu => plugin.hardware == DeviceType::CPU,
-            PluginDevice::Gpu => plugin.hardware == DeviceType::GPU,
-            PluginDevice::Npu => plugin.hardware == DeviceType::NPU,
-        };
-        match offered.iter().find(suits) {
-            Some(plugin) => Ok(plugin.clone()),
-            None => reject!(
-                Unsupported,
-                "{} finds no hardware here for `plugin_device: {wanted}`",
-                path.display()
-            ),
-        }
-    }
-
-    /// What a library offers. A process can register each only once.
-    fn register(&self, path: &Path) -> Result<Vec<Plugin>> {
+    /// The providers that a plugin library offers. A process can register each library only once.
+    pub fn load_plugins(&self, path: &Path) -> Result<Vec<Plugin>> {
         static REGISTERED: Mutex<Vec<(PathBuf, Vec<Plugin>)>> = Mutex::new(Vec::new());
         let mut registered = REGISTERED.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some((_, offered)) = registered.iter().find(|(known, _)| known == path) {
@@ -129,16 +97,5 @@ impl Runtime {
             Some(Plugin { name: device.ep().ok()?.into(), hardware: device.hardware_device().ty() })
         });
         devices.collect()
-    }
-}
-
-/// The library that the config names.
-pub fn plugin_library(config: &Config) -> Result<PathBuf> {
-    match &config.plugin {
-        None => {
-            reject!(Unsupported, "no library is named; set `plugin` to the provider's .so file")
-        }
-        Some(path) if path.is_file() => Ok(std::path::absolute(path)?),
-        Some(path) => reject!(NotFound, "`plugin` is {}, which is not a file", path.display()),
     }
 }

@@ -5,10 +5,10 @@ use std::collections::HashMap;
 use anyhow::{Context, Result, ensure};
 use ort::session::RunOptions;
 
-use super::binding::Pinned;
+use super::binding::FixedBinding;
 use super::call::{Call, Outputs, Signature};
 use super::cuda::Cuda;
-use super::graph::Runner;
+use super::runner::Runner;
 
 /// Each capture keeps a little device memory; further kinds of call run uncaptured.
 const MAX_CAPTURES: usize = 128;
@@ -17,7 +17,7 @@ const MAX_CAPTURES: usize = 128;
 pub struct Replays(HashMap<Signature, Capture>);
 
 struct Capture {
-    pinned: Pinned,
+    binding: FixedBinding,
     options: RunOptions,
     checked: bool,
 }
@@ -29,8 +29,8 @@ impl Replays {
             let fetched = runner.run(call)?;
             if self.0.len() < MAX_CAPTURES {
                 let device = runner.device;
-                let pinned = Pinned::new(runner.session()?, device, call, &fetched)?;
-                let capture = Capture::record(runner, call, pinned, self.0.len() + 1);
+                let binding = FixedBinding::new(runner.session()?, device, call, &fetched)?;
+                let capture = Capture::record(runner, call, binding, self.0.len() + 1);
                 self.0.insert(signature, capture.context("the capture failed")?);
             }
             return Ok(Outputs::of(call, fetched.into_iter().map(|(_, values)| values)));
@@ -38,9 +38,9 @@ impl Replays {
 
         // The second call brings other values, so this also catches an input that was built in.
         if !capture.checked {
-            let replayed = capture.replay(runner, call)?.and_handed(call)?;
+            let replayed = capture.replay(runner, call)?.with_device_results(call)?;
             let expected = runner.run(call)?.into_iter().map(|(_, values)| values);
-            let agree = replayed.matches(&Outputs::of(call, expected).and_handed(call)?);
+            let agree = replayed.matches(&Outputs::of(call, expected).with_device_results(call)?);
             ensure!(agree, "a replay gave other results than an uncaptured run");
             capture.checked = true;
         }
@@ -49,20 +49,20 @@ impl Replays {
 }
 
 impl Capture {
-    fn record(runner: &mut Runner, call: &Call, pinned: Pinned, id: usize) -> Result<Self> {
+    fn record(runner: &mut Runner, call: &Call, binding: FixedBinding, id: usize) -> Result<Self> {
         let mut options = RunOptions::new()?;
         options.set("gpu_graph_id", id.to_string())?;
-        pinned.upload(call)?;
+        binding.upload(call)?;
         runner.device.finish()?;
-        Cuda::exclusive(|| pinned.run(runner.session()?, &options, call))?;
+        Cuda::exclusive(|| binding.run(runner.session()?, &options, call))?;
         // A replay is only queued, so the host prepares the next graph's run meanwhile.
         options.set("disable_synchronize_execution_providers", "1")?;
-        Ok(Self { pinned, options, checked: false })
+        Ok(Self { binding, options, checked: false })
     }
 
     fn replay(&self, runner: &mut Runner, call: &Call) -> Result<Outputs> {
-        self.pinned.upload(call)?;
-        runner.device.enter(|| self.pinned.run(runner.session()?, &self.options, call))?;
-        Ok(Outputs::of(call, self.pinned.download()?))
+        self.binding.upload(call)?;
+        runner.device.enter(|| self.binding.run(runner.session()?, &self.options, call))?;
+        Ok(Outputs::of(call, self.binding.download()?))
     }
 }

@@ -1,4 +1,6 @@
-//! The options that a session is opened with.
+//! The description of a session, and its translation into ONNX Runtime's options.
+
+use std::sync::Arc;
 
 use anyhow::Result;
 use ort::ep::cuda::{AttentionBackend, ConvAlgorithmSearch};
@@ -7,103 +9,163 @@ use ort::logging::{LogLevel, LoggerFunction};
 use ort::session::Session;
 use ort::session::builder::{GraphOptimizationLevel, SessionBuilder};
 
+use super::cuda::Cuda;
 use super::library::Runtime;
 use super::memory::Device;
+use super::observer::Observer;
+use super::profile::Profile;
 use super::providers::{self, Options, Plugin};
-use crate::config::Attention;
 
 pub const CPU_PROVIDER: &str = "CPUExecutionProvider";
 
-#[derive(Clone, Copy)]
-pub struct SessionOptions {
+/// How to open and run one graph.
+#[derive(Clone)]
+pub struct SessionSpec {
+    pub runtime: &'static Runtime,
     pub device: Device,
-    pub attention: Attention,
+    pub compiler: Option<Compiler>,
+    pub attention: AttentionKernel,
+    /// Keep fp32 matmuls off TF32.
     pub full_precision: bool,
-    pub capture: bool,
-    /// Let nodes that the GPU has no kernel for run on the CPU, instead of failing.
-    pub cpu_fallback: bool,
+    /// Capture and replay CUDA graphs.
+    pub cuda_graphs: bool,
+    /// They go to the CUDA provider last, so they override all of the above.
+    pub cuda_options: Options,
+    /// A size to fix the KV cache's `capacity` dimension at.
+    pub fixed_capacity: Option<usize>,
+    /// Inputs whose shapes are outside it are refused.
+    pub profile: Option<Profile>,
+    /// Pad batches to an even size. The CPU's quantized kernels take rows in pairs and sum an odd
+    /// one in another order, so without padding a request's result would depend on its batch.
+    pub even_batches: bool,
+    pub observer: Option<Arc<Observer>>,
 }
 
-/// The provider that is offered a graph before the device's own.
-#[derive(Default)]
-pub enum Front {
-    #[default]
-    None,
+/// A provider that compiles the nodes it supports, and leaves the rest to the device's own.
+#[derive(Clone)]
+pub enum Compiler {
     TensorRt(Options),
     Plugin(Plugin, Options),
 }
 
-/// What only some sessions have.
-#[derive(Default)]
-pub struct Extras {
-    pub front: Front,
-    pub cuda_options: Options,
-    /// A size to fix the KV cache's `capacity` at.
-    pub capacity: Option<usize>,
-    /// It is given the session's every message.
-    pub logger: Option<LoggerFunction>,
+/// The CUDA kernel that fused attention nodes prefer. A node that it can't run takes a later one.
+#[derive(Clone, Copy)]
+pub enum AttentionKernel {
+    Flash,
+    Efficient,
+    /// Two matmuls and a softmax.
+    Unfused,
 }
 
 type Built = Result<SessionBuilder, ort::Error<SessionBuilder>>;
 
-impl SessionOptions {
-    pub fn builder(self, runtime: &Runtime, mut extras: Extras) -> Result<SessionBuilder> {
-        if let Device::Cuda(cuda) = self.device {
-            let stream = cuda.stream()?.expose_provenance().to_string();
-            let own = [("has_user_compute_stream", "1"), ("user_compute_stream", &stream)];
-            let own = own.map(|(name, value)| (name.to_owned(), value.to_owned()));
-            extras.cuda_options.extend(own.clone());
-            if let Front::TensorRt(options) = &mut extras.front {
-                options.extend(own);
-            }
+impl SessionSpec {
+    /// A session on the device's own provider, with nothing optional.
+    pub fn new(runtime: &'static Runtime, device: Device) -> Self {
+        Self {
+            runtime,
+            device,
+            compiler: None,
+            attention: AttentionKernel::Efficient,
+            full_precision: false,
+            cuda_graphs: false,
+            cuda_options: Options::new(),
+            fixed_capacity: None,
+            profile: None,
+            even_batches: false,
+            observer: None,
         }
-        let builder = self.add_extras(Session::builder(&runtime.environment)?, runtime, &extras);
-        let builder = builder.and_then(|builder| self.apply(builder, &extras.cuda_options));
+    }
+
+    /// With `cpu_fallback`, nodes that have no GPU kernel run on the CPU instead of failing.
+    /// `logger` is given the session's every message. Call it inside [`Device::enter`].
+    pub(super) fn builder(
+        &self,
+        cpu_fallback: bool,
+        logger: Option<LoggerFunction>,
+    ) -> Result<SessionBuilder> {
+        let stream = self.stream_options()?;
+        let configure = |builder: SessionBuilder| -> Built {
+            // A memory pattern is one more block for every new shape, and prompts have many.
+            let mut builder = builder.with_memory_pattern(false)?;
+            if let Some(capacity) = self.fixed_capacity {
+                builder = builder.with_dimension_override("capacity", capacity as i64)?;
+            }
+            if let Some(logger) = logger {
+                builder = builder.with_logger(logger)?.with_log_level(LogLevel::Verbose)?;
+            }
+            if let Some(compiler) = &self.compiler {
+                builder = self.add_compiler(builder, compiler, &stream)?;
+            }
+            match self.device {
+                Device::Cuda(cuda) => self.add_cuda(builder, cuda, &stream, cpu_fallback),
+                Device::Cpu if self.compiler.is_some() => Ok(builder),
+                Device::Cpu => self.add_cpu(builder),
+            }
+        };
+        let builder = configure(Session::builder(&self.runtime.environment)?);
         Ok(builder.map_err(ort::Error::<()>::from)?)
     }
 
-    fn add_extras(self, mut builder: SessionBuilder, runtime: &Runtime, extras: &Extras) -> Built {
-        if let Some(capacity) = extras.capacity {
-            builder = builder.with_dimension_override("capacity", capacity as i64)?;
-        }
-        if let Some(logger) = extras.logger.clone() {
-            builder = builder.with_logger(logger)?.with_log_level(LogLevel::Verbose)?;
-        }
-        builder = match (&extras.front, self.device) {
-            (Front::TensorRt(options), Device::Cuda(cuda)) => {
-                builder.with_execution_providers([providers::tensorrt(cuda, options)])?
+    /// The options that put a provider's work on this thread's CUDA stream.
+    fn stream_options(&self) -> Result<Options> {
+        let Device::Cuda(cuda) = self.device else { return Ok(Options::new()) };
+        let stream = cuda.stream()?.expose_provenance().to_string();
+        let options = [("has_user_compute_stream", "1"), ("user_compute_stream", &stream)];
+        Ok(options.map(|(name, value)| (name.to_owned(), value.to_owned())).into())
+    }
+
+    fn add_compiler(
+        &self,
+        builder: SessionBuilder,
+        compiler: &Compiler,
+        stream: &Options,
+    ) -> Built {
+        let builder = match (compiler, self.device) {
+            (Compiler::TensorRt(options), Device::Cuda(cuda)) => {
+                let options = [&options[..], stream].concat();
+                builder.with_execution_providers([providers::tensorrt(cuda, &options)])?
             }
-            (Front::Plugin(plugin, options), _) => plugin.add_to(builder, runtime, options)?,
-            (_, Device::Cpu) => {
-                // A session that names no provider may be given any loaded plugin that has a CPU.
-                let mut devices = runtime.environment.devices();
-                let own = devices.find(|device| device.ep().is_ok_and(|name| name == CPU_PROVIDER));
-                return builder.with_devices(own, None);
+            (Compiler::TensorRt(_), Device::Cpu) => self.add_cpu(builder)?,
+            (Compiler::Plugin(plugin, options), _) => {
+                plugin.add_to(builder, self.runtime, options)?
             }
-            (Front::None, Device::Cuda(_)) => return Ok(builder),
         };
         // A compiler gets the graph as it was written. Folding the weights' transpositions first
-        // would copy them all into a message, which can't pass 2 GB.
+        // would copy them all into a protobuf message, which can't pass 2 GB.
         builder.with_optimization_level(GraphOptimizationLevel::Disable)
     }
 
-    fn apply(self, builder: SessionBuilder, cuda_options: &Options) -> Built {
-        // A memory pattern is one more block for every new shape, and prompts have many.
-        let builder = builder.with_memory_pattern(false)?;
-        let Device::Cuda(cuda) = self.device else { return Ok(builder) };
+    /// A session that names no provider may be given any loaded plugin that runs on the CPU.
+    fn add_cpu(&self, builder: SessionBuilder) -> Built {
+        let mut devices = self.runtime.environment.devices();
+        let own = devices.find(|device| device.ep().is_ok_and(|name| name == CPU_PROVIDER));
+        builder.with_devices(own, None)
+    }
+
+    fn add_cuda(
+        &self,
+        builder: SessionBuilder,
+        cuda: Cuda,
+        stream: &Options,
+        cpu_fallback: bool,
+    ) -> Built {
         let kernels = match self.attention {
-            Attention::Flash => {
+            AttentionKernel::Flash => {
                 AttentionBackend::FLASH_ATTENTION
                     | AttentionBackend::EFFICIENT_ATTENTION
                     | AttentionBackend::MATH
             }
-            Attention::Math => AttentionBackend::MATH,
-            _ => AttentionBackend::EFFICIENT_ATTENTION | AttentionBackend::MATH,
+            AttentionKernel::Efficient => {
+                AttentionBackend::EFFICIENT_ATTENTION | AttentionBackend::MATH
+            }
+            AttentionKernel::Unfused => AttentionBackend::MATH,
         };
         let provider = CUDA::default()
             .with_device_id(cuda.ordinal())
             .with_attention_backend(kernels)
-            .with_cuda_graph(self.capture)
+            // A graph with nodes on the CPU can't be captured.
+            .with_cuda_graph(self.cuda_graphs && !cpu_fallback)
             // The default doubles the arena each time, which wastes gigabytes on a large model.
             .with_arena_extend_strategy(ArenaExtendStrategy::SameAsRequested)
             .with_conv_algorithm_search(ConvAlgorithmSearch::Heuristic)
@@ -113,8 +175,8 @@ impl SessionOptions {
             .with_skip_layer_norm_strict_mode(true)
             // TF32 holds a widened 16-bit value exactly.
             .with_tf32(!self.full_precision);
-        let provider = providers::configured(provider, cuda_options);
-        let no_fallback = if self.cpu_fallback { "0" } else { "1" };
+        let provider = providers::configured(provider, &[&self.cuda_options[..], stream].concat());
+        let no_fallback = if cpu_fallback { "0" } else { "1" };
         builder
             .with_config_entry("session.disable_cpu_ep_fallback", no_fallback)?
             .with_config_entry("session.use_device_allocator_for_initializers", "1")?

@@ -2,13 +2,12 @@
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
+use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 
 use super::call::Values;
 use super::memory::Element;
-use crate::config::Dtype;
-use crate::store::TableFile;
 
 pub struct Table {
     file: File,
@@ -18,15 +17,10 @@ pub struct Table {
 }
 
 impl Table {
-    pub(super) fn open(table: &TableFile) -> Result<Self> {
-        let element = match table.dtype {
-            Dtype::Fp16 => Element::F16,
-            Dtype::Bf16 => Element::Bf16,
-            _ => Element::F32,
-        };
-        let path = &table.path;
+    /// A raw row-major matrix.
+    pub fn open(path: &Path, element: Element, rows: usize, width: usize) -> Result<Self> {
         let file = File::open(path).with_context(|| format!("can't open {}", path.display()))?;
-        Ok(Self { file, element, rows: table.rows, width: table.width })
+        Ok(Self { file, element, rows, width })
     }
 
     pub fn width(&self) -> usize {

@@ -24,7 +24,7 @@ fn for_each_decoder(check: impl Fn(&mut Decoder, f32)) {
                 Dtype::Fp16 => 1e-2,
                 _ => 6e-2,
             };
-            let mut decoder = Decoder::load(&loader).unwrap();
+            let mut decoder = loader.decoder().unwrap();
             check(&mut decoder, tolerance);
             assert_eq!(decoder.captures(), loader.plan.cuda_graphs, "CUDA graphs were given up");
         }
@@ -45,7 +45,8 @@ fn uncached(decoder: &mut Decoder, embeddings: &Array2<f32>) -> Array2<f32> {
     let mut hidden = Array2::zeros((0, decoder.width()));
     let prompt = [Embeddings::Host(embeddings.as_slice().unwrap())];
     let fed = decoder.feed(0, &prompt, |graph, call| {
-        let piece: Array3<f32> = Outputs::and_handed(graph.run(&call)?, &call)?.floats("hidden")?;
+        let piece: Array3<f32> =
+            Outputs::with_device_results(graph.run(&call)?, &call)?.floats("hidden")?;
         Ok(hidden.append(Axis(0), piece.index_axis(Axis(0), 0))?)
     });
     fed.unwrap();
@@ -78,7 +79,7 @@ fn a_prompt_in_parts_equals_the_whole() {
         let middle = Matrix::zeroed(super::Device::Cpu, 300, decoder.width()).unwrap();
         middle.write(0, rows(&input, 3..278)).unwrap();
         let [first, last] = [0..3, 278..280].map(|range| Embeddings::Host(rows(&input, range)));
-        decoder.prefill_fetching(1, &[first, Embeddings::Handed(&middle, 275), last], &[]).unwrap();
+        decoder.prefill_fetching(1, &[first, Embeddings::Device(&middle, 275), last], &[]).unwrap();
         assert!(relative_error(&decoder.state(1).unwrap(), expected.row(279)) < tolerance);
     });
 }

@@ -37,7 +37,7 @@ pub struct Connections {
 impl Connections {
     pub fn open(settings: &ServerSettings, router: Router) -> Result<Self> {
         let listener = bind(settings.listen).with_context(|| {
-            format!("can't listen on {}; --listen sets another address", settings.listen)
+            format!("can't listen on {}; `server.listen` sets another address", settings.listen)
         })?;
         let (address, (closing, closed)) = (listener.local_addr()?, watch::channel(()));
         tokio::spawn(accept(listener, router, settings.client_timeout, closed));

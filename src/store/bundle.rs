@@ -13,7 +13,7 @@ use super::checksums::{self, Checksums};
 use super::disk;
 use crate::config::Dtype;
 use crate::error::reject;
-use crate::plan::Footprint;
+use crate::plan::{BundlePart, Footprint, Form, Variant};
 
 pub(super) const MANIFEST: &str = "manifest.json";
 const FORMAT_VERSION: u64 = 1;
@@ -153,18 +153,16 @@ impl Bundle {
         self.manifest.variants.keys().map(String::as_str).collect()
     }
 
-    /// Whether it holds all of `VARIANT`, or the graph `VARIANT/GRAPH`.
-    pub fn has_variant(&self, wanted: &str) -> bool {
-        let (variant, only) = wanted.split_once('/').unwrap_or((wanted, ""));
+    pub fn has(&self, part: &BundlePart) -> bool {
         let names = self.footprint().graphs.iter().map(|graph| &graph.name);
-        let mut names = names.filter(|name| only.is_empty() || *name == only);
+        let mut names = names.filter(|name| part.graph.as_ref().is_none_or(|only| *name == only));
         self.manifest
             .variants
-            .get(variant)
+            .get(&part.variant.to_string())
             .is_some_and(|it| names.all(|name| it.contains_key(name)))
     }
 
-    pub fn standard(&self, variant: &str, name: &str) -> Result<StandardGraph> {
+    pub fn standard(&self, variant: Variant, name: &str) -> Result<StandardGraph> {
         let path = self.graph(variant, name)?;
         let file = disk::file_name(&path);
         let Some(StandardEntry { weights, profile }) = self.manifest.standard.get(file) else {
@@ -176,20 +174,22 @@ impl Bundle {
     }
 
     /// The ONNX file of one graph in one variant.
-    pub fn graph(&self, variant: &str, name: &str) -> Result<PathBuf> {
-        self.require(&format!("{variant}/{name}"))?;
-        let Some(file) = self.manifest.variants.get(variant).and_then(|it| it.get(name)) else {
+    pub fn graph(&self, variant: Variant, name: &str) -> Result<PathBuf> {
+        self.require(&BundlePart::graph(variant, name))?;
+        let Some(file) =
+            self.manifest.variants.get(&variant.to_string()).and_then(|it| it.get(name))
+        else {
             let dir = self.dir.display();
             reject!(InvalidInput, "the bundle {dir} has no {name} graph for {variant}; {CURE}");
         };
         self.file(file)
     }
 
-    /// Unless [`Self::has_variant`], an error that gives the command to add what is `wanted`.
-    pub(super) fn require(&self, wanted: &str) -> Result<()> {
-        if !self.has_variant(wanted) {
+    /// Unless [`Self::has`], an error that gives the command to add what is `wanted`.
+    pub(super) fn require(&self, wanted: &BundlePart) -> Result<()> {
+        if !self.has(wanted) {
             let dir = self.dir.to_string_lossy();
-            let card = match wanted.starts_with("gpu") {
+            let card = match wanted.variant.on_gpu {
                 true => "\nOn a machine without the card, name it too, as in `--assume-gpu t4`.",
                 false => "",
             };
@@ -200,7 +200,7 @@ impl Bundle {
                 self.variants().join(", "),
                 shell_word(self.source()),
                 shell_word(&dir),
-                export_flags(wanted),
+                export_flags(wanted.variant),
             );
         }
         Ok(())
@@ -277,14 +277,12 @@ fn seal_of(rest: &[u8]) -> String {
 }
 
 /// The options that make the plan choose `variant`.
-fn export_flags(variant: &str) -> String {
-    let mut parts = variant.split(['-', '/']);
-    let [device, dtype, quantize, form] = std::array::from_fn(|_| parts.next().unwrap_or("auto"));
-    let provider = if device == "gpu" { "cuda" } else { device };
+fn export_flags(Variant { on_gpu, dtype, quantize, form }: Variant) -> String {
+    let provider = if on_gpu { "cuda" } else { "cpu" };
     let attention = match form {
-        "math" => " --attention math",
-        "standard" => " --standard-ops",
-        _ => "",
+        Form::Fused => "",
+        Form::Math => " --attention math",
+        Form::Standard => " --standard-ops",
     };
     format!("--provider {provider} --dtype {dtype} --quantize {quantize}{attention}")
 }
@@ -303,8 +301,12 @@ pub(super) mod tests {
     use serde_json::{Value, json};
 
     use super::*;
+    use crate::config::Quantize;
 
-    pub const VARIANT: &str = "cpu-fp32-int8-fused";
+    pub const VARIANT: Variant =
+        Variant { on_gpu: false, dtype: Dtype::Fp32, quantize: Quantize::Int8, form: Form::Fused };
+    pub const GPU_VARIANT: Variant =
+        Variant { on_gpu: true, dtype: Dtype::Fp16, quantize: Quantize::None, form: Form::Math };
 
     /// Writes a small bundle, after `edit` has had its way with the manifest.
     pub fn write_bundle(dir: &Path, edit: impl FnOnce(&mut Value)) {
@@ -318,7 +320,7 @@ pub(super) mod tests {
             "footprint": {"trained_dtype": "fp16", "graphs": [], "steps_per_second": {}},
             "model": {"mels": 80},
             "tables": {"tokens": {"file": "tokens.table", "dtype": "fp16", "rows": 3, "width": 2}},
-            "variants": {VARIANT: {"decoder": "decoder.onnx"}},
+            "variants": {"cpu-fp32-int8-fused": {"decoder": "decoder.onnx"}},
             "files": {
                 "decoder.onnx": {"bytes": 9, "crc32": 0xcbf4_3926_u32},
                 "tokens.table": {"bytes": 12, "crc32": 0x7bd5_c66f_u32},
@@ -367,7 +369,8 @@ pub(super) mod tests {
         for name in ["../x", "/x", "..", "a/b", ""] {
             assert_fails(listing(name), "lies outside");
         }
-        let stray = open(|m| m["variants"][VARIANT]["decoder"] = json!("../x")).unwrap();
+        let stray =
+            open(|m| m["variants"][VARIANT.to_string()]["decoder"] = json!("../x")).unwrap();
         assert_fails(stray.graph(VARIANT, "decoder"), "has no ../x");
         let tall = open(|m| m["tables"]["tokens"]["rows"] = json!(4)).unwrap();
         assert_fails(tall.table("tokens"), "4 x 2");
@@ -406,6 +409,6 @@ pub(super) mod tests {
              On a machine without the card, name it too, as in `--assume-gpu t4`.",
             bundle.dir().display()
         );
-        assert_fails(bundle.graph("gpu-fp16-none-math", "decoder"), &command);
+        assert_fails(bundle.graph(GPU_VARIANT, "decoder"), &command);
     }
 }

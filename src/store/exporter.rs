@@ -119,7 +119,7 @@ fn own_environment(home: &Path, offline: bool) -> Result<Command> {
         reject!(
             NotFound,
             "the model isn't exported yet, and offline the exporter's Python packages can't be \
-             installed. Run once without --offline, give -m a bundle made by `voxlet export --out`, \
+             installed. Run once without `offline: true`, load a bundle made by `voxlet export --out`, \
              or set VOXLET_PYTHON to an interpreter that has {}",
             needed.join(" ")
         );

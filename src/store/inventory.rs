@@ -145,7 +145,7 @@ mod tests {
         let models = list(home);
         assert_eq!(models.len(), catalog::entries().len());
         let base = models.iter().find(|model| model.name == "whisper-base").unwrap();
-        assert_eq!(base.variants, [VARIANT]);
+        assert_eq!(base.variants, [VARIANT.to_string()]);
 
         assert_fails(remove(home, "whisper-bas"), "Did you mean whisper-base?");
         assert_eq!(remove(home, "openai/whisper-base").unwrap(), base.bytes);

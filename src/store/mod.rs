@@ -20,17 +20,14 @@ use std::path::{self, PathBuf};
 
 use anyhow::{Context, Result};
 
-pub use bundle::{Bundle, Dimension, StandardGraph, TableFile};
+pub use bundle::{Bundle, Dimension, StandardGraph};
 pub use edge::add_runtime;
 #[cfg(test)]
 pub use exporter::version as exporter_version;
 pub use exporter::write_random_checkpoint;
 pub use inventory::{ListedModel, list_models, remove_model};
 pub use model::ResolvedModel;
-pub use runtime::{
-    RuntimeBuild, RuntimeFiles, TENSORRT_PROVIDER, installed_runtime, jetson_runtime,
-    runtime_library,
-};
+pub use runtime::{RuntimeBuild, installed_runtime, jetson_runtime, runtime_library};
 pub use tensorrt::{EngineCache, tensorrt_install_command, tensorrt_libraries};
 pub use voices::{Codes, Reference, Voice, Voices};
 

@@ -13,7 +13,7 @@ use super::exporter::Exporter;
 use super::source::Source;
 use super::{home, hub};
 use crate::error::reject;
-use crate::plan::Footprint;
+use crate::plan::{BundlePart, Footprint};
 
 /// The folders of voxlet's home that hold one entry for each stored model.
 pub(super) const BUNDLES: &str = "bundles";
@@ -86,7 +86,7 @@ impl ResolvedModel {
     }
 
     /// A bundle that has `variants`, downloaded and exported first if need be.
-    pub fn bundle(&self, variants: &[String]) -> Result<Bundle> {
+    pub fn bundle(&self, variants: &[BundlePart]) -> Result<Bundle> {
         match &self.origin {
             Origin::Checkpoint(checkpoint) => checkpoint.store(variants),
             Origin::Bundle(_) => self.export(None, variants),
@@ -94,7 +94,7 @@ impl ResolvedModel {
     }
 
     /// Makes `out`, or else the stored bundle, hold all of `variants`, and mends its damaged files.
-    pub fn export(&self, out: Option<&Path>, variants: &[String]) -> Result<Bundle> {
+    pub fn export(&self, out: Option<&Path>, variants: &[BundlePart]) -> Result<Bundle> {
         match (&self.origin, out) {
             (Origin::Checkpoint(checkpoint), Some(out)) => checkpoint.export(out, variants),
             (Origin::Checkpoint(checkpoint), None) => {
@@ -171,9 +171,9 @@ impl Checkpoint {
         self.remove_superseded(DESCRIPTIONS)
     }
 
-    fn store(&self, variants: &[String]) -> Result<Bundle> {
+    fn store(&self, variants: &[BundlePart]) -> Result<Bundle> {
         let dir = self.stored(BUNDLES);
-        let complete = |bundle: &Bundle| variants.iter().all(|each| bundle.has_variant(each));
+        let complete = |bundle: &Bundle| variants.iter().all(|each| bundle.has(each));
         if let Some(bundle) = Bundle::open(&dir).ok().filter(complete) {
             return Ok(bundle);
         }
@@ -193,7 +193,7 @@ impl Checkpoint {
         Ok(bundle)
     }
 
-    fn mend(&self, stored: Bundle, variants: &[String]) -> Result<Bundle> {
+    fn mend(&self, stored: Bundle, variants: &[BundlePart]) -> Result<Bundle> {
         if stored.verify().is_ok() {
             return Ok(stored);
         }
@@ -201,10 +201,11 @@ impl Checkpoint {
         self.export(stored.dir(), variants)
     }
 
-    fn export(&self, out: &Path, variants: &[String]) -> Result<Bundle> {
+    fn export(&self, out: &Path, variants: &[BundlePart]) -> Result<Bundle> {
         let exporter = self.exporter()?;
+        let variants: Vec<_> = variants.iter().map(BundlePart::to_string).collect();
         tracing::info!("exporting {} as {}", self.source.name(), variants.join(", "));
-        exporter.export(&self.source, out, variants)?;
+        exporter.export(&self.source, out, &variants)?;
         Bundle::open(out)
     }
 
@@ -239,7 +240,7 @@ pub(super) fn lock_model(home: &Path, stored_name: &str) -> Result<fs::File> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::store::bundle::tests::{VARIANT, assert_fails, write_bundle};
+    use crate::store::bundle::tests::{GPU_VARIANT, VARIANT, assert_fails, write_bundle};
 
     fn whisper_base(home: &Path) -> Checkpoint {
         Checkpoint::new(Source::parse("whisper-base").unwrap(), home.to_owned(), true)
@@ -251,7 +252,7 @@ mod tests {
         let checkpoint = whisper_base(home.path());
         write_bundle(&checkpoint.stored(BUNDLES), |_| ());
         assert_eq!(checkpoint.describe().unwrap().family, "whisper");
-        assert_eq!(checkpoint.store(&[VARIANT.into()]).unwrap().variants(), [VARIANT]);
+        assert_eq!(checkpoint.store(&[VARIANT.into()]).unwrap().variants(), [VARIANT.to_string()]);
         assert_eq!(disk::entries(home.path()).collect::<Vec<_>>(), [home.path().join(BUNDLES)]);
     }
 
@@ -275,10 +276,7 @@ mod tests {
         let model = ResolvedModel::resolve(dir.to_str().unwrap(), true).unwrap();
         assert_eq!((model.name(), model.family()), ("edge", "whisper"));
         assert_eq!(model.bundle(&[VARIANT.into()]).unwrap().dir(), dir.canonicalize().unwrap());
-        assert_fails(
-            model.bundle(&["gpu-fp16-none-fused".into()]),
-            "voxlet export -m openai/whisper-base",
-        );
+        assert_fails(model.bundle(&[GPU_VARIANT.into()]), "voxlet export -m openai/whisper-base");
         assert_fails(model.export(Some(root.path()), &[]), "is a bundle already");
     }
 }

@@ -10,11 +10,10 @@ use anyhow::{Context, Result, ensure};
 use super::python::Python;
 use super::{checksums, disk, edge, home, homes, path_variable};
 use crate::error::{ErrorKind, reject};
+use crate::runtime::{RuntimeFiles, TENSORRT_PROVIDER};
 
 /// The folder of a home that holds a folder for each build.
 pub(super) const RUNTIMES: &str = "runtime";
-/// It lies beside a library that was built with TensorRT.
-pub const TENSORRT_PROVIDER: &str = "libonnxruntime_providers_tensorrt.so";
 
 /// One of the pinned builds of ONNX Runtime.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -22,15 +21,6 @@ pub enum RuntimeBuild {
     Cpu,
     Cuda12,
     Cuda13,
-}
-
-/// The shared libraries of a runtime.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct RuntimeFiles {
-    /// ONNX Runtime itself; its providers lie beside it.
-    pub library: PathBuf,
-    /// What the CUDA provider will ask for by name, each after the libraries that it needs.
-    pub preload: Vec<PathBuf>,
 }
 
 struct Pins {
@@ -93,7 +83,7 @@ impl RuntimeBuild {
             reject!(
                 Unsupported,
                 "this GPU has compute capability {major}.{minor}, and ONNX Runtime's CUDA builds \
-                 need 6.0 or more; use --provider cpu"
+                 need 6.0 or more; use `provider: cpu`"
             );
         }
         match driver_cuda_version {
@@ -102,7 +92,7 @@ impl RuntimeBuild {
             old => reject!(
                 Unsupported,
                 "the NVIDIA driver runs CUDA {}.{} at most, and ONNX Runtime needs CUDA 12; \
-                 install driver 525 or newer, or use --provider cpu",
+                 install driver 525 or newer, or use `provider: cpu`",
                 old / 1000,
                 old % 1000 / 10
             ),
@@ -135,6 +125,11 @@ impl RuntimeBuild {
     /// With no card to go by, the newest.
     pub(super) fn cuda_major(self) -> u32 {
         if self == Self::Cuda12 { 12 } else { 13 }
+    }
+
+    /// The version of ONNX Runtime.
+    pub fn version(self) -> &'static str {
+        self.pins().version
     }
 
     fn pins(self) -> &'static Pins {
@@ -252,7 +247,7 @@ fn obtain(home: &Path, build: RuntimeBuild, offline: bool) -> Result<RuntimeFile
         reject!(
             NotFound,
             "{build} isn't installed, and offline it can't be fetched; run once without \
-             --offline, or set ORT_DYLIB_PATH to a libonnxruntime.so"
+             `offline: true`, or set ORT_DYLIB_PATH to a libonnxruntime.so"
         );
     }
     disk::create_once(&dir, |staged, scratch| {

@@ -8,6 +8,7 @@ use anyhow::{Result, ensure};
 use super::bundle::shell_word;
 use super::{RuntimeBuild, StandardGraph, checksums, disk, home, homes};
 use crate::error::reject;
+use crate::runtime::is_unreadable_engine;
 
 /// The folder of a home that NVIDIA's package is installed into.
 const PACKAGES: &str = "tensorrt";
@@ -117,7 +118,7 @@ impl EngineCache {
             // A load that fails for another reason, such as memory, fails again below.
             match load(&self.engine, &self.timing) {
                 Ok(loaded) => return Ok(loaded),
-                Err(cause) if !format!("{cause:#}").contains("deserialize") => return Err(cause),
+                Err(cause) if !is_unreadable_engine(&cause) => return Err(cause),
                 Err(cause) => tracing::warn!("Building {} again: {cause:#}", self.engine.display()),
             }
         }

@@ -18,8 +18,9 @@ use self::layout::{Format, Layout};
 use super::settings::{DecodingArgs, ModelArgs};
 use super::{DEFAULT_RECOGNISER, is_dash, terminal};
 use crate::audio::{Audio, RawFormat, Reader};
-use crate::engine::{Engine, Host};
+use crate::engine::Engine;
 use crate::families::ASR_SAMPLE_RATE;
+use crate::load::Host;
 use crate::options::TranscribeOptions;
 use crate::plan::{Task, Workload};
 

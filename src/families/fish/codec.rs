@@ -16,8 +16,9 @@ use super::{FAMILY, FishConfig, chunks};
 use crate::audio::{Audio, Channels, Clip};
 use crate::error::reject;
 use crate::families::{EncodedReference, Renderer, Synthesizer};
+use crate::load::Loader;
 use crate::options::SpeakOptions;
-use crate::runtime::{Loader, Resident};
+use crate::runtime::ThreadBound;
 use crate::store::{Codes, Voice};
 use crate::text::Style;
 
@@ -49,7 +50,7 @@ pub struct FishSynthesizer {
     /// KV positions in one slot.
     capacity: usize,
     /// On a thread of its own, so that a new voice doesn't hold up the audio of others.
-    encoder: Resident<CodecEncoder>,
+    encoder: ThreadBound<CodecEncoder>,
     vocoder: Vocoder,
 }
 
@@ -60,7 +61,7 @@ impl FishSynthesizer {
     ) -> Result<Self> {
         let own = (loader.clone(), config.clone());
         Ok(Self {
-            encoder: Resident::spawn("fish-encoder", move || CodecEncoder::load(own.0, own.1))?,
+            encoder: ThreadBound::spawn("fish-encoder", move || CodecEncoder::load(own.0, own.1))?,
             vocoder: Vocoder::load(loader, &config)?,
             identity: loader.bundle.identity(),
             capacity: loader.plan.kv_capacity,

@@ -8,7 +8,9 @@ use ndarray::{Array2, Array3, Axis};
 
 use super::codec::CodecConfig;
 use super::stream::StreamingGraph;
-use crate::runtime::{Call, Loader, Outputs, ensure_finite};
+use crate::load::Loader;
+use crate::runtime::{Call, Outputs};
+use crate::sampler::ensure_finite;
 use crate::store::Codes;
 
 pub struct CodecEncoder {

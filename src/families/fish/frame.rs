@@ -11,10 +11,10 @@ use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use crate::error::reject;
+use crate::load::Loader;
 use crate::options::Decoding;
-use crate::runtime::{
-    Call, Device, Head, Loader, Matrix, Outputs, Sampling, Selection, ensure_finite,
-};
+use crate::runtime::{Call, Device, Head, Matrix, Outputs, Selection};
+use crate::sampler::{Sampling, ensure_finite};
 
 const DEFAULTS: Sampling =
     Sampling { temperature: 1.0, top_k: 30, top_p: 0.9, repetition_penalty: 1.0 };
@@ -128,7 +128,7 @@ pub struct FrameGraph {
 
 impl FrameGraph {
     pub fn load(loader: &Loader) -> Result<Self> {
-        let head = Head::load(loader, "frame")?;
+        let head = loader.head("frame")?;
         let graph = head.graph();
         let (hidden, noise) = (graph.input("hidden")?.1, graph.input("noise")?.1);
         let (&[_, _, width], &[_, noise_rows @ (2..), CANDIDATES], &[_, _, window]) =
@@ -137,8 +137,8 @@ impl FrameGraph {
             bail!("the frame graph's inputs have unexpected shapes");
         };
         let mut frames = Self { head, sizes: Sizes { draws: noise_rows - 1, window } };
-        if let Device::Cuda(_) = loader.device {
-            frames.warm_up(&Matrix::zeroed(loader.device, 1, width)?)?;
+        if let Device::Cuda(_) = loader.device() {
+            frames.warm_up(&Matrix::zeroed(loader.device(), 1, width)?)?;
         }
         Ok(frames)
     }

@@ -25,7 +25,8 @@ use self::frame::FrameGraph;
 use self::sequence::FishSequence;
 use self::vocabulary::{Column, TokenIds, Vocabulary};
 use super::{Capabilities, Job, Model, Progress};
-use crate::runtime::{Decoder, Loader};
+use crate::load::Loader;
+use crate::runtime::Decoder;
 
 /// The family's name in manifests and stored voices.
 const FAMILY: &str = "fish";
@@ -58,7 +59,7 @@ impl Fish {
         std::thread::scope(|scope| {
             let vocabulary = scope.spawn(|| Vocabulary::load(loader, ids));
             Ok(Self {
-                decoder: Decoder::load(loader)?,
+                decoder: loader.decoder()?,
                 frames: FrameGraph::load(loader)?,
                 vocabulary: vocabulary.join().ok().context("the tokenizer can't be read")??,
                 frames_per_second: codec.frames_per_second(),

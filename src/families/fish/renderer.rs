@@ -8,7 +8,8 @@ use ndarray::Array3;
 use super::codec::CodecConfig;
 use super::stream::{StreamingGraph, StreamingState};
 use crate::families::Renderer;
-use crate::runtime::{Call, Device, Loader, Resident};
+use crate::load::Loader;
+use crate::runtime::{Call, Device, ThreadBound};
 
 /// Frames in the first block of audio.
 const FIRST_BLOCK: usize = 2;
@@ -19,7 +20,7 @@ const GROWTH_DIVISOR: usize = 4;
 /// The decoder's graph, which all requests share.
 #[derive(Clone)]
 pub struct Vocoder {
-    stream: Arc<Resident<StreamingGraph>>,
+    stream: Arc<ThreadBound<StreamingGraph>>,
     hop: usize,
     codebook_sizes: Vec<i32>,
 }
@@ -29,11 +30,11 @@ impl Vocoder {
         let (own, decoder) = (loader.clone(), config.decoder.clone());
         let open = move || StreamingGraph::new(own.graph(&decoder.graph)?, decoder);
         let vocoder = Self {
-            stream: Arc::new(Resident::spawn("fish-decoder", open)?),
+            stream: Arc::new(ThreadBound::spawn("fish-decoder", open)?),
             hop: config.decoder.hop,
             codebook_sizes: config.codebook_sizes.clone(),
         };
-        if let Device::Cuda(_) = loader.device {
+        if let Device::Cuda(_) = loader.device() {
             // The largest block first, so that the others fit in the memory that it leaves.
             let mut renderer = vocoder.renderer();
             for frames in [vocoder.hop, FIRST_BLOCK] {

@@ -87,7 +87,7 @@ impl FishSequence {
             reject!(
                 InvalidInput,
                 "the voice and the text take {} positions of {}, which leaves no room for speech: \
-                 raise --max-seq-len, or shorten the reference or the text",
+                 raise `max_seq_len`, or shorten the reference or the text",
                 prompt.len(),
                 self.capacity
             );

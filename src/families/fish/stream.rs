@@ -96,7 +96,8 @@ impl StreamingGraph {
         let next = 1 - state.current;
         for StateTensor { input, output, element, shape, offset } in &self.tensors {
             let view = |copy| state.buffer.view(copy * self.state_bytes + offset, *element, shape);
-            call = call.reading(input, view(state.current)?).writing(output, view(next)?);
+            call =
+                call.device_input(input, view(state.current)?).device_output(output, view(next)?);
         }
         let outputs = self.graph.run(&call)?;
         state.current = next;

@@ -7,7 +7,8 @@ use tokenizers::{
     PreTokenizer, Tokenizer,
 };
 
-use crate::runtime::{Loader, Table};
+use crate::load::Loader;
+use crate::runtime::Table;
 
 #[derive(Clone, Copy, Deserialize)]
 pub struct TokenIds {

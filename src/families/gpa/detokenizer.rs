@@ -12,7 +12,8 @@ use ndarray::Array3;
 use serde::Deserialize;
 
 use crate::families::Renderer;
-use crate::runtime::{Call, Graph, Loader, Resident};
+use crate::load::Loader;
+use crate::runtime::{Call, Graph, ThreadBound};
 
 /// Tokens in a request's first block. Each block doubles the last, so playback never waits while
 /// tokens come at twice the speed of speech.
@@ -121,7 +122,7 @@ fn call<'a>(window: &'a WindowInput, voice: &'a [f32], output: &'a str) -> Call<
 /// Its windows depend on the tokens alone and not on when they arrive, so a seed gives the same
 /// samples under any load.
 pub struct GpaRenderer {
-    detokenizer: Arc<Resident<Detokenizer>>,
+    detokenizer: Arc<ThreadBound<Detokenizer>>,
     config: DetokenizerConfig,
     look_ahead: usize,
     voice: Arc<[f32]>,
@@ -133,7 +134,7 @@ pub struct GpaRenderer {
 
 impl GpaRenderer {
     pub fn new(
-        detokenizer: Arc<Resident<Detokenizer>>,
+        detokenizer: Arc<ThreadBound<Detokenizer>>,
         config: DetokenizerConfig,
         look_ahead: Option<usize>,
         voice: Vec<f32>,

@@ -5,7 +5,8 @@ use ndarray::Array2;
 use serde::Deserialize;
 
 use crate::families::Transcriber;
-use crate::runtime::{Call, Device, Embeddings, Graph, Loader, Matrix, Outputs};
+use crate::load::Loader;
+use crate::runtime::{Call, Device, Embeddings, Graph, Matrix, Outputs};
 
 /// Samples in one encoder frame, which is two frames of the mel.
 const FRAME_SAMPLES: usize = 320;
@@ -30,7 +31,7 @@ impl AudioEncoder {
         let (graph, width) = (loader.graph("encoder")?, loader.bundle.table("tokens")?.width);
         let rows = Matrix::zeroed(graph.device(), config.max_frames / config.merge, width)?;
         let mut encoder = Self { config, graph, rows };
-        if let Device::Cuda(_) = loader.device {
+        if let Device::Cuda(_) = loader.device() {
             // The longest clip sizes the arena. Ever longer ones would each add blocks to it.
             let silence = Array2::zeros((encoder.config.mel_bands, 2 * encoder.config.max_frames));
             encoder.encode(&silence)?;
@@ -49,7 +50,7 @@ impl AudioEncoder {
 
     pub fn encode(&mut self, mel: &Array2<f32>) -> Result<Embeddings<'_>> {
         self.run(mel, &[])?;
-        Ok(Embeddings::Handed(&self.rows, self.rows_of(mel)))
+        Ok(Embeddings::Device(&self.rows, self.rows_of(mel)))
     }
 
     pub fn run(&mut self, mel: &Array2<f32>, fetches: &[&str]) -> Result<Outputs> {
@@ -62,7 +63,7 @@ impl AudioEncoder {
             .input("mel", &[1, mel.ncols(), mel.nrows()], &by_frame)
             .input("positions", &[1, frames], &positions)
             .input("merged", &[rows, merge], &merged)
-            .handing("rows", self.rows.view(0, &[1, rows])?);
+            .device_result("rows", self.rows.view(0, &[1, rows])?);
         self.graph.run(&call.fetch_all(fetches))
     }
 

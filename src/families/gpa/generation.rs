@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 
 use super::vocabulary::HeadVocabulary;
 use crate::options::Decoding;
-use crate::runtime::{Sampler, Sampling, ensure_finite};
+use crate::sampler::{Sampler, Sampling, ensure_finite};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Token {

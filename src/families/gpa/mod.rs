@@ -25,9 +25,11 @@ use super::{
     WindowTranscript,
 };
 use crate::error::reject;
+use crate::load::Loader;
 use crate::options::Decoding;
 use crate::plan::Task;
-use crate::runtime::{Decoder, Embeddings, Head, Loader, Sampling, Table};
+use crate::runtime::{Decoder, Embeddings, Head, Table};
+use crate::sampler::Sampling;
 use crate::text::{Piece, Segment};
 
 /// The default limits on one window's text and one piece's speech, as in the model's own code.
@@ -100,7 +102,7 @@ impl Gpa {
         let tasks = &loader.plan.tasks;
         let head = |&task| {
             let name = if task == Task::Speak { "speech_head" } else { "text_head" };
-            Ok((task, Head::load(loader, name)?))
+            Ok((task, loader.head(name)?))
         };
         // Parsing the tokenizer takes as long as opening the graphs.
         std::thread::scope(|scope| {
@@ -110,7 +112,7 @@ impl Gpa {
             Ok(Self {
                 sampling: Sampling { temperature: 0.0, top_k, top_p, repetition_penalty: 1.0 },
                 encoder: listens.then(|| AudioEncoder::load(loader, encoder)).transpose()?,
-                decoder: Decoder::load(loader)?,
+                decoder: loader.decoder()?,
                 heads: tasks.iter().map(head).collect::<Result<_>>()?,
                 tokens: loader.table("tokens")?,
                 sequences: (0..loader.plan.slots).map(|_| None).collect(),
@@ -236,7 +238,7 @@ fn check_room(decoder: &Decoder, prompt_length: usize) -> Result<()> {
         reject!(
             InvalidInput,
             "a prompt of {prompt_length} tokens leaves no room in {capacity} positions: raise \
-             --max-seq-len"
+             `max_seq_len`"
         );
     }
     Ok(())

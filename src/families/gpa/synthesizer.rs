@@ -9,8 +9,9 @@ use super::voice::{self, VoiceEncoder};
 use super::{GpaConfig, MAX_SPEECH_TOKENS};
 use crate::audio::Audio;
 use crate::families::{EncodedReference, Renderer, Synthesizer};
+use crate::load::Loader;
 use crate::options::SpeakOptions;
-use crate::runtime::{Loader, Resident};
+use crate::runtime::ThreadBound;
 use crate::sample;
 use crate::store::{Reference, Voice};
 use crate::text::Style;
@@ -21,8 +22,8 @@ const TOKENS_PER_CHAR: usize = 6;
 const MIN_PIECE_CHARS: usize = 24;
 
 pub struct GpaSynthesizer {
-    encoder: Resident<VoiceEncoder>,
-    detokenizer: Arc<Resident<Detokenizer>>,
+    encoder: ThreadBound<VoiceEncoder>,
+    detokenizer: Arc<ThreadBound<Detokenizer>>,
     voices: voice::VoiceConfig,
     codec: detokenizer::DetokenizerConfig,
     look_ahead: Option<usize>,
@@ -37,8 +38,10 @@ impl GpaSynthesizer {
     pub fn load(loader: &Loader, room: usize) -> Result<Self> {
         let GpaConfig { speaker: voices, detokenizer: codec, .. } = loader.bundle.model_config()?;
         let (for_voices, for_codec, config) = (loader.clone(), loader.clone(), voices.clone());
-        let encoder = Resident::spawn("voices", move || VoiceEncoder::load(&for_voices, config))?;
-        let detokenizer = Resident::spawn("codec", move || Detokenizer::load(&for_codec, codec))?;
+        let encoder =
+            ThreadBound::spawn("voices", move || VoiceEncoder::load(&for_voices, config))?;
+        let detokenizer =
+            ThreadBound::spawn("codec", move || Detokenizer::load(&for_codec, codec))?;
         // The model has no voice of its own. A recording gives a real one with any checkpoint's codec.
         let recording = Reference { audio: Some(sample::RECORDING.into()), ..Reference::default() };
         // A character also takes up to one position as text.
@@ -48,7 +51,7 @@ impl GpaSynthesizer {
             detokenizer: Arc::new(detokenizer),
             voices,
             codec,
-            look_ahead: loader.config.look_ahead,
+            look_ahead: loader.look_ahead(),
             default_voice: Voice::from_references(vec![recording]),
             identity: loader.bundle.identity(),
             piece_chars: piece_chars.max(MIN_PIECE_CHARS),

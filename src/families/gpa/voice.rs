@@ -6,7 +6,9 @@ use serde::Deserialize;
 
 use crate::audio::{Audio, Channels, Clip, Mel, MelSpec, resample};
 use crate::error::reject;
-use crate::runtime::{Call, Graph, Loader, Outputs, ensure_finite};
+use crate::load::Loader;
+use crate::runtime::{Call, Graph, Outputs};
+use crate::sampler::ensure_finite;
 use crate::store::Codes;
 
 /// Only the first seconds are heard, but the gain comes from the whole recording.

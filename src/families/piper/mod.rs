@@ -26,8 +26,9 @@ use super::{
     Capabilities, EncodedReference, Job, JobOutput, Model, Progress, Renderer, Synthesizer,
 };
 use crate::error::reject;
+use crate::load::Loader;
 use crate::options::SpeakOptions;
-use crate::runtime::{Loader, Resident};
+use crate::runtime::ThreadBound;
 use crate::text::{self, Style};
 
 /// The voices learned from recordings of one sentence, and drift on much longer ones.
@@ -52,7 +53,7 @@ pub fn load(loader: &Loader) -> Result<(Box<dyn Model>, Capabilities)> {
     let config: PiperConfig = loader.bundle.model_config()?;
     let (loader, espeak_voice) = (loader.clone(), config.espeak_voice.clone());
     let voice =
-        Resident::spawn("piper", move || PiperVoice::load(&loader, espeak_voice.as_deref()))?;
+        ThreadBound::spawn("piper", move || PiperVoice::load(&loader, espeak_voice.as_deref()))?;
     let alphabet = config.espeak_voice.as_deref().map(Alphabet::of).transpose()?;
     let sentences = Sentences { waiting: HashMap::new(), alphabet };
     let speaker = Box::new(PiperSynthesizer { config, voice: Arc::new(voice) });
@@ -109,7 +110,7 @@ impl Model for Sentences {
 
 struct PiperSynthesizer {
     config: PiperConfig,
-    voice: Arc<Resident<PiperVoice>>,
+    voice: Arc<ThreadBound<PiperVoice>>,
 }
 
 impl Synthesizer for PiperSynthesizer {
@@ -171,7 +172,7 @@ impl PiperConfig {
 
 /// One request.
 struct PiperRenderer {
-    voice: Arc<Resident<PiperVoice>>,
+    voice: Arc<ThreadBound<PiperVoice>>,
     params: SynthesisParams,
     seeds: ChaCha8Rng,
     sentence: String,

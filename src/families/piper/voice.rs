@@ -11,7 +11,8 @@ use super::espeak::Espeak;
 use super::symbols::Symbols;
 use super::{clauses, parts};
 use crate::error::reject;
-use crate::runtime::{Call, Graph, Loader};
+use crate::load::Loader;
+use crate::runtime::{Call, Graph};
 
 /// Bounds one run of the graph, and so its memory: about 25 s of speech at its natural pace. Few
 /// sentences have this much IPA, but a row of long numbers can.

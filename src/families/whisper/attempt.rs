@@ -13,7 +13,7 @@ use super::rules;
 use super::scores::Scores;
 use super::vocabulary::Vocabulary;
 use crate::options::Decoding;
-use crate::runtime::{Sampler, Sampling};
+use crate::sampler::{Sampler, Sampling};
 
 const DEFAULTS: Sampling =
     Sampling { temperature: 0.0, top_k: 0, top_p: 1.0, repetition_penalty: 1.0 };

@@ -24,8 +24,10 @@ use super::{
 };
 use crate::audio::LogMel;
 use crate::error::reject;
+use crate::load::Loader;
 use crate::options::TranscribeOptions;
-use crate::runtime::{Call, Decoder, Graph, Head, Loader, Table, argmax, log_sum_exp};
+use crate::runtime::{Call, Decoder, Graph, Table};
+use crate::sampler::{argmax, log_sum_exp};
 
 /// Samples in one encoder frame, which is also the step between timestamps: 20 ms.
 const FRAME_SAMPLES: usize = 320;
@@ -77,7 +79,7 @@ impl Whisper {
         std::thread::scope(|scope| {
             let vocabulary = scope.spawn(|| Vocabulary::load(loader));
             let encoder = loader.graph("encoder")?;
-            let (decoder, head) = (Decoder::load(loader)?, Head::load(loader, "head")?);
+            let (decoder, head) = (loader.decoder()?, loader.head("head")?);
             let vocabulary = vocabulary.join().ok().context("the tokenizer can't be read")??;
             Ok(Self {
                 scorer: Scorer::new(head, &vocabulary, loader.bundle.table("tokens")?.rows)?,
@@ -138,7 +140,7 @@ impl Whisper {
         if prompt.len() >= self.decoder.room(slot) {
             reject!(
                 InvalidInput,
-                "a prompt of {} tokens leaves no room in {} positions: raise --max-seq-len",
+                "a prompt of {} tokens leaves no room in {} positions: raise `max_seq_len`",
                 prompt.len(),
                 self.decoder.capacity()
             );

@@ -2,7 +2,7 @@
 
 use super::scores::{BANNED, Scores};
 use super::vocabulary::WhisperConfig;
-use crate::runtime::{log_sum_exp, maximum};
+use crate::sampler::{log_sum_exp, maximum};
 
 /// The first timestamp is at most one second in.
 const LATEST_OPENING_FRAME: usize = 50;

@@ -7,7 +7,8 @@ use anyhow::{Context, Result};
 use ndarray::{Array2, ArrayView1, s};
 
 use super::vocabulary::WhisperConfig;
-use crate::runtime::{Call, Head, Matrix, Selection, ensure_finite, log_sum_exp};
+use crate::runtime::{Call, Head, Matrix, Selection};
+use crate::sampler::{ensure_finite, log_sum_exp};
 
 pub const BANNED: f32 = f32::NEG_INFINITY;
 /// Bans a word inside the graph, where infinities would hide an overflow.
@@ -90,7 +91,7 @@ impl Scorer {
 
     /// One state's logits, with nothing banned.
     pub fn raw(&mut self, state: Selection) -> Result<Vec<f32>> {
-        let call = Call::new().reading("word_bias", self.text_bias.view(0, &[1])?);
+        let call = Call::new().device_input("word_bias", self.text_bias.view(0, &[1])?);
         let logits: Array2<f32> = self.head.run(state, call.fetch("logits"))?.floats("logits")?;
         finite(logits.row(0))
     }
@@ -102,7 +103,7 @@ impl Scorer {
         states: Selection,
         is_greedy: &[bool],
     ) -> Result<Vec<Result<Scores>>> {
-        let call = Call::new().reading("word_bias", self.text_bias.view(0, &[1])?);
+        let call = Call::new().device_input("word_bias", self.text_bias.view(0, &[1])?);
         let call = call.fetch_all(&["best_word", "best_logit", "word_mass", "tail"]);
         let wants_all = is_greedy.contains(&false) || self.end_in_tail.is_none();
         let mut outputs =
@@ -139,7 +140,7 @@ mod tests {
     use super::*;
     use crate::config::Config;
     use crate::families::whisper::rules;
-    use crate::runtime::argmax;
+    use crate::sampler::argmax;
     use crate::testing;
 
     #[test]
@@ -151,12 +152,12 @@ mod tests {
         let (end, opening) =
             (model_config.tokens.end, model_config.tokens.first_timestamp() as u32);
         model_config.suppress = (0..end).step_by(2).chain([opening + 1400]).collect();
-        let head = Head::load(&loader, "head").unwrap();
+        let head = loader.head("head").unwrap();
         let mut scorer = Scorer::new(head, &model_config, table.rows).unwrap();
 
         let (tokens, state) = (
             loader.table("tokens").unwrap(),
-            Matrix::zeroed(loader.device, 1, table.width).unwrap(),
+            Matrix::zeroed(loader.device(), 1, table.width).unwrap(),
         );
         let mut kinds = std::collections::BTreeSet::new();
         // The head's rows are the embeddings, so each state favours one token.

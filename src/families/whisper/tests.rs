@@ -58,7 +58,7 @@ fn reaching_the_bound_keeps_the_text_and_marks_it() {
     let long_prompt = TranscribeOptions::new().prompt("one two three four five six seven eight");
     let error = engine.transcribe(testing::sample().0, &long_prompt).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::InvalidInput);
-    assert!(error.to_string().contains("--max-seq-len"), "{error}");
+    assert!(error.to_string().contains("`max_seq_len`"), "{error}");
 }
 
 #[test]

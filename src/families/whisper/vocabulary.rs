@@ -7,7 +7,7 @@ use anyhow::{Error, Result, ensure};
 use serde::Deserialize;
 use tokenizers::Tokenizer;
 
-use crate::runtime::Loader;
+use crate::load::Loader;
 
 /// Earlier text may fill half of the model's 448 positions.
 const MAX_PROMPT_TOKENS: usize = 223;

@@ -64,7 +64,7 @@ impl Whisper {
         if ids.len() > self.decoder.capacity() {
             reject!(
                 InvalidInput,
-                "word timestamps need {} positions: raise --max-seq-len",
+                "word timestamps need {} positions: raise `max_seq_len`",
                 ids.len()
             );
         }

@@ -37,7 +37,8 @@ fn only_the_graphs_of_the_tasks_are_counted() {
 fn what_does_not_fit_is_refused_with_figures_and_cures() {
     let plan = planned("t4", &s2_pro(), "--memory-limit 7GiB --quantize none");
     assert_eq!((plan.fits, plan.kv_capacity), (false, 4096));
-    for expected in ["weights 8,482 MiB, KV cache 576 MiB", "7,168 MiB", "\n  --quantize int8  ("] {
+    for expected in ["weights 8,482 MiB, KV cache 576 MiB", "7,168 MiB", "\n  `quantize: int8`  ("]
+    {
         assert_refused(plan.require_fit(), ErrorKind::OutOfMemory, expected);
     }
     let table = plan.to_string();
@@ -67,13 +68,13 @@ fn wanted_slots_shrink_and_explicit_slots_do_not() {
     assert_eq!(wished.quantize, Quantize::Int8);
     let more = planned("t4", &s2_pro(), &format!("--quantize int8 --slots {}", wished.slots + 1));
     assert_eq!((more.slots, more.fits), (wished.slots + 1, false));
-    assert_eq!(more.suggestions[0].to_string(), format!("--slots {}", wished.slots));
+    assert_eq!(more.suggestions[0].flags(), format!("--slots {}", wished.slots));
 }
 
 #[test]
 fn an_integrated_gpu_is_bounded_by_the_host_s_memory() {
-    let budget = |card, host_free_bytes| {
-        let machine = Machine { host_free_bytes, ..machine(card) };
+    let budget = |gpu, host_free_bytes| {
+        let machine = Machine { host_free_bytes, ..machine(gpu) };
         plan(&config(""), &machine, &whisper(), &wanting(1)).unwrap().budget_bytes
     };
     assert_eq!(budget("orin", Some(2 << 30)), Some(2 << 30));
@@ -126,7 +127,7 @@ fn every_suggestion_fits_when_it_is_followed() {
         let first = plan_together(&config(&flags), &machine, models).unwrap().remove(0);
         assert_eq!(first.fits, first.total_bytes <= first.budget_bytes.unwrap());
         for suggestion in &first.suggestions {
-            let flags = format!("{flags} {suggestion}");
+            let flags = format!("{flags} {}", suggestion.flags());
             let plans = plan_together(&config(&flags), &machine, models).unwrap();
             assert!(plans.iter().all(|plan| plan.require_fit().is_ok()), "{flags}");
             assert_eq!(plans.iter().map(Plan::total_bytes).sum::<u64>(), suggestion.total_bytes);

@@ -83,11 +83,13 @@ fn piper() -> Footprint {
     }
 }
 
-/// A machine with the named card, or with none for `cpu`.
-fn machine(card: &str) -> Machine {
+/// A machine with the named GPU, or with none for `cpu`.
+fn machine(gpu: &str) -> Machine {
     Machine {
-        gpu: if card == "cpu" { Err("no driver".into()) } else { Ok(Gpu::assumed(card).unwrap()) },
+        gpu: if gpu == "cpu" { Err("no driver".into()) } else { Ok(Gpu::assumed(gpu).unwrap()) },
         runtime_has_flash: true,
+        runtime_release: (1, 31),
+        kernel_faults: Vec::new(),
         host_free_bytes: Some(32 << 30),
         tensorrt: Ok((10, 16)),
         plugin: Ok(()),
@@ -103,12 +105,16 @@ fn config(flags: &str) -> Config {
     config
 }
 
+fn spelled(parts: &[BundlePart]) -> Vec<String> {
+    parts.iter().map(BundlePart::to_string).collect()
+}
+
 fn wanting(wanted_slots: usize) -> Workload {
     Workload { tasks: Vec::new(), wanted_slots }
 }
 
-fn planned(card: &str, footprint: &Footprint, flags: &str) -> Plan {
-    plan(&config(flags), &machine(card), footprint, &wanting(1)).unwrap()
+fn planned(gpu: &str, footprint: &Footprint, flags: &str) -> Plan {
+    plan(&config(flags), &machine(gpu), footprint, &wanting(1)).unwrap()
 }
 
 #[track_caller]

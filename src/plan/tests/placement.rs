@@ -38,17 +38,17 @@ fn each_graph_goes_where_its_weights_and_the_settings_allow() {
         assert_eq!(places(&planned("t4", &model(), flags)), expected, "{flags}");
     }
     let quantized = planned("t4", &model(), "--provider tensorrt");
-    assert!(quantized.to_string().contains("standard ops have no product with int8 weights"));
+    assert!(quantized.to_string().contains("standard ops have no matmul with int8 weights"));
     assert_eq!(quantized.attention, Attention::Efficient);
-    assert!(quantized.variants().contains(&"gpu-fp16-none-standard/codec".into()));
-    assert_eq!(planned("t4", &model(), "").variants(), ["gpu-fp16-int8-fused"]);
+    assert!(spelled(&quantized.bundle_parts()).contains(&"gpu-fp16-none-standard/codec".into()));
+    assert_eq!(spelled(&planned("t4", &model(), "").bundle_parts()), ["gpu-fp16-int8-fused"]);
     assert_eq!(places(&planned("t4", &piper(), "--provider tensorrt")), "cuda");
 }
 
 #[test]
 fn a_decoder_in_standard_ops_leaves_the_other_graphs_their_kernel() {
     let plan = planned("t4", &model(), "--provider trt --quantize none --placement encoder=cuda");
-    assert_eq!(plan.placements["encoder"].variant, "gpu-fp16-none-fused");
+    assert_eq!(plan.placements["encoder"].variant.to_string(), "gpu-fp16-none-fused");
     // Its own scores are still counted, which flash attention would never hold.
     let working = |flags| planned("l4", &model(), flags).working_bytes;
     assert_eq!(
@@ -66,14 +66,14 @@ fn a_graph_falls_back_to_the_usual_form_of_the_same_weights() {
         ("--provider trt --quantize int8", &["gpu-fp16-none-fused/codec"]),
         ("--provider trt --standard-ops on", &[]),
     ] {
-        assert_eq!(planned("t4", &model(), flags).fallback_variants(), expected, "{flags}");
+        assert_eq!(spelled(&planned("t4", &model(), flags).fallback_parts()), expected, "{flags}");
     }
 }
 
 #[test]
 fn a_graph_is_priced_where_it_runs() {
-    let weights = |card, flags: &str| {
-        planned(card, &model(), &format!("--dtype fp16 --quantize int8 {flags}")).weight_bytes
+    let weights = |gpu, flags: &str| {
+        planned(gpu, &model(), &format!("--dtype fp16 --quantize int8 {flags}")).weight_bytes
     };
     let usual = weights("t4", "");
     assert_eq!(usual - weights("t4", "--placement codec=cpu"), 2 * 390_000_000);

@@ -148,7 +148,7 @@ fn what_cannot_be_spoken_is_refused_with_its_cause() {
         (with_voice(codes(10, 5), None), "its transcript"),
         (with_voice(codes(8, 5), Some("Said.")), "10 rows"),
         (with_voice(beyond, Some("Said.")), "below 4096"),
-        (with_voice(codes(10, 250), Some("Said.")), "--max-seq-len"),
+        (with_voice(codes(10, 250), Some("Said.")), "`max_seq_len`"),
         (SpeakOptions::new().decoding(Decoding::new().top_k(0)), "top-k from 1 to 256"),
         (SpeakOptions::new().decoding(Decoding::new().temperature(2.5)), "up to 2"),
     ] {

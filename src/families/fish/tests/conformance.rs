@@ -282,6 +282,8 @@ fn the_real_model_is_planned_from_its_config_alone() {
         plugin: Err(String::new()),
         gpu,
         runtime_has_flash: true,
+        runtime_release: (1, 31),
+        kernel_faults: Vec::new(),
         host_free_bytes: None,
     };
     let workload = Workload { tasks: Vec::new(), wanted_slots: 1 };
@@ -300,5 +302,5 @@ fn the_real_model_is_planned_from_its_config_alone() {
         4608 * MIB
     );
     let refused = planned(Config { memory_limit: Some(6144 * MIB), ..with(Quantize::None) });
-    assert!(refused.require_fit().unwrap_err().to_string().contains("--quantize int8"));
+    assert!(refused.require_fit().unwrap_err().to_string().contains("`quantize: int8`"));
 }

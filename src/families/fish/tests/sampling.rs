@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 
 use super::*;
-use crate::runtime::{Matrix, NonFinite};
+use crate::runtime::Matrix;
+use crate::sampler::NonFinite;
 
 const DRAWS: usize = 400;
 
@@ -22,7 +23,7 @@ impl FirstFrame {
         loader.plan.slots = DRAWS;
         let hidden = kit.tensors.floats("plain.slow_hidden");
         let first = Vec::from_iter(hidden.outer_iter().next().unwrap().iter().copied());
-        let state = Matrix::zeroed(loader.device, 1, first.len()).unwrap();
+        let state = Matrix::zeroed(loader.device(), 1, first.len()).unwrap();
         state.write(0, &first).unwrap();
         Self {
             frames: FrameGraph::load(&loader).unwrap(),
@@ -113,7 +114,7 @@ fn an_overflow_fails_only_its_own_row() {
     let loader = testing::loader(testing::random(FAMILY), &config);
     let (mut model, mut sampler) =
         (Fish::load(&loader).unwrap(), FrameSampler::new(&Decoding::new()).unwrap());
-    let states = Matrix::zeroed(loader.device, 3, model.decoder.width()).unwrap();
+    let states = Matrix::zeroed(loader.device(), 3, model.decoder.width()).unwrap();
     let mut batch = model.frames.batch();
     for (row, value) in [f32::NAN, 0.5, f32::INFINITY].into_iter().enumerate() {
         states.write(row, &vec![value; states.width()]).unwrap();

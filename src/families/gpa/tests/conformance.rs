@@ -11,9 +11,10 @@ use super::super::{Gpa, GpaConfig, TaskState};
 use super::{Kit, attention_forms, greedy, has_exact_ids, listening, tolerance};
 use crate::config::{Config, Quantize};
 use crate::families::{EncodedReference, Job, JobOutput, Model, Renderer, SpeakJob, TranscribeJob};
+use crate::load::Loader;
 use crate::options::SpeakOptions;
 use crate::plan::{Plan, Task};
-use crate::runtime::{Embeddings, Loader, Resident};
+use crate::runtime::{Embeddings, ThreadBound};
 use crate::store::Codes;
 use crate::testing;
 use crate::text::Piece;
@@ -137,7 +138,7 @@ fn recognition_matches() {
         let frames: ArrayD<f32> = outputs.floats("frames").unwrap();
         kit.assert_matches(plan, "asr.full.encoder_out", &frames);
         let mut encode = |case| match encoder.encode(&mel(case)).unwrap() {
-            Embeddings::Handed(matrix, rows) => matrix.read(0..rows).unwrap(),
+            Embeddings::Device(matrix, rows) => matrix.read(0..rows).unwrap(),
             Embeddings::Host(_) => panic!("the rows left the device"),
         };
         for case in ["full", "crop", "tiny"] {
@@ -245,7 +246,7 @@ fn streamed_audio_equals_whole_audio() {
     let (GpaConfig { speaker, detokenizer: codec, .. }, plan) =
         (model_config(&loader), loader.plan.clone());
     let voice = speaker.digits(&kit.get::<Vec<i32>>("detok/global_tokens")).unwrap();
-    let detokenizer = Resident::spawn("codec", move || Detokenizer::load(&loader, codec));
+    let detokenizer = ThreadBound::spawn("codec", move || Detokenizer::load(&loader, codec));
     let detokenizer = Arc::new(detokenizer.unwrap());
     let whole = |clip: &[i32], output: &'static str| {
         let (clip, voice) = (clip.to_vec(), voice.clone());

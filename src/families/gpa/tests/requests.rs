@@ -96,7 +96,7 @@ fn limits_cut_a_result_short() {
     let error =
         engine.speak(&text.repeat(2), &kit.speaking()).unwrap().next().unwrap().unwrap_err();
     assert_eq!(error.kind(), ErrorKind::InvalidInput);
-    assert!(error.to_string().contains("--max-seq-len"), "{error}");
+    assert!(error.to_string().contains("`max_seq_len`"), "{error}");
 }
 
 #[test]

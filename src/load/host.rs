@@ -1,73 +1,76 @@
 //! Finds out what this machine can run, which the plan then decides on.
 
-use std::sync::Arc;
-
 use anyhow::{Context, Result};
 
+use super::libraries::{self, any_runtime};
+use super::loader::Loader;
+use super::sessions::Sessions;
 use crate::config::{Config, Provider};
 use crate::error::reject;
 use crate::plan::{self, Footprint, Gpu, Machine, Plan, TENSORRT_FOR_DECODERS};
-use crate::runtime::{self, Cuda, Device, Loader, Plugin, Runtime};
+use crate::runtime::{self, Cuda, Device, Plugin, Runtime};
 use crate::store::{self, ResolvedModel, RuntimeBuild};
 
 const FIRST_WITH_FLASH: (u32, u32) = (8, 0);
 const NOT_ASKED_FOR: &str = "it was not asked for";
 
-/// The machine as the plan sees it, with the card itself if it can be used.
+/// The machine as the plan sees it, with the GPU itself if it can be used.
 pub struct Host {
     pub machine: Machine,
     pub cuda: Option<Cuda>,
     /// The first of the config's providers can't run, and a later one stands in.
     pub fell_back: bool,
     plugin: Option<Plugin>,
-    /// All that makes a TensorRT engine of this machine useless on another.
+    /// The GPU and the versions of the libraries, which a TensorRT engine is only good for.
     toolchain: Option<String>,
 }
 
 impl Host {
-    /// Installs nothing. An assumed card needn't be there, and gets the pinned build's kernels and
-    /// TensorRT.
+    /// Installs nothing. An assumed GPU needn't be there, and is taken to have TensorRT and the
+    /// build of ONNX Runtime that the newest driver would get.
     pub fn for_planning(config: &Config) -> Result<Self> {
         let mut host = match &config.assume_gpu {
             Some(name) => {
-                let mut host = Self::new(Ok(Gpu::assumed(name)?), true, None);
+                let gpu = Gpu::assumed(name)?;
+                let build = RuntimeBuild::for_gpu(u32::MAX, gpu.capability);
+                let mut host = Self::untried(gpu, build.unwrap_or(RuntimeBuild::Cuda12), None);
                 host.machine.tensorrt = Ok(TENSORRT_FOR_DECODERS);
                 host
             }
-            None => Self::find_card(config)
+            None => Self::find_gpu(config)
                 .and_then(|(cuda, gpu, build)| match store::installed_runtime(build) {
-                    Some(_) => Self::try_card(config, cuda, gpu, build),
-                    None => Ok(Self::new(Ok(gpu), true, Some(cuda)).with_tensorrt(config, build)),
+                    Some(_) => Self::try_gpu(config, cuda, gpu, build),
+                    None => Ok(Self::untried(gpu, build, Some(cuda)).with_tensorrt(config, build)),
                 })
                 .unwrap_or_else(|cause| Self::without_gpu(&cause)),
         };
-        host.machine.plugin = runtime::plugin_library(config).map(drop).map_err(describe);
+        host.machine.plugin = libraries::plugin_library(config).map(drop).map_err(describe);
         Ok(host)
     }
 
-    /// Installs the CUDA runtime if these models may run on a card that is there, and tries it.
+    /// Installs the CUDA runtime if these models may run on a GPU that is there, and tries it.
     pub fn for_running(config: &Config, models: &[&Footprint]) -> Result<Self> {
         let assumed = config.assume_gpu.as_deref().map(Gpu::assumed).transpose()?;
         warn_of_unknown_graphs(config, models);
         if config.provider == [Provider::Auto] && models.iter().all(|model| model.prebuilt) {
             return Ok(Self::without_gpu(&anyhow::anyhow!("these models run on the CPU")));
         }
-        let (found, has_card) = match Self::find_card(config) {
+        let (found, has_gpu) = match Self::find_gpu(config) {
             Err(cause) => (Err(cause), false),
             Ok((cuda, gpu, build)) => {
                 let gpu = assumed.clone().map_or(Ok(gpu.clone()), |other| gpu.imitating(other))?;
-                (Self::try_card(config, cuda, gpu, build), true)
+                (Self::try_gpu(config, cuda, gpu, build), true)
             }
         };
         let mut host = found.unwrap_or_else(|cause| Self::without_gpu(&cause));
         if config.mentions(Provider::Plugin) {
-            let plugin = any_runtime(config)?.plugin(config).map_err(describe);
+            let plugin = libraries::load_plugin(any_runtime(config)?, config).map_err(describe);
             (host.machine.plugin, host.plugin) = (plugin.clone().map(drop), plugin.ok());
         }
         let (provider, reason) = plan::choose_provider(config, &host.machine)?;
         host.fell_back = match config.provider.first().copied().unwrap_or_default() {
-            // `auto` on a machine with no card is not a fallback.
-            Provider::Auto => provider == Provider::Cpu && (has_card || assumed.is_some()),
+            // `auto` on a machine with no GPU is not a fallback.
+            Provider::Auto => provider == Provider::Cpu && (has_gpu || assumed.is_some()),
             first => provider != first,
         };
         if host.fell_back && provider == Provider::Cpu {
@@ -82,53 +85,52 @@ impl Host {
     pub fn loader(&self, model: &ResolvedModel, plan: Plan, config: &Config) -> Result<Loader> {
         plan.require_fit()?;
         let device = match plan.provider.is_gpu() {
-            true => Device::Cuda(self.cuda.context("the planned card is not in this machine")?),
+            true => Device::Cuda(self.cuda.context("the planned GPU is not in this machine")?),
             false => Device::Cpu,
         };
         let runtime = any_runtime(config)?;
-        let mut bundle = model.bundle(&plan.variants())?;
-        let fallbacks = plan.fallback_variants();
-        if !fallbacks.iter().all(|variant| bundle.has_variant(variant)) {
+        let mut bundle = model.bundle(&plan.bundle_parts())?;
+        let fallbacks = plan.fallback_parts();
+        if !fallbacks.iter().all(|part| bundle.has(part)) {
             // Without them, a graph that falls back stays in standard ops.
             bundle = model.bundle(&fallbacks).unwrap_or(bundle);
         }
-        Ok(Loader {
+        Ok(Loader::new(Sessions {
             runtime,
             device,
             bundle,
             plan,
-            moved: Arc::default(),
             config: config.clone(),
             plugin: self.plugin.clone(),
-            tensorrt: self.toolchain.clone(),
+            toolchain: self.toolchain.clone(),
             observer: None,
-            bounded: true,
-        })
+            limits_shapes: true,
+        }))
     }
 
-    /// The card that the config names, and the build of ONNX Runtime that will run on it.
-    pub fn find_card(config: &Config) -> Result<(Cuda, Gpu, RuntimeBuild)> {
+    /// The GPU that the config names, and the build of ONNX Runtime that will run on it.
+    pub fn find_gpu(config: &Config) -> Result<(Cuda, Gpu, RuntimeBuild)> {
         let mut preferred = config.provider.iter().take_while(|it| **it != Provider::Cpu);
         if preferred.all(|provider| *provider == Provider::Plugin) {
             let first = config.provider.first().unwrap_or(&Provider::Cpu);
             reject!(Unsupported, "the provider is set to {first}");
         }
         let cuda = Cuda::open(config.device)?;
-        let (card, (free_bytes, total_bytes)) = (cuda.card()?, cuda.memory()?);
-        let build = RuntimeBuild::for_gpu(card.driver_version, card.capability)?.or_present();
+        let (info, (free_bytes, total_bytes)) = (cuda.info()?, cuda.memory()?);
+        let build = RuntimeBuild::for_gpu(info.driver_version, info.capability)?.or_present();
         let gpu = Gpu {
-            name: card.name,
-            capability: card.capability,
+            name: info.name,
+            capability: info.capability,
             total_bytes,
             // Shared memory that holds file caches is not reported as free, but can be had.
-            free_bytes: host_free_bytes().filter(|_| card.integrated).unwrap_or(free_bytes),
-            bandwidth: card.bandwidth,
-            integrated: card.integrated,
+            free_bytes: host_free_bytes().filter(|_| info.integrated).unwrap_or(free_bytes),
+            bandwidth: info.bandwidth,
+            integrated: info.integrated,
         };
         Ok((cuda, gpu, build))
     }
 
-    fn try_card(config: &Config, cuda: Cuda, gpu: Gpu, build: RuntimeBuild) -> Result<Self> {
+    fn try_gpu(config: &Config, cuda: Cuda, gpu: Gpu, build: RuntimeBuild) -> Result<Self> {
         let files = || match gpu.is_jetson() {
             true => store::jetson_runtime(),
             false => store::runtime_library(build, config.offline),
@@ -136,7 +138,18 @@ impl Host {
         let runtime = Runtime::get_or_load(config.threads, files)?;
         runtime.check_cuda(cuda)?;
         let has_flash = gpu.capability >= FIRST_WITH_FLASH && runtime.has_flash(cuda);
-        Ok(Self::new(Ok(gpu), has_flash, Some(cuda)).with_tensorrt(config, build))
+        let mut host = Self::new(Ok(gpu), Some(cuda));
+        host.machine.runtime_has_flash = has_flash;
+        host.machine.runtime_release = runtime.release().unwrap_or_default();
+        Ok(host.with_tensorrt(config, build))
+    }
+
+    /// What a pinned build is known to have, without loading it.
+    fn untried(gpu: Gpu, build: RuntimeBuild, cuda: Option<Cuda>) -> Self {
+        let mut host = Self::new(Ok(gpu), cuda);
+        host.machine.runtime_has_flash = true;
+        host.machine.runtime_release = runtime::release_of(build.version()).unwrap_or_default();
+        host
     }
 
     /// Tries TensorRT if the config mentions it, and its provider too once a runtime is loaded.
@@ -144,12 +157,12 @@ impl Host {
         let Some(cuda) = self.cuda.filter(|_| config.mentions(Provider::TensorRt)) else {
             return self;
         };
-        let found = runtime::load_tensorrt(build).and_then(|version| {
-            let (runtime, card) = (Runtime::loaded(), cuda.card()?);
+        let found = libraries::load_tensorrt(build).and_then(|version| {
+            let (runtime, info) = (Runtime::loaded(), cuda.info()?);
             let release = (version / 10_000, version / 100 % 100);
-            check_card_for_tensorrt(release, card.capability)?;
+            check_gpu_for_tensorrt(release, info.capability)?;
             runtime.map_or(Ok(()), |runtime| runtime.check_tensorrt(cuda))?;
-            let parts = (card.name, card.capability, card.driver_version, version);
+            let parts = (info.name, info.capability, info.driver_version, version);
             self.toolchain = Some(format!("{parts:?} {:?}", runtime.and_then(Runtime::version)));
             Ok(release)
         });
@@ -158,13 +171,15 @@ impl Host {
     }
 
     fn without_gpu(cause: &anyhow::Error) -> Self {
-        Self::new(Err(format!("{cause:#}")), false, None)
+        Self::new(Err(format!("{cause:#}")), None)
     }
 
-    fn new(gpu: Result<Gpu, String>, runtime_has_flash: bool, cuda: Option<Cuda>) -> Self {
+    fn new(gpu: Result<Gpu, String>, cuda: Option<Cuda>) -> Self {
         let machine = Machine {
             gpu,
-            runtime_has_flash,
+            runtime_has_flash: false,
+            runtime_release: (0, 0),
+            kernel_faults: Vec::new(),
             host_free_bytes: host_free_bytes(),
             tensorrt: Err(NOT_ASKED_FOR.into()),
             plugin: Err(NOT_ASKED_FOR.into()),
@@ -173,15 +188,9 @@ impl Host {
     }
 }
 
-/// The runtime that is loaded, or else the CPU's.
-fn any_runtime(config: &Config) -> Result<&'static Runtime> {
-    let files = || store::runtime_library(RuntimeBuild::Cpu, config.offline);
-    Runtime::get_or_load(config.threads, files)
-}
-
 /// TensorRT 10 has no kernels for Pascal, and none for Volta from 10.5 on. ONNX Runtime crashes
 /// when TensorRT can't start, so this isn't left to it.
-fn check_card_for_tensorrt(release: (u32, u32), capability: (u32, u32)) -> Result<()> {
+fn check_gpu_for_tensorrt(release: (u32, u32), capability: (u32, u32)) -> Result<()> {
     let least = if release >= (10, 5) { (7, 5) } else { (7, 0) };
     if capability < least {
         let [release, least, capability] =
@@ -189,7 +198,7 @@ fn check_card_for_tensorrt(release: (u32, u32), capability: (u32, u32)) -> Resul
         reject!(
             Unsupported,
             "TensorRT {release} needs compute capability {least}, and this GPU has {capability}; \
-             use --provider cuda"
+             use `provider: cuda`"
         );
     }
     Ok(())

@@ -9,12 +9,12 @@ type Work<T> = Box<dyn FnOnce(&mut T) + Send>;
 
 const STOPPED: &str = "a model's thread has stopped";
 
-pub struct Resident<T> {
+pub struct ThreadBound<T> {
     /// `None` only while dropping.
     running: Option<(Sender<Work<T>>, JoinHandle<()>)>,
 }
 
-impl<T: 'static> Resident<T> {
+impl<T: 'static> ThreadBound<T> {
     /// Makes the value on its new thread, and waits for it.
     pub fn spawn(name: &str, make: impl FnOnce() -> Result<T> + Send + 'static) -> Result<Self> {
         // Callers wait for their turn, so this holds at most one item for each of them.
@@ -28,9 +28,9 @@ impl<T: 'static> Resident<T> {
                 }
                 Err(error) => drop(report.send(Err(error))),
             })?;
-        let resident = Self { running: Some((sender, thread)) };
+        let bound = Self { running: Some((sender, thread)) };
         made.recv().context(STOPPED)??;
-        Ok(resident)
+        Ok(bound)
     }
 
     /// Runs `work` on the value's thread, after earlier callers' work, and waits for it.
@@ -45,7 +45,7 @@ impl<T: 'static> Resident<T> {
     }
 }
 
-impl<T> Drop for Resident<T> {
+impl<T> Drop for ThreadBound<T> {
     fn drop(&mut self) {
         // Waiting frees the graphs before the process unloads the libraries beneath them.
         if let Some((sender, thread)) = self.running.take() {
