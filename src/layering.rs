@@ -24,9 +24,6 @@ const LAYERS: &[&[&str]] = &[
 const TANGLED: &[&str] = &[
     "audio::decode and audio::input",
     "audio::decode::ffmpeg and audio::decode::wav",
-    "engine::scheduler and engine::worker",
-    "families::fish::codec and families::fish::encoder",
-    "families::fish::codec and families::fish::renderer",
     "server::models and server::voices",
     "store::edge and store::runtime",
     "store::exporter and store::source",

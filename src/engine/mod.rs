@@ -1,26 +1,31 @@
 //! A loaded model and the requests made of it.
 
-mod cutter;
+mod activity;
+mod loaded;
 mod pace;
+mod request;
 mod scheduler;
+mod slots;
 mod speech;
 mod together;
 mod transcription;
+mod window_reader;
 mod worker;
 
 use std::sync::Arc;
 
+pub use activity::Activity;
 pub use speech::Speech;
 pub use together::plan_together;
 pub use transcription::Transcription;
-pub use worker::Activity;
 
+use self::loaded::LoadedModel;
 use self::pace::Pace;
 use self::worker::Worker;
 use crate::audio::Audio;
 use crate::config::Config;
-use crate::error::{Result, reject};
-use crate::families::{self, Capabilities, Synthesizer, Transcriber};
+use crate::error::Result;
+use crate::families::{self, Synthesizer, Transcriber};
 use crate::load::{Host, Loader};
 use crate::options::{SpeakOptions, TranscribeOptions};
 use crate::plan::{self, Plan, Task, Workload};
@@ -32,14 +37,7 @@ use crate::text::Transcript;
 /// Clones share the model. Requests from any number of threads are batched together, as many at a
 /// time as [`Config::slots`] allows; the others wait their turn.
 #[derive(Clone)]
-pub struct Engine(Arc<Loaded>);
-
-struct Loaded {
-    name: String,
-    plan: Plan,
-    worker: Worker,
-    capabilities: Capabilities,
-}
+pub struct Engine(Arc<LoadedModel>);
 
 impl Engine {
     /// Loads a catalog name such as `whisper-base`, a Hugging Face id, a checkpoint folder or a
@@ -84,7 +82,12 @@ impl Engine {
         let (worker, capabilities) =
             Worker::spawn(&loader.plan, pace, move || families::load(&own))?;
         let plan = loader.current_plan();
-        Ok(Self(Arc::new(Loaded { name: model.name().to_owned(), plan, worker, capabilities })))
+        Ok(Self(Arc::new(LoadedModel {
+            name: model.name().to_owned(),
+            plan,
+            worker,
+            capabilities,
+        })))
     }
 
     /// How the model runs, and why, with any graph that fell back as it loaded.
@@ -103,17 +106,17 @@ impl Engine {
         audio: Audio,
         options: &TranscribeOptions,
     ) -> Result<Transcription> {
-        Ok(Transcription::start(self.clone(), audio, options.clone())?)
+        Ok(Transcription::start(Arc::clone(&self.0), audio, options.clone())?)
     }
 
     /// Starts speaking a text of any length.
     pub fn speak(&self, text: &str, options: &SpeakOptions) -> Result<Speech> {
-        Ok(Speech::start(self.clone(), text, options.clone())?)
+        Ok(Speech::start(Arc::clone(&self.0), text, options.clone())?)
     }
 
-    /// Fails as every request with these options would.
+    /// Gives the error that any transcription with these options would get, if there is one.
     pub(crate) fn check_transcription(&self, options: &TranscribeOptions) -> anyhow::Result<()> {
-        transcription::settle(&mut options.clone(), self.transcriber()?, self.name())
+        transcription::normalize_options(&mut options.clone(), self.transcriber()?, self.name())
     }
 
     pub(crate) fn name(&self) -> &str {
@@ -124,32 +127,17 @@ impl Engine {
         self.0.worker.activity()
     }
 
-    /// Whether the GPU or the model's thread is lost, which only a new process cures.
+    /// Whether the GPU is lost or the model's thread has stopped. Only a new process recovers.
     pub(crate) fn has_failed(&self) -> bool {
         self.0.worker.has_failed()
     }
 
     pub(crate) fn transcriber(&self) -> anyhow::Result<&Transcriber> {
-        match &self.0.capabilities.transcriber {
-            Some(transcriber) => Ok(transcriber),
-            None => reject!(Unsupported, "{} is not loaded for transcribing", self.name()),
-        }
+        self.0.transcriber()
     }
 
     pub(crate) fn synthesizer(&self) -> anyhow::Result<&dyn Synthesizer> {
-        match &self.0.capabilities.synthesizer {
-            Some(speaker) => Ok(speaker.as_ref()),
-            None => reject!(Unsupported, "{} is not loaded for speaking", self.name()),
-        }
-    }
-
-    /// Adds the cure to an overflow, which only the plan knows.
-    fn explain(&self, error: anyhow::Error) -> crate::Error {
-        if error.chain().any(|cause| cause.is::<crate::sampler::NonFinite>()) {
-            let (dtype, cure) = (self.plan().dtype, self.plan().overflow_cure());
-            return anyhow::anyhow!("{error:#} in {dtype}: {cure}").into();
-        }
-        error.into()
+        self.0.synthesizer()
     }
 }
 

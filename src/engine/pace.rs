@@ -3,36 +3,37 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-/// Steps that the median is taken over, so that a few slow ones, such as captures, don't count.
-const WINDOW: usize = 15;
+/// The median is taken over this many steps, so that a few slow ones, such as those that capture a
+/// CUDA graph, don't count.
+const MEDIAN_STEPS: usize = 15;
 /// The share of a token's playing time that a step may take. The rest is for prompts.
 const STEP_SHARE: f64 = 0.85;
 
 pub struct Pace {
     /// How long one step's speech plays for.
-    token: Duration,
+    token_duration: Duration,
     /// The limit that each of the latest steps suggests.
     estimates: VecDeque<usize>,
 }
 
 impl Pace {
     pub fn new(steps_per_second: f64) -> Option<Self> {
-        let token = Duration::try_from_secs_f64(steps_per_second.recip()).ok()?;
-        Some(Self { token, estimates: VecDeque::new() })
+        let token_duration = Duration::try_from_secs_f64(steps_per_second.recip()).ok()?;
+        Some(Self { token_duration, estimates: VecDeque::new() })
     }
 
     /// How long the speech of this many steps plays for.
     pub fn playing_time(&self, steps: u32) -> Duration {
-        self.token.saturating_mul(steps)
+        self.token_duration.saturating_mul(steps)
     }
 
     pub fn record(&mut self, batch: usize, took: Duration) {
         // A step's time grows at most in proportion to its batch, so this many are safe.
-        let headroom = STEP_SHARE * self.token.div_duration_f64(took);
+        let headroom = STEP_SHARE * self.token_duration.div_duration_f64(took);
         let safe = (batch as f64 * headroom) as usize;
-        // It usually grows far less, which only one more stream can show.
+        // It usually grows far less. So while there is headroom, allow one more stream and measure.
         let estimate = if headroom >= 1.0 { safe.max(batch + 1) } else { safe };
-        if self.estimates.len() == WINDOW {
+        if self.estimates.len() == MEDIAN_STEPS {
             self.estimates.pop_front();
         }
         self.estimates.push_back(estimate);
@@ -77,7 +78,7 @@ mod tests {
     fn the_limit_falls_when_steps_stay_slow() {
         let mut pace = Pace::new(50.0).unwrap();
         for milliseconds in [10, 33] {
-            (0..WINDOW).for_each(|_| pace.record(16, Duration::from_millis(milliseconds)));
+            (0..MEDIAN_STEPS).for_each(|_| pace.record(16, Duration::from_millis(milliseconds)));
         }
         assert_eq!(pace.stream_limit(), 8);
     }

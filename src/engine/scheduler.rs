@@ -1,104 +1,75 @@
-//! The one loop: admit a request, step every live slot, deliver. It sees no tensor.
+//! The loop that decides all of a model's work. It sees no tensor.
+//!
+//! Each turn runs at most one prompt, and then one step for all the jobs that are decoding. A prompt
+//! either starts a queued job, or is a prefill that a running job has asked for.
 
-use std::collections::VecDeque;
-use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, TrySendError};
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
+use tracing::Span;
 
+use super::activity::Activity;
 use super::pace::Pace;
-use super::worker::Activity;
+use super::request::{Outbox, Request};
+use super::slots::Slots;
 use crate::error::ErrorKind;
-use crate::families::{Job, JobOutput, Model};
-use crate::options::Cancel;
+use crate::families::{Job, Model, Next, Progress};
 
-/// How long a request whose reader has stopped may keep its slot while others wait for one.
-const PATIENCE: Duration = Duration::from_secs(30);
-/// While a stream is behind real time, steps get this many times a prompt's time before the next.
+/// How long a job whose reader has stopped may keep its slot while others wait for one.
+const READER_TIMEOUT: Duration = Duration::from_secs(30);
+/// While a stream is behind real time, a prompt is followed by steps for this many times as long.
 const CATCH_UP: u32 = 3;
-/// How often the loop looks at readers when it has nothing else to do.
+/// How often blocked readers are checked when there is nothing else to do.
 const IDLE_POLL: Duration = Duration::from_millis(5);
 
-/// An output, the end of the job (`None`), or its failure.
-pub type Event = Result<Option<JobOutput>>;
-
-pub struct Request {
-    job: Job,
-    client: Client,
+/// A job that has a slot.
+struct Running {
+    outbox: Outbox,
+    span: Span,
+    _in_flight: Arc<()>,
+    /// When it asked for a prefill that it hasn't had yet.
+    wants_prefill: Option<Instant>,
+    /// For speech: when its first prompt ended, which is the earliest that playback can start.
+    playback_start: Option<Instant>,
+    steps: u32,
 }
 
-impl Request {
-    pub fn new(job: Job, events: SyncSender<Event>, dropped: Cancel) -> Self {
-        let cancelled = match &job {
-            Job::Transcribe(listen) => listen.options.cancel.clone(),
-            Job::Speak(speak) => speak.options.cancel.clone(),
-        };
-        let client = Client {
-            events,
-            stops: [dropped, cancelled],
-            census: None,
-            unsent: VecDeque::new(),
-            stalled_since: None,
-            spoken: None,
-        };
-        Self { job, client }
+impl Running {
+    fn can_step(&self) -> bool {
+        self.wants_prefill.is_none() && self.outbox.is_empty()
     }
 
-    /// Holds a clone of `census` until the job is over.
-    pub fn counted_in(mut self, census: &Arc<()>) -> Self {
-        self.client.census = Some(Arc::clone(census));
-        self
+    /// Whether it is speech that has made less audio than a listener would have played by now.
+    fn is_late(&self, pace: Option<&Pace>) -> bool {
+        let clock = self.playback_start.zip(pace);
+        clock.is_some_and(|(start, pace)| start.elapsed() > pace.playing_time(self.steps))
     }
 }
 
-/// The loop's side of a ticket. Sending never blocks: what doesn't fit waits in `unsent`.
-struct Client {
-    events: SyncSender<Event>,
-    /// The ticket's and the request's.
-    stops: [Cancel; 2],
-    census: Option<Arc<()>>,
-    unsent: VecDeque<Event>,
-    stalled_since: Option<Instant>,
-    /// For speech: when its prompt was done, and its steps since.
-    spoken: Option<(Instant, u32)>,
-}
-
-impl Client {
-    fn has_left(&self) -> bool {
-        self.stops.iter().any(Cancel::is_set)
-    }
-
-    /// Whether a listener would have run out of this stream's audio.
-    fn is_behind(&self, pace: &Pace) -> bool {
-        let late = |(began, steps): (Instant, u32)| began.elapsed() > pace.playing_time(steps);
-        self.unsent.is_empty() && self.spoken.is_some_and(late)
-    }
-
-    /// Sends what it can, and says whether that was everything.
-    fn flush(&mut self) -> bool {
-        while let Some(event) = self.unsent.pop_front() {
-            if let Err(TrySendError::Full(event)) = self.events.try_send(event) {
-                self.unsent.push_front(event);
-                self.stalled_since.get_or_insert_with(Instant::now);
-                return false;
-            }
-            self.stalled_since = None;
-        }
-        true
-    }
+#[derive(Clone, Copy)]
+enum Prompt {
+    /// The first prompt of the job at the front of the queue.
+    Start,
+    /// The prefill that this slot's job asked for.
+    Prefill(usize),
 }
 
 pub struct Scheduler {
     model: Box<dyn Model>,
-    slots: Vec<Option<Client>>,
+    slots: Slots,
     queue: VecDeque<Request>,
-    /// Clients whose jobs are over, with events still to read.
-    leaving: Vec<Client>,
-    patience: Duration,
-    /// Absent unless the model speaks a token a step.
+    /// By slot.
+    running: BTreeMap<usize, Running>,
+    /// The outboxes of jobs that have ended, until their readers have taken everything.
+    draining: Vec<Outbox>,
+    reader_timeout: Duration,
+    /// `None` unless the model speaks a token a step.
     pace: Option<Pace>,
-    /// Until then, a stream that is behind goes before any prompt.
+    last_prompt: Prompt,
+    /// Until this time, steps for a late stream go before prompts.
     catch_up_until: Instant,
     totals: Activity,
     published: Arc<Mutex<Activity>>,
@@ -113,11 +84,13 @@ impl Scheduler {
     ) -> Self {
         Self {
             model,
-            slots: (0..slots).map(|_| None).collect(),
+            slots: Slots::new(slots),
             queue: VecDeque::new(),
-            leaving: Vec::new(),
-            patience: PATIENCE,
+            running: BTreeMap::new(),
+            draining: Vec::new(),
+            reader_timeout: READER_TIMEOUT,
             pace,
+            last_prompt: Prompt::Start,
             catch_up_until: Instant::now(),
             totals: Activity::default(),
             published,
@@ -131,7 +104,7 @@ impl Scheduler {
             if self.turn() {
                 continue;
             }
-            let has_readers = !self.leaving.is_empty() || self.slots.iter().any(Option::is_some);
+            let has_readers = !self.draining.is_empty() || !self.running.is_empty();
             match inbox.recv_timeout(if has_readers { IDLE_POLL } else { Duration::MAX }) {
                 Ok(request) => self.queue.push_back(request),
                 Err(RecvTimeoutError::Timeout) => {}
@@ -140,115 +113,157 @@ impl Scheduler {
         }
     }
 
-    /// One round; says whether the model had anything to do.
-    ///
-    /// It admits at most one request, so that live streams get a step between any two prompts.
+    /// Says whether the model had anything to do.
     fn turn(&mut self) -> bool {
-        self.drop_absent_readers();
-        let admitted = self.admit();
+        self.end_abandoned_jobs();
+        let prompt = self.choose_prompt();
+        if let Some(prompt) = prompt {
+            self.run_prompt(prompt);
+        }
         let stepped = self.step();
-        // Published first, so that a caller who has its result finds it counted.
-        self.totals.busy_slots = self.slots.iter().flatten().count();
-        self.totals.waiting = self.queue.len();
-        self.totals.cached_positions = self.model.cached_positions();
-        self.totals.stream_limit = self.pace.as_ref().map(Pace::stream_limit);
-        *self.published.lock().unwrap_or_else(PoisonError::into_inner) = self.totals;
-        self.slots.iter_mut().flatten().for_each(|client| _ = client.flush());
-        self.leaving.retain_mut(|client| !client.flush());
-        admitted || stepped
+        // Totals go out before results, so that a caller who has its result finds it counted.
+        self.publish();
+        self.running.values_mut().for_each(|job| job.outbox.flush());
+        self.draining.iter_mut().for_each(Outbox::flush);
+        self.draining.retain(|outbox| !outbox.is_empty());
+        prompt.is_some() || stepped
     }
 
-    fn drop_absent_readers(&mut self) {
-        self.queue.retain(|request| !request.client.has_left());
-        for slot in 0..self.slots.len() {
-            let wanted = !self.queue.is_empty() && self.slots.iter().all(Option::is_some);
-            let Some(client) = &mut self.slots[slot] else { continue };
-            if client.has_left() {
+    fn end_abandoned_jobs(&mut self) {
+        self.queue.retain(|request| !request.outbox.is_cancelled());
+        for slot in Vec::from_iter(self.running.keys().copied()) {
+            let is_slot_wanted = !self.queue.is_empty() && !self.slots.has_free();
+            let Some(Running { outbox, .. }) = self.running.get_mut(&slot) else { continue };
+            outbox.flush();
+            if outbox.is_cancelled() {
                 self.end(slot, Err(anyhow!("the request was cancelled")));
-            } else if !client.flush()
-                && wanted
-                && client.stalled_since.is_some_and(|since| since.elapsed() >= self.patience)
-            {
+            } else if is_slot_wanted && outbox.is_blocked_for(self.reader_timeout) {
                 let cause = "the result was not read while other requests waited for its slot";
                 self.end(slot, Err(ErrorKind::Busy.error(cause)));
             }
         }
     }
 
-    fn admit(&mut self) -> bool {
-        // The lowest free slot keeps the batch small.
-        let Some(slot) = self.slots.iter().position(Option::is_none) else { return false };
-        if self.is_catching_up() {
-            return false;
+    /// Running jobs get their prefills in the order that they asked. When a queued job could start
+    /// too, the two kinds alternate, so that neither can starve the other.
+    fn choose_prompt(&self) -> Option<Prompt> {
+        let is_late = |job: &Running| job.is_late(self.pace.as_ref());
+        let is_catching_up = Instant::now() < self.catch_up_until
+            && self.running.values().any(|job| job.can_step() && is_late(job));
+
+        // Holding back a late stream's own prefill would only move the gap to its listener.
+        let may_prefill =
+            |job: &Running| job.outbox.is_empty() && (!is_catching_up || is_late(job));
+        let asking = self.running.iter().filter(|(_, job)| may_prefill(job));
+        let earliest = asking.filter_map(|(&slot, job)| Some((job.wants_prefill?, slot))).min();
+        let prefill = earliest.map(|(_, slot)| Prompt::Prefill(slot));
+
+        let may_start = !is_catching_up && !self.queue.is_empty() && self.slots.has_free();
+        let start = may_start.then_some(Prompt::Start);
+        match self.last_prompt {
+            Prompt::Start => prefill.or(start),
+            Prompt::Prefill(_) => start.or(prefill),
         }
-        let Some(Request { job, mut client }) = self.queue.pop_front() else { return false };
-        let (began, speaks) = (Instant::now(), matches!(job, Job::Speak(_)));
-        let started = self.model.start(slot, job);
-        let (took, now) = (began.elapsed(), Instant::now());
+    }
+
+    fn run_prompt(&mut self, prompt: Prompt) {
+        let began = Instant::now();
+        let ran = match prompt {
+            Prompt::Start => self.start_next_job(),
+            Prompt::Prefill(slot) => {
+                Some((slot, self.running[&slot].span.in_scope(|| self.model.prefill(slot))))
+            }
+        };
+        let Some((slot, report)) = ran else { return };
+        let took = began.elapsed();
         self.totals.prefill_time += took;
-        self.catch_up_until = now + took * CATCH_UP;
-        client.spoken = speaks.then_some((now, 0));
-        self.slots[slot] = Some(client);
-        if started.is_err() {
-            self.end(slot, started);
-        }
-        true
+        self.catch_up_until = Instant::now() + took * CATCH_UP;
+        self.last_prompt = prompt;
+        self.running[&slot].span.in_scope(|| tracing::debug!(slot, ?took, "Ran a prompt"));
+        self.record(slot, report);
     }
 
-    fn is_catching_up(&self) -> bool {
-        let has_late_stream = |pace| self.slots.iter().flatten().any(|live| live.is_behind(pace));
-        Instant::now() < self.catch_up_until && self.pace.as_ref().is_some_and(has_late_stream)
+    /// Gives the first job in the queue a slot, and runs its first prompt.
+    fn start_next_job(&mut self) -> Option<(usize, Result<Progress>)> {
+        let slot = self.slots.acquire(self.model.prefix_key(&self.queue.front()?.job))?;
+        let Request { job, outbox, span, in_flight } = self.queue.pop_front()?;
+        let is_speech = matches!(job, Job::Speak(_));
+        let started = span.in_scope(|| self.model.start(slot, job));
+        let running = Running {
+            outbox,
+            span,
+            _in_flight: in_flight,
+            wants_prefill: None,
+            playback_start: is_speech.then(Instant::now),
+            steps: 0,
+        };
+        self.running.insert(slot, running);
+        Some((slot, started.map(|()| Progress::without_output(Next::Step))))
     }
 
+    /// Says whether any job was ready. A step serves many requests, so it runs in no one's span.
     fn step(&mut self) -> bool {
-        let is_read =
-            |slot: &usize| self.slots[*slot].as_ref().is_some_and(|c| c.unsent.is_empty());
-        let live: Vec<usize> = (0..self.slots.len()).filter(is_read).collect();
-        if live.is_empty() {
+        let mut batch = Vec::new();
+        for (&slot, job) in self.running.iter_mut().filter(|(_, job)| job.can_step()) {
+            job.steps += 1;
+            batch.push(slot);
+        }
+        if batch.is_empty() {
             return false;
         }
         let began = Instant::now();
-        let reports = self.model.step(&live).unwrap_or_else(|error| {
-            live.iter().map(|_| Err(ErrorKind::of(&error).error(format!("{error:#}")))).collect()
+        let reports = self.model.step(&batch).unwrap_or_else(|error| {
+            batch.iter().map(|_| Err(ErrorKind::of(&error).error(format!("{error:#}")))).collect()
         });
         let took = began.elapsed();
         if let Some(pace) = &mut self.pace {
-            pace.record(live.len(), took);
+            pace.record(batch.len(), took);
         }
         self.totals.step_time += took;
         self.totals.steps += 1;
-        self.totals.tokens += live.len() as u64;
-
-        for (slot, report) in live.into_iter().zip(reports) {
-            match (report, &mut self.slots[slot]) {
-                (Ok(progress), Some(client)) => {
-                    if let Some((_, steps)) = &mut client.spoken {
-                        *steps += 1;
-                    }
-                    client
-                        .unsent
-                        .extend(progress.outputs.into_iter().map(|output| Ok(Some(output))));
-                    if progress.finished {
-                        self.end(slot, Ok(()));
-                    }
-                }
-                (report, _) => self.end(slot, report.map(drop)),
-            }
-        }
+        self.totals.tokens += batch.len() as u64;
+        batch.into_iter().zip(reports).for_each(|(slot, report)| self.record(slot, report));
         true
     }
 
-    /// Frees a slot, and leaves its client to collect the rest.
+    /// Takes what a prompt or a step gave a slot's job.
+    fn record(&mut self, slot: usize, report: Result<Progress>) {
+        let Some(job) = self.running.get_mut(&slot) else { return };
+        match report {
+            Ok(Progress { outputs, next }) => {
+                job.outbox.push(outputs);
+                match next {
+                    Next::Step => job.wants_prefill = None,
+                    Next::Prefill => job.wants_prefill = Some(Instant::now()),
+                    Next::Done => self.end(slot, Ok(())),
+                }
+            }
+            Err(error) => self.end(slot, Err(error)),
+        }
+    }
+
+    /// Frees a job's slot. Its reader can still take the outputs that are left.
     fn end(&mut self, slot: usize, outcome: Result<()>) {
+        let Some(Running { mut outbox, span, steps, .. }) = self.running.remove(&slot) else {
+            return;
+        };
+        let _entered = span.enter();
         let released = self.model.release(slot);
+        self.slots.release(slot);
         let errors = [outcome.as_ref().err(), released.as_ref().err()];
         self.totals.device_lost |=
             errors.into_iter().flatten().any(|error| ErrorKind::of(error) == ErrorKind::DeviceLost);
-        if let Some(mut client) = self.slots[slot].take() {
-            client.census = None;
-            client.unsent.push_back(outcome.and(released).map(|()| None));
-            self.leaving.push(client);
-        }
+        tracing::debug!(slot, steps, "Released a slot");
+        outbox.close(outcome.and(released));
+        self.draining.push(outbox);
+    }
+
+    fn publish(&mut self) {
+        self.totals.busy_slots = self.running.len();
+        self.totals.waiting = self.queue.len();
+        self.totals.cached_positions = self.model.cached_positions();
+        self.totals.stream_limit = self.pace.as_ref().map(Pace::stream_limit);
+        *self.published.lock().unwrap_or_else(PoisonError::into_inner) = self.totals;
     }
 }
 

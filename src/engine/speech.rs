@@ -1,11 +1,13 @@
-//! One text on its way through the engine: codes from the model's thread, audio on the caller's.
+//! A request for speech. The model's thread gives codes, and the caller's turns them into audio.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Result, bail};
+use tracing::Span;
 
-use super::Engine;
-use super::worker::JobHandle;
+use super::loaded::LoadedModel;
+use super::request::JobHandle;
 use crate::audio::{AudioFile, AudioFormat, Stretcher};
 use crate::error::{ErrorKind, reject};
 use crate::families::{Job, JobOutput, Renderer, SpeakJob};
@@ -13,54 +15,61 @@ use crate::options::SpeakOptions;
 use crate::sampler::ensure_finite;
 use crate::text::{self, Piece};
 
-/// Outputs that are rendered together when the reader has fallen behind, to bound a block's size.
+/// The most outputs that are rendered together for a reader who has fallen behind. It bounds the
+/// size of a block.
 const MAX_BATCHED_OUTPUTS: usize = 256;
 
 /// Mono samples from -1 to 1, block by block as they are made. Dropping it cancels the work.
 pub struct Speech {
     /// `None` once the job is over.
-    ticket: Option<JobHandle>,
+    job: Option<JobHandle>,
     renderer: Box<dyn Renderer>,
-    /// Sets the speed for a family that can't.
+    /// Time-stretches the audio, for a family that can't set the speed itself.
     stretcher: Option<Stretcher>,
     sample_rate: u32,
     cut_short: bool,
-    // Last, so that the ticket is cancelled before the engine waits for its thread.
-    engine: Engine,
+    /// The span that the request was made in. Rendering runs in it, whichever thread iterates.
+    span: Span,
+    // Dropped last, so that the job is cancelled before the model's thread is joined.
+    model: Arc<LoadedModel>,
 }
 
 impl Speech {
-    pub(super) fn start(engine: Engine, text: &str, mut options: SpeakOptions) -> Result<Self> {
+    pub(super) fn start(
+        model: Arc<LoadedModel>,
+        text: &str,
+        mut options: SpeakOptions,
+    ) -> Result<Self> {
         options.check()?;
         options.decoding.seed.get_or_insert_with(rand::random);
-        let (speaker, model) = (engine.synthesizer()?, engine.name());
-        if options.voice.is_some() && !speaker.clones() {
-            reject!(Unsupported, "{model} can't clone a voice; gpa-v1.5 and s2-pro can");
+        let (synthesizer, name) = (model.synthesizer()?, &model.name);
+        if options.voice.is_some() && !synthesizer.clones() {
+            reject!(Unsupported, "{name} can't clone a voice; gpa-v1.5 and s2-pro can");
         }
-        if let Some(name) = options.speaker.as_ref().filter(|_| speaker.clones()) {
+        if let Some(asked) = options.speaker.as_ref().filter(|_| synthesizer.clones()) {
             reject!(
                 NotFound,
-                "{model} has no speaker {name:?} of its own; give it a voice to clone"
+                "{name} has no speaker {asked:?} of its own; give it a voice to clone"
             );
         }
-        let sample_rate = speaker.sample_rate();
-        let speed = options.speed.filter(|speed| *speed != 1.0 && !speaker.sets_speed(*speed));
+        let sample_rate = synthesizer.sample_rate();
+        let speed = options.speed.filter(|speed| *speed != 1.0 && !synthesizer.sets_speed(*speed));
         let stretcher = speed.map(|speed| Stretcher::new(sample_rate, speed));
         let pieces = if options.raw_text {
             whole(text)?
         } else {
-            text::prepare(text, &speaker.style(&options))?
+            text::prepare(text, &synthesizer.style(&options))?
         };
-        let (references, renderer) = speaker.begin(&options).map_err(|e| engine.explain(e))?;
-        let ticket =
-            engine.0.worker.submit(Job::Speak(SpeakJob { pieces, references, options }))?;
+        let (references, renderer) = synthesizer.begin(&options).map_err(|e| model.explain(e))?;
+        let job = model.worker.submit(Job::Speak(SpeakJob { pieces, references, options }))?;
         Ok(Self {
-            ticket: Some(ticket),
+            job: Some(job),
             renderer,
             stretcher,
             sample_rate,
             cut_short: false,
-            engine,
+            span: Span::current(),
+            model,
         })
     }
 
@@ -91,11 +100,11 @@ impl Speech {
     }
 
     /// Waits for codes, and renders them with any others that have arrived.
-    fn render(&mut self, ticket: JobHandle) -> Result<Vec<f32>> {
+    fn render(&mut self, job: JobHandle) -> Result<Vec<f32>> {
         let (mut codes, mut piece_ended, mut finished) = (Vec::new(), false, false);
-        let arrived = std::iter::once(ticket.wait()).chain(std::iter::from_fn(|| ticket.poll()));
-        for event in arrived.take(MAX_BATCHED_OUTPUTS) {
-            match event? {
+        let arrived = std::iter::once(job.wait()).chain(std::iter::from_fn(|| job.poll()));
+        for output in arrived.take(MAX_BATCHED_OUTPUTS) {
+            match output? {
                 Some(JobOutput::Codes(more)) => codes.extend(more),
                 Some(JobOutput::PieceEnd { cut_short }) => {
                     self.cut_short |= cut_short;
@@ -119,7 +128,7 @@ impl Speech {
         if let Some(stretcher) = self.stretcher.take_if(|_| finished) {
             samples.extend(stretcher.finish());
         }
-        self.ticket = (!finished).then_some(ticket);
+        self.job = (!finished).then_some(job);
         Ok(samples)
     }
 }
@@ -128,11 +137,12 @@ impl Iterator for Speech {
     type Item = crate::Result<Vec<f32>>;
 
     fn next(&mut self) -> Option<Self::Item> {
+        let _entered = self.span.clone().entered();
         loop {
-            let ticket = self.ticket.take()?;
-            match self.render(ticket) {
+            let job = self.job.take()?;
+            match self.render(job) {
                 Ok(samples) if samples.is_empty() => {}
-                rendered => return Some(rendered.map_err(|error| self.engine.explain(error))),
+                rendered => return Some(rendered.map_err(|error| self.model.explain(error))),
             }
         }
     }
@@ -142,7 +152,7 @@ fn format_of(path: &Path) -> Option<AudioFormat> {
     AudioFormat::from_extension(path.extension()?.to_str()?)
 }
 
-/// The text as one untouched piece.
+/// The text as one piece, unchanged.
 fn whole(text: &str) -> Result<Vec<Piece>> {
     text::check_size(text)?;
     Ok(vec![Piece { text: text.to_owned(), ends_paragraph: true }])

@@ -1,12 +1,15 @@
-//! One recording on its way through the engine: several windows in flight, text out in order.
+//! A request for a transcript. Each window of the recording is a job; several run at once, and their
+//! segments come out in order.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
+use tracing::Span;
 
-use super::Engine;
-use super::cutter::Cutter;
-use super::worker::JobHandle;
+use super::loaded::LoadedModel;
+use super::request::JobHandle;
+use super::window_reader::WindowReader;
 use crate::audio::{Audio, Window};
 use crate::error::reject;
 use crate::families::{
@@ -15,37 +18,40 @@ use crate::families::{
 use crate::options::TranscribeOptions;
 use crate::text::{Segment, Transcript, joined};
 
-/// Less than one analysis frame can't be heard at all.
+/// Samples in one STFT frame. A shorter window has no spectrogram, and is skipped.
 const SHORTEST_WINDOW: usize = 400;
 
 /// The segments of a recording, in order, as they are recognised. Dropping it cancels the work.
 pub struct Transcription {
     in_flight: VecDeque<(Window, JobHandle)>,
     ready: VecDeque<Segment>,
-    cutter: Cutter,
+    windows: WindowReader,
     options: TranscribeOptions,
     cut_short: bool,
     failed: bool,
-    // Last, so that the tickets are cancelled before the engine waits for its thread.
-    engine: Engine,
+    /// The span that the request was made in. Its jobs carry it, whichever thread iterates.
+    span: Span,
+    // Dropped last, so that the jobs are cancelled before the model's thread is joined.
+    model: Arc<LoadedModel>,
 }
 
 impl Transcription {
     pub(super) fn start(
-        engine: Engine,
+        model: Arc<LoadedModel>,
         audio: Audio,
         mut options: TranscribeOptions,
     ) -> Result<Self> {
-        let transcriber = engine.transcriber()?;
-        settle(&mut options, transcriber, engine.name())?;
+        let transcriber = model.transcriber()?;
+        normalize_options(&mut options, transcriber, &model.name)?;
         Ok(Self {
             in_flight: VecDeque::new(),
             ready: VecDeque::new(),
-            cutter: Cutter::open(audio, transcriber, !options.no_vad)?,
+            windows: WindowReader::open(audio, transcriber, !options.no_vad)?,
             options,
             cut_short: false,
             failed: false,
-            engine,
+            span: Span::current(),
+            model,
         })
     }
 
@@ -61,12 +67,12 @@ impl Transcription {
 
     /// Seconds of audio read so far: at the end, the recording's length.
     pub fn duration(&self) -> f64 {
-        self.cutter.seconds_read()
+        self.windows.seconds_read()
     }
 
     /// The seconds that the file's header claims.
     pub(crate) fn duration_hint(&self) -> Option<f64> {
-        self.cutter.duration_hint()
+        self.windows.duration_hint()
     }
 
     /// A transcript of these segments, with what is known so far.
@@ -86,27 +92,29 @@ impl Transcription {
         Ok(self.transcript_of(segments))
     }
 
-    /// Does the next piece of work; `false` when there is none.
+    /// Reads audio and submits a window, or takes the oldest window's text. `false` when all is done.
     fn advance(&mut self) -> Result<bool> {
-        self.check_wanted()?;
-        let finished = self.in_flight.front().and_then(|(_, ticket)| ticket.poll());
-        if finished.is_none() && self.has_room()? && !self.cutter.is_exhausted() {
-            if let Some(window) = self.cutter.read()?.filter(|w| w.samples.len() >= SHORTEST_WINDOW)
+        self.check_cancel_and_length()?;
+        let finished = self.in_flight.front().and_then(|(_, job)| job.poll());
+        if finished.is_none() && self.has_room()? && !self.windows.is_exhausted() {
+            if let Some(window) =
+                self.windows.read()?.filter(|w| w.samples.len() >= SHORTEST_WINDOW)
             {
                 let submitted = self.submit(window)?;
                 self.in_flight.push_back(submitted);
             }
             return Ok(true);
         }
-        let Some((window, ticket)) = self.in_flight.pop_front() else { return Ok(false) };
-        let Some(JobOutput::Transcript(heard)) = finished.unwrap_or_else(|| ticket.wait())? else {
+        let Some((window, job)) = self.in_flight.pop_front() else { return Ok(false) };
+        let Some(JobOutput::Transcript(transcript)) = finished.unwrap_or_else(|| job.wait())?
+        else {
             bail!("the model gave no text for a window");
         };
-        self.accept(&window, heard)?;
+        self.accept(&window, transcript)?;
         Ok(true)
     }
 
-    fn check_wanted(&self) -> Result<()> {
+    fn check_cancel_and_length(&self) -> Result<()> {
         ensure!(!self.options.cancel.is_set(), "the request was cancelled");
         let seconds = self.duration().max(self.duration_hint().unwrap_or_default());
         if let Some(most) = self.options.max_seconds.filter(|most| seconds > *most) {
@@ -115,37 +123,40 @@ impl Transcription {
         Ok(())
     }
 
-    /// Windows go one at a time until the language is known, when each depends on the last, and
-    /// while the slots are taken, so that a long recording never queues ahead of a short one.
+    /// Whether another window may be submitted. Only one is in flight while the language is unknown,
+    /// when each window depends on the last, and while all slots are taken. The last rule keeps a
+    /// long recording from queueing ahead of a short one.
     fn has_room(&self) -> Result<bool> {
         let detecting =
-            self.language().is_none() && !self.engine.transcriber()?.languages.is_empty();
-        let alone = detecting || self.cutter.is_sequential() || self.engine.0.worker.is_full();
-        Ok(self.in_flight.len() < if alone { 1 } else { self.engine.plan().slots })
+            self.language().is_none() && !self.model.transcriber()?.languages.is_empty();
+        let alone = detecting || self.windows.is_sequential() || self.model.worker.is_full();
+        Ok(self.in_flight.len() < if alone { 1 } else { self.model.plan.slots })
     }
 
     fn submit(&self, window: Window) -> Result<(Window, JobHandle)> {
-        let listen = TranscribeJob {
-            mel: self.engine.transcriber()?.mel_of(&window.samples),
+        let job = TranscribeJob {
+            mel: self.model.transcriber()?.mel_of(&window.samples),
             sample_count: window.samples.len(),
             speech_end: window.speech.last().map(|speech| speech.end),
             options: self.options.clone(),
         };
-        Ok((window, self.engine.0.worker.submit(Job::Transcribe(listen))?))
+        Ok((window, self.model.worker.submit(Job::Transcribe(job))?))
     }
 
-    fn accept(&mut self, window: &Window, heard: WindowTranscript) -> Result<()> {
-        for mut segment in heard.segments {
-            (segment.start, segment.end) = place(window, segment.start, segment.end);
+    fn accept(&mut self, window: &Window, transcript: WindowTranscript) -> Result<()> {
+        for mut segment in transcript.segments {
+            (segment.start, segment.end) = recording_times(window, segment.start, segment.end);
             for word in &mut segment.words {
-                (word.start, word.end) = place(window, word.start, word.end);
+                (word.start, word.end) = recording_times(window, word.start, word.end);
             }
             segment.start = segment.words.first().map_or(segment.start, |word| word.start);
             self.ready.push_back(segment);
         }
-        self.options.language = self.options.language.take().or(heard.language);
-        self.cut_short |= heard.cut_short;
-        if let Some(rest) = heard.resume_at.and_then(|sample| self.cutter.resume(window, sample)) {
+        self.options.language = self.options.language.take().or(transcript.language);
+        self.cut_short |= transcript.cut_short;
+        if let Some(rest) =
+            transcript.resume_at.and_then(|sample| self.windows.resume(window, sample))
+        {
             let submitted = self.submit(rest)?;
             self.in_flight.push_front(submitted);
         }
@@ -157,6 +168,7 @@ impl Iterator for Transcription {
     type Item = crate::Result<Segment>;
 
     fn next(&mut self) -> Option<Self::Item> {
+        let _entered = self.span.clone().entered();
         while self.ready.is_empty() && !self.failed {
             match self.advance() {
                 Ok(true) => {}
@@ -164,7 +176,7 @@ impl Iterator for Transcription {
                 Err(error) => {
                     self.failed = true;
                     self.in_flight.clear();
-                    return Some(Err(self.engine.explain(error)));
+                    return Some(Err(self.model.explain(error)));
                 }
             }
         }
@@ -172,8 +184,9 @@ impl Iterator for Transcription {
     }
 }
 
-/// A span's times in the recording. Models count the pause before some text as part of it.
-fn place(window: &Window, start: f64, end: f64) -> (f64, f64) {
+/// Turns times in a window into times in the recording. Models count the pause before some text as
+/// part of it, so the start moves up to where speech was detected.
+fn recording_times(window: &Window, start: f64, end: f64) -> (f64, f64) {
     let rate = f64::from(ASR_SAMPLE_RATE);
     let [start, end] =
         [start, end].map(|time| ((time * rate).round() as usize).min(window.samples.len()));
@@ -181,8 +194,8 @@ fn place(window: &Window, start: f64, end: f64) -> (f64, f64) {
     (seconds(window.onset(start..end).unwrap_or(start)), seconds(end))
 }
 
-/// Refuses what the model can't do, and brings the language to the model's spelling.
-pub(super) fn settle(
+/// Refuses options that the model doesn't support, and turns the language into the model's code.
+pub(super) fn normalize_options(
     options: &mut TranscribeOptions,
     transcriber: &Transcriber,
     model: &str,
@@ -211,7 +224,7 @@ pub(super) fn settle(
             known.join(", ")
         );
     }
-    // A model that takes no language only reports it back.
+    // A model that takes no language accepts any well-formed code, and repeats it in the transcript.
     let is_code =
         |code: &str| matches!(code.len(), 2 | 3) && code.bytes().all(|c| c.is_ascii_lowercase());
     if let Some(code) = options.language.as_ref().filter(|c| known.is_empty() && !is_code(c)) {

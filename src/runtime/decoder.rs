@@ -132,6 +132,11 @@ impl Decoder {
         self.states.read(slot..slot + 1).map(Array1::from)
     }
 
+    /// The most positions that one run of the graph appends to `slot`.
+    pub fn prefill_chunk(&self, slot: usize) -> usize {
+        chunk_length(self.length(slot)).min(self.longest_piece())
+    }
+
     /// Appends `embeddings [length, width]` to a slot.
     pub fn prefill(&mut self, slot: usize, embeddings: &[f32]) -> Result<()> {
         self.prefill_fetching(slot, &[Embeddings::Host(embeddings)], &[]).map(drop)
@@ -164,7 +169,7 @@ impl Decoder {
         let mut fed = 0;
         while fed < total {
             let start = self.length(slot);
-            let length = chunk_length(start).min(self.longest_piece()).min(total - fed);
+            let length = self.prefill_chunk(slot).min(total - fed);
             self.stage(prompt, fed..fed + length)?;
             let positions = Positions::new(&[start], length, start + length);
             run(&mut self.graph, self.feeds.call(slot..slot + 1, 0, &positions)?)?;

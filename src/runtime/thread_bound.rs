@@ -34,13 +34,16 @@ impl<T: 'static> ThreadBound<T> {
     }
 
     /// Runs `work` on the value's thread, after earlier callers' work, and waits for it.
+    /// It runs in the caller's tracing span.
     pub fn with<R: Send + 'static>(
         &self,
         work: impl FnOnce(&mut T) -> Result<R> + Send + 'static,
     ) -> Result<R> {
         let (reply, result) = sync_channel(1);
         let (sender, _) = self.running.as_ref().context(STOPPED)?;
-        sender.send(Box::new(move |value| drop(reply.send(work(value))))).ok().context(STOPPED)?;
+        let span = tracing::Span::current();
+        let run = move |value: &mut T| drop(reply.send(span.in_scope(|| work(value))));
+        sender.send(Box::new(run)).ok().context(STOPPED)?;
         result.recv().context(STOPPED)?
     }
 }

@@ -1,154 +1,335 @@
+use std::cell::RefCell;
+use std::rc::Rc;
+
 use anyhow::{bail, ensure};
 
 use super::*;
-use crate::engine::worker::JobHandle;
-use crate::families::{Progress, TranscribeJob};
+use crate::engine::request::JobHandle;
+use crate::families::{JobOutput, SpeakJob};
+use crate::options::SpeakOptions;
+use crate::text::Piece;
 
-/// Emits the values of a job's mel one a step, and fails on a negative one; on -9, for good.
-struct Echo(Vec<VecDeque<f32>>);
+/// A step is an hour of speech, so a stream is late only if a test moves its clock.
+const HOUR: Duration = Duration::from_secs(3600);
 
-impl Model for Echo {
+#[derive(Clone, Debug, PartialEq)]
+enum Call {
+    Start { slot: usize, reused_voice: bool },
+    Prefill(usize),
+    Step(Vec<usize>),
+}
+
+/// Each call to the model, with the name of the span that it was made in.
+type CallLog = Rc<RefCell<Vec<(Call, Option<&'static str>)>>>;
+
+/// Speaks a text one character a step, and asks for a prefill at each `|`.
+///
+/// A step fails on `!`, and loses the device on `#`. A prefill fails if a `?` follows it. Each slot
+/// keeps its last job's speaker as a voice.
+struct Fake {
+    texts: Vec<VecDeque<char>>,
+    voices: Vec<Option<String>>,
+    calls: CallLog,
+}
+
+impl Fake {
+    fn log(&self, call: Call) {
+        self.calls.borrow_mut().push((call, Span::current().metadata().map(|span| span.name())));
+    }
+
+    fn next(&self, slot: usize) -> Next {
+        match self.texts[slot].front() {
+            Some('|') => Next::Prefill,
+            Some(_) => Next::Step,
+            None => Next::Done,
+        }
+    }
+}
+
+impl Model for Fake {
+    fn prefix_key(&self, job: &Job) -> Option<u64> {
+        let Job::Speak(job) = job else { return None };
+        job.options.speaker.as_ref()?.bytes().next().map(u64::from)
+    }
+
     fn start(&mut self, slot: usize, job: Job) -> Result<()> {
-        let Job::Transcribe(listen) = job else { bail!("not a test job") };
-        assert!(self.0[slot].is_empty(), "slot {slot} was not released");
-        self.0[slot] = listen.mel.into_iter().collect();
+        let Job::Speak(SpeakJob { pieces, options, .. }) = job else { bail!("not a test job") };
+        assert!(self.texts[slot].is_empty(), "slot {slot} was not released");
+        let reused_voice = options.speaker.is_some() && self.voices[slot] == options.speaker;
+        self.log(Call::Start { slot, reused_voice });
+        (self.texts[slot], self.voices[slot]) = (pieces[0].text.chars().collect(), options.speaker);
         Ok(())
     }
 
+    fn prefill(&mut self, slot: usize) -> Result<Progress> {
+        self.log(Call::Prefill(slot));
+        assert_eq!(self.texts[slot].pop_front(), Some('|'), "slot {slot} asked for no prefill");
+        ensure!(self.texts[slot].front() != Some(&'?'), "bad prompt");
+        Ok(Progress::without_output(self.next(slot)))
+    }
+
     fn step(&mut self, slots: &[usize]) -> Result<Vec<Result<Progress>>> {
-        let advance = |&slot: &usize| {
-            let value = self.0[slot].pop_front().unwrap();
-            if value == -9.0 {
-                return Err(ErrorKind::DeviceLost.error("lost"));
+        self.log(Call::Step(slots.to_vec()));
+        let advance = |&slot: &usize| match self.texts[slot].pop_front().unwrap() {
+            '|' => panic!("slot {slot} was stepped before its prefill"),
+            '!' => bail!("bad token"),
+            '#' => Err(ErrorKind::DeviceLost.error("lost")),
+            token => {
+                let outputs = vec![JobOutput::Codes(vec![token as i32])];
+                Ok(Progress { outputs, next: self.next(slot) })
             }
-            ensure!(value >= 0.0, "negative");
-            let outputs = vec![JobOutput::Codes(vec![value as i32])];
-            Ok(Progress { outputs, finished: self.0[slot].is_empty() })
         };
         Ok(slots.iter().map(advance).collect())
     }
 
     fn release(&mut self, slot: usize) -> Result<()> {
-        self.0[slot].clear();
+        self.texts[slot].clear();
         Ok(())
     }
 }
 
-fn scheduler(slots: usize) -> Scheduler {
-    Scheduler::new(Box::new(Echo(vec![VecDeque::new(); slots])), slots, None, Arc::default())
+/// A scheduler over a [`Fake`], which the test turns by hand.
+struct Harness {
+    scheduler: Scheduler,
+    calls: CallLog,
 }
 
-fn submit(scheduler: &mut Scheduler, values: &[i32], unread: usize) -> JobHandle {
-    let mel = ndarray::Array2::from_shape_fn((1, values.len()), |(_, at)| values[at] as f32);
-    let job = Job::Transcribe(TranscribeJob {
-        mel,
-        sample_count: 0,
-        speech_end: None,
-        options: Default::default(),
-    });
-    let (request, ticket) = JobHandle::for_job(job, unread);
-    scheduler.queue.push_back(request);
-    ticket
-}
+impl Harness {
+    fn new(slots: usize) -> Self {
+        let calls = Rc::default();
+        let (texts, voices) = (vec![VecDeque::new(); slots], vec![None; slots]);
+        let model = Box::new(Fake { texts, voices, calls: Rc::clone(&calls) });
+        let pace = Pace::new(HOUR.as_secs_f64().recip());
+        Self { scheduler: Scheduler::new(model, slots, pace, Arc::default()), calls }
+    }
 
-/// Runs the loop until this ticket's job is over.
-fn collect(scheduler: &mut Scheduler, ticket: &JobHandle) -> Result<Vec<i32>> {
-    let mut values = Vec::new();
-    for _ in 0..100 {
-        scheduler.turn();
-        match ticket.poll().transpose()? {
-            Some(Some(JobOutput::Codes(codes))) => values.extend(codes),
-            Some(_) => return Ok(values),
-            None => {}
+    fn submit(&mut self, text: &str) -> JobHandle {
+        self.submit_with(text, SpeakOptions::new(), 64)
+    }
+
+    fn submit_with(&mut self, text: &str, options: SpeakOptions, max_unread: usize) -> JobHandle {
+        let pieces = vec![Piece { text: text.to_owned(), ends_paragraph: true }];
+        let job = Job::Speak(SpeakJob { pieces, references: Vec::new(), options });
+        let (request, handle) = Request::new(job, max_unread, Arc::default());
+        self.scheduler.queue.push_back(request);
+        handle
+    }
+
+    fn turns(&mut self, count: usize) {
+        (0..count).for_each(|_| _ = self.scheduler.turn());
+    }
+
+    /// Runs the loop until this job is over, and gives what it said.
+    fn collect(&mut self, handle: &JobHandle) -> Result<String> {
+        let mut said = String::new();
+        for _ in 0..200 {
+            self.scheduler.turn();
+            match handle.poll().transpose()? {
+                Some(Some(JobOutput::Codes(codes))) => said.push(char::from(codes[0] as u8)),
+                Some(_) => return Ok(said),
+                None => {}
+            }
         }
+        bail!("the job never finished")
     }
-    bail!("the job never finished")
+
+    /// The model's calls since this was last called.
+    fn take_calls(&self) -> Vec<Call> {
+        self.calls.take().into_iter().map(|(call, _)| call).collect()
+    }
+
+    /// Leaves these slots' streams behind real time until their next step, just after a slow prompt.
+    fn make_late(&mut self, slots: &[usize]) {
+        for slot in slots {
+            let job = self.scheduler.running.get_mut(slot).unwrap();
+            (job.playback_start, job.steps) = (Some(Instant::now() - Duration::from_millis(1)), 0);
+        }
+        self.scheduler.catch_up_until = Instant::now() + HOUR;
+    }
+
+    fn totals(&self) -> Activity {
+        *self.scheduler.published.lock().unwrap()
+    }
+}
+
+fn start(slot: usize) -> Call {
+    Call::Start { slot, reused_voice: false }
+}
+
+fn step(slots: &[usize]) -> Call {
+    Call::Step(slots.to_vec())
 }
 
 #[test]
-fn more_requests_than_slots_all_get_their_own_results() {
-    let mut scheduler = scheduler(2);
-    let jobs: [&[i32]; 4] = [&[1, 2, 3, 4], &[5], &[6, 7], &[8, 9, 10]];
-    let tickets = jobs.map(|values| submit(&mut scheduler, values, 16));
-    for (values, ticket) in jobs.iter().zip(&tickets) {
-        assert_eq!(collect(&mut scheduler, ticket).unwrap(), *values);
+fn more_jobs_than_slots_all_get_their_own_results() {
+    let mut harness = Harness::new(2);
+    let texts = ["ab|cd", "e|", "f||g", "hij"];
+    let handles = texts.map(|text| harness.submit(text));
+    for (text, handle) in texts.iter().zip(&handles) {
+        assert_eq!(harness.collect(handle).unwrap(), text.replace('|', ""));
     }
-    assert_eq!((scheduler.totals.tokens, scheduler.totals.busy_slots), (10, 0));
-    assert!(scheduler.totals.steps < 10, "steps were shared");
+    assert_eq!((harness.totals().tokens, harness.totals().busy_slots), (10, 0));
+    assert!(harness.totals().steps < 10, "steps were shared");
 }
 
 #[test]
-fn a_failed_request_fails_alone() {
-    let mut scheduler = scheduler(2);
-    let (good, bad) =
-        (submit(&mut scheduler, &[1, 2, 3], 16), submit(&mut scheduler, &[-1, 4], 16));
-    assert_eq!(collect(&mut scheduler, &bad).unwrap_err().to_string(), "negative");
-    assert_eq!(collect(&mut scheduler, &good).unwrap(), [1, 2, 3]);
-    assert!(!scheduler.totals.device_lost);
+fn two_prompts_never_fall_between_two_steps() {
+    let mut harness = Harness::new(5);
+    let _stream = harness.submit(&"s".repeat(60));
+    // The first three reach the ends of their first pieces in the same step.
+    let texts = ["aaa|a|a", "bb|b||b", "c|c|c|", "d|d", "e|e", "f"];
+    let _others = texts.map(|text| harness.submit(text));
+    harness.turns(60);
+    assert_eq!(harness.totals().busy_slots, 0);
+
+    let calls = harness.take_calls();
+    let is_prompt = |call: &Call| !matches!(call, Call::Step(_));
+    assert_eq!(calls.iter().filter(|call| is_prompt(call)).count(), 7 + 10);
+    assert!(!calls.windows(2).any(|pair| pair.iter().all(is_prompt)), "{calls:?}");
+    assert!(calls.iter().all(|call| !matches!(call, Call::Step(slots) if slots[0] != 0)));
+}
+
+#[test]
+fn prefills_run_in_the_order_that_they_were_asked_for() {
+    let mut harness = Harness::new(2);
+    let _handles = ["aa|||a", "b||b"].map(|text| harness.submit(text));
+    harness.turns(9);
+    let mut calls = harness.take_calls();
+    calls.retain(|call| matches!(call, Call::Prefill(_)));
+    assert_eq!(calls, [0, 1, 0, 1, 0].map(Call::Prefill));
+}
+
+#[test]
+fn new_jobs_and_prefills_take_turns() {
+    let mut harness = Harness::new(3);
+    let _handles = ["a|a|a|a", "bbbbb", "ccccc"].map(|text| harness.submit(text));
+    harness.turns(6);
+    let mut calls = harness.take_calls();
+    calls.retain(|call| !matches!(call, Call::Step(_)));
+    let prefill = || Call::Prefill(0);
+    assert_eq!(calls, [start(0), prefill(), start(1), prefill(), start(2), prefill()]);
+}
+
+#[test]
+fn two_alternating_voices_both_keep_their_kv() {
+    let mut harness = Harness::new(8);
+    for voice in ["ann", "bob"].repeat(20) {
+        let handle = harness.submit_with("hi", SpeakOptions::new().speaker(voice), 64);
+        harness.collect(&handle).unwrap();
+    }
+    let reused = harness.take_calls().into_iter().filter_map(|call| match call {
+        Call::Start { reused_voice, .. } => Some(reused_voice),
+        _ => None,
+    });
+    assert_eq!(Vec::from_iter(reused), [[false; 2].as_slice(), &[true; 38]].concat());
+}
+
+#[test]
+fn a_late_stream_goes_before_a_new_job() {
+    let mut harness = Harness::new(2);
+    let _stream = harness.submit("aaaaa");
+    harness.turns(1);
+    harness.take_calls();
+    harness.make_late(&[0]);
+    let _new = harness.submit("bbb");
+    harness.turns(2);
+    assert_eq!(harness.take_calls(), [step(&[0]), start(1), step(&[0, 1])]);
+}
+
+#[test]
+fn a_late_stream_goes_before_a_prefill_unless_that_job_is_late_too() {
+    for (late, first_call) in [(&[0][..], step(&[0])), (&[0, 1], Call::Prefill(1))] {
+        let mut harness = Harness::new(2);
+        let _handles = ["aaaaa", "b|b"].map(|text| harness.submit(text));
+        harness.turns(2);
+        harness.take_calls();
+        harness.make_late(late);
+        harness.turns(1);
+        assert_eq!(harness.take_calls()[0], first_call);
+    }
+}
+
+#[test]
+fn a_prefill_is_counted_as_a_prompt_and_not_as_a_step() {
+    let mut harness = Harness::new(1);
+    let _handle = harness.submit("a||a");
+    harness.turns(1);
+    let before = harness.totals();
+    harness.turns(1);
+    let after = harness.totals();
+    assert!(after.prefill_time > before.prefill_time);
+    assert_eq!((after.steps, after.step_time), (before.steps, before.step_time));
+}
+
+#[test]
+fn prompts_run_in_the_span_that_their_job_was_submitted_in() {
+    let _subscriber = tracing::subscriber::set_default(tracing_subscriber::registry());
+    let mut harness = Harness::new(2);
+    let _first = tracing::error_span!("first").in_scope(|| harness.submit("a|a"));
+    let _second = tracing::error_span!("second").in_scope(|| harness.submit("b"));
+    harness.turns(3);
+    let spans = Vec::from_iter(harness.calls.take().into_iter().map(|(_, span)| span));
+    assert_eq!(spans, [Some("first"), None, Some("first"), None, Some("second"), None]);
+}
+
+#[test]
+fn a_failed_job_fails_alone() {
+    for (text, cause) in [("x!x", "bad token"), ("x|?", "bad prompt")] {
+        let mut harness = Harness::new(2);
+        let (good, bad) = (harness.submit("abcde"), harness.submit(text));
+        assert_eq!(harness.collect(&bad).unwrap_err().to_string(), cause);
+        assert_eq!(harness.collect(&good).unwrap(), "abcde");
+        assert_eq!((harness.totals().device_lost, harness.totals().busy_slots), (false, 0));
+    }
 }
 
 #[test]
 fn a_lost_device_is_published() {
-    let mut scheduler = scheduler(1);
-    let _ticket = submit(&mut scheduler, &[-9], 16);
-    scheduler.turn();
-    assert!(scheduler.published.lock().unwrap().device_lost);
+    let mut harness = Harness::new(1);
+    let _handle = harness.submit("#");
+    harness.turns(1);
+    assert!(harness.totals().device_lost);
 }
 
 #[test]
-fn cancelling_a_request_wakes_its_reader_with_an_error() {
-    let mut scheduler = scheduler(1);
-    let ticket = submit(&mut scheduler, &[1; 9], 16);
-    let Job::Transcribe(listen) = &scheduler.queue[0].job else { unreachable!() };
-    let cancel = listen.options.cancel.clone();
-    scheduler.turn();
-    cancel.set();
-    assert!(collect(&mut scheduler, &ticket).unwrap_err().to_string().contains("cancelled"));
-    assert_eq!(scheduler.totals.tokens, 1);
+fn cancelling_a_job_wakes_its_reader_with_an_error() {
+    let (mut harness, options) = (Harness::new(1), SpeakOptions::new());
+    let handle = harness.submit_with("aaaaa", options.clone(), 64);
+    harness.turns(1);
+    options.cancel.set();
+    assert!(harness.collect(&handle).unwrap_err().to_string().contains("cancelled"));
+    assert_eq!(harness.totals().tokens, 1);
 }
 
 #[test]
-fn a_stream_that_is_behind_goes_before_a_new_prompt() {
-    let mut scheduler = scheduler(2);
-    // A step is an hour of speech, so only a stream that has had none is behind.
-    scheduler.pace = Pace::new(1.0 / 3600.0);
-    let _stream = submit(&mut scheduler, &[1; 9], 16);
-    scheduler.turn();
-    let now = Instant::now();
-    scheduler.slots[0].as_mut().unwrap().spoken = Some((now - Duration::from_millis(1), 0));
-    scheduler.catch_up_until = now + Duration::from_secs(3600);
-    let _prompt = submit(&mut scheduler, &[2; 9], 16);
-    scheduler.turn();
-    assert_eq!(scheduler.totals.waiting, 1);
-    scheduler.turn();
-    assert_eq!(scheduler.totals.waiting, 0);
+fn dropping_a_handle_stops_its_job_before_the_next_step_or_prefill() {
+    for text in ["aaaaa", "a|aaa"] {
+        let mut harness = Harness::new(1);
+        let (running, queued) = (harness.submit(text), harness.submit("b"));
+        harness.turns(1);
+        drop((running, queued));
+        assert!(!harness.scheduler.turn());
+        assert_eq!((harness.totals().tokens, harness.totals().busy_slots), (1, 0));
+    }
 }
 
 #[test]
-fn dropping_a_ticket_stops_its_work_within_a_step() {
-    let mut scheduler = scheduler(1);
-    let (running, queued) = (submit(&mut scheduler, &[1; 9], 16), submit(&mut scheduler, &[2], 16));
-    scheduler.turn();
-    drop((running, queued));
-    assert!(!scheduler.turn());
-    assert_eq!((scheduler.totals.tokens, scheduler.totals.busy_slots), (1, 0));
+fn a_slow_reader_pauses_only_its_own_job_and_loses_nothing() {
+    let mut harness = Harness::new(2);
+    let slow = harness.submit_with("ab|cde", SpeakOptions::new(), 1);
+    let quick = harness.submit_with("qqqqqqqqq", SpeakOptions::new(), 1);
+    assert_eq!(harness.collect(&quick).unwrap(), "qqqqqqqqq");
+    assert_eq!(harness.totals().tokens, 9 + 2);
+    assert!(!harness.take_calls().contains(&Call::Prefill(0)));
+    assert_eq!(harness.collect(&slow).unwrap(), "abcde");
 }
 
 #[test]
-fn a_slow_reader_pauses_only_itself_and_loses_nothing() {
-    let mut scheduler = scheduler(2);
-    let slow = submit(&mut scheduler, &[1, 2, 3, 4, 5], 1);
-    let quick = submit(&mut scheduler, &[6; 9], 1);
-    assert_eq!(collect(&mut scheduler, &quick).unwrap(), [6; 9]);
-    assert_eq!(scheduler.totals.tokens, 9 + 2);
-    assert_eq!(collect(&mut scheduler, &slow).unwrap(), [1, 2, 3, 4, 5]);
-}
-
-#[test]
-fn a_reader_that_has_stopped_gives_up_its_slot_to_a_waiting_request() {
-    let mut scheduler = scheduler(1);
-    scheduler.patience = Duration::ZERO;
-    let (stopped, waiting) = (submit(&mut scheduler, &[1; 9], 1), submit(&mut scheduler, &[2], 4));
-    assert_eq!(collect(&mut scheduler, &waiting).unwrap(), [2]);
-    assert_eq!(ErrorKind::of(&collect(&mut scheduler, &stopped).unwrap_err()), ErrorKind::Busy);
+fn a_reader_that_has_stopped_gives_up_its_slot_to_a_waiting_job() {
+    let mut harness = Harness::new(1);
+    harness.scheduler.reader_timeout = Duration::ZERO;
+    let stopped = harness.submit_with("aaaaaaaaa", SpeakOptions::new(), 1);
+    let waiting = harness.submit("b");
+    assert_eq!(harness.collect(&waiting).unwrap(), "b");
+    assert_eq!(ErrorKind::of(&harness.collect(&stopped).unwrap_err()), ErrorKind::Busy);
 }

@@ -12,7 +12,7 @@ const MAX_TURNS: usize = 5;
 const MAX_SECONDS_PER_BYTE: f64 = 0.2;
 /// Room for pauses, and for a tag such as `[laughs]`.
 const SPARE_SECONDS: f64 = 5.0;
-/// A digit is read as a word.
+/// A digit is read as a whole word, so it counts as this many bytes.
 const BYTES_PER_DIGIT: usize = 4;
 
 static TAG: LazyLock<Regex> =
@@ -50,7 +50,7 @@ pub fn split(text: &str, max_bytes: usize) -> Vec<String> {
     chunks.iter().map(|turns| turns.join("\n")).collect()
 }
 
-/// A length that no reading of `text` needs, at which a model that hasn't stopped is cut short.
+/// An upper bound on the seconds that `text` takes to say. A model that goes on longer is cut short.
 pub fn max_seconds(text: &str) -> f64 {
     let spoken = TAG.replace_all(text, "");
     let weight = |byte: u8| if byte.is_ascii_digit() { BYTES_PER_DIGIT } else { 1 };

@@ -4,15 +4,14 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use serde::Deserialize;
 
+use super::chunks;
+use super::config::{CodecConfig, FAMILY, FishConfig};
 use super::encoder::CodecEncoder;
 use super::frame::FrameSampler;
 use super::renderer::Vocoder;
 use super::resample::resample;
-use super::stream::StreamingConfig;
 use super::vocabulary::TokenIds;
-use super::{FAMILY, FishConfig, chunks};
 use crate::audio::{Audio, Channels, Clip};
 use crate::error::reject;
 use crate::families::{EncodedReference, Renderer, Synthesizer};
@@ -25,22 +24,6 @@ use crate::text::Style;
 /// KV positions to allow for each character of a chunk, so that a small cache still holds the
 /// chunk, its speech, and an earlier one that carries the voice.
 const POSITIONS_PER_CHAR: usize = 6;
-
-#[derive(Clone, Deserialize)]
-pub struct CodecConfig {
-    pub sample_rate: u32,
-    pub frame_samples: usize,
-    pub codebook_sizes: Vec<i32>,
-    pub features: StreamingConfig,
-    pub quantizer: StreamingConfig,
-    pub decoder: StreamingConfig,
-}
-
-impl CodecConfig {
-    pub fn frames_per_second(&self) -> f64 {
-        f64::from(self.sample_rate) / self.frame_samples as f64
-    }
-}
 
 pub struct FishSynthesizer {
     config: CodecConfig,

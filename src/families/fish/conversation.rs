@@ -24,14 +24,14 @@ pub struct Conversation {
     raw: bool,
     system: Vec<Column>,
     history: Vec<Exchange>,
-    /// The speakers whose voices the references or the history hold.
-    heard: HashSet<String>,
+    /// The speakers who have a voice in the references or the history.
+    known_speakers: HashSet<String>,
 }
 
 /// One chunk's text, and then its speech.
 pub struct Exchange {
     columns: Vec<Column>,
-    /// The speakers who are first heard here, and have no other source for their voices.
+    /// The speakers who first speak here. Without this exchange, the model would lose their voices.
     introduces: Vec<String>,
 }
 
@@ -48,12 +48,12 @@ impl Conversation {
         raw: bool,
     ) -> Result<Self> {
         let system = vocabulary.markup(SYSTEM)?;
-        let mut this = Self { raw, system, history: Vec::new(), heard: HashSet::new() };
+        let mut this = Self { raw, system, history: Vec::new(), known_speakers: HashSet::new() };
         if references.is_empty() {
             this.system.extend(vocabulary.markup(TASK)?);
         } else {
             let transcripts = transcripts(references);
-            this.heard.extend(chunks::speakers(&transcripts));
+            this.known_speakers.extend(chunks::speakers(&transcripts));
             this.system.extend(vocabulary.markup(TASK_WITH_REFERENCES)?);
             this.system.extend(this.tokenize(vocabulary, &transcripts)?);
             this.system.extend(vocabulary.markup(SPEECH)?);
@@ -86,7 +86,7 @@ impl Conversation {
     /// Adds a finished exchange to the history.
     pub fn record(&mut self, vocabulary: &Vocabulary, mut exchange: Exchange) -> Result<()> {
         exchange.columns.extend(vocabulary.markup(END)?);
-        exchange.introduces.retain(|speaker| self.heard.insert(speaker.clone()));
+        exchange.introduces.retain(|speaker| self.known_speakers.insert(speaker.clone()));
         self.history.push(exchange);
         Ok(())
     }
@@ -107,7 +107,8 @@ impl Conversation {
         if self.history_length() <= limit {
             return;
         }
-        // What follows a dropped exchange is computed again, so make room for several chunks.
+        // Everything after a dropped exchange must be prefilled again, so trim rarely: down to half
+        // of the limit. The latest exchange goes only if the limit itself requires it.
         while let Some(oldest) = self.history.iter().position(|past| past.introduces.is_empty()) {
             let is_latest = oldest + 1 == self.history.len();
             if self.history_length() <= if is_latest { limit } else { limit / 2 } {
@@ -118,7 +119,7 @@ impl Conversation {
         while self.history_length() > limit_for_voices
             && let Some(newest) = self.history.pop()
         {
-            self.heard.retain(|speaker| !newest.introduces.contains(speaker));
+            self.known_speakers.retain(|speaker| !newest.introduces.contains(speaker));
         }
     }
 
@@ -150,12 +151,12 @@ mod tests {
             columns: vec![Column { token, codes: Vec::new() }; 10],
             introduces: voices.contains(&token).then(|| token.to_string()).into_iter().collect(),
         };
-        let heard = voices.iter().map(u32::to_string).collect();
+        let known_speakers = voices.iter().map(u32::to_string).collect();
         Conversation {
             raw: false,
             system: Vec::new(),
             history: (0..count).map(exchange).collect(),
-            heard,
+            known_speakers,
         }
     }
 
@@ -176,6 +177,6 @@ mod tests {
     fn a_voice_that_cannot_stay_is_introduced_again() {
         let mut crowded = conversation(4, &[0, 3]);
         assert_eq!(kept(&mut crowded, 170, 100), [0]);
-        assert_eq!(crowded.heard, HashSet::from(["0".to_owned()]));
+        assert_eq!(crowded.known_speakers, HashSet::from(["0".to_owned()]));
     }
 }

@@ -1,12 +1,12 @@
 //! The codec's encoder, which turns a reference recording into codes.
 //!
-//! Its convolutions hold most of the arithmetic and run on the plan's device. Its transformers hold
+//! Its convolutions do most of the arithmetic and run on the plan's device. Its transformers hold
 //! most of the weights; they run on the CPU, and are loaded for the first voice that needs them.
 
 use anyhow::Result;
 use ndarray::{Array2, Array3, Axis};
 
-use super::codec::CodecConfig;
+use super::config::CodecConfig;
 use super::stream::StreamingGraph;
 use crate::load::Loader;
 use crate::runtime::{Call, Outputs};

@@ -6,6 +6,7 @@
 
 mod chunks;
 mod codec;
+mod config;
 mod conversation;
 mod encoder;
 mod frame;
@@ -18,24 +19,15 @@ mod tests;
 mod vocabulary;
 
 use anyhow::{Context, Result, bail};
-use serde::Deserialize;
 
-use self::codec::{CodecConfig, FishSynthesizer};
+use self::codec::FishSynthesizer;
+use self::config::FishConfig;
 use self::frame::FrameGraph;
 use self::sequence::FishSequence;
-use self::vocabulary::{Column, TokenIds, Vocabulary};
-use super::{Capabilities, Job, Model, Progress};
+use self::vocabulary::{Column, Vocabulary};
+use super::{Capabilities, Job, Model, Next, Progress};
 use crate::load::Loader;
 use crate::runtime::Decoder;
-
-/// The family's name in manifests and stored voices.
-const FAMILY: &str = "fish";
-
-#[derive(Deserialize)]
-struct FishConfig {
-    vocabulary: TokenIds,
-    codec: CodecConfig,
-}
 
 pub fn load(loader: &Loader) -> Result<(Box<dyn Model>, Capabilities)> {
     let model = Fish::load(loader)?;
@@ -49,7 +41,7 @@ struct Fish {
     frames: FrameGraph,
     frames_per_second: f64,
     sequences: Vec<Option<FishSequence>>,
-    /// What each free slot's cache still holds of its last request: the voice, and nothing else.
+    /// For each free slot, the voice whose KV it has kept from its last job. Empty if there is none.
     voices: Vec<Vec<Column>>,
 }
 
@@ -68,55 +60,62 @@ impl Fish {
             })
         })
     }
-
-    /// Feeds the prompt of the slot's next chunk, unless a chunk is under way.
-    fn prompt(&mut self, slot: usize) -> Result<()> {
-        let request = self.sequences[slot].as_mut().context("the slot is empty")?;
-        if request.is_speaking() {
-            return Ok(());
-        }
-        let voice_length = request.voice().len();
-        let (kept, columns) = request.open_chunk(&self.vocabulary)?;
-        self.decoder.rewind(slot, kept);
-        // A voice is fed by itself, so that the rest is rounded alike whether or not it was kept.
-        let (voice, rest) = columns.split_at(voice_length.saturating_sub(kept));
-        self.decoder.prefill(slot, &self.vocabulary.embed(voice)?)?;
-        self.decoder.prefill(slot, &self.vocabulary.embed(rest)?)
-    }
 }
 
 impl Model for Fish {
+    fn prefix_key(&self, job: &Job) -> Option<u64> {
+        let Job::Speak(job) = job else { return None };
+        FishSequence::voice_key(job)
+    }
+
     fn start(&mut self, slot: usize, job: Job) -> Result<()> {
-        let Job::Speak(speak) = job else { bail!("Fish S2 can't transcribe") };
+        let Job::Speak(job) = job else { bail!("Fish S2 can't transcribe") };
         let capacity = self.decoder.capacity();
-        let mut request =
-            FishSequence::new(speak, &self.vocabulary, capacity, self.frames_per_second)?;
-        let kept = std::mem::take(&mut self.voices[slot]);
-        if kept == request.voice() {
-            request.cached = kept;
+        let mut sequence =
+            FishSequence::new(job, &self.vocabulary, capacity, self.frames_per_second)?;
+        let kept_voice = std::mem::take(&mut self.voices[slot]);
+        if kept_voice == sequence.voice() {
+            sequence.cached = kept_voice;
         } else {
             self.decoder.release(slot)?;
         }
-        self.sequences[slot] = Some(request);
-        self.prompt(slot)
+        let sequence = self.sequences[slot].insert(sequence);
+        let kept = sequence.open_chunk(&self.vocabulary)?;
+        self.decoder.rewind(slot, kept);
+        // The voice is prefilled by itself, so that the rest rounds the same way whether or not the
+        // voice's KV was reused.
+        let (voice, rest) =
+            sequence.cached[kept..].split_at(sequence.voice().len().saturating_sub(kept));
+        self.decoder.prefill(slot, &self.vocabulary.embed(voice)?)?;
+        self.decoder.prefill(slot, &self.vocabulary.embed(rest)?)
+    }
+
+    /// Prefills a later chunk's prompt. After the history is trimmed that can be thousands of
+    /// positions, so each call makes one run of the decoder, and asks again if more are left.
+    fn prefill(&mut self, slot: usize) -> Result<Progress> {
+        let sequence = self.sequences[slot].as_mut().context("the slot is empty")?;
+        if !sequence.has_open_chunk() {
+            self.decoder.rewind(slot, sequence.open_chunk(&self.vocabulary)?);
+        }
+        let pending = &sequence.cached[self.decoder.length(slot)..];
+        let (now, later) = pending.split_at(pending.len().min(self.decoder.prefill_chunk(slot)));
+        self.decoder.prefill(slot, &self.vocabulary.embed(now)?)?;
+        Ok(Progress::without_output(if later.is_empty() { Next::Step } else { Next::Prefill }))
     }
 
     fn step(&mut self, slots: &[usize]) -> Result<Vec<Result<Progress>>> {
-        let prompted: Vec<Result<()>> = slots.iter().map(|&slot| self.prompt(slot)).collect();
-        let (mut batch, mut ready) = (self.frames.batch(), Vec::new());
-        for (&slot, _) in slots.iter().zip(&prompted).filter(|(_, prompted)| prompted.is_ok()) {
+        let mut batch = self.frames.batch();
+        for &slot in slots {
             self.sequences[slot].as_mut().context("the slot is empty")?.join(&mut batch);
-            ready.push(slot);
         }
-        let mut frames = self.frames.draw(self.decoder.states(&ready), batch)?.into_iter();
+        let frames = self.frames.draw(self.decoder.states(slots), batch)?;
 
         let (mut reports, mut stepping, mut columns) = (Vec::new(), Vec::new(), Vec::new());
-        for (&slot, prompted) in slots.iter().zip(prompted) {
-            let request = self.sequences[slot].as_mut().context("the slot is empty")?;
-            reports.push(prompted.and_then(|()| {
-                let draws = frames.next().context("a frame is missing")??;
-                let (progress, next) = request.take_frame(&draws, &self.vocabulary)?;
-                if let Some(column) = next {
+        for (&slot, draws) in slots.iter().zip(frames) {
+            let sequence = self.sequences[slot].as_mut().context("the slot is empty")?;
+            reports.push(draws.and_then(|draws| {
+                let (progress, input) = sequence.take_frame(&draws, &self.vocabulary)?;
+                if let Some(column) = input {
                     stepping.push(slot);
                     columns.push(column);
                 }
@@ -132,8 +131,8 @@ impl Model for Fish {
     }
 
     fn release(&mut self, slot: usize) -> Result<()> {
-        let request = self.sequences[slot].take();
-        let voice = request.as_ref().map(FishSequence::voice);
+        let sequence = self.sequences[slot].take();
+        let voice = sequence.as_ref().map(FishSequence::voice);
         let fed = voice.filter(|voice| voice.len() <= self.decoder.length(slot));
         self.voices[slot] = fed.unwrap_or_default().to_vec();
         self.decoder.release_after(slot, self.voices[slot].len())

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use ndarray::Array3;
 
-use super::codec::CodecConfig;
+use super::config::CodecConfig;
 use super::stream::{StreamingGraph, StreamingState};
 use crate::families::Renderer;
 use crate::load::Loader;
@@ -13,8 +13,8 @@ use crate::runtime::{Call, Device, ThreadBound};
 
 /// Frames in the first block of audio.
 const FIRST_BLOCK: usize = 2;
-/// A run costs much the same for few frames as for many, so blocks grow, by this share of the
-/// frames so far. Playback keeps going if frames come at 1 + 1/4 times real time.
+/// A run costs much the same for few frames as for many, so each block is longer by a quarter of the
+/// frames so far. Playback never waits if frames come at 1.25 times real time.
 const GROWTH_DIVISOR: usize = 4;
 
 /// The decoder's graph, which all requests share.
@@ -35,7 +35,7 @@ impl Vocoder {
             codebook_sizes: config.codebook_sizes.clone(),
         };
         if let Device::Cuda(_) = loader.device() {
-            // The largest block first, so that the others fit in the memory that it leaves.
+            // Warm up with the largest block first, so that smaller ones reuse its arena memory.
             let mut renderer = vocoder.renderer();
             for frames in [vocoder.hop, FIRST_BLOCK] {
                 renderer.pending = vec![0; frames * vocoder.codebook_sizes.len()];
@@ -50,7 +50,7 @@ impl Vocoder {
     }
 }
 
-/// One request's audio. Its chunks are one signal, so nothing clicks between them.
+/// Renders one request. The codec's state carries over between chunks, so nothing clicks there.
 ///
 /// The blocks don't depend on when frames arrive, so equal codes give equal samples.
 pub struct FishRenderer {

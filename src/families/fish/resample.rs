@@ -1,4 +1,4 @@
-//! The resampler that the codec was trained behind: a short sinc under a Hann window.
+//! The resampler that the codec's training audio went through: a short sinc under a Hann window.
 //!
 //! [`crate::audio::Resampler`] is a better filter, but gives other codes.
 
@@ -17,7 +17,8 @@ pub fn resample(samples: Vec<f32>, from: u32, to: u32) -> Vec<f32> {
     let cut_off = ROLL_OFF * f64::from(from.min(to)) / f64::from(from);
     let reach = (CROSSINGS / cut_off).ceil() as usize;
     let (from, to) = (from as usize, to as usize);
-    // By the output's place between two inputs, in `to`ths. Common rates use few of them.
+    // A polyphase filter bank, with a filter for each of `to` phases. Common rates use few phases, so
+    // each filter is made when it is first needed.
     let mut filters: Vec<Option<Vec<f32>>> = vec![None; to];
     let output = |index: usize| {
         let (before, phase) = (index * from / to, index * from % to);

@@ -1,6 +1,7 @@
-//! One text being spoken, chunk after chunk.
+//! The state of one job: a text that is spoken chunk after chunk.
 
 use std::collections::VecDeque;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::RangeInclusive;
 
 use anyhow::{Context, Result};
@@ -10,14 +11,15 @@ use super::conversation::{Conversation, Exchange};
 use super::frame::{FrameBatch, FrameSampler};
 use super::vocabulary::{Column, Vocabulary};
 use crate::error::reject;
-use crate::families::{JobOutput, Progress, SpeakJob};
+use crate::families::{JobOutput, Next, Progress, SpeakJob};
 use crate::options::Decoding;
 
-/// Fewer positions are quick to compute again, and more would slow other slots' steps.
+/// The voices, by positions, whose KV a slot keeps. A shorter one is quick to prefill again. A longer
+/// one would hold the cache in a large bucket, which slows the other slots' steps.
 const REUSED_VOICE_LENGTHS: RangeInclusive<usize> = 64..=1024;
 
 pub struct FishSequence {
-    /// What the slot's KV cache holds.
+    /// What the slot's KV cache holds, or will hold once the open chunk's prompt is prefilled.
     pub cached: Vec<Column>,
     texts: VecDeque<String>,
     conversation: Conversation,
@@ -31,8 +33,9 @@ pub struct FishSequence {
 /// The chunk that is being spoken.
 struct Chunk {
     exchange: Exchange,
-    /// The slow draw of each frame so far.
+    /// The slow model's token for each frame so far.
     drawn: Vec<u32>,
+    /// The most frames that it may have.
     limit: usize,
 }
 
@@ -62,22 +65,33 @@ impl FishSequence {
         })
     }
 
+    /// Equal for jobs whose [`Self::voice`] is equal, and found without tokenizing anything.
+    pub fn voice_key(job: &SpeakJob) -> Option<u64> {
+        let (mut hasher, mut frames) = (DefaultHasher::new(), 0);
+        for reference in &job.references {
+            (&reference.codes.values, &reference.text).hash(&mut hasher);
+            frames += reference.codes.values.len() / reference.codes.rows;
+        }
+        (1..*REUSED_VOICE_LENGTHS.end()).contains(&frames).then(|| hasher.finish())
+    }
+
     /// The start of the prompt that later requests in this voice can reuse, if that is worthwhile.
     pub fn voice(&self) -> &[Column] {
         let opening = self.conversation.opening();
         if REUSED_VOICE_LENGTHS.contains(&opening.len()) { opening } else { &[] }
     }
 
-    pub fn is_speaking(&self) -> bool {
+    pub fn has_open_chunk(&self) -> bool {
         self.chunk.is_some()
     }
 
-    /// Starts the next chunk. Gives the cached positions that its prompt keeps, and the rest of it.
-    pub fn open_chunk(&mut self, vocabulary: &Vocabulary) -> Result<(usize, &[Column])> {
+    /// Starts the next chunk, and makes `cached` its prompt. Gives how many positions of that are
+    /// in the KV cache already.
+    pub fn open_chunk(&mut self, vocabulary: &Vocabulary) -> Result<usize> {
         let text = self.texts.pop_front().context("there is nothing to speak")?;
         let enough = (chunks::max_seconds(&text) * self.frames_per_second) as usize;
         let asked = self.decoding.max_new_tokens.unwrap_or(enough);
-        // A generous limit is no reason to forget the history.
+        // Reserve only what the text can need, so that a high `max_new_tokens` trims no history.
         let wanted = if self.decoding.ignore_end { asked } else { asked.min(enough) };
         let exchange = self.conversation.ask(vocabulary, &text)?;
         let prompt = self.conversation.prompt(&exchange, wanted, self.capacity);
@@ -97,19 +111,20 @@ impl FishSequence {
         let kept = same.min(prompt.len() - 1);
         self.cached = prompt;
         self.chunk = Some(Chunk { exchange, drawn: Vec::new(), limit: asked.min(room) });
-        Ok((kept, &self.cached[kept..]))
+        Ok(kept)
     }
 
-    /// Adds the row that draws the next frame.
+    /// Adds this job's row to the batch that draws the next frames.
     pub fn join(&mut self, batch: &mut FrameBatch) {
-        // The model's sampler doesn't count a chunk's first frame among the recent ones.
+        // The reference implementation leaves a chunk's first frame out of its check for repeats.
         let earlier = self.chunk.as_ref().and_then(|chunk| chunk.drawn.get(1..));
         batch.push(earlier.unwrap_or_default(), &mut self.sampler);
     }
 
     /// Takes a frame's draws, and gives the slow model's next input if the chunk goes on.
     ///
-    /// As in the model's own loop, the first frame never ends a chunk and the last is not spoken.
+    /// As in the reference implementation, the first frame never ends a chunk, and the last frame is
+    /// not rendered.
     pub fn take_frame(
         &mut self,
         draws: &[u32],
@@ -135,11 +150,12 @@ impl FishSequence {
         if is_last {
             outputs.push(JobOutput::PieceEnd { cut_short: !ended });
             self.conversation.record(vocabulary, chunk.exchange)?;
-            return Ok((Progress { outputs, finished: self.texts.is_empty() }, None));
+            let next = if self.texts.is_empty() { Next::Done } else { Next::Prefill };
+            return Ok((Progress { outputs, next }, None));
         }
-        let next = if drew_end { Column { token: ids.end, ..frame } } else { frame };
-        self.cached.push(next.clone());
+        let input = if drew_end { Column { token: ids.end, ..frame } } else { frame };
+        self.cached.push(input.clone());
         self.chunk = Some(chunk);
-        Ok((Progress { outputs, finished: false }, Some(next)))
+        Ok((Progress { outputs, next: Next::Step }, Some(input)))
     }
 }

@@ -8,13 +8,12 @@ use serde::Deserialize;
 
 use crate::runtime::{Buffer, Call, Element, Graph, Outputs};
 
-/// Kernels read in aligned vectors.
+/// Bytes that each state tensor is aligned to, for kernels' vector loads.
 const ALIGNMENT: usize = 256;
-/// The model rounds rotary angles to fp32. Beyond any position that it has seen, that would only
-/// blur the distances inside a window more and more.
+/// The reference implementation rounds rotary angles to fp32, and so does this below this position.
+/// Beyond it, which training never reached, rounding would blur the distances inside a window.
 const ROUNDED_POSITIONS: usize = 1 << 15;
 
-/// A rate counts a signal's rows in one frame.
 #[derive(Clone, Deserialize)]
 pub struct StreamingConfig {
     pub graph: String,
@@ -28,8 +27,9 @@ pub struct StreamingConfig {
 struct Attention {
     name: String,
     window: usize,
+    /// This transformer's rows in one frame.
     rate: usize,
-    /// Radians for each position, by rotary pair.
+    /// The rotary frequencies: radians for each position, one for each pair of channels.
     turns: Vec<f32>,
 }
 
@@ -48,9 +48,9 @@ struct StateTensor {
     offset: usize,
 }
 
-/// How far one signal has come.
+/// One signal's state between runs.
 pub struct StreamingState {
-    /// Two copies that take turns: a run reads one and writes the other.
+    /// A double buffer: a run reads one copy and writes the other.
     buffer: Buffer,
     current: usize,
     frames: usize,
@@ -123,7 +123,7 @@ impl Attention {
         [rotary("cos", f64::cos), rotary("sin", f64::sin), mask]
     }
 
-    /// The model was trained with these rounded to bf16.
+    /// One position's cosines or sines, rounded to bf16 as they were in training.
     fn rotary(&self, position: usize, wave: fn(f64) -> f64) -> impl Iterator<Item = f32> {
         self.turns.iter().map(move |&turn| {
             let exact = position as f64 * f64::from(turn);

@@ -12,8 +12,9 @@ use crate::runtime::Table;
 
 #[derive(Clone, Copy, Deserialize)]
 pub struct TokenIds {
-    /// The token that ends speech, and the first code of a frame that draws it.
+    /// The token that ends speech.
     pub end: u32,
+    /// The first code of a frame in which the model drew `end`.
     pub end_code: u32,
     pub first_semantic: u32,
     pub codebooks: usize,
@@ -65,7 +66,8 @@ impl Vocabulary {
         Ok(columns(self.plain_ids(text).map_err(anyhow::Error::from_boxed)?))
     }
 
-    /// `[columns, width]`. A semantic token is summed with its codes, at the size of one row.
+    /// `[columns, width]`. A semantic token's embedding is summed with those of its codes, and the sum
+    /// is divided by the square root of their number.
     pub fn embed(&self, columns: &[Column]) -> Result<Vec<f32>> {
         let TokenIds { codebooks, codes, .. } = self.ids;
         let (width, divisor) = (self.tokens.width(), ((codebooks + 1) as f32).sqrt());
@@ -83,8 +85,8 @@ impl Vocabulary {
         Ok(embeddings)
     }
 
-    /// The tokenizer's stages without the first, which picks out added tokens. Its own switch for
-    /// that stage spares the tokens that aren't marked special, such as `<think>`.
+    /// Runs the tokenizer without its first stage, which matches added tokens. `encode_special_tokens`
+    /// isn't enough: it still matches those that aren't marked special, such as `<think>`.
     fn plain_ids(&self, text: &str) -> tokenizers::Result<Vec<u32>> {
         let mut text = NormalizedString::from(text);
         if let Some(normalizer) = self.tokenizer.get_normalizer() {

@@ -1,4 +1,4 @@
-//! The audio encoder and its adapter: a clip to rows of the decoder's prompt.
+//! The audio encoder and its adapter: they turn a clip into embeddings for the decoder's prompt.
 
 use anyhow::Result;
 use ndarray::Array2;
@@ -15,14 +15,14 @@ const FRAME_SAMPLES: usize = 320;
 pub struct EncoderConfig {
     mel_bands: usize,
     max_frames: usize,
-    /// Encoder frames in one row.
+    /// Encoder frames that the adapter merges into one row of embeddings.
     merge: usize,
 }
 
 pub struct AudioEncoder {
     config: EncoderConfig,
     graph: Graph,
-    /// Of the latest clip.
+    /// The latest clip's embeddings, on the device.
     rows: Matrix,
 }
 
@@ -32,7 +32,7 @@ impl AudioEncoder {
         let rows = Matrix::zeroed(graph.device(), config.max_frames / config.merge, width)?;
         let mut encoder = Self { config, graph, rows };
         if let Device::Cuda(_) = loader.device() {
-            // The longest clip sizes the arena. Ever longer ones would each add blocks to it.
+            // Warm up with the longest clip. Otherwise each longer clip would grow the arena again.
             let silence = Array2::zeros((encoder.config.mel_bands, 2 * encoder.config.max_frames));
             encoder.encode(&silence)?;
         }
@@ -43,7 +43,7 @@ impl AudioEncoder {
         self.config.max_frames / self.config.merge
     }
 
-    /// For windows that give at most `rows`. The model hears a clip at its own length, unpadded.
+    /// For windows of at most `rows` embeddings. A shorter clip is not padded.
     pub fn transcriber(&self, rows: usize) -> Transcriber {
         Transcriber::plain(self.config.mel_bands, rows * self.config.merge * FRAME_SAMPLES)
     }
@@ -67,7 +67,7 @@ impl AudioEncoder {
         self.graph.run(&call.fetch_all(fetches))
     }
 
-    /// Frames that don't fill a row are dropped, but a first row is filled with blank ones.
+    /// Frames that don't fill a last row are dropped. A clip too short for one row is padded.
     fn rows_of(&self, mel: &Array2<f32>) -> usize {
         (mel.ncols().div_ceil(2) / self.config.merge).max(1)
     }

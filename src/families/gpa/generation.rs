@@ -8,13 +8,13 @@ use crate::sampler::{Sampler, Sampling, ensure_finite};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Token {
-    /// Its place in the head.
+    /// Its row in the output head.
     pub row: usize,
     pub id: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Next {
+pub enum Draw {
     More(Token),
     /// The limit is reached with this token.
     Last(Token),
@@ -22,7 +22,7 @@ pub enum Next {
     Stop,
 }
 
-impl Next {
+impl Draw {
     pub fn token(self) -> Option<Token> {
         match self {
             Self::More(token) | Self::Last(token) => Some(token),
@@ -31,13 +31,14 @@ impl Next {
     }
 }
 
-/// A request's answers, one after another, from one stream of random numbers.
+/// Samples a job's answers, one for each prompt. They share one random number generator.
 pub struct Generation {
     sampler: Sampler,
     /// An answer can't stop with fewer tokens than this.
     min_tokens: usize,
     max_tokens: usize,
-    /// The rows of the prompt and of the answer so far, sorted and distinct.
+    /// For the repetition penalty: the head's rows for the tokens of the prompt and of the answer so
+    /// far, sorted and distinct.
     seen: Vec<usize>,
     drawn: usize,
     limit: usize,
@@ -56,7 +57,7 @@ impl Generation {
         }
     }
 
-    /// Keeps the model from passing over a prompt without an answer.
+    /// Bans the stop tokens for the first draw, so that the model can't skip a piece of text.
     pub fn never_empty(self) -> Self {
         Self { min_tokens: self.min_tokens.max(1), ..self }
     }
@@ -64,32 +65,32 @@ impl Generation {
     /// Starts the answer to `prompt`, after which the cache has `room` more positions.
     pub fn begin(&mut self, rows: &HeadVocabulary, prompt: &[u32], room: usize) {
         self.seen.clear();
-        prompt.iter().filter_map(|&id| rows.ids.place_of(id)).for_each(|row| self.see(row));
+        prompt.iter().filter_map(|&id| rows.ids.index_of(id)).for_each(|row| self.see(row));
         (self.drawn, self.limit) = (0, self.max_tokens.min(room));
     }
 
-    pub fn draw(&mut self, rows: &HeadVocabulary, logits: &mut [f32]) -> Result<Next> {
+    pub fn draw(&mut self, rows: &HeadVocabulary, logits: &mut [f32]) -> Result<Draw> {
         ensure_finite(logits)?;
         self.sampler.penalize(logits, self.seen.iter().copied());
         if self.drawn < self.min_tokens {
-            for row in rows.stops.iter().filter_map(|&id| rows.ids.place_of(id)) {
+            for row in rows.stops.iter().filter_map(|&id| rows.ids.index_of(id)) {
                 *logits.get_mut(row).context("the head has too few rows")? = f32::NEG_INFINITY;
             }
         }
         let row = self.sampler.draw(logits);
         let id = rows.ids.get(row).context("the head has too many rows")?;
         if rows.stops.contains(&id) {
-            return Ok(Next::Stop);
+            return Ok(Draw::Stop);
         }
         self.see(row);
         self.drawn += 1;
         let token = Token { row, id };
-        Ok(if self.drawn < self.limit { Next::More(token) } else { Next::Last(token) })
+        Ok(if self.drawn < self.limit { Draw::More(token) } else { Draw::Last(token) })
     }
 
     fn see(&mut self, row: usize) {
-        if let Err(place) = self.seen.binary_search(&row) {
-            self.seen.insert(place, row);
+        if let Err(index) = self.seen.binary_search(&row) {
+            self.seen.insert(index, row);
         }
     }
 }
@@ -103,7 +104,7 @@ mod tests {
     const TOKEN: Token = Token { row: 1, id: 11 };
 
     /// Two draws from a head of the ids 10, 11 and 3, where 3 stops and is the likeliest.
-    fn draws(mut generation: Generation, prompt: &[u32], room: usize) -> [Next; 2] {
+    fn draws(mut generation: Generation, prompt: &[u32], room: usize) -> [Draw; 2] {
         let rows = r#"{"ids": [{"start": 10, "end": 12}, {"start": 3, "end": 4}], "stops": [3]}"#;
         let rows = serde_json::from_str(rows).unwrap();
         generation.begin(&rows, prompt, room);
@@ -113,15 +114,15 @@ mod tests {
     #[test]
     fn stops_are_banned_only_when_asked() {
         let plain = || Generation::new(&Decoding::new(), GREEDY, 9);
-        assert_eq!(draws(plain(), &[], 9)[0], Next::Stop);
-        assert_eq!(draws(plain().never_empty(), &[], 9), [Next::More(TOKEN), Next::Stop]);
+        assert_eq!(draws(plain(), &[], 9)[0], Draw::Stop);
+        assert_eq!(draws(plain().never_empty(), &[], 9), [Draw::More(TOKEN), Draw::Stop]);
         let endless = Generation::new(&Decoding { ignore_end: true, ..Decoding::new() }, GREEDY, 9);
-        assert_eq!(draws(endless, &[], 2), [Next::More(TOKEN), Next::Last(TOKEN)]);
+        assert_eq!(draws(endless, &[], 2), [Draw::More(TOKEN), Draw::Last(TOKEN)]);
     }
 
     #[test]
     fn the_penalty_counts_each_token_of_the_prompt_and_the_answer_once() {
         let generation = Generation::new(&Decoding::new().repetition_penalty(2.0), GREEDY, 9);
-        assert_eq!(draws(generation, &[3, 7, 3], 9), [Next::More(TOKEN), Next::Stop]);
+        assert_eq!(draws(generation, &[3, 7, 3], 9), [Draw::More(TOKEN), Draw::Stop]);
     }
 }

@@ -1,6 +1,7 @@
-//! GPA-v1.5 (<https://github.com/AutoArk/GPA>): one Qwen2 decoder that writes text after an
-//! encoder's rows, and BiCodec's tokens after text.
+//! GPA-v1.5 (<https://github.com/AutoArk/GPA>): one Qwen2 decoder for both tasks. It transcribes
+//! from an audio encoder's embeddings, and speaks by generating BiCodec's tokens from text.
 
+mod config;
 mod detokenizer;
 mod encoder;
 mod generation;
@@ -14,14 +15,14 @@ mod voice;
 use std::collections::VecDeque;
 
 use anyhow::{Context, Result, bail};
-use serde::Deserialize;
 
+use self::config::{GpaConfig, MAX_SPEECH_TOKENS, MAX_TEXT_TOKENS};
 use self::encoder::AudioEncoder;
-use self::generation::{Generation, Next};
+use self::generation::{Draw, Generation};
 use self::synthesizer::GpaSynthesizer;
 use self::vocabulary::Vocabulary;
 use super::{
-    ASR_SAMPLE_RATE, Capabilities, Job, JobOutput, Model, Progress, SpeakJob, TranscribeJob,
+    ASR_SAMPLE_RATE, Capabilities, Job, JobOutput, Model, Next, Progress, SpeakJob, TranscribeJob,
     WindowTranscript,
 };
 use crate::error::reject;
@@ -32,26 +33,11 @@ use crate::runtime::{Decoder, Embeddings, Head, Table};
 use crate::sampler::Sampling;
 use crate::text::{Piece, Segment};
 
-/// The default limits on one window's text and one piece's speech, as in the model's own code.
-const MAX_TEXT_TOKENS: usize = 256;
-const MAX_SPEECH_TOKENS: usize = 1024;
-
-/// The manifest's `model` field.
-#[derive(Deserialize)]
-struct GpaConfig {
-    top_k: usize,
-    top_p: f32,
-    tokens: vocabulary::TokenConfig,
-    encoder: encoder::EncoderConfig,
-    speaker: voice::VoiceConfig,
-    detokenizer: detokenizer::DetokenizerConfig,
-}
-
 pub fn load(loader: &Loader) -> Result<(Box<dyn Model>, Capabilities)> {
     let model = Gpa::load(loader)?;
     let mut capabilities = Capabilities::default();
     if let Some(encoder) = &model.encoder {
-        // A small cache gets shorter windows, and keeps the same share of itself for their text.
+        // With a small KV cache, windows shrink so that audio and text still share it in proportion.
         let room =
             model.decoder.capacity().saturating_sub(model.vocabulary.transcription_overhead());
         let rows = room * encoder.max_rows() / (encoder.max_rows() + MAX_TEXT_TOKENS);
@@ -82,8 +68,15 @@ struct GpaSequence {
 }
 
 enum TaskState {
-    Transcribing { seconds: f64, text: Vec<u32> },
-    Speaking { voice: Vec<i32>, later: VecDeque<Piece> },
+    Transcribing {
+        seconds: f64,
+        text: Vec<u32>,
+    },
+    /// `pieces` are those that haven't been prefilled yet.
+    Speaking {
+        voice: Vec<i32>,
+        pieces: VecDeque<Piece>,
+    },
 }
 
 impl TaskState {
@@ -108,10 +101,10 @@ impl Gpa {
         std::thread::scope(|scope| {
             let vocabulary =
                 scope.spawn(|| Vocabulary::new(tokens, loader.tokenizer()?, speaker.voice_length));
-            let listens = tasks.contains(&Task::Transcribe);
+            let transcribes = tasks.contains(&Task::Transcribe);
             Ok(Self {
                 sampling: Sampling { temperature: 0.0, top_k, top_p, repetition_penalty: 1.0 },
-                encoder: listens.then(|| AudioEncoder::load(loader, encoder)).transpose()?,
+                encoder: transcribes.then(|| AudioEncoder::load(loader, encoder)).transpose()?,
                 decoder: loader.decoder()?,
                 heads: tasks.iter().map(head).collect::<Result<_>>()?,
                 tokens: loader.table("tokens")?,
@@ -130,14 +123,14 @@ impl Gpa {
         }
     }
 
-    fn listen(&mut self, slot: usize, listen: TranscribeJob) -> Result<GpaSequence> {
-        let TranscribeJob { mel, sample_count, options, .. } = listen;
+    fn start_transcription(&mut self, slot: usize, job: TranscribeJob) -> Result<GpaSequence> {
+        let TranscribeJob { mel, sample_count, options, .. } = job;
         let rows = self.encoder.as_mut().context("the encoder is not loaded")?.encode(&mel)?;
         let [before, after] = &self.vocabulary.around_audio;
         let prompt = [before.as_slice(), after].concat();
         let (before, after) = (self.tokens.gather(before)?, self.tokens.gather(after)?);
         let parts = [Embeddings::Host(&before), rows, Embeddings::Host(&after)];
-        prefill(&mut self.decoder, slot, &parts)?;
+        replace_prompt(&mut self.decoder, slot, &parts)?;
 
         let mut generation = self.generation(Task::Transcribe, &options.decoding);
         generation.begin(self.vocabulary.rows(Task::Transcribe), &prompt, self.decoder.room(slot));
@@ -145,91 +138,78 @@ impl Gpa {
         Ok(GpaSequence { state: TaskState::Transcribing { seconds, text: Vec::new() }, generation })
     }
 
-    fn speak(&mut self, slot: usize, job: SpeakJob) -> Result<GpaSequence> {
+    /// A sequence whose first piece is still to be prefilled.
+    fn speech_sequence(&self, job: SpeakJob) -> Result<GpaSequence> {
         let voice = job.references.into_iter().next().context("speech needs a voice")?.codes.values;
-        let mut request = GpaSequence {
-            state: TaskState::Speaking { voice, later: job.pieces.into() },
+        Ok(GpaSequence {
+            state: TaskState::Speaking { voice, pieces: job.pieces.into() },
             generation: self.generation(Task::Speak, &job.options.decoding),
-        };
-        if !self.begin_piece(slot, &mut request)? {
-            reject!(InvalidInput, "there is nothing to speak");
-        }
-        Ok(request)
-    }
-
-    /// Prompts for the request's next piece of text, and says whether it had one.
-    fn begin_piece(&mut self, slot: usize, request: &mut GpaSequence) -> Result<bool> {
-        let TaskState::Speaking { voice, later } = &mut request.state else { return Ok(false) };
-        let Some(piece) = later.pop_front() else { return Ok(false) };
-        let prompt = self.vocabulary.speech_prompt(voice, &piece.text)?;
-        check_room(&self.decoder, prompt.len())?;
-        prefill(&mut self.decoder, slot, &[Embeddings::Host(&self.tokens.gather(&prompt)?)])?;
-        let rows = self.vocabulary.rows(Task::Speak);
-        request.generation.begin(rows, &prompt, self.decoder.room(slot));
-        Ok(true)
+        })
     }
 
     /// Each slot's next token, with one run of each head that has work.
-    fn draw(&mut self, slots: &[usize]) -> Result<Vec<Result<Next>>> {
+    fn draw(&mut self, slots: &[usize]) -> Result<Vec<Result<Draw>>> {
         let mut drawn = Vec::with_capacity(slots.len());
         for (task, head) in &mut self.heads {
-            let mut places = Vec::new();
-            for (place, &slot) in slots.iter().enumerate() {
-                let request = self.sequences[slot].as_ref().context("the slot is empty")?;
-                if request.state.task() == *task {
-                    places.push(place);
+            let mut indices = Vec::new();
+            for (index, &slot) in slots.iter().enumerate() {
+                let sequence = self.sequences[slot].as_ref().context("the slot is empty")?;
+                if sequence.state.task() == *task {
+                    indices.push(index);
                 }
             }
-            if places.is_empty() {
+            if indices.is_empty() {
                 continue;
             }
             let rows = self.vocabulary.rows(*task);
-            let own: Vec<usize> = places.iter().map(|&place| slots[place]).collect();
+            let own: Vec<usize> = indices.iter().map(|&index| slots[index]).collect();
             let mut logits = head.logits(self.decoder.states(&own))?;
-            for (place, mut logits) in places.into_iter().zip(logits.rows_mut()) {
+            for (index, mut logits) in indices.into_iter().zip(logits.rows_mut()) {
                 let logits = logits.as_slice_mut().context("logits are not contiguous")?;
-                let request = self.sequences[slots[place]].as_mut().context("the slot is empty")?;
-                drawn.push((place, request.generation.draw(rows, logits)));
+                let sequence =
+                    self.sequences[slots[index]].as_mut().context("the slot is empty")?;
+                drawn.push((index, sequence.generation.draw(rows, logits)));
             }
         }
         if drawn.len() != slots.len() {
             bail!("a request's task is not loaded");
         }
-        drawn.sort_unstable_by_key(|(place, _)| *place);
-        Ok(drawn.into_iter().map(|(_, next)| next).collect())
+        drawn.sort_unstable_by_key(|(index, _)| *index);
+        Ok(drawn.into_iter().map(|(_, draw)| draw).collect())
     }
 
-    /// Hands a drawn token on, and moves to the next piece of text if it ended one.
-    fn accept(&mut self, slot: usize, next: Next) -> Result<Progress> {
-        let mut request = self.sequences[slot].take().context("the slot is empty")?;
-        let (token, cut_short) = (next.token(), matches!(next, Next::Last(_)));
-        let ended = !matches!(next, Next::More(_));
-        let mut outputs = Vec::new();
-        match &mut request.state {
+    /// Turns a draw into the job's outputs. At the end of a piece, asks for the next one's prefill.
+    fn accept(&mut self, slot: usize, draw: Draw) -> Result<Progress> {
+        let sequence = self.sequences[slot].as_mut().context("the slot is empty")?;
+        let (token, cut_short) = (draw.token(), matches!(draw, Draw::Last(_)));
+        let ended = !matches!(draw, Draw::More(_));
+        let (mut outputs, mut next) = (Vec::new(), Next::Step);
+        match &mut sequence.state {
             TaskState::Transcribing { seconds, text } => {
                 text.extend(token.map(|token| token.id));
                 if ended {
-                    outputs.push(JobOutput::Transcript(self.heard(text, *seconds, cut_short)?));
+                    let transcript = transcript(self.vocabulary.text(text)?, *seconds, cut_short);
+                    return Ok(Progress::last(JobOutput::Transcript(transcript)));
                 }
             }
-            TaskState::Speaking { .. } => {
-                // The speech head's rows are in the codec's order.
+            TaskState::Speaking { pieces, .. } => {
+                // A token's row in the speech head is its index in the codec's codebook.
                 outputs.extend(token.map(|token| JobOutput::Codes(vec![token.row as i32])));
-                outputs.extend(ended.then_some(JobOutput::PieceEnd { cut_short }));
+                if ended {
+                    outputs.push(JobOutput::PieceEnd { cut_short });
+                    next = if pieces.is_empty() { Next::Done } else { Next::Prefill };
+                }
             }
         }
-        let finished = ended && !self.begin_piece(slot, &mut request)?;
-        self.sequences[slot] = Some(request);
-        Ok(Progress { outputs, finished })
+        Ok(Progress { outputs, next })
     }
+}
 
-    /// The model gives no times, so a window's text is one segment.
-    fn heard(&self, tokens: &[u32], seconds: f64, cut_short: bool) -> Result<WindowTranscript> {
-        let text = self.vocabulary.text(tokens)?;
-        let segment = Segment { start: 0.0, end: seconds, text, words: Vec::new() };
-        let segments = if segment.text.is_empty() { Vec::new() } else { vec![segment] };
-        Ok(WindowTranscript { segments, cut_short, ..WindowTranscript::default() })
-    }
+/// The model gives no times, so a window's text is one segment.
+fn transcript(text: String, seconds: f64, cut_short: bool) -> WindowTranscript {
+    let segment = Segment { start: 0.0, end: seconds, text, words: Vec::new() };
+    let segments = if segment.text.is_empty() { Vec::new() } else { vec![segment] };
+    WindowTranscript { segments, cut_short, ..WindowTranscript::default() }
 }
 
 fn check_room(decoder: &Decoder, prompt_length: usize) -> Result<()> {
@@ -245,7 +225,7 @@ fn check_room(decoder: &Decoder, prompt_length: usize) -> Result<()> {
 }
 
 /// Replaces what the slot holds with a prompt.
-fn prefill(decoder: &mut Decoder, slot: usize, prompt: &[Embeddings]) -> Result<()> {
+fn replace_prompt(decoder: &mut Decoder, slot: usize, prompt: &[Embeddings]) -> Result<()> {
     check_room(decoder, prompt.iter().map(|part| part.rows(decoder.width())).sum())?;
     decoder.rewind(slot, 0);
     decoder.prefill_fetching(slot, prompt, &[]).map(drop)
@@ -253,21 +233,47 @@ fn prefill(decoder: &mut Decoder, slot: usize, prompt: &[Embeddings]) -> Result<
 
 impl Model for Gpa {
     fn start(&mut self, slot: usize, job: Job) -> Result<()> {
-        self.sequences[slot] = Some(match job {
-            Job::Transcribe(listen) => self.listen(slot, listen)?,
-            Job::Speak(speak) => self.speak(slot, speak)?,
-        });
+        match job {
+            Job::Transcribe(job) => {
+                self.sequences[slot] = Some(self.start_transcription(slot, job)?)
+            }
+            Job::Speak(job) => {
+                self.sequences[slot] = Some(self.speech_sequence(job)?);
+                self.prefill(slot)?;
+            }
+        }
         Ok(())
+    }
+
+    /// Prefills the next piece of text. Pieces share nothing, so it replaces what the slot holds.
+    fn prefill(&mut self, slot: usize) -> Result<Progress> {
+        let Some(GpaSequence { state: TaskState::Speaking { voice, pieces }, generation }) =
+            &mut self.sequences[slot]
+        else {
+            bail!("slot {slot} is not speaking");
+        };
+        let Some(piece) = pieces.pop_front() else {
+            reject!(InvalidInput, "there is nothing to speak")
+        };
+        let prompt = self.vocabulary.speech_prompt(voice, &piece.text)?;
+        check_room(&self.decoder, prompt.len())?;
+        replace_prompt(
+            &mut self.decoder,
+            slot,
+            &[Embeddings::Host(&self.tokens.gather(&prompt)?)],
+        )?;
+        generation.begin(self.vocabulary.rows(Task::Speak), &prompt, self.decoder.room(slot));
+        Ok(Progress::without_output(Next::Step))
     }
 
     fn step(&mut self, slots: &[usize]) -> Result<Vec<Result<Progress>>> {
         let (mut reports, mut stepping, mut ids) = (Vec::new(), Vec::new(), Vec::new());
-        for (&slot, next) in slots.iter().zip(self.draw(slots)?) {
-            if let Ok(Next::More(token)) = next {
+        for (&slot, draw) in slots.iter().zip(self.draw(slots)?) {
+            if let Ok(Draw::More(token)) = draw {
                 stepping.push(slot);
                 ids.push(token.id);
             }
-            reports.push(next.and_then(|next| self.accept(slot, next)));
+            reports.push(draw.and_then(|draw| self.accept(slot, draw)));
         }
         self.decoder.step(&stepping, &self.tokens.gather(&ids)?)?;
         Ok(reports)

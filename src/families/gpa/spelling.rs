@@ -1,4 +1,4 @@
-//! The form in which the model was taught to read text: Latin words in lower case after one space
+//! The text format that the model was trained on: Latin words in lower case after one space
 //! each, and capitals spelt out. `The iPhone 15 GPU.` becomes ` the i phone15 G P U.`.
 
 use std::sync::LazyLock;
@@ -87,7 +87,7 @@ fn meets_word<'a>(spans: impl Iterator<Item = &'a (Kind, &'a str)>) -> bool {
     spans.map(|(kind, _)| *kind).find(|kind| *kind != Kind::Space) == Some(Kind::Word)
 }
 
-/// So many words are in capitals that they can't all be acronyms.
+/// Whether so many words are in capitals that they can't all be acronyms.
 fn is_shouting(spans: &[(Kind, &str)]) -> bool {
     let words = spans.iter().filter(|(kind, _)| *kind == Kind::Word).map(|(_, word)| *word);
     let loud = words.clone().filter(|word| is_capitals(word) && letters(word).count() > 1).count();

@@ -1,12 +1,13 @@
-//! The side of speech that runs for callers: a voice to its tokens, and tokens to audio.
+//! The part of speech synthesis that runs on callers' threads: it encodes the voice, and gives each
+//! request a renderer.
 
 use std::sync::Arc;
 
 use anyhow::Result;
 
+use super::config::{GpaConfig, MAX_SPEECH_TOKENS};
 use super::detokenizer::{self, Detokenizer, GpaRenderer};
 use super::voice::{self, VoiceEncoder};
-use super::{GpaConfig, MAX_SPEECH_TOKENS};
 use crate::audio::Audio;
 use crate::families::{EncodedReference, Renderer, Synthesizer};
 use crate::load::Loader;
@@ -28,13 +29,13 @@ pub struct GpaSynthesizer {
     codec: detokenizer::DetokenizerConfig,
     look_ahead: Option<usize>,
     default_voice: Voice,
-    /// Tells this checkpoint's encoding of a voice from another's.
+    /// Identifies this checkpoint in a voice's cache of codes.
     identity: String,
     piece_chars: usize,
 }
 
 impl GpaSynthesizer {
-    /// `room` is the positions of a slot that a piece's text and speech can take.
+    /// `room` is the KV positions that a piece's text and speech can take.
     pub fn load(loader: &Loader, room: usize) -> Result<Self> {
         let GpaConfig { speaker: voices, detokenizer: codec, .. } = loader.bundle.model_config()?;
         let (for_voices, for_codec, config) = (loader.clone(), loader.clone(), voices.clone());
@@ -42,7 +43,7 @@ impl GpaSynthesizer {
             ThreadBound::spawn("voices", move || VoiceEncoder::load(&for_voices, config))?;
         let detokenizer =
             ThreadBound::spawn("codec", move || Detokenizer::load(&for_codec, codec))?;
-        // The model has no voice of its own. A recording gives a real one with any checkpoint's codec.
+        // The model has no default voice. A recording, unlike fixed tokens, suits any checkpoint.
         let recording = Reference { audio: Some(sample::RECORDING.into()), ..Reference::default() };
         // A character also takes up to one position as text.
         let piece_chars = (MAX_SPEECH_TOKENS / TOKENS_PER_CHAR).min(room / (TOKENS_PER_CHAR + 1));
@@ -70,7 +71,7 @@ impl Synthesizer for GpaSynthesizer {
 
     fn begin(&self, options: &SpeakOptions) -> Result<(Vec<EncodedReference>, Box<dyn Renderer>)> {
         let voice = options.voice.as_ref().unwrap_or(&self.default_voice);
-        // A stored voice serves every model, so its other recordings are no mistake.
+        // A stored voice may have several recordings for other models, so it gets no warning.
         if let (count @ 2.., None) = (voice.references().len(), voice.name()) {
             tracing::warn!("GPA takes one reference, so only the first of {count} is used");
         }
@@ -79,8 +80,8 @@ impl Synthesizer for GpaSynthesizer {
             self.encoder.with(move |encoder| encoder.encode(audio))
         })?;
         let digits = self.voices.digits(&codes.values)?;
-        let stream =
+        let renderer =
             GpaRenderer::new(Arc::clone(&self.detokenizer), self.codec, self.look_ahead, digits);
-        Ok((vec![EncodedReference { codes, text: None }], Box::new(stream)))
+        Ok((vec![EncodedReference { codes, text: None }], Box::new(renderer)))
     }
 }

@@ -28,7 +28,7 @@ pub struct TokenConfig {
     global: IdRanges,
 }
 
-/// What a head can emit.
+/// The tokens that an output head can emit, one for each of its rows.
 #[derive(Deserialize)]
 pub struct HeadVocabulary {
     pub ids: IdRanges,
@@ -41,17 +41,17 @@ pub struct HeadVocabulary {
 pub struct IdRanges(Vec<Range<u32>>);
 
 impl IdRanges {
-    pub fn get(&self, place: usize) -> Option<u32> {
-        let (start, run) = self.runs().find(|(start, run)| place < start + run.len())?;
-        Some(run.start + (place - start) as u32)
+    pub fn get(&self, index: usize) -> Option<u32> {
+        let (start, run) = self.runs().find(|(start, run)| index < start + run.len())?;
+        Some(run.start + (index - start) as u32)
     }
 
-    pub fn place_of(&self, id: u32) -> Option<usize> {
+    pub fn index_of(&self, id: u32) -> Option<usize> {
         let (start, run) = self.runs().find(|(_, run)| run.contains(&id))?;
         Some(start + (id - run.start) as usize)
     }
 
-    /// Each range, after the place of its first id.
+    /// Each range, with the index of its first id in the whole list.
     fn runs(&self) -> impl Iterator<Item = (usize, &Range<u32>)> {
         self.0.iter().scan(0, |end, run| Some((std::mem::replace(end, *end + run.len()), run)))
     }
@@ -60,7 +60,7 @@ impl IdRanges {
 pub struct Vocabulary {
     config: TokenConfig,
     tokenizer: Tokenizer,
-    /// The tokens before and after the encoder's rows.
+    /// The tokens before and after the audio's embeddings.
     pub around_audio: [Vec<u32>; 2],
     around_speech: [Vec<u32>; 3],
     voice_length: usize,
@@ -70,7 +70,7 @@ impl Vocabulary {
     pub fn new(config: TokenConfig, mut tokenizer: Tokenizer, voice_length: usize) -> Result<Self> {
         let [before, after] = AROUND_AUDIO.map(|text| encode(&tokenizer, text));
         let [opening, between, closing] = AROUND_SPEECH.map(|text| encode(&tokenizer, text));
-        // All further text is a user's, where the spelling of a control token is only text.
+        // All further text comes from users, and must never be read as control tokens.
         tokenizer.set_encode_special_tokens(true);
         let (around_audio, around_speech) = ([before?, after?], [opening?, between?, closing?]);
         Ok(Self { config, tokenizer, around_audio, around_speech, voice_length })
@@ -80,17 +80,17 @@ impl Vocabulary {
         if task == Task::Speak { &self.config.speech } else { &self.config.text }
     }
 
-    /// The tokens of a prompt beside its audio.
+    /// How many tokens a transcription prompt has apart from its audio.
     pub fn transcription_overhead(&self) -> usize {
         self.around_audio.iter().map(Vec::len).sum()
     }
 
-    /// The tokens of a prompt beside its text.
+    /// How many tokens a speech prompt has apart from its text.
     pub fn speech_overhead(&self) -> usize {
         self.voice_length + self.around_speech.iter().map(Vec::len).sum::<usize>()
     }
 
-    /// Asks for `text` in the voice that these global tokens describe.
+    /// The prompt to speak `text` in the voice that these global tokens describe.
     pub fn speech_prompt(&self, voice: &[i32], text: &str) -> Result<Vec<u32>> {
         let id = |&code: &i32| self.config.global.get(usize::try_from(code).ok()?);
         let voice: Option<Vec<u32>> = voice.iter().map(id).collect();

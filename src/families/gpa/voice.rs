@@ -11,19 +11,20 @@ use crate::runtime::{Call, Graph, Outputs};
 use crate::sampler::ensure_finite;
 use crate::store::Codes;
 
-/// Only the first seconds are heard, but the gain comes from the whole recording.
+/// The longest recording. Only its first seconds are encoded,
+/// but the gain comes from the whole recording.
 const MAX_SECONDS: f64 = 600.0;
 /// A peak below this, -70 dB, is dither at most.
 const SILENCE: f32 = 3e-4;
 
 #[derive(Clone, Deserialize)]
 pub struct VoiceConfig {
-    /// A recording is looped or cut to this many.
+    /// A recording is looped or cut to this many samples.
     samples: usize,
     normalize: bool,
     /// Global tokens in a voice.
     pub voice_length: usize,
-    /// A global token is a number with a digit in each of these bases, the lowest first.
+    /// The FSQ levels: a global token is a number with a digit in each of these bases, lowest first.
     levels: Vec<i32>,
     mel: MelConfig,
 }
@@ -110,7 +111,7 @@ impl VoiceEncoder {
 pub fn gain(samples: &[f32]) -> f32 {
     let peak = samples.iter().fold(0f32, |peak, sample| peak.max(sample.abs()));
     let boost = (0.1 / peak.max(1e-3)).max(1.0);
-    // Measured before the boost, so a quiet recording is raised twice.
+    // The level is measured before the boost, so a quiet recording gets both gains.
     let mut audible: Vec<f32> = samples.iter().map(|x| x.abs()).filter(|x| *x > 0.01).collect();
     if audible.len() <= 10 {
         return boost;

@@ -32,7 +32,7 @@ impl Alphabet {
         Ok(Self { language, letter: Regex::new(&format!("[{classes}]"))? })
     }
 
-    /// Whether at least half of the letters are its own.
+    /// Whether at least half of the letters are in the language's scripts.
     pub fn suits<'a>(&self, texts: impl IntoIterator<Item = &'a String>) -> bool {
         let letters = texts.into_iter().flat_map(|text| text.matches(char::is_alphabetic));
         letters.map(|letter| if self.letter.is_match(letter) { 1 } else { -1 }).sum::<i64>() >= 0

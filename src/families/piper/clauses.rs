@@ -49,7 +49,8 @@ fn first_clause(text: &str) -> (&str, &'static str) {
 
 const CLOSERS: &str = "\"'’”“»«)]}";
 
-/// Chinese and Japanese marks, the danda and the ellipsis left no symbol in training.
+/// The symbols for a punctuation mark. Chinese and Japanese marks, the danda and the ellipsis have
+/// none, since they had none in the voices' training data.
 fn mark_for(c: char) -> Option<&'static str> {
     match c {
         ',' | '،' => Some(", "),

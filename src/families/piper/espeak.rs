@@ -11,14 +11,16 @@ use anyhow::{Context, Result, bail};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
+use super::parts::parts;
 use crate::error::reject;
 
 /// espeak-ng reads 1,000 bytes at a time, and would cut a longer line inside a character.
 const MAX_LINE_BYTES: usize = 900;
-/// It silently drops what follows about 1,000 phonemes of a clause, which 12 long numbers fill.
+/// espeak-ng silently cuts a clause off at about 1,000 phonemes, which 12 long numbers reach. So a
+/// longer answer than this may be incomplete.
 const MAX_TRUSTED_IPA_BYTES: usize = 800;
-const PATIENCE: Duration = Duration::from_secs(30);
-/// It makes audio even when told to be quiet, and less of it at many words a minute.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
+/// espeak-ng synthesizes audio even with `-q`. A high speed (`-s`) shortens that wasted work.
 const ARGUMENTS: [&str; 6] = ["-q", "--ipa", "-b", "1", "-s", "400"];
 
 pub struct Espeak {
@@ -43,7 +45,7 @@ impl Espeak {
 
     /// Asks for `text` in parts, and again in smaller ones where an answer may have been cut.
     fn add_phonemes(&mut self, text: &str, max_bytes: usize, ipa: &mut String) -> Result<()> {
-        for part in super::parts(text, max_bytes) {
+        for part in parts(text, max_bytes) {
             let answer = self.ask(part)?;
             if answer.len() > MAX_TRUSTED_IPA_BYTES && part.len() >= 8 {
                 self.add_phonemes(part, part.len() / 2, ipa)?;
@@ -63,12 +65,12 @@ impl Espeak {
     }
 }
 
-/// A line of text gives any number of lines of IPA. So each question ends with a string of
-/// phonemes that is drawn at random, whose echo no text can imitate.
+/// A line of text gives any number of lines of IPA. To find an answer's end, each question is
+/// followed by a sentinel: a random string of phonemes, whose echo no user's text can imitate.
 struct Process {
     child: Child,
     lines: Receiver<String>,
-    last_line: String,
+    sentinel: String,
     echo: String,
 }
 
@@ -93,9 +95,9 @@ impl Process {
         };
         let mut rng = ChaCha8Rng::from_os_rng();
         let draw = |_| ['p', 't', 'k', 'f', 's', 'm'][rng.random_range(0..6)];
-        let last_line = format!("[[{}]]\n", (0..16).map(draw).collect::<String>());
+        let sentinel = format!("[[{}]]\n", (0..16).map(draw).collect::<String>());
         let (sender, lines) = channel();
-        let mut process = Self { child, lines, last_line, echo: String::new() };
+        let mut process = Self { child, lines, sentinel, echo: String::new() };
 
         let stdout = process.child.stdout.take().context("espeak-ng has no output")?;
         std::thread::Builder::new().name("espeak-ng".to_owned()).spawn(move || {
@@ -128,13 +130,13 @@ impl Process {
 
     fn send(&mut self, lines: &str) -> Result<()> {
         let stdin = self.child.stdin.as_mut().context("it has no input")?;
-        stdin.write_all([lines, &self.last_line].concat().as_bytes()).context("it has stopped")
+        stdin.write_all([lines, &self.sentinel].concat().as_bytes()).context("it has stopped")
     }
 
     fn receive(&self) -> Result<String> {
-        match self.lines.recv_timeout(PATIENCE) {
+        match self.lines.recv_timeout(ANSWER_TIMEOUT) {
             Ok(line) => Ok(line),
-            Err(RecvTimeoutError::Timeout) => bail!("it gave no answer in {PATIENCE:?}"),
+            Err(RecvTimeoutError::Timeout) => bail!("it gave no answer in {ANSWER_TIMEOUT:?}"),
             Err(RecvTimeoutError::Disconnected) => bail!("it has stopped"),
         }
     }

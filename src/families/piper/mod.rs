@@ -1,12 +1,13 @@
 //! Piper voices: espeak-ng's phonemes through VITS, a sentence at a time.
 //!
-//! Nothing here is autoregressive, so the [`Model`] only hands sentences over, with their
-//! characters as the codes. The [`Renderer`] does the work when the reader asks for more, so a
-//! chapter begins as soon as one line would, and holds one sentence's audio at a time.
+//! Nothing here is autoregressive, so the [`Model`] only emits one sentence a step, with its
+//! characters as the codes. The [`Renderer`] runs VITS when the reader asks for more audio. So a
+//! long text starts as soon as a short one, and only one sentence's audio is in memory.
 
 mod alphabet;
 mod clauses;
 mod espeak;
+mod parts;
 mod symbols;
 #[cfg(test)]
 mod tests;
@@ -23,7 +24,7 @@ use serde::Deserialize;
 use self::alphabet::Alphabet;
 use self::voice::{PiperVoice, SynthesisParams};
 use super::{
-    Capabilities, EncodedReference, Job, JobOutput, Model, Progress, Renderer, Synthesizer,
+    Capabilities, EncodedReference, Job, JobOutput, Model, Next, Progress, Renderer, Synthesizer,
 };
 use crate::error::reject;
 use crate::load::Loader;
@@ -31,11 +32,11 @@ use crate::options::SpeakOptions;
 use crate::runtime::ThreadBound;
 use crate::text::{self, Style};
 
-/// The voices learned from recordings of one sentence, and drift on much longer ones.
+/// The voices were trained on single sentences, and their quality drops on much longer input.
 const MAX_SENTENCE_CHARS: usize = 300;
-/// Durations are exponential in their noise, so more would ask for unbounded audio.
+/// Phoneme durations grow exponentially with their noise, so a higher one could exhaust memory.
 const MAX_TEMPERATURE: f32 = 2.0;
-/// Speakers that an error lists; some voices have a thousand.
+/// How many speakers an error message lists; some voices have a thousand.
 const LISTED_SPEAKERS: usize = 8;
 
 #[derive(Deserialize)]
@@ -56,22 +57,22 @@ pub fn load(loader: &Loader) -> Result<(Box<dyn Model>, Capabilities)> {
         ThreadBound::spawn("piper", move || PiperVoice::load(&loader, espeak_voice.as_deref()))?;
     let alphabet = config.espeak_voice.as_deref().map(Alphabet::of).transpose()?;
     let sentences = Sentences { waiting: HashMap::new(), alphabet };
-    let speaker = Box::new(PiperSynthesizer { config, voice: Arc::new(voice) });
-    Ok((Box::new(sentences), Capabilities { transcriber: None, synthesizer: Some(speaker) }))
+    let synthesizer = Box::new(PiperSynthesizer { config, voice: Arc::new(voice) });
+    Ok((Box::new(sentences), Capabilities { transcriber: None, synthesizer: Some(synthesizer) }))
 }
 
 struct Sentences {
-    /// Those that each slot has yet to hand over.
+    /// The sentences that each slot has yet to emit.
     waiting: HashMap<usize, VecDeque<String>>,
-    /// `None` for a voice that reads letters, which refuses those that it lacks.
+    /// `None` for a voice that takes letters instead of phonemes. It refuses text that it can't read.
     alphabet: Option<Alphabet>,
 }
 
 impl Model for Sentences {
     fn start(&mut self, slot: usize, job: Job) -> Result<()> {
-        let Job::Speak(speak) = job else { bail!("a Piper voice can't listen") };
+        let Job::Speak(speak) = job else { bail!("a Piper voice can't transcribe") };
         let pieces = speak.pieces.into_iter().map(|piece| piece.text);
-        // Piper's own rule is a sentence at a time, so raw text is split too.
+        // Piper itself always speaks a sentence at a time, so raw text is split too.
         let sentences: VecDeque<_> = if speak.options.raw_text {
             pieces.flat_map(|raw| text::raw_sentences(&raw, MAX_SENTENCE_CHARS)).collect()
         } else {
@@ -83,7 +84,7 @@ impl Model for Sentences {
         if let Some(alphabet) = self.alphabet.as_ref().filter(|own| !own.suits(&sentences)) {
             tracing::warn!(
                 "Most of the text is not in the script of this voice's language ({}), so it will be \
-                 misread; give -m a voice for the text's language",
+                 misread; choose a model for the text's language",
                 alphabet.language
             );
         }
@@ -97,7 +98,7 @@ impl Model for Sentences {
             let sentence = waiting.pop_front().context("the slot has finished")?;
             let codes = JobOutput::Codes(sentence.chars().map(|c| c as i32).collect());
             let outputs = vec![codes, JobOutput::PieceEnd { cut_short: false }];
-            Ok(Progress { outputs, finished: waiting.is_empty() })
+            Ok(Progress { outputs, next: if waiting.is_empty() { Next::Done } else { Next::Step } })
         };
         Ok(slots.iter().map(next).collect())
     }
@@ -127,7 +128,7 @@ impl Synthesizer for PiperSynthesizer {
         false
     }
 
-    /// VITS draws phonemes out well, but slurs them when hurried, which stretching doesn't.
+    /// VITS slows speech down well, but slurs it when speeding up, so that is left to time-stretching.
     fn sets_speed(&self, speed: f32) -> bool {
         speed < 1.0
     }
@@ -151,7 +152,7 @@ impl Synthesizer for PiperSynthesizer {
 }
 
 impl PiperConfig {
-    /// A name comes before a number, because some voices' names are numbers.
+    /// Looks for a name before a number, because some voices' names are numbers.
     fn speaker_id(&self, asked: Option<&str>) -> Result<i64> {
         let Some(asked) = asked else { return Ok(self.default_speaker) };
         let numbered = asked.parse().ok().filter(|id| (0..self.speaker_count).contains(id));
@@ -170,7 +171,7 @@ impl PiperConfig {
     }
 }
 
-/// One request.
+/// Renders one request, a sentence at a time.
 struct PiperRenderer {
     voice: Arc<ThreadBound<PiperVoice>>,
     params: SynthesisParams,
@@ -189,15 +190,4 @@ impl Renderer for PiperRenderer {
         let (params, seed) = (self.params, self.seeds.random());
         self.voice.with(move |voice| voice.say(&sentence, params, seed))
     }
-}
-
-/// `text` in parts of at most `max_bytes`, which is 4 or more, cut after spaces where it has any.
-fn parts(mut text: &str, max_bytes: usize) -> impl Iterator<Item = &str> {
-    std::iter::from_fn(move || {
-        let head = &text[..text.floor_char_boundary(max_bytes)];
-        let space = head.rfind(' ').filter(|_| head.len() < text.len());
-        let part;
-        (part, text) = text.split_at(space.map_or(head.len(), |at| at + 1));
-        (!part.is_empty()).then_some(part)
-    })
 }

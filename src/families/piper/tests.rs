@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use super::parts::parts;
 use super::symbols::Symbols;
 use super::*;
 use crate::testing::{self, word_error_rate};

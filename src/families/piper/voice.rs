@@ -7,9 +7,10 @@ use ndarray::Ix1;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
+use super::clauses;
 use super::espeak::Espeak;
+use super::parts::parts;
 use super::symbols::Symbols;
-use super::{clauses, parts};
 use crate::error::reject;
 use crate::load::Loader;
 use crate::runtime::{Call, Graph};
@@ -17,13 +18,13 @@ use crate::runtime::{Call, Graph};
 /// Bounds one run of the graph, and so its memory: about 25 s of speech at its natural pace. Few
 /// sentences have this much IPA, but a row of long numbers can.
 const MAX_UTTERANCE_BYTES: usize = 640;
-/// The graph reads its noise in a circle, whose length is prime so that no stride repeats early.
+/// The graph reads its noise as a ring buffer. The length is prime, so that no stride repeats early.
 const NOISE_VALUES: usize = 32_771;
 
 /// How a request is to be spoken.
 #[derive(Clone, Copy)]
 pub struct SynthesisParams {
-    /// Of the sound's noise, the durations, and the durations' noise.
+    /// VITS's `noise_scale`, `length_scale` and `noise_w`.
     pub scales: [f32; 3],
     /// From 0.25 to 1.
     pub speed: f32,
@@ -33,7 +34,7 @@ pub struct SynthesisParams {
 
 pub struct PiperVoice {
     graph: Graph,
-    /// `None` for a voice that reads letters.
+    /// `None` for a voice that takes letters instead of phonemes.
     espeak: Option<Espeak>,
     symbols: Symbols,
 }

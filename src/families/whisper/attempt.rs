@@ -30,7 +30,7 @@ const USUAL_LIMIT: usize = 224;
 pub enum Ending {
     /// The model drew its end token.
     Natural,
-    /// It wrote as much as a window usually holds.
+    /// It reached the number of tokens that the model was trained to give for a window.
     Full,
     /// It reached `max_new_tokens` or the cache's bound.
     Bound,
@@ -44,11 +44,11 @@ pub enum Verdict {
 
 pub struct Attempt {
     sampler: Sampler,
-    /// The most tokens, and the ending that reaching them means.
+    /// The token limit, and the ending to report if it is reached.
     limit: (usize, Ending),
     ignore_end: bool,
     speech_frames: usize,
-    /// Empty when the caller chose a temperature.
+    /// The fallback temperatures that are left. Empty when the caller chose a temperature.
     retries: &'static [f32],
     tokens: Vec<u32>,
     log_probability: f32,
@@ -58,7 +58,7 @@ pub struct Attempt {
 struct Candidate {
     tokens: Vec<u32>,
     ending: Ending,
-    /// Not looping counts first, then the mean log probability.
+    /// Candidates are ranked by whether they are free of loops, then by mean log probability.
     merit: (bool, f32),
 }
 
@@ -83,7 +83,7 @@ impl Attempt {
         }
     }
 
-    /// Whether it needs no word's logit but the best.
+    /// Whether only the best text token's logit is needed.
     pub fn is_greedy(&self) -> bool {
         let Sampling { temperature, repetition_penalty, .. } = self.sampler.settings;
         temperature == 0.0 && repetition_penalty == 1.0
@@ -104,8 +104,8 @@ impl Attempt {
             scores.ban(end);
         }
         rules::apply(vocabulary, &self.tokens, &mut scores);
-        let place = self.sampler.draw(&scores.logits);
-        let (token, log_probability) = scores.choose(place);
+        let index = self.sampler.draw(&scores.logits);
+        let (token, log_probability) = scores.choose(index);
         self.log_probability += log_probability;
         if token == end {
             return Break(Ending::Natural);

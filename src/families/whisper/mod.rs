@@ -11,27 +11,27 @@ mod tests;
 mod vocabulary;
 mod words;
 
-use std::ops::ControlFlow::{Break, Continue};
+use std::collections::BTreeSet;
+use std::ops::ControlFlow::{self, Break, Continue};
 
 use anyhow::{Context, Result, bail};
-use ndarray::Array2;
+use ndarray::{Array2, Array4, Axis, s};
 
-use self::attempt::{Attempt, Ending, Verdict};
+use self::attempt::{Attempt, Verdict};
 use self::scores::{Scorer, Scores};
-use self::vocabulary::Vocabulary;
+use self::segments::Cut;
+use self::vocabulary::{FRAME_SAMPLES, Vocabulary};
 use super::{
-    Capabilities, Job, JobOutput, Model, Progress, TranscribeJob, Transcriber, WindowTranscript,
+    Capabilities, Job, JobOutput, Model, Next, Progress, TranscribeJob, Transcriber,
+    WindowTranscript,
 };
 use crate::audio::LogMel;
 use crate::error::reject;
 use crate::load::Loader;
 use crate::options::TranscribeOptions;
-use crate::runtime::{Call, Decoder, Graph, Table};
+use crate::runtime::{Call, Decoder, Embeddings, Graph, Table};
 use crate::sampler::{argmax, log_sum_exp};
-
-/// Samples in one encoder frame, which is also the step between timestamps: 20 ms.
-const FRAME_SAMPLES: usize = 320;
-const FRAME_SECONDS: f64 = 0.02;
+use crate::text::Segment;
 
 pub fn load(loader: &Loader) -> Result<(Box<dyn Model>, Capabilities)> {
     let model = Whisper::load(loader)?;
@@ -65,12 +65,15 @@ struct WhisperSequence {
     /// Encoder frames that hold audio rather than padding.
     frames: usize,
     language: String,
-    /// The tokens that say what to do, from the start token on.
+    /// The start token, then the language and the task if the model is multilingual.
     task: Vec<u32>,
-    /// The position and the token that end the prompt, where a retry begins.
+    /// The prompt's last position and token. A retry rewinds to there and feeds that token in an
+    /// ordinary step, so it needs no prefill.
     prompt_end: (usize, u32),
     no_speech_probability: f32,
     attempt: Attempt,
+    /// The decoded text, while it waits for the prefill that gives its word timestamps.
+    unaligned: Option<Cut>,
 }
 
 impl Whisper {
@@ -109,19 +112,19 @@ impl Whisper {
         Ok(embeddings)
     }
 
-    fn prefill(&mut self, slot: usize, ids: &[u32]) -> Result<()> {
+    fn feed(&mut self, slot: usize, ids: &[u32]) -> Result<()> {
         let embeddings = self.embed(slot, ids)?;
         self.decoder.prefill(slot, &embeddings)
     }
 
-    /// What follows the start token: a language, or the token for no speech.
+    /// The logits after the start token, which score each language and the token for no speech.
     fn opening_logits(&mut self, slot: usize) -> Result<Vec<f32>> {
-        self.prefill(slot, &[self.vocabulary.tokens.start])?;
+        self.feed(slot, &[self.vocabulary.tokens.start])?;
         self.scorer.raw(self.decoder.states(&[slot]))
     }
 
-    fn begin(&mut self, slot: usize, listen: TranscribeJob) -> Result<WhisperSequence> {
-        let TranscribeJob { mel, sample_count, speech_end, options } = listen;
+    fn begin(&mut self, slot: usize, job: TranscribeJob) -> Result<WhisperSequence> {
+        let TranscribeJob { mel, sample_count, speech_end, options } = job;
         let speech_frames = speech_end.unwrap_or(0) / FRAME_SAMPLES;
         self.encode(slot, &mel)?;
         let logits = self.opening_logits(slot)?;
@@ -145,12 +148,13 @@ impl Whisper {
                 self.decoder.capacity()
             );
         }
-        self.prefill(slot, &prompt)?;
+        self.feed(slot, &prompt)?;
         Ok(WhisperSequence {
             attempt: Attempt::first(&options.decoding, self.decoder.room(slot), speech_frames),
             frames: sample_count.div_ceil(FRAME_SAMPLES),
             prompt_end: (self.decoder.length(slot) - 1, prompt[prompt.len() - 1]),
             no_speech_probability: no_speech.exp(),
+            unaligned: None,
             options,
             language,
             task,
@@ -163,69 +167,120 @@ impl Whisper {
         languages.keys().nth(argmax(&scores)).map_or("en", String::as_str).to_owned()
     }
 
-    /// Draws the slot's next token.
-    fn advance(&mut self, slot: usize, scores: Scores) -> Result<Next> {
-        let window = self.sequences[slot].as_mut().context("the slot is empty")?;
-        let ending = match window.attempt.draw(&self.vocabulary, scores) {
-            Continue(token) => return Ok(Next::Token(token)),
+    /// Draws the slot's next token, or ends its decoding.
+    fn advance(&mut self, slot: usize, scores: Scores) -> Result<ControlFlow<Progress, u32>> {
+        let sequence = self.sequences[slot].as_mut().context("the slot is empty")?;
+        let ending = match sequence.attempt.draw(&self.vocabulary, scores) {
+            Continue(token) => return Ok(Continue(token)),
             Break(ending) => ending,
         };
-        let silence = window.no_speech_probability;
-        match window.attempt.judge(&self.vocabulary, ending, silence)? {
+        let silence = sequence.no_speech_probability;
+        let (tokens, ending) = match sequence.attempt.judge(&self.vocabulary, ending, silence)? {
+            Verdict::Keep(tokens, ending) => (tokens, ending),
             Verdict::Retry => {
-                let (position, token) = window.prompt_end;
+                let (position, token) = sequence.prompt_end;
                 self.decoder.rewind(slot, position);
-                Ok(Next::Token(token))
+                return Ok(Continue(token));
             }
-            Verdict::Silence => Ok(Next::Done(WindowTranscript::default())),
-            Verdict::Keep(tokens, ending) => self.finish(slot, &tokens, ending).map(Next::Done),
+            Verdict::Silence => {
+                return Ok(Break(Progress::last(JobOutput::Transcript(Default::default()))));
+            }
+        };
+        let cut =
+            segments::cut(&self.vocabulary, &tokens, ending, sequence.frames, &sequence.options);
+        if sequence.options.word_timestamps && !cut.spans.is_empty() {
+            sequence.unaligned = Some(cut);
+            return Ok(Break(Progress::without_output(Next::Prefill)));
         }
+        let segments = cut.to_segments(&self.vocabulary)?;
+        Ok(Break(finished(&cut, segments, &sequence.language)))
     }
 
-    fn finish(&mut self, slot: usize, tokens: &[u32], ending: Ending) -> Result<WindowTranscript> {
-        let window = self.sequences[slot].take().context("the slot is empty")?;
-        let cut = segments::cut(&self.vocabulary, tokens, ending, window.frames, &window.options);
-        let mut segments = cut.to_segments(&self.vocabulary)?;
-        if window.options.word_timestamps && !segments.is_empty() {
-            self.time_words(slot, &window, &cut.spans, &mut segments)?;
+    /// Prefills the window's text again without timestamps, and gives each alignment head's
+    /// cross-attention weights, `[text + 1, frames]`. Row `i` is from the position that predicts
+    /// token `i`, and the last is from the one that predicts the end.
+    fn cross_attention(
+        &mut self,
+        slot: usize,
+        sequence: &WhisperSequence,
+        text: &[u32],
+    ) -> Result<Vec<Array2<f32>>> {
+        let ids = [&sequence.task[..], &[self.vocabulary.tokens.no_timestamps], text].concat();
+        if ids.len() > self.decoder.capacity() {
+            reject!(
+                InvalidInput,
+                "word timestamps need {} positions: raise `max_seq_len`",
+                ids.len()
+            );
         }
-        segments.retain(|segment| !segment.text.is_empty());
-        Ok(WindowTranscript {
-            segments,
-            language: Some(window.language),
-            cut_short: cut.cut_short,
-            resume_at: cut.resume_frame.map(|frame| frame * FRAME_SAMPLES),
-        })
+        let heads = &self.vocabulary.alignment_heads;
+        let layers: BTreeSet<usize> = heads.iter().map(|(layer, _)| *layer).collect();
+        let names: Vec<String> = layers.iter().map(|layer| format!("alignment.{layer}")).collect();
+
+        self.decoder.rewind(slot, 0);
+        let embeddings = self.embed(slot, &ids)?;
+        let fetch: Vec<&str> = names.iter().map(String::as_str).collect();
+        let mut weights = vec![Array2::zeros((0, sequence.frames)); heads.len()];
+        let prompt = [Embeddings::Host(&embeddings)];
+        for mut outputs in self.decoder.prefill_fetching(slot, &prompt, &fetch)? {
+            for (layer, name) in layers.iter().zip(&names) {
+                let all: Array4<f32> = outputs.floats(name)?;
+                for ((_, head), rows) in
+                    heads.iter().zip(&mut weights).filter(|(h, _)| h.0 == *layer)
+                {
+                    rows.append(Axis(0), all.slice(s![0, *head, .., ..sequence.frames]))?;
+                }
+            }
+        }
+        Ok(weights.into_iter().map(|rows| rows.slice_move(s![sequence.task.len().., ..])).collect())
     }
 }
 
-enum Next {
-    Token(u32),
-    Done(WindowTranscript),
+/// A job's last report.
+fn finished(cut: &Cut, mut segments: Vec<Segment>, language: &str) -> Progress {
+    segments.retain(|segment| !segment.text.is_empty());
+    Progress::last(JobOutput::Transcript(WindowTranscript {
+        segments,
+        language: Some(language.to_owned()),
+        cut_short: cut.cut_short,
+        resume_at: cut.resume_frame.map(|frame| frame * FRAME_SAMPLES),
+    }))
 }
 
 impl Model for Whisper {
     fn start(&mut self, slot: usize, job: Job) -> Result<()> {
-        let Job::Transcribe(listen) = job else { bail!("Whisper can't speak") };
-        self.sequences[slot] = Some(self.begin(slot, listen)?);
+        let Job::Transcribe(job) = job else { bail!("Whisper can't speak") };
+        self.sequences[slot] = Some(self.begin(slot, job)?);
         Ok(())
+    }
+
+    /// Aligns the decoded text with the audio, for word timestamps.
+    fn prefill(&mut self, slot: usize) -> Result<Progress> {
+        let mut sequence = self.sequences[slot].take().context("the slot is empty")?;
+        let cut = sequence.unaligned.take().context("the slot has no text to align")?;
+        let text: Vec<u32> = cut.spans.iter().flat_map(|span| &span.tokens).copied().collect();
+        let starts = align::start_frames(&self.cross_attention(slot, &sequence, &text)?);
+        let spaced = sequence.options.translate || words::is_spaced(&sequence.language);
+        let mut segments = cut.to_segments(&self.vocabulary)?;
+        words::add_words(&self.vocabulary, &cut.spans, &starts, spaced, &mut segments)?;
+        Ok(finished(&cut, segments, &sequence.language))
     }
 
     fn step(&mut self, slots: &[usize]) -> Result<Vec<Result<Progress>>> {
         let live = slots.iter().filter_map(|&slot| self.sequences[slot].as_ref());
-        let is_greedy: Vec<bool> = live.map(|window| window.attempt.is_greedy()).collect();
+        let is_greedy: Vec<bool> = live.map(|sequence| sequence.attempt.is_greedy()).collect();
         let scores = self.scorer.score(&self.vocabulary, self.decoder.states(slots), &is_greedy)?;
 
         let (mut reports, mut stepping, mut embeddings) = (Vec::new(), Vec::new(), Vec::new());
         for (&slot, scores) in slots.iter().zip(scores) {
             let next = scores.and_then(|scores| self.advance(slot, scores));
-            if let Ok(Next::Token(token)) = next {
+            if let Ok(Continue(token)) = next {
                 stepping.push(slot);
                 embeddings.extend(self.embed(slot, &[token])?);
             }
             reports.push(next.map(|next| match next {
-                Next::Done(heard) => Progress::last(JobOutput::Transcript(heard)),
-                Next::Token(_) => Progress::default(),
+                Continue(_) => Progress::without_output(Next::Step),
+                Break(progress) => progress,
             }));
         }
         self.decoder.step(&stepping, &embeddings)?;

@@ -31,12 +31,13 @@ pub fn apply(config: &WhisperConfig, drawn: &[u32], scores: &mut Scores) {
         }
         // A segment has opened: text follows.
         Some(_) => timestamps.len(),
-        // A segment has some length.
+        // Inside a segment: it must close later than it opened.
         None => latest + 1,
     };
     timestamps.iter_mut().take(too_early).for_each(|logit| *logit = BANNED);
 
-    // Doubt about the exact time spreads over many timestamps, so they compete as one.
+    // Probability is spread over neighbouring timestamps, so their sum competes with the best other
+    // token.
     if log_sum_exp(timestamps) > maximum(others) {
         others.fill(BANNED);
     }
@@ -44,8 +45,8 @@ pub fn apply(config: &WhisperConfig, drawn: &[u32], scores: &mut Scores) {
 
 /// Whether a segment has just opened, after another, with detected speech still to come.
 ///
-/// Ending there is how the model says that the window cuts the segment off. A window that ends in
-/// a pause doesn't, and hearing the rest by itself would cost an encoder pass and the context.
+/// The model ends there to say that the window cuts the segment off. That can't be so for a window
+/// that ends in a pause, and decoding the rest by itself would cost an encoder pass and the context.
 pub fn owes_text(config: &WhisperConfig, drawn: &[u32], speech_frames: usize) -> bool {
     let [.., closing, opening] = *drawn else { return false };
     let opened_at = config.tokens.frame(closing).and(config.tokens.frame(opening));
@@ -106,7 +107,7 @@ mod tests {
     }
 
     #[test]
-    fn timestamps_that_together_beat_the_best_word_win() {
+    fn timestamps_that_together_beat_the_best_text_token_win() {
         assert_eq!(allowed(&[7, 2], -0.5), [8, 9, 10]);
     }
 }

@@ -1,7 +1,10 @@
 //! The logits of one position: all of them, or the few that greedy decoding needs.
 //!
-//! The rules treat all words alike, so the head's graph reduces 50,000 of them to the best and their
-//! total. Fetching and scanning every logit costs the host a quarter of a GPU's step for each row.
+//! The timestamp rules treat all text tokens alike. So for greedy decoding, the head's graph reduces
+//! their 50,000 logits to the best one and their log-sum-exp. Fetching and scanning every logit
+//! would cost the host a quarter of a GPU's step for each row.
+//!
+//! In the names of the graph's inputs and outputs, which bundles fix, `word` means a text token.
 
 use anyhow::{Context, Result};
 use ndarray::{Array2, ArrayView1, s};
@@ -11,21 +14,21 @@ use crate::runtime::{Call, Head, Matrix, Selection};
 use crate::sampler::{ensure_finite, log_sum_exp};
 
 pub const BANNED: f32 = f32::NEG_INFINITY;
-/// Bans a word inside the graph, where infinities would hide an overflow.
+/// Bans a text token inside the graph. It is finite, because an infinity would hide an overflow.
 const LEFT_OUT: f32 = -1e30;
 
 pub struct Scores {
-    /// Of the words, and then of the end token, the controls and the timestamps.
+    /// The logits of the text tokens, then of the end token, the control tokens and the timestamps.
     pub logits: Vec<f32>,
     end: u32,
-    /// If present, it stands for all the words, and is the first of `logits`.
+    /// If present, this token stands for all text tokens, and its logit is the first of `logits`.
     best_text: Option<BestTextToken>,
 }
 
 #[derive(Clone, Copy)]
 struct BestTextToken {
     token: u32,
-    /// `ln Σ exp` of every word's logit.
+    /// `ln Σ exp` of every text token's logit.
     log_total: f32,
 }
 
@@ -40,21 +43,21 @@ impl Scores {
     }
 
     pub fn ban(&mut self, token: u32) {
-        let place = match token.checked_sub(self.end) {
+        let index = match token.checked_sub(self.end) {
             Some(after_text) => self.text_logits() + after_text as usize,
             None if self.best_text.is_none() => token as usize,
             None => return,
         };
-        self.logits.get_mut(place).into_iter().for_each(|logit| *logit = BANNED);
+        self.logits.get_mut(index).into_iter().for_each(|logit| *logit = BANNED);
     }
 
-    /// The token at a place in `logits`, and its log probability among those that aren't banned.
-    pub fn choose(mut self, place: usize) -> (u32, f32) {
-        let token = match place.checked_sub(self.text_logits()) {
+    /// The token at an index of `logits`, and its log probability among those that aren't banned.
+    pub fn choose(mut self, index: usize) -> (u32, f32) {
+        let token = match index.checked_sub(self.text_logits()) {
             Some(after_text) => self.end + after_text as u32,
-            None => self.best_text.map_or(place as u32, |best| best.token),
+            None => self.best_text.map_or(index as u32, |best| best.token),
         };
-        let logit = self.logits[place];
+        let logit = self.logits[index];
         if let Some(best) = self.best_text.filter(|_| self.logits[0] != BANNED) {
             self.logits[0] = best.log_total;
         }
@@ -70,9 +73,10 @@ impl Scores {
 /// The head's graph, as `whisper.py` builds it.
 pub struct Scorer {
     head: Head,
-    /// 0 for each word that may be written.
+    /// Added to the logits: 0 for each text token that is allowed, and [`LEFT_OUT`] for the rest.
     text_bias: Matrix,
-    /// Where the end token is in the output `tail`. With very many added tokens it is left out.
+    /// The end token's index in the output `tail`. `None` if the model has so many added tokens that
+    /// the tail doesn't reach back to it.
     end_in_tail: Option<usize>,
 }
 
@@ -80,7 +84,7 @@ impl Scorer {
     pub fn new(head: Head, config: &WhisperConfig, tokens: usize) -> Result<Self> {
         let (graph, end) = (head.graph(), config.tokens.end as usize);
         let mut bias = vec![LEFT_OUT; graph.input("word_bias")?.1.iter().product()];
-        bias.get_mut(..end).context("the head has too few words")?.fill(0.0);
+        bias.get_mut(..end).context("the head has too few tokens")?.fill(0.0);
         for &token in config.suppress.iter().filter(|token| **token < config.tokens.end) {
             bias[token as usize] = LEFT_OUT;
         }
@@ -96,7 +100,7 @@ impl Scorer {
         finite(logits.row(0))
     }
 
-    /// Each state's scores: of the best word alone, where `is_greedy` says so.
+    /// Each state's scores. A greedy row gets only its best text token.
     pub fn score(
         &mut self,
         config: &WhisperConfig,
@@ -144,7 +148,7 @@ mod tests {
     use crate::testing;
 
     #[test]
-    fn the_best_word_alone_gives_the_token_and_probability_that_all_words_do() {
+    fn the_best_text_token_alone_gives_the_same_choice_and_probability_as_all_logits() {
         let config = Config { slots: Some(2), ..testing::config() };
         let loader = testing::loader(testing::random("whisper"), &config);
         let mut model_config: WhisperConfig = loader.bundle.model_config().unwrap();
@@ -171,8 +175,8 @@ mod tests {
                 let choose = |scores: Result<Scores>| {
                     let mut scores = scores.unwrap();
                     rules::apply(&model_config, drawn, &mut scores);
-                    let place = argmax(&scores.logits);
-                    scores.choose(place)
+                    let index = argmax(&scores.logits);
+                    scores.choose(index)
                 };
                 let [brief, full] = both.into_iter().map(choose).collect::<Vec<_>>()[..] else {
                     panic!("not two rows")
@@ -182,9 +186,9 @@ mod tests {
                 kinds.insert(brief.0.cmp(&end));
             }
         }
-        assert_eq!(kinds.len(), 3, "a word, the end and a timestamp were each chosen");
+        assert_eq!(kinds.len(), 3, "text, the end and a timestamp were each chosen");
 
-        // With more tokens after the words than the tail holds, greedy decoding gets them all.
+        // With more tokens after the text tokens than the tail holds, greedy decoding gets them all.
         model_config.tail = table.rows - end as usize - 1;
         let mut scorer = Scorer::new(scorer.head, &model_config, table.rows).unwrap();
         let scores =

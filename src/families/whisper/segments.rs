@@ -4,16 +4,15 @@ use std::ops::Range;
 
 use anyhow::Result;
 
-use super::FRAME_SECONDS;
 use super::attempt::Ending;
-use super::vocabulary::Vocabulary;
+use super::vocabulary::{FRAME_SECONDS, Vocabulary};
 use crate::options::TranscribeOptions;
 use crate::text::Segment;
 
 /// A model that ends this long before the end of detected speech has skipped some: 3 s.
 const SKIPPED_FRAMES: usize = 150;
 
-/// Text tokens, and the encoder frames that they were heard in.
+/// Text tokens, and the encoder frames that they were spoken in.
 #[derive(Debug, PartialEq)]
 pub struct Span {
     pub tokens: Vec<u32>,
@@ -22,11 +21,12 @@ pub struct Span {
 
 pub struct Cut {
     pub spans: Vec<Span>,
+    /// Where the next window should begin, if the model left some of this one out.
     pub resume_frame: Option<usize>,
     pub cut_short: bool,
 }
 
-/// `frames` is the length of the window's audio.
+/// `frames` is the length of the window's audio, in encoder frames.
 pub fn cut(
     vocabulary: &Vocabulary,
     tokens: &[u32],
@@ -51,7 +51,7 @@ pub fn cut(
     }
 
     // A segment left open means that the model ran out of window or tokens: what follows the last
-    // closed one is heard again. Only when that would make no progress is the open text kept.
+    // closed one is decoded again. Only when that would make no progress is the open text kept.
     let closed_at = spans.last().map(|span| span.frames.end).filter(|end| *end > 0);
     let resume_frame = closed_at.filter(|&end| match ending {
         Ending::Natural if just_closed => !options.no_vad && end + SKIPPED_FRAMES < frames,

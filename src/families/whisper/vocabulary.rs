@@ -9,6 +9,9 @@ use tokenizers::Tokenizer;
 
 use crate::load::Loader;
 
+/// Samples in one encoder frame, which is also the step between timestamps.
+pub const FRAME_SAMPLES: usize = 320;
+pub const FRAME_SECONDS: f64 = 0.02;
 /// Earlier text may fill half of the model's 448 positions.
 const MAX_PROMPT_TOKENS: usize = 223;
 
@@ -26,9 +29,9 @@ pub struct WhisperConfig {
     /// Empty for an English-only model.
     pub languages: BTreeMap<String, u32>,
     pub tokens: Controls,
-    /// Symbols that stand for no spoken word.
+    /// Tokens that are never generated, because they stand for nothing spoken.
     pub suppress: Vec<u32>,
-    /// How many of the last tokens' logits the head gives beside the best word's.
+    /// The head's `tail` output has the logits of this many tokens, from the end of the vocabulary.
     pub tail: usize,
     /// A layer and a head for each cross-attention head that follows the audio in time.
     pub alignment_heads: Vec<(usize, usize)>,

@@ -7,9 +7,12 @@ mod sampling;
 use std::path::PathBuf;
 
 use ndarray::{Array2, Ix2};
+use serde::Deserialize;
 use serde_json::Value;
 
+use super::config::FAMILY;
 use super::frame::FrameSampler;
+use super::vocabulary::TokenIds;
 use super::*;
 use crate::config::{Config, Dtype, Quantize};
 use crate::families::{EncodedReference, JobOutput, SpeakJob};
@@ -97,7 +100,7 @@ fn speak(model: &mut Fish, jobs: Vec<Job>) -> Vec<Vec<Spoken>> {
             return spoken;
         }
         for (slot, report) in live.clone().into_iter().zip(model.step(&live).unwrap()) {
-            let Progress { outputs, finished } = report.unwrap();
+            let Progress { outputs, next } = report.unwrap();
             let chunk = spoken[slot].last_mut().unwrap();
             for output in outputs {
                 match output {
@@ -108,11 +111,11 @@ fn speak(model: &mut Fish, jobs: Vec<Job>) -> Vec<Vec<Spoken>> {
                     JobOutput::Transcript(_) => panic!("speech gave text"),
                 }
             }
-            if finished {
+            if next == Next::Done {
                 live.retain(|&other| other != slot);
                 model.release(slot).unwrap();
-            } else if !model.sequences[slot].as_ref().unwrap().is_speaking() {
-                model.prompt(slot).unwrap();
+            } else if next == Next::Prefill {
+                while model.prefill(slot).unwrap().next == Next::Prefill {}
                 let prompt = model.sequences[slot].as_ref().unwrap().cached.clone();
                 spoken[slot].push(Spoken { prompt, ..Spoken::default() });
             }

@@ -10,7 +10,9 @@ use super::super::voice::{VoiceEncoder, gain};
 use super::super::{Gpa, GpaConfig, TaskState};
 use super::{Kit, attention_forms, greedy, has_exact_ids, listening, tolerance};
 use crate::config::{Config, Quantize};
-use crate::families::{EncodedReference, Job, JobOutput, Model, Renderer, SpeakJob, TranscribeJob};
+use crate::families::{
+    EncodedReference, Job, JobOutput, Model, Next, Renderer, SpeakJob, TranscribeJob,
+};
 use crate::load::Loader;
 use crate::options::SpeakOptions;
 use crate::plan::{Plan, Task};
@@ -29,7 +31,7 @@ fn finish(model: &mut Gpa) -> Vec<JobOutput> {
     loop {
         let progress = model.step(&[0]).unwrap().remove(0).unwrap();
         outputs.extend(progress.outputs);
-        if progress.finished {
+        if progress.next == Next::Done {
             return outputs;
         }
     }

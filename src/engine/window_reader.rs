@@ -1,4 +1,4 @@
-//! Reads a recording a block at a time, and cuts it into windows that a model can hear.
+//! Reads a recording a block at a time, and cuts it into windows that a model can take.
 
 use std::collections::VecDeque;
 
@@ -7,10 +7,10 @@ use anyhow::Result;
 use crate::audio::{Audio, Reader, Window, Windows};
 use crate::families::{ASR_SAMPLE_RATE, Transcriber};
 
-/// A leftover shorter than this holds no word, and a model would invent one: half a second.
+/// Half a second. A shorter remainder of a window holds no word, and a model would hallucinate one.
 const SHORTEST_REST: usize = ASR_SAMPLE_RATE as usize / 2;
 
-pub struct Cutter {
+pub struct WindowReader {
     reader: Reader,
     samples_read: u64,
     at_end: bool,
@@ -21,11 +21,12 @@ pub struct Cutter {
 enum Method {
     /// Windows end in pauses, so they are independent of each other.
     AtPauses { windows: Box<Windows>, ready: VecDeque<Window>, detects_speech: bool },
-    /// Whisper's own way: a full window from wherever the model stopped in the last.
+    /// As in Whisper's reference implementation, each window starts where the model stopped in the
+    /// last. This holds the audio that has been read and not yet submitted.
     Sliding(Window),
 }
 
-impl Cutter {
+impl WindowReader {
     pub fn open(audio: Audio, transcriber: &Transcriber, detects_speech: bool) -> Result<Self> {
         let window_samples = transcriber.window_samples;
         let at_pauses = |windows| Method::AtPauses {
@@ -50,7 +51,7 @@ impl Cutter {
         self.reader.duration_hint()
     }
 
-    /// A window can be cut only once the last has been heard.
+    /// Whether a window can be cut only once the last has been transcribed.
     pub fn is_sequential(&self) -> bool {
         matches!(self.method, Method::Sliding(_))
     }
@@ -59,7 +60,7 @@ impl Cutter {
         self.at_end
             && match &self.method {
                 Method::AtPauses { ready, .. } => ready.is_empty(),
-                Method::Sliding(unheard) => unheard.samples.is_empty(),
+                Method::Sliding(pending) => pending.samples.is_empty(),
             }
     }
 
@@ -76,26 +77,26 @@ impl Cutter {
                 ready.extend(windows.push(&block))
             }
             (Method::AtPauses { windows, ready, .. }, None) => ready.extend(windows.finish()),
-            (Method::Sliding(unheard), block) => unheard.samples.extend(block.unwrap_or_default()),
+            (Method::Sliding(pending), block) => pending.samples.extend(block.unwrap_or_default()),
         }
         Ok(None)
     }
 
-    /// Takes back the part of a window from `sample` on. Gives it as a window if it is to be heard
-    /// by itself, and otherwise makes it the start of the next.
+    /// Takes back the part of a window from `sample` on, which the model didn't transcribe. It is
+    /// either returned as a window of its own, or becomes the start of the next one.
     pub fn resume(&mut self, window: &Window, sample: usize) -> Option<Window> {
         let mut rest = window.rest(sample)?;
         let length = rest.samples.len();
         match &mut self.method {
             Method::AtPauses { detects_speech, .. } => {
-                let worth_hearing =
+                let is_worth_a_job =
                     length >= SHORTEST_REST && (!*detects_speech || has_speech(&rest.samples));
-                worth_hearing.then_some(rest)
+                is_worth_a_job.then_some(rest)
             }
-            Method::Sliding(unheard) => {
-                if !self.at_end || length + unheard.samples.len() >= SHORTEST_REST {
-                    rest.samples.append(&mut unheard.samples);
-                    *unheard = rest;
+            Method::Sliding(pending) => {
+                if !self.at_end || length + pending.samples.len() >= SHORTEST_REST {
+                    rest.samples.append(&mut pending.samples);
+                    *pending = rest;
                 }
                 None
             }
@@ -105,12 +106,12 @@ impl Cutter {
     fn take_window(&mut self) -> Option<Window> {
         match &mut self.method {
             Method::AtPauses { ready, .. } => ready.pop_front(),
-            Method::Sliding(unheard) => {
-                let length = unheard.samples.len().min(self.window_samples);
+            Method::Sliding(pending) => {
+                let length = pending.samples.len().min(self.window_samples);
                 (length == self.window_samples || self.at_end).then(|| {
-                    let start = unheard.start;
-                    unheard.start += length as u64;
-                    let samples = unheard.samples.drain(..length).collect();
+                    let start = pending.start;
+                    pending.start += length as u64;
+                    let samples = pending.samples.drain(..length).collect();
                     Window { start, samples, speech: Vec::new() }
                 })
             }

@@ -1,0 +1,88 @@
+//! What a loaded model can do, and the work before and after a job that runs on callers' threads.
+
+use anyhow::Result;
+use ndarray::Array2;
+
+use super::job::EncodedReference;
+use crate::audio::LogMel;
+use crate::options::SpeakOptions;
+use crate::text::Style;
+
+/// The sample rate that every speech recognition model takes.
+pub const ASR_SAMPLE_RATE: u32 = 16_000;
+
+/// Each part is present if its task was loaded.
+#[derive(Default)]
+pub struct Capabilities {
+    pub transcriber: Option<Transcriber>,
+    pub synthesizer: Option<Box<dyn Synthesizer>>,
+}
+
+/// A speech recognition model's feature extractor, and the options that it supports.
+pub struct Transcriber {
+    pub mel: LogMel,
+    /// Shorter audio is padded to `window_samples`.
+    pub pads: bool,
+    /// The most audio that the model takes at once.
+    pub window_samples: usize,
+    /// The language codes that it accepts and detects; empty if it takes no language.
+    pub languages: Vec<String>,
+    /// The model reports where it stopped, so a window may end in the middle of a word.
+    pub resumes: bool,
+    pub translates: bool,
+    pub takes_prompt: bool,
+    pub times_words: bool,
+}
+
+impl Transcriber {
+    /// For a model that turns windows into text, and supports none of the options.
+    pub fn plain(mel_bands: usize, window_samples: usize) -> Self {
+        Self {
+            mel: LogMel::new(mel_bands),
+            pads: false,
+            window_samples,
+            languages: Vec::new(),
+            resumes: false,
+            translates: false,
+            takes_prompt: false,
+            times_words: false,
+        }
+    }
+
+    /// The log-mel spectrogram, `[bands, frames]`. It takes as long as the encoder does on a GPU,
+    /// so callers compute it and the scheduler's thread doesn't.
+    pub fn mel_of(&self, samples: &[f32]) -> Array2<f32> {
+        self.mel.compute(samples, self.pads.then_some(self.window_samples))
+    }
+}
+
+/// A text-to-speech model's voice encoder and codec.
+pub trait Synthesizer: Send + Sync {
+    fn sample_rate(&self) -> u32;
+
+    /// How text is normalized and cut into pieces for this model.
+    fn style(&self, options: &SpeakOptions) -> Style;
+
+    /// Whether it takes a `voice` to clone. One that doesn't may take a `speaker` of its own.
+    fn clones(&self) -> bool {
+        true
+    }
+
+    /// Whether its renderer gives this speed itself. If not, the engine time-stretches the audio.
+    fn sets_speed(&self, _speed: f32) -> bool {
+        false
+    }
+
+    /// Checks the options, and gives their voice (or the default one) as codes, with a renderer
+    /// for the request.
+    fn begin(&self, options: &SpeakOptions) -> Result<(Vec<EncodedReference>, Box<dyn Renderer>)>;
+}
+
+/// Turns one request's codes into samples.
+pub trait Renderer: Send {
+    /// Takes the next codes, perhaps of many steps, and gives the samples that are ready, if any.
+    fn push(&mut self, codes: &[i32]) -> Result<Vec<f32>>;
+
+    /// Gives the rest of the piece's samples, and gets ready for another piece.
+    fn end_piece(&mut self) -> Result<Vec<f32>>;
+}

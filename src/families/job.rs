@@ -1,0 +1,64 @@
+//! The work that a model is given, and the outputs that it gives back.
+
+use ndarray::Array2;
+
+use crate::options::{SpeakOptions, TranscribeOptions};
+use crate::store::Codes;
+use crate::text::{Piece, Segment};
+
+/// The unit of work that the scheduler queues and gives a slot to.
+pub enum Job {
+    Transcribe(TranscribeJob),
+    Speak(SpeakJob),
+}
+
+/// One window of a recording. It ends with one [`JobOutput::Transcript`].
+pub struct TranscribeJob {
+    /// The window's log-mel spectrogram, `[bands, frames]`.
+    pub mel: Array2<f32>,
+    /// The window's length at 16 kHz: at least 400, and at most what the model takes at once.
+    pub sample_count: usize,
+    /// The sample where detected speech ends, for a window that was cut in a pause.
+    pub speech_end: Option<usize>,
+    pub options: TranscribeOptions,
+}
+
+/// A whole text, spoken piece after piece.
+///
+/// Each piece gives any number of [`JobOutput::Codes`], then a [`JobOutput::PieceEnd`].
+pub struct SpeakJob {
+    /// With `raw_text`, one piece that holds the text as it was given.
+    pub pieces: Vec<Piece>,
+    pub references: Vec<EncodedReference>,
+    /// `decoding.seed` is always set: the engine draws one if the caller gave none.
+    pub options: SpeakOptions,
+}
+
+/// One recording of a voice, as a model's codes, and its transcript.
+#[derive(Clone)]
+pub struct EncodedReference {
+    pub codes: Codes,
+    pub text: Option<String>,
+}
+
+pub enum JobOutput {
+    Transcript(WindowTranscript),
+    /// Codec tokens for the job's renderer, in the family's own layout.
+    Codes(Vec<i32>),
+    PieceEnd {
+        /// The piece reached a token limit before the model ended it.
+        cut_short: bool,
+    },
+}
+
+/// The text of one window.
+#[derive(Debug, Default)]
+pub struct WindowTranscript {
+    /// Times are seconds from the window's start.
+    pub segments: Vec<Segment>,
+    pub language: Option<String>,
+    /// The text reached a token limit before the model ended it.
+    pub cut_short: bool,
+    /// The sample where the model stopped, if the rest of the window is still to be transcribed.
+    pub resume_at: Option<usize>,
+}

@@ -1,0 +1,67 @@
+//! What the scheduler asks of a family.
+
+use anyhow::{Result, bail};
+
+use super::job::{Job, JobOutput};
+
+/// The part of a family that the scheduler drives. Slots count from 0 to the plan's number.
+///
+/// Work that is slow and serves one job, such as an encoder pass or a prefill, is a *prompt*. It
+/// belongs in [`Self::start`] or [`Self::prefill`], which the scheduler spaces out between steps.
+/// Inside [`Self::step`] it would stall every other job.
+pub trait Model {
+    /// Identifies the start of the job's prompt, if the model keeps its KV after
+    /// [`Self::release`]. A job prefers a slot whose last job had the same key.
+    ///
+    /// The key is only a hint: `start` must check what the slot holds before reusing it.
+    fn prefix_key(&self, _job: &Job) -> Option<u64> {
+        None
+    }
+
+    /// Puts a job in a free slot and runs its first prompt, after which it is ready for a step.
+    fn start(&mut self, slot: usize, job: Job) -> Result<()>;
+
+    /// Runs the prompt that the slot asked for with [`Next::Prefill`].
+    fn prefill(&mut self, slot: usize) -> Result<Progress> {
+        bail!("slot {slot} has no prompt to run")
+    }
+
+    /// Advances these slots by one token each, and reports on each in the same order.
+    ///
+    /// An inner error fails one job, and an outer error fails all of them. A slot that is in use
+    /// but not listed is waiting for a prompt or for its reader, and must be left as it is.
+    fn step(&mut self, slots: &[usize]) -> Result<Vec<Result<Progress>>>;
+
+    /// Frees a slot whose job has finished, failed (even in `start`) or been cancelled.
+    fn release(&mut self, slot: usize) -> Result<()>;
+
+    /// The KV positions that running jobs hold.
+    fn cached_positions(&self) -> usize {
+        0
+    }
+}
+
+/// What a step or a prefill gave one job.
+pub struct Progress {
+    pub outputs: Vec<JobOutput>,
+    pub next: Next,
+}
+
+impl Progress {
+    pub fn without_output(next: Next) -> Self {
+        Self { outputs: Vec::new(), next }
+    }
+
+    pub fn last(output: JobOutput) -> Self {
+        Self { outputs: vec![output], next: Next::Done }
+    }
+}
+
+/// What a job needs from the scheduler next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Next {
+    Step,
+    /// A call to [`Model::prefill`]. The job keeps its slot, and sits out the steps until then.
+    Prefill,
+    Done,
+}
