@@ -24,7 +24,6 @@ const LAYERS: &[&[&str]] = &[
 const TANGLED: &[&str] = &[
     "audio::decode and audio::input",
     "audio::decode::ffmpeg and audio::decode::wav",
-    "server::models and server::voices",
     "store::edge and store::runtime",
     "store::exporter and store::source",
     "store::voices::import and store::voices::voice",

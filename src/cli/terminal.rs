@@ -10,7 +10,7 @@ use serde::Serialize;
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::format::Writer;
-use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
+use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields, FormattedFields};
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::registry::LookupSpan;
 
@@ -30,7 +30,7 @@ pub fn start_log(verbose: bool, quiet: bool, as_json: bool) {
     }
     let lines = tracing_subscriber::fmt::layer().with_writer(|| AboveBars);
     let lines = if as_json {
-        lines.json().flatten_event(true).with_target(false).boxed()
+        lines.json().flatten_event(true).with_target(false).with_span_list(false).boxed()
     } else {
         lines.event_format(Plain).boxed()
     };
@@ -60,7 +60,7 @@ pub fn print_report(report: &(impl Display + Serialize), as_json: bool) -> Resul
 }
 
 /// The message alone, after `warning:` or `error:` where that applies, and then with flags for
-/// the settings that it names.
+/// the settings that it names. A message that is logged in a request's span gets the request's id.
 struct Plain;
 
 impl<S, N> FormatEvent<S, N> for Plain
@@ -76,6 +76,12 @@ where
     ) -> fmt::Result {
         let mut message = String::new();
         context.format_fields(Writer::new(&mut message), event)?;
+        if event.metadata().fields().field("request_id").is_none()
+            && let Some(span) = context.parent_span()
+            && let Some(fields) = span.extensions().get::<FormattedFields<N>>()
+        {
+            message = format!("{message} {fields}");
+        }
         match *event.metadata().level() {
             Level::ERROR => writeln!(line, "error: {}", with_flags(&message)),
             Level::WARN => writeln!(line, "warning: {}", with_flags(&message)),

@@ -13,55 +13,55 @@ use tokio::time::{sleep, timeout};
 
 use super::error::{ApiError, Result};
 
-/// How often the first in line looks for room, which every step of the model may change.
+/// How often the first waiting stream checks the limit, which any step of the model may change.
 const POLL: Duration = Duration::from_millis(2);
 
-pub struct Gate {
+pub struct Admission {
     capacity: usize,
-    longest_wait: Duration,
-    in_hand: Count,
+    queue_timeout: Duration,
+    in_flight: Count,
     waiting: Count,
     streams: Count,
-    /// Held by the first in line; tokio hands it on in order of arrival.
-    line: Mutex<()>,
+    /// Held by the first waiting stream. Tokio's mutex is fair, so streams start in order of arrival.
+    queue: Mutex<()>,
 }
 
-/// A request's claims, which end when it is dropped.
-pub struct Pass {
+/// Counts a request as in flight, and speech also as a stream, until it is dropped.
+pub struct Permit {
     _place: Claim,
     _stream: Option<Claim>,
 }
 
-impl Gate {
-    pub fn new(capacity: usize, longest_wait: Duration) -> Self {
-        let [in_hand, waiting, streams] = Default::default();
-        Self { capacity, longest_wait, in_hand, waiting, streams, line: Mutex::new(()) }
+impl Admission {
+    pub fn new(capacity: usize, queue_timeout: Duration) -> Self {
+        let [in_flight, waiting, streams] = Default::default();
+        Self { capacity, queue_timeout, in_flight, waiting, streams, queue: Mutex::new(()) }
     }
 
-    pub fn admit_recording(&self) -> Result<Pass> {
-        Ok(Pass { _place: self.take_place()?, _stream: None })
+    pub fn admit_recording(&self) -> Result<Permit> {
+        Ok(Permit { _place: self.take_place()?, _stream: None })
     }
 
     /// `limit` gives the streams that may run at this moment.
-    pub async fn admit_stream(&self, limit: impl Fn() -> usize) -> Result<Pass> {
+    pub async fn admit_stream(&self, limit: impl Fn() -> usize) -> Result<Permit> {
         let place = self.take_place()?;
         let _waiting = self.waiting.claim(usize::MAX);
         let turn = async {
-            let _first = self.line.lock().await;
+            let _first = self.queue.lock().await;
             loop {
                 if let Some(stream) = self.streams.claim(limit()) {
-                    return Pass { _place: place, _stream: Some(stream) };
+                    return Permit { _place: place, _stream: Some(stream) };
                 }
                 sleep(POLL).await;
             }
         };
         let timed_out = |_| ApiError::busy("the model had no room in time; try again shortly");
-        timeout(self.longest_wait, turn).await.map_err(timed_out)
+        timeout(self.queue_timeout, turn).await.map_err(timed_out)
     }
 
     /// Requests that are running or waiting.
-    pub fn in_hand(&self) -> usize {
-        self.in_hand.get()
+    pub fn in_flight(&self) -> usize {
+        self.in_flight.get()
     }
 
     pub fn waiting(&self) -> usize {
@@ -74,10 +74,11 @@ impl Gate {
 
     fn take_place(&self) -> Result<Claim> {
         let full = || ApiError::busy("the model's queue is full; try again shortly");
-        self.in_hand.claim(self.capacity).ok_or_else(full)
+        self.in_flight.claim(self.capacity).ok_or_else(full)
     }
 }
 
+/// How many of its [`Claim`]s are alive.
 #[derive(Default)]
 struct Count(Arc<AtomicUsize>);
 
@@ -111,24 +112,24 @@ mod tests {
 
     #[tokio::test]
     async fn streams_wait_in_order_and_the_rest_are_refused() {
-        let gate = Gate::new(3, Duration::from_secs(3600));
-        let running = gate.admit_stream(|| 1).await.unwrap();
+        let admission = Admission::new(3, Duration::from_secs(3600));
+        let running = admission.admit_stream(|| 1).await.unwrap();
         let (mut second, mut third) =
-            (pin!(gate.admit_stream(|| 1)), pin!(gate.admit_stream(|| 1)));
+            (pin!(admission.admit_stream(|| 1)), pin!(admission.admit_stream(|| 1)));
         assert!((&mut second).now_or_never().is_none() && (&mut third).now_or_never().is_none());
-        assert_eq!(gate.admit_recording().err().unwrap().status, 429);
+        assert_eq!(admission.admit_recording().err().unwrap().status, 429);
 
         drop(running);
         assert!((&mut third).now_or_never().is_none());
         drop(second.await.unwrap());
         drop(third.await.unwrap());
-        assert_eq!((gate.in_hand(), gate.waiting(), gate.streams()), (0, 0, 0));
+        assert_eq!((admission.in_flight(), admission.waiting(), admission.streams()), (0, 0, 0));
     }
 
     #[tokio::test]
     async fn a_stream_that_waits_too_long_gives_up_its_place() {
-        let gate = Gate::new(1, Duration::ZERO);
-        assert_eq!(gate.admit_stream(|| 0).await.err().unwrap().status, 429);
-        assert!(gate.admit_recording().is_ok());
+        let admission = Admission::new(1, Duration::ZERO);
+        assert_eq!(admission.admit_stream(|| 0).await.err().unwrap().status, 429);
+        assert!(admission.admit_recording().is_ok());
     }
 }

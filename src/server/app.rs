@@ -9,23 +9,23 @@ use tokio::sync::Semaphore;
 use super::error::{ApiError, Result};
 use super::metrics::Metrics;
 use super::models::Models;
-use super::voices::VoiceShelf;
+use super::voices::VoiceRegistry;
 use crate::config::ServerSettings;
 
-/// The request bodies in memory at once may add up to this many of the largest.
+/// All the request bodies in memory may add up to this many times `max_upload`.
 const FULL_UPLOADS: usize = 8;
-/// Audio that has been made but not yet read, over all clients. While there is room, a slow
+/// The limit on audio that has been made but not yet read, over all clients. Below it, a slow
 /// reader's speech is finished at full speed and its slot is freed.
 const UNREAD_BYTES: usize = 256 << 20;
 
 pub struct App {
     pub settings: ServerSettings,
-    pub voices: VoiceShelf,
+    pub voices: VoiceRegistry,
     pub metrics: Metrics,
-    /// A permit is a byte.
-    pub upload_room: Arc<Semaphore>,
-    /// A permit is a byte.
-    pub unread_room: Arc<Semaphore>,
+    /// Memory for request bodies, at a permit for each byte.
+    pub upload_budget: Arc<Semaphore>,
+    /// Memory for audio that clients have yet to read, at a permit for each byte.
+    pub unread_budget: Arc<Semaphore>,
     models: OnceLock<Models>,
     stopping: AtomicBool,
     device_lost: AtomicBool,
@@ -35,10 +35,10 @@ impl App {
     pub fn new(settings: ServerSettings) -> anyhow::Result<Self> {
         let upload_bytes = usize::try_from(settings.max_upload)?.saturating_mul(FULL_UPLOADS);
         Ok(Self {
-            voices: VoiceShelf::open(&settings)?,
+            voices: VoiceRegistry::open(&settings)?,
             metrics: Metrics::new(),
-            upload_room: Arc::new(Semaphore::new(upload_bytes.min(Semaphore::MAX_PERMITS))),
-            unread_room: Arc::new(Semaphore::new(UNREAD_BYTES)),
+            upload_budget: Arc::new(Semaphore::new(upload_bytes.min(Semaphore::MAX_PERMITS))),
+            unread_budget: Arc::new(Semaphore::new(UNREAD_BYTES)),
             models: OnceLock::new(),
             stopping: AtomicBool::new(false),
             device_lost: AtomicBool::new(false),

@@ -19,13 +19,13 @@ use tokio::time::{Sleep, sleep};
 
 use crate::config::ServerSettings;
 
-/// Further ones wait in the kernel's backlog.
+/// Further connections wait in the kernel's backlog.
 pub const MAX_CONNECTIONS: usize = 1024;
-/// Left to itself the kernel buffers megabytes, and wakes a writer so seldom that a client who
+/// By default the kernel buffers megabytes, and wakes a writer so seldom that a client who
 /// listens in real time would look like one who has stopped.
 const SEND_BUFFER_BYTES: u32 = 128 << 10;
 const MAX_HEAD_BYTES: usize = 64 << 10;
-/// After a failed `accept`, which usually means that file descriptors have run out.
+/// The pause after a failed `accept`, which usually means that file descriptors have run out.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 pub struct Connections {
@@ -48,7 +48,7 @@ impl Connections {
         self.address
     }
 
-    /// Takes no more requests, and waits for those in hand.
+    /// Takes no more requests, and waits for those in flight.
     pub async fn close(self) {
         self.closing.send_replace(());
         self.closing.closed().await;
@@ -66,24 +66,25 @@ fn bind(address: SocketAddr) -> io::Result<TcpListener> {
 async fn accept(
     listener: TcpListener,
     router: Router,
-    patience: Duration,
+    client_timeout: Duration,
     mut closing: watch::Receiver<()>,
 ) {
-    let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    let permits = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     loop {
-        let next = async { (Arc::clone(&places).acquire_owned().await, listener.accept().await) };
-        let (place, accepted) = tokio::select! {
+        let next = async { (Arc::clone(&permits).acquire_owned().await, listener.accept().await) };
+        let (permit, accepted) = tokio::select! {
             next = next => next,
             _ = closing.changed() => return,
         };
         match accepted {
             Ok((stream, _)) => {
-                let conversation = converse(stream, router.clone(), patience, closing.clone());
+                let connection =
+                    serve_connection(stream, router.clone(), client_timeout, closing.clone());
                 tokio::spawn(async move {
-                    if let Err(error) = conversation.await {
+                    if let Err(error) = connection.await {
                         tracing::debug!("A connection ended: {error:#}");
                     }
-                    drop(place);
+                    drop(permit);
                 });
             }
             Err(error) => {
@@ -94,17 +95,17 @@ async fn accept(
     }
 }
 
-async fn converse(
+async fn serve_connection(
     stream: TcpStream,
     router: Router,
-    patience: Duration,
+    client_timeout: Duration,
     mut closing: watch::Receiver<()>,
 ) -> Result<()> {
     stream.set_nodelay(true)?;
-    let stream = TokioIo::new(Impatient { stream, patience, deadline: None });
+    let stream = TokioIo::new(WriteTimeout { stream, client_timeout, deadline: None });
     let connection = http1::Builder::new()
         .timer(TokioTimer::new())
-        .header_read_timeout(patience)
+        .header_read_timeout(client_timeout)
         .max_buf_size(MAX_HEAD_BYTES)
         .serve_connection(stream, TowerToHyperService::new(router));
     let mut connection = pin!(connection);
@@ -116,14 +117,14 @@ async fn converse(
 }
 
 /// A stream whose writes fail once the client has read nothing for a while.
-struct Impatient {
+struct WriteTimeout {
     stream: TcpStream,
-    patience: Duration,
+    client_timeout: Duration,
     /// Set while a write is blocked.
     deadline: Option<Pin<Box<Sleep>>>,
 }
 
-impl AsyncRead for Impatient {
+impl AsyncRead for WriteTimeout {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -133,7 +134,7 @@ impl AsyncRead for Impatient {
     }
 }
 
-impl AsyncWrite for Impatient {
+impl AsyncWrite for WriteTimeout {
     fn poll_write(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -152,8 +153,10 @@ impl AsyncWrite for Impatient {
             self.deadline = None;
             return written;
         }
-        let patience = self.patience;
-        ready!(self.deadline.get_or_insert_with(|| Box::pin(sleep(patience))).as_mut().poll(cx));
+        let client_timeout = self.client_timeout;
+        ready!(
+            self.deadline.get_or_insert_with(|| Box::pin(sleep(client_timeout))).as_mut().poll(cx)
+        );
         Poll::Ready(Err(io::Error::new(io::ErrorKind::TimedOut, "the client stopped reading")))
     }
 

@@ -17,7 +17,7 @@ use tower_http::cors::{AllowHeaders, AllowMethods, AllowOrigin, CorsLayer};
 
 use super::app::App;
 use super::error::{ApiError, Result};
-use super::speaking::SAMPLE_RATE;
+use super::synthesis::SAMPLE_RATE;
 use super::trace::{self, REQUEST_ID};
 use crate::config::{ByteSize, ServerSettings};
 
@@ -29,7 +29,7 @@ pub async fn check(State(app): State<Arc<App>>, request: Request, next: Next) ->
     let (head, body) = request.into_parts();
     let (settings, mut chunks) = (&app.settings, body.into_data_stream());
     let received = match check_head(settings, &head.headers) {
-        // This client sends nothing unless it is asked to.
+        // With `Expect: 100-continue` the client hasn't sent its body, so there is none to discard.
         Err(refusal) if head.headers.contains_key(EXPECT) => return Err(refusal),
         Err(refusal) => Err(refusal),
         Ok(()) => timeout(settings.request_timeout, receive(&app, &mut chunks))
@@ -37,8 +37,8 @@ pub async fn check(State(app): State<Arc<App>>, request: Request, next: Next) ->
             .unwrap_or_else(|_| Err(too_slow())),
     };
     match received {
-        Ok((bytes, room)) => {
-            Ok(trace::hold(next.run(Request::from_parts(head, Body::from(bytes))).await, room))
+        Ok((bytes, reserved)) => {
+            Ok(trace::hold(next.run(Request::from_parts(head, Body::from(bytes))).await, reserved))
         }
         Err(refusal) if refusal.status == StatusCode::REQUEST_TIMEOUT => Err(refusal),
         Err(refusal) => {
@@ -112,18 +112,19 @@ async fn receive(
     app: &App,
     chunks: &mut BodyDataStream,
 ) -> Result<(Vec<u8>, OwnedSemaphorePermit)> {
-    let take_room = |bytes: usize| {
-        let room = Arc::clone(&app.upload_room).try_acquire_many_owned(bytes as u32);
-        room.map_err(|_| ApiError::busy("the memory for uploads is full; try again shortly"))
+    let reserve = |bytes: usize| {
+        let reserved = Arc::clone(&app.upload_budget).try_acquire_many_owned(bytes as u32);
+        reserved.map_err(|_| ApiError::busy("the memory for uploads is full; try again shortly"))
     };
-    let (mut bytes, mut room, patience) = (Vec::new(), take_room(0)?, app.settings.client_timeout);
-    while let Some(chunk) = timeout(patience, chunks.next()).await.map_err(|_| too_slow())? {
+    let (mut bytes, mut reserved, client_timeout) =
+        (Vec::new(), reserve(0)?, app.settings.client_timeout);
+    while let Some(chunk) = timeout(client_timeout, chunks.next()).await.map_err(|_| too_slow())? {
         let chunk = chunk.map_err(|_| ApiError::invalid("the request's body broke off"))?;
         check_size(&app.settings, (bytes.len() + chunk.len()) as u64)?;
-        room.merge(take_room(chunk.len())?);
+        reserved.merge(reserve(chunk.len())?);
         bytes.extend_from_slice(&chunk);
     }
-    Ok((bytes, room))
+    Ok((bytes, reserved))
 }
 
 fn too_slow() -> ApiError {

@@ -8,11 +8,12 @@ use futures_util::{Stream, StreamExt, stream};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, timeout_at};
+use tracing::Span;
 
-use super::admission::Pass;
+use super::admission::Permit;
 use super::app::App;
 use super::error::{ApiError, Result};
-use super::trace::Identity;
+use super::trace::RequestInfo;
 use crate::error::ErrorKind;
 use crate::options::Cancel;
 
@@ -20,58 +21,65 @@ use crate::options::Cancel;
 pub async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    spawn_blocking(work).await.context("the request's thread has stopped")?
+    let span = Span::current();
+    spawn_blocking(move || span.in_scope(work)).await.context("the request's thread has stopped")?
 }
 
 /// What a job gives: any number of parts, and then its end.
-pub enum Event<Part, End> {
+pub enum Update<Part, End> {
     Part(Part),
     End(End),
 }
 
-/// Dropping it, as the connection does when its client leaves, cancels the work.
-pub struct Job<Part, End> {
-    events: UnboundedReceiver<anyhow::Result<Event<Part, End>>>,
+/// The async side of a job. Dropping it, as the connection does when its client leaves, cancels
+/// the work.
+pub struct BlockingJob<Part, End> {
+    updates: UnboundedReceiver<anyhow::Result<Update<Part, End>>>,
     cancel: Cancel,
     deadline: Instant,
 }
 
-/// The job's side of the channel. It never blocks, so each job bounds what it sends.
-pub struct Parts<Part, End>(UnboundedSender<anyhow::Result<Event<Part, End>>>);
+/// The blocking side's end of the channel. The channel is unbounded, so each job must limit how
+/// much it sends.
+pub struct PartSender<Part, End>(UnboundedSender<anyhow::Result<Update<Part, End>>>);
 
-impl<Part, End> Parts<Part, End> {
+impl<Part, End> PartSender<Part, End> {
     pub fn send(&self, part: Part) -> anyhow::Result<()> {
-        self.0.send(Ok(Event::Part(part))).ok().context("the client has left")
+        self.0.send(Ok(Update::Part(part))).ok().context("the client has left")
     }
 }
 
-impl<Part: Send + 'static, End: Send + 'static> Job<Part, End> {
-    /// `cancel` must be the one in the options that `work` gives the engine.
+impl<Part: Send + 'static, End: Send + 'static> BlockingJob<Part, End> {
+    /// Runs `work` in the request's tracing span. `cancel` must be the flag in the options that
+    /// `work` gives the engine.
     pub fn spawn(
         app: &Arc<App>,
-        pass: Pass,
+        permit: Permit,
         cancel: Cancel,
-        work: impl FnOnce(&App, &Identity, &Parts<Part, End>) -> anyhow::Result<End> + Send + 'static,
+        work: impl FnOnce(&App, &RequestInfo, &PartSender<Part, End>) -> anyhow::Result<End>
+        + Send
+        + 'static,
     ) -> Self {
-        let (sender, events) = unbounded_channel();
+        let (sender, updates) = unbounded_channel();
         let deadline = Instant::now() + app.settings.request_timeout;
-        let (app, request) = (Arc::clone(app), Identity::current());
+        let (app, request, span) = (Arc::clone(app), RequestInfo::current(), Span::current());
         spawn_blocking(move || {
-            let parts = Parts(sender);
+            let _entered = span.enter();
+            let parts = PartSender(sender);
             let outcome = work(&app, &request, &parts);
-            // First, so that a client who has its reply finds its place free.
-            drop(pass);
+            // Before the reply, so that the client's next request isn't refused because of this one.
+            drop(permit);
             if outcome.as_ref().is_err_and(|error| ErrorKind::of(error) == ErrorKind::DeviceLost) {
                 app.lose_device();
             }
-            let _ = parts.0.send(outcome.map(Event::End));
+            let _ = parts.0.send(outcome.map(Update::End));
         });
-        Self { events, cancel, deadline }
+        Self { updates, cancel, deadline }
     }
 
-    pub async fn next(&mut self) -> Result<Event<Part, End>> {
-        match timeout_at(self.deadline, self.events.recv()).await {
-            Ok(Some(event)) => Ok(event?),
+    pub async fn next(&mut self) -> Result<Update<Part, End>> {
+        match timeout_at(self.deadline, self.updates.recv()).await {
+            Ok(Some(update)) => Ok(update?),
             Ok(None) => Err(anyhow!("the request's thread has stopped").into()),
             Err(_) => Err(ApiError::new(
                 StatusCode::GATEWAY_TIMEOUT,
@@ -81,23 +89,23 @@ impl<Part: Send + 'static, End: Send + 'static> Job<Part, End> {
     }
 
     /// Waits for the first event, so that a bad request gets its own status and not a broken 200.
-    pub async fn stream(mut self) -> Result<impl Stream<Item = Result<Event<Part, End>>>> {
-        let (first, request) = (self.next().await?, Identity::current());
-        let goes_on = matches!(first, Event::Part(_));
+    pub async fn stream(mut self) -> Result<impl Stream<Item = Result<Update<Part, End>>>> {
+        let (first, request) = (self.next().await?, RequestInfo::current());
+        let goes_on = matches!(first, Update::Part(_));
         let rest = stream::unfold(goes_on.then_some((self, request)), |state| async move {
             let (mut job, request) = state?;
-            let event = job.next().await;
-            if let Err(ApiError { message: error, .. }) = &event {
+            let update = job.next().await;
+            if let Err(ApiError { message: error, .. }) = &update {
                 tracing::error!(request_id = request.id, error, "A stream broke off");
             }
-            let goes_on = matches!(event, Ok(Event::Part(_)));
-            Some((event, goes_on.then_some((job, request))))
+            let goes_on = matches!(update, Ok(Update::Part(_)));
+            Some((update, goes_on.then_some((job, request))))
         });
         Ok(stream::iter([Ok(first)]).chain(rest))
     }
 }
 
-impl<Part, End> Drop for Job<Part, End> {
+impl<Part, End> Drop for BlockingJob<Part, End> {
     fn drop(&mut self) {
         self.cancel.set();
     }

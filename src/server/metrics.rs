@@ -14,14 +14,14 @@ use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 
-use super::models::Served;
+use super::served::ServedModel;
 use crate::engine::Activity;
 use crate::plan::Task;
 
 type Labels = Vec<(&'static str, String)>;
 type Histograms = Family<Labels, Histogram, fn() -> Histogram>;
 
-/// They suit both seconds to the first audio and real-time factors.
+/// Histogram buckets, for both seconds to the first audio and real-time factors.
 const BUCKETS: [f64; 13] =
     [0.01, 0.025, 0.05, 0.1, 0.15, 0.25, 0.5, 0.75, 1.0, 2.0, 5.0, 10.0, 30.0];
 
@@ -48,11 +48,11 @@ impl Metrics {
         self.requests.get_or_create(&labels).inc();
     }
 
-    pub fn note_first_audio(&self, model: &Served, wait: Duration) {
+    pub fn record_first_audio(&self, model: &ServedModel, wait: Duration) {
         self.first_audio.get_or_create(&labels_of(model)).observe(wait.as_secs_f64());
     }
 
-    pub fn note_audio(&self, model: &Served, task: Task, seconds: f64, took: Duration) {
+    pub fn record_audio(&self, model: &ServedModel, task: Task, seconds: f64, took: Duration) {
         let labels = [labels_of(model), vec![("task", task.to_string())]].concat();
         self.audio_seconds.get_or_create(&labels).inc_by(seconds);
         if seconds > 0.0 {
@@ -61,37 +61,43 @@ impl Metrics {
     }
 
     /// In the OpenMetrics text format.
-    pub fn render(&self, models: Vec<Arc<Served>>) -> Result<String, fmt::Error> {
+    pub fn render(&self, models: Vec<Arc<ServedModel>>) -> Result<String, fmt::Error> {
         let mut registry = Registry::with_prefix("voxlet");
         registry.register("requests", "Requests that have ended", self.requests.clone());
-        registry.register("audio_seconds", "Audio heard or spoken", self.audio_seconds.clone());
+        registry.register(
+            "audio_seconds",
+            "Audio transcribed or spoken",
+            self.audio_seconds.clone(),
+        );
         let help = "From a request's arrival to its first audio";
         registry.register("first_audio_seconds", help, self.first_audio.clone());
         let help = "Seconds that a request took for each second of its audio";
         registry.register("real_time_factor", help, self.real_time_factor.clone());
-        registry.register_collector(Box::new(Readings(models)));
+        registry.register_collector(Box::new(ModelCollector(models)));
         let mut page = String::new();
         text::encode(&mut page, &registry)?;
         Ok(page)
     }
 }
 
-fn labels_of(model: &Served) -> Labels {
-    // The encoder writes values as they are.
+fn labels_of(model: &ServedModel) -> Labels {
+    // The OpenMetrics encoder doesn't escape label values.
     vec![("model", model.name.replace(['"', '\\', '\n'], "_"))]
 }
 
-/// A name, its help and how to read it.
-type Reading = (&'static str, &'static str, fn(&Served, &Activity) -> f64);
+/// A metric's name, its help text, and the function that reads its value.
+type ModelMetric = (&'static str, &'static str, fn(&ServedModel, &Activity) -> f64);
 
-const GAUGES: [Reading; 9] = [
-    ("requests_in_hand", "Requests running or waiting", |model, _| model.gate.in_hand() as f64),
+const GAUGES: [ModelMetric; 9] = [
+    ("requests_in_hand", "Requests running or waiting", |model, _| {
+        model.admission.in_flight() as f64
+    }),
     ("queue", "Streams and windows waiting for a slot", |model, now| {
-        (model.gate.waiting() + now.waiting) as f64
+        (model.admission.waiting() + now.waiting) as f64
     }),
     ("slots", "Slots in the plan", |model, _| model.engine.plan().slots as f64),
     ("slots_busy", "Slots in use", |_, now| now.busy_slots as f64),
-    ("streams", "Speech streams running", |model, _| model.gate.streams() as f64),
+    ("streams", "Speech streams running", |model, _| model.admission.streams() as f64),
     ("stream_limit", "Speech streams that may run", |model, _| model.stream_limit() as f64),
     ("kv_positions", "KV positions in all slots", |model, _| {
         (model.engine.plan().slots * model.engine.plan().kv_capacity) as f64
@@ -100,24 +106,26 @@ const GAUGES: [Reading; 9] = [
     ("planned_bytes", "Memory in the plan", |model, _| model.engine.plan().total_bytes as f64),
 ];
 
-const COUNTERS: [Reading; 4] = [
+const COUNTERS: [ModelMetric; 4] = [
     ("steps", "Decoder steps", |_, now| now.steps as f64),
     ("tokens", "Tokens decoded, one for each slot in each step", |_, now| now.tokens as f64),
     ("step_seconds", "Time in decoder steps", |_, now| now.step_time.as_secs_f64()),
-    ("prompt_seconds", "Time in encoders and prompts", |_, now| now.prefill_time.as_secs_f64()),
+    ("prompt_seconds", "Time in encoders, prefills and word alignment", |_, now| {
+        now.prefill_time.as_secs_f64()
+    }),
 ];
 
-struct Readings(Vec<Arc<Served>>);
+struct ModelCollector(Vec<Arc<ServedModel>>);
 
-impl Readings {
+impl ModelCollector {
     fn write<M: EncodeMetric>(
         &self,
         encoder: &mut DescriptorEncoder,
-        readings: &[Reading],
+        metrics: &[ModelMetric],
         kind: MetricType,
         metric: fn(f64) -> M,
     ) -> fmt::Result {
-        for (name, help, read) in readings {
+        for (name, help, read) in metrics {
             let mut family = encoder.encode_descriptor(name, help, None, kind)?;
             for model in &self.0 {
                 let value = read(model, &model.engine.activity());
@@ -128,14 +136,14 @@ impl Readings {
     }
 }
 
-impl Collector for Readings {
+impl Collector for ModelCollector {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
         self.write(&mut encoder, &GAUGES, MetricType::Gauge, ConstGauge::new)?;
         self.write(&mut encoder, &COUNTERS, MetricType::Counter, ConstCounter::new)
     }
 }
 
-impl fmt::Debug for Readings {
+impl fmt::Debug for ModelCollector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_list().entries(self.0.iter().map(|model| &model.name)).finish()
     }

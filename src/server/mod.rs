@@ -1,8 +1,8 @@
 //! The HTTP server.
 //!
 //! A request passes [`connections`], [`trace`] and [`guard`] on its way to a route in [`api`].
-//! The route translates it for [`speaking`] or [`listening`], which wait at the model's
-//! [`admission`] gate and then run the engine in a [`job`], off the async threads.
+//! The route translates it for [`synthesis`] or [`transcription`], which get a permit from the
+//! model's [`admission`] control and then run the engine in a [`job`], off the async threads.
 
 mod admission;
 mod api;
@@ -11,12 +11,13 @@ mod connections;
 mod error;
 mod guard;
 mod job;
-mod listening;
 mod metrics;
 mod models;
 mod payload;
-mod speaking;
+mod served;
+mod synthesis;
 mod trace;
+mod transcription;
 mod voices;
 
 use std::sync::Arc;
@@ -44,7 +45,7 @@ pub fn run(config: Config) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .enable_all()
         .thread_name("server")
-        // A job holds a thread, and must never wait for one.
+        // Each job blocks a thread until it ends, so there must be enough for every connection.
         .max_blocking_threads(2 * MAX_CONNECTIONS)
         .build()?;
     let outcome = runtime.block_on(serve(&app, &config));
@@ -76,9 +77,9 @@ async fn serve(app: &Arc<App>, config: &Config) -> Result<()> {
         }
     }
     app.stop();
-    tracing::info!("Finishing the requests in hand; a second signal stops at once");
+    tracing::info!("Finishing the requests in flight; a second signal stops at once");
     let drained = async {
-        // Time for a balancer to notice, while it is still served.
+        // Keep serving until the load balancer has seen the failing health check.
         sleep(settings.drain_delay).await;
         timeout(settings.drain_timeout, connections.close()).await
     };

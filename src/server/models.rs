@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use anyhow::Context;
 
-use super::admission::Gate;
 use super::error::{ApiError, Result};
-use super::voices::VoiceShelf;
+use super::served::ServedModel;
+use super::voices::VoiceRegistry;
 use crate::audio::Audio;
-use crate::config::{ByteSize, Config, ServerSettings};
+use crate::config::{ByteSize, Config};
 use crate::engine::Engine;
 use crate::error::reject;
 use crate::options::{Decoding, SpeakOptions, TranscribeOptions};
@@ -30,73 +30,16 @@ const WARM_UP_TEXT: &str = "The server is ready.";
 /// Enough to measure a step, and few enough for a slow machine.
 const WARM_UP_TOKENS: usize = 24;
 
-pub struct Served {
-    pub name: String,
-    pub family: String,
-    pub engine: Engine,
-    pub gate: Gate,
-    /// Decoder steps in a second of speech.
-    pub token_rate: Option<f64>,
-    /// The voice for a request that names none, if not the model's own.
-    pub default_voice: Option<String>,
-    max_streams: Option<usize>,
-}
-
-impl Served {
-    fn new(name: String, model: &ResolvedModel, engine: Engine, settings: &ServerSettings) -> Self {
-        let capacity = engine.plan().slots().saturating_add(settings.max_queue);
-        Self {
-            name,
-            family: model.family().to_owned(),
-            engine,
-            gate: Gate::new(capacity, settings.queue_timeout),
-            token_rate: model.footprint().speech_token_rate(),
-            default_voice: None,
-            max_streams: settings.max_streams,
-        }
-    }
-
-    pub fn does(&self, task: Task) -> bool {
-        self.engine.plan().tasks.contains(&task)
-    }
-
-    pub fn clones(&self) -> bool {
-        self.engine.synthesizer().is_ok_and(|speaker| speaker.clones())
-    }
-
-    /// The speech streams that may run now.
-    pub fn stream_limit(&self) -> usize {
-        let limit = self.max_streams.or_else(|| self.engine.activity().stream_limit);
-        limit.unwrap_or(usize::MAX).min(self.engine.plan().slots())
-    }
-
-    /// Runs each task once, so that a model that loads but can't compute is never ready.
-    fn warm_up(&self, voices: &VoiceShelf) -> anyhow::Result<()> {
-        let decoding = Decoding::new().max_new_tokens(WARM_UP_TOKENS);
-        if self.does(Task::Transcribe) {
-            let options = TranscribeOptions::new().decoding(decoding.clone().temperature(0.0));
-            self.engine.transcribe(Audio::bytes(sample::RECORDING), &options)?;
-        }
-        if self.does(Task::Speak) {
-            let mut options =
-                SpeakOptions::new().decoding(Decoding { ignore_end: true, ..decoding });
-            voices.choose(self, None, &mut options)?;
-            self.engine.speak(WARM_UP_TEXT, &options)?.try_for_each(|block| block.map(drop))?;
-        }
-        Ok(())
-    }
-}
-
 pub struct Models {
-    served: Vec<Arc<Served>>,
-    /// The places in `served` of the models that the config names as defaults.
+    served: Vec<Arc<ServedModel>>,
+    /// The indices in `served` of the models that the config names as defaults.
     transcription_model: Option<usize>,
     speech_model: Option<usize>,
 }
 
 impl Models {
     /// Loads the config's models under one plan, and warms each up.
-    pub fn load(config: &Config, voices: &VoiceShelf) -> anyhow::Result<Self> {
+    pub fn load(config: &Config, voices: &VoiceRegistry) -> anyhow::Result<Self> {
         let settings = &config.server;
         let (names, models) = resolve(&settings.models, config.offline)?;
         let default = |key, name: &Option<String>, task| {
@@ -108,14 +51,14 @@ impl Models {
 
         let engines = Engine::load_together(&models, settings.max_streams, config)?;
         let mut served = Vec::new();
-        for (place, ((name, model), engine)) in
+        for (index, ((name, model), engine)) in
             names.into_iter().zip(&models).zip(engines).enumerate()
         {
-            let mut one = Served::new(name, model, engine, settings);
-            if speech_model == Some(place) {
+            let mut one = ServedModel::new(name, model, engine, settings);
+            if speech_model == Some(index) {
                 one.default_voice.clone_from(&settings.default_voice);
             }
-            one.warm_up(voices).with_context(|| format!("{} failed its warm-up", one.name))?;
+            warm_up(&one, voices).with_context(|| format!("{} failed its warm-up", one.name))?;
             let plan = one.engine.plan();
             let (provider, slots, memory) = (plan.provider, plan.slots, ByteSize(plan.total_bytes));
             tracing::info!("Loaded {} on {provider}: {slots} slots in {memory}", one.name);
@@ -124,67 +67,91 @@ impl Models {
         Ok(Self { served, transcription_model, speech_model })
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &Arc<Served>> {
+    pub fn iter(&self) -> impl Iterator<Item = &Arc<ServedModel>> {
         self.served.iter()
     }
 
-    pub fn named(&self, name: &str) -> Option<&Arc<Served>> {
+    pub fn named(&self, name: &str) -> Option<&Arc<ServedModel>> {
         self.iter().find(|model| model.name == name)
     }
 
-    /// The model with this name. With none, or one of OpenAI's, the default for `task`.
+    /// The model with this name. With no name, or one of OpenAI's, it is [`Self::best`].
     pub fn find(
         &self,
         name: Option<&str>,
         task: Task,
-        suits: impl Fn(&Served) -> bool,
-    ) -> Result<&Arc<Served>> {
+        suits: impl Fn(&ServedModel) -> bool,
+    ) -> Result<&Arc<ServedModel>> {
         let Some(name) = name else { return self.best(task, suits) };
         match self.named(name) {
-            Some(model) if model.does(task) => Ok(model),
+            Some(model) if model.supports(task) => Ok(model),
             Some(_) => Err(ApiError::invalid(format!("{name} can't {task}")).param("model")),
             None if ALIASES.contains(&(name, task)) => self.best(task, suits),
             None => {
-                let names: Vec<_> = self.able(task).map(|model| model.name.as_str()).collect();
+                let names: Vec<_> =
+                    self.supporting(task).map(|model| model.name.as_str()).collect();
                 let cause = format!("no model {name:?} is loaded to {task}; there are {names:?}");
                 Err(no_model(cause))
             }
         }
     }
 
-    /// The default for `task`, unless another model `suits` the request and it doesn't.
-    pub fn best(&self, task: Task, suits: impl Fn(&Served) -> bool) -> Result<&Arc<Served>> {
-        let found = self.able(task).find(|model| suits(model)).or_else(|| self.able(task).next());
+    /// The first model that `suits` the request, trying the default first. If none does, the default.
+    pub fn best(
+        &self,
+        task: Task,
+        suits: impl Fn(&ServedModel) -> bool,
+    ) -> Result<&Arc<ServedModel>> {
+        let found = self
+            .supporting(task)
+            .find(|model| suits(model))
+            .or_else(|| self.supporting(task).next());
         found.ok_or_else(|| no_model(format!("no model that can {task} is loaded")))
     }
 
-    /// For a family's own routes: its model if one is loaded, and otherwise the best.
+    /// For the routes of a family's own API: a model of that family if one is loaded, and otherwise
+    /// [`Self::best`].
     pub fn of_family(
         &self,
         family: &str,
         task: Task,
-        suits: impl Fn(&Served) -> bool,
-    ) -> Result<&Arc<Served>> {
-        self.able(task)
+        suits: impl Fn(&ServedModel) -> bool,
+    ) -> Result<&Arc<ServedModel>> {
+        self.supporting(task)
             .find(|model| model.family == family)
             .map_or_else(|| self.best(task, suits), Ok)
     }
 
-    /// The default first.
-    fn able(&self, task: Task) -> impl Iterator<Item = &Arc<Served>> {
+    /// The models that can do `task`, with the default first.
+    fn supporting(&self, task: Task) -> impl Iterator<Item = &Arc<ServedModel>> {
         let default =
             if task == Task::Speak { self.speech_model } else { self.transcription_model };
-        let others = (0..self.served.len()).filter(move |place| Some(*place) != default);
-        let models = default.into_iter().chain(others).map(|place| &self.served[place]);
-        models.filter(move |model| model.does(task))
+        let others = (0..self.served.len()).filter(move |index| Some(*index) != default);
+        let models = default.into_iter().chain(others).map(|index| &self.served[index]);
+        models.filter(move |model| model.supports(task))
     }
+}
+
+/// Runs each task once, so that a model that loads but can't compute is never ready.
+fn warm_up(model: &ServedModel, voices: &VoiceRegistry) -> anyhow::Result<()> {
+    let decoding = Decoding::new().max_new_tokens(WARM_UP_TOKENS);
+    if model.supports(Task::Transcribe) {
+        let options = TranscribeOptions::new().decoding(decoding.clone().temperature(0.0));
+        model.engine.transcribe(Audio::bytes(sample::RECORDING), &options)?;
+    }
+    if model.supports(Task::Speak) {
+        let mut options = SpeakOptions::new().decoding(Decoding { ignore_end: true, ..decoding });
+        voices.choose(model, None, &mut options)?;
+        model.engine.speak(WARM_UP_TEXT, &options)?.try_for_each(|block| block.map(drop))?;
+    }
+    Ok(())
 }
 
 fn no_model(cause: String) -> ApiError {
     ApiError::not_found(cause).param("model").code("model_not_found")
 }
 
-/// The parts of `MODEL` or `NAME=MODEL`.
+/// Splits an entry of `models`, which is `MODEL` or `NAME=MODEL`.
 pub fn split_entry(entry: &str) -> (Option<&str>, &str) {
     let named = entry.split_once('=').filter(|(name, _)| !name.is_empty() && !name.contains('/'));
     named.map_or((None, entry), |(name, source)| (Some(name), source))
@@ -206,19 +173,19 @@ fn resolve(entries: &[String], offline: bool) -> anyhow::Result<(Vec<String>, Ve
     Ok((names, models))
 }
 
-/// The place of the model that is `asked` for, or else of the first that does `task`.
+/// The index of the model that is `asked` for, or else of the first that does `task`.
 fn default_for(
     task: Task,
     asked: Option<&str>,
     names: &[String],
     models: &[ResolvedModel],
 ) -> anyhow::Result<Option<usize>> {
-    let place = names.iter().zip(models).position(|(name, model)| {
+    let index = names.iter().zip(models).position(|(name, model)| {
         asked.is_none_or(|asked| asked == name)
             && model.footprint().steps_per_second.contains_key(&task)
     });
-    if let (None, Some(asked)) = (place, asked) {
+    if let (None, Some(asked)) = (index, asked) {
         reject!(InvalidInput, "{asked:?} is not a model that can {task} among {names:?}");
     }
-    Ok(place)
+    Ok(index)
 }

@@ -5,35 +5,37 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::Result;
 
-use super::models::Served;
+use super::served::ServedModel;
 use crate::config::{ByteSize, ServerSettings};
 use crate::error::{ErrorKind, reject};
 use crate::options::SpeakOptions;
 use crate::store::{Reference, Voice, Voices};
 
-/// They mean the default voice, unless a stored voice has the name.
+/// OpenAI's voice names and `default`. They mean the default voice, unless
+/// a stored voice has the name.
 const STOCK_NAMES: [&str; 14] = [
     "default", "alloy", "ash", "ballad", "cedar", "coral", "echo", "fable", "marin", "nova",
     "onyx", "sage", "shimmer", "verse",
 ];
 
 const MAX_REFERENCES: usize = 16;
-/// Of one voice's recordings and transcripts.
+/// The limit on one voice's recordings and transcripts together.
 const MAX_VOICE_BYTES: usize = 32 << 20;
 const MAX_RECENT_VOICES: usize = 256;
 const MAX_RECENT_BYTES: usize = 128 << 20;
 
 /// All its methods may block.
-pub struct VoiceShelf {
+pub struct VoiceRegistry {
     pub stored: Voices,
     max_stored: usize,
-    /// A [`Voice`] remembers its encodings, so equal voices share one. The latest used is first.
+    /// An LRU cache, most recent first. A [`Voice`] keeps its codes, so requests with equal
+    /// recordings share one and encode it once.
     recent: Mutex<VecDeque<Voice>>,
     /// Checking a recording decodes it whole, so voices are added one at a time.
     adding: Mutex<()>,
 }
 
-impl VoiceShelf {
+impl VoiceRegistry {
     pub fn open(settings: &ServerSettings) -> Result<Self> {
         Ok(Self {
             stored: settings
@@ -61,7 +63,7 @@ impl VoiceShelf {
     /// Sets the voice or the speaker that `name` means to `model`.
     pub fn choose(
         &self,
-        model: &Served,
+        model: &ServedModel,
         name: Option<&str>,
         options: &mut SpeakOptions,
     ) -> Result<()> {
@@ -136,9 +138,9 @@ mod tests {
     #[test]
     fn a_repeated_recording_is_encoded_once_until_many_others_have_come() {
         let settings = ServerSettings { voices_dir: Some("unused".into()), ..Default::default() };
-        let shelf = VoiceShelf::open(&settings).unwrap();
+        let registry = VoiceRegistry::open(&settings).unwrap();
         let is_encoded_anew = |number: usize| {
-            let voice = shelf.inline(vec![sample(number.to_le_bytes().into(), None)]).unwrap();
+            let voice = registry.inline(vec![sample(number.to_le_bytes().into(), None)]).unwrap();
             let mut encoded = false;
             let encode = |_: &Arc<[u8]>| {
                 encoded = true;

@@ -57,7 +57,7 @@ pub fn router(app: &Arc<App>) -> Router {
             let cause = format!("{} doesn't take {}", request.uri().path(), request.method());
             ApiError::new(StatusCode::METHOD_NOT_ALLOWED, cause)
         })
-        // The guard has its own.
+        // The guard enforces `max_upload` instead.
         .layer(DefaultBodyLimit::disable())
         .layer(from_fn_with_state(Arc::clone(app), trace::record));
     guard::cors(&app.settings).into_iter().fold(router, Router::layer).with_state(Arc::clone(app))

@@ -13,7 +13,7 @@ use crate::server::models::Models;
 
 const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-/// They need no key, since probes have none.
+/// The routes that need no API key, since probes have none.
 pub fn open_routes() -> Routes {
     Routes::new().routes(routes!(health)).routes(routes!(live))
 }

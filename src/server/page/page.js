@@ -1,7 +1,7 @@
 // Whatever comes from a user or the server is set as text, never as markup.
 
 const PCM_RATE = 24000;
-// Seconds of audio in hand before playing starts, to ride out uneven arrival.
+// Seconds of audio to buffer before playback starts, in case blocks arrive unevenly.
 const LEAD = 0.08;
 const RETRY_MS = 1000;
 

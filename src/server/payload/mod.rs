@@ -62,7 +62,7 @@ fn from_msgpack<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
 }
 
 fn from_urlencoded<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
-    // What `curl -d` calls a form unless it is told otherwise.
+    // `curl -d` sends JSON with a form's content type, unless it is given another.
     if bytes.trim_ascii_start().starts_with(b"{") {
         return from_json(bytes);
     }

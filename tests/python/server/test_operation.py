@@ -53,6 +53,26 @@ def test_keys_guard_all_but_probes_and_are_never_logged(tmp_path, gpa):
     assert [line["status"] for line in lines if "route" in line] == [401] * 4 + [200] * 2
 
 
+@pytest.mark.parametrize("log_format", ["text", "json"])
+def test_the_model_and_codec_threads_log_with_the_id_of_the_request(tmp_path, log_format):
+    with Server(
+        tmp_path, "piper-ljspeech", arguments=["--verbose"], log_format=log_format
+    ) as server:
+        for name, text in [("latin", "Hello."), ("cyrillic", "Привет.")]:
+            assert server.speak({"input": text}, headers={"x-request-id": name}).status_code == 200
+
+    def request_ids(message):
+        lines = [line for line in server.log().splitlines() if message in line]
+        if log_format == "json":
+            return [json.loads(line).get("span", {}).get("request_id") for line in lines]
+        return [line.partition("request_id=")[2].strip('"') or None for line in lines]
+
+    # The first two come from the scheduler's thread, and the last from the one that runs the voice.
+    assert request_ids("not in the script") == ["cyrillic"]
+    assert request_ids("Ran a prompt") == [None, "latin", "cyrillic"], "the warm-up has no id"
+    assert request_ids("is spoken as") == [None, "latin", "cyrillic"]
+
+
 def test_other_origins_are_refused_unless_listed(server, tmp_path, gpa):
     def preflight(server, origin):
         headers = {"origin": origin, "access-control-request-method": "POST"}

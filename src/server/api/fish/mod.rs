@@ -16,14 +16,14 @@ use crate::audio::{Audio, AudioFormat};
 use crate::options::{Decoding, SpeakOptions, TranscribeOptions};
 use crate::plan::Task;
 use crate::server::error::{ApiError, Result};
-use crate::server::listening;
 use crate::server::payload::{Payload, Upload};
-use crate::server::speaking::{SAMPLE_RATE, Speaking};
+use crate::server::synthesis::{SAMPLE_RATE, SynthesisRequest};
+use crate::server::transcription;
 
 const FAMILY: &str = "fish";
-/// What its clients take samples with no header to be.
+/// The sample rate that Fish Speech's clients assume for audio with no header.
 const RAW_RATE: u32 = 44_100;
-/// Its server's defaults, which differ from those of its command line.
+/// The defaults of Fish Speech's server, which differ from those of its command line.
 const TEMPERATURE: f32 = 0.8;
 const TOP_P: f32 = 0.8;
 const CHUNK_LENGTH: usize = 200;
@@ -39,7 +39,7 @@ pub fn routes() -> Routes {
 struct FishSpeechRequest {
     text: String,
     references: Option<Vec<VoiceSample>>,
-    /// A stored voice, which goes before `references`.
+    /// A stored voice. If it is given, `references` is ignored.
     reference_id: Option<String>,
     /// `wav` (the default), `mp3`, `opus`, `flac` or `pcm`.
     format: Option<String>,
@@ -63,7 +63,7 @@ struct Prosody {
 }
 
 impl FishSpeechRequest {
-    fn into_speaking(self, format: AudioFormat) -> Result<Speaking> {
+    fn into_synthesis(self, format: AudioFormat) -> Result<SynthesisRequest> {
         let Prosody { speed, volume } = self.prosody.unwrap_or_default();
         let decibels = volume.unwrap_or_default();
         if !(-MAX_DECIBELS..=MAX_DECIBELS).contains(&decibels) {
@@ -79,13 +79,13 @@ impl FishSpeechRequest {
             ..Decoding::new()
         };
         let chunk_length = self.chunk_length;
-        Ok(Speaking {
+        Ok(SynthesisRequest {
             voice,
             references: references.into_iter().map(Into::into).collect(),
             options: SpeakOptions { speed, chunk_length, decoding, ..SpeakOptions::new() },
             sample_rate: self.sample_rate.or((format == AudioFormat::Pcm).then_some(RAW_RATE)),
             gain: 10_f32.powf(decibels / 20.0),
-            ..Speaking::new(self.text, format)
+            ..SynthesisRequest::new(self.text, format)
         })
     }
 }
@@ -105,15 +105,16 @@ async fn fish_tts(
 ) -> Result<Response> {
     let label = request.format.as_deref().map_or(Ok(AudioFormat::Wav), str::parse)?;
     let is_raw_wav = label == AudioFormat::Wav && request.streaming == Some(true);
-    let mut speaking = request.into_speaking(if is_raw_wav { AudioFormat::Pcm } else { label })?;
+    let mut synthesis =
+        request.into_synthesis(if is_raw_wav { AudioFormat::Pcm } else { label })?;
 
     let models = app.models()?;
     let named = headers.get("model").and_then(|name| models.named(name.to_str().ok()?));
     let model = match named {
         Some(model) => model,
-        None => models.of_family(FAMILY, Task::Speak, |model| speaking.suits(model))?,
+        None => models.of_family(FAMILY, Task::Speak, |model| synthesis.suits(model))?,
     };
-    let SpeakOptions { chunk_length, decoding, .. } = &mut speaking.options;
+    let SpeakOptions { chunk_length, decoding, .. } = &mut synthesis.options;
     if model.family == FAMILY {
         chunk_length.get_or_insert(CHUNK_LENGTH);
         decoding.temperature.get_or_insert(TEMPERATURE);
@@ -121,8 +122,8 @@ async fn fish_tts(
         decoding.max_new_tokens.get_or_insert(MAX_NEW_TOKENS);
     }
 
-    let (format, rate) = (speaking.format, speaking.sample_rate);
-    let job = speaking.start(&app, model).await?;
+    let (format, rate) = (synthesis.format, synthesis.sample_rate);
+    let job = synthesis.start(&app, model).await?;
     let mut response = match format {
         AudioFormat::Wav => {
             ([(CONTENT_TYPE, label.mime())], job.into_file().await?.0).into_response()
@@ -151,12 +152,12 @@ async fn fish_asr(
 ) -> Result<Json<Value>> {
     let model = app.models()?.best(Task::Transcribe, |_| true)?;
     let options = TranscribeOptions { language: request.language, ..TranscribeOptions::new() };
-    let job = listening::start(&app, model, options, || Ok(Audio::bytes(request.audio.0)))?;
-    let heard = job.into_transcript().await?;
+    let job = transcription::start(&app, model, options, || Ok(Audio::bytes(request.audio.0)))?;
+    let transcript = job.into_transcript().await?;
     Ok(Json(json!({
-        "text": heard.text,
-        "duration": heard.duration,
-        "segments": heard.segments,
-        "language_code": heard.language,
+        "text": transcript.text,
+        "duration": transcript.duration,
+        "segments": transcript.segments,
+        "language_code": transcript.language,
     })))
 }

@@ -1,4 +1,4 @@
-//! The part of a recording that `/api/asr` is asked to hear.
+//! The part of a recording that `/api/asr` is asked to transcribe.
 
 use std::ops::Range;
 
@@ -6,13 +6,12 @@ use anyhow::Result;
 
 use crate::audio::{Audio, Reader};
 use crate::error::reject;
+use crate::families::ASR_SAMPLE_RATE;
 
-/// What every recogniser hears, so that nothing is resampled twice.
-const RATE: u32 = 16_000;
 /// An excerpt is held in memory, unlike a whole recording.
 const MAX_SECONDS: f64 = 300.0;
 
-/// The seconds to hear, or `None` for all. A negative value is the same as none.
+/// The seconds to transcribe, or `None` for all. A negative value is the same as none.
 pub fn span(begin: Option<f64>, end: Option<f64>, most: Option<f64>) -> Result<Option<Range<f64>>> {
     let given = |seconds: Option<f64>, default| seconds.filter(|s| *s >= 0.0).unwrap_or(default);
     let begin = given(begin, 0.0);
@@ -23,11 +22,13 @@ pub fn span(begin: Option<f64>, end: Option<f64>, most: Option<f64>) -> Result<O
     Ok((begin > 0.0 || end.is_finite()).then_some(begin..end))
 }
 
-/// Reads at most `max_seconds` of `whole` to find it.
+/// Cuts `seconds` out of `whole`, of which it reads at most `max_seconds`. The excerpt has the
+/// models' sample rate, so that it isn't resampled twice.
 pub fn cut(whole: Audio, seconds: Range<f64>, max_seconds: f64) -> Result<Audio> {
-    let sample = |seconds: f64| (seconds * f64::from(RATE)) as usize;
+    let sample = |seconds: f64| (seconds * f64::from(ASR_SAMPLE_RATE)) as usize;
     let (begin, end) = (sample(seconds.start), sample(seconds.end));
-    let (mut reader, mut read, mut samples) = (Reader::open(whole, RATE)?, 0, Vec::new());
+    let (mut reader, mut read, mut samples) =
+        (Reader::open(whole, ASR_SAMPLE_RATE)?, 0, Vec::new());
     while read < end
         && let Some(block) = reader.read()?
     {
@@ -40,5 +41,5 @@ pub fn cut(whole: Audio, seconds: Range<f64>, max_seconds: f64) -> Result<Audio>
             reject!(InvalidInput, "an excerpt is at most {MAX_SECONDS} s; send it without times");
         }
     }
-    Ok(Audio::samples(samples, RATE))
+    Ok(Audio::samples(samples, ASR_SAMPLE_RATE))
 }

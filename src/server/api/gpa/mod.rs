@@ -1,5 +1,5 @@
-//! The routes of GPA's own server, but for `register-path`, which would read a file that a client
-//! names. Its fields for precision are ignored, since the plan has chosen one.
+//! The routes of GPA's own server, except `register-path`, which would read any file that a client
+//! names. The fields for precision are ignored, since the plan has chosen one.
 
 mod excerpt;
 mod outputs;
@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 
-use self::outputs::Outputs;
+use self::outputs::AudioCache;
 use super::{Routes, State};
 use crate::audio::{Audio, AudioFormat};
 use crate::options::{Decoding, TranscribeOptions};
@@ -23,9 +23,9 @@ use crate::plan::Task;
 use crate::server::app::App;
 use crate::server::error::{ApiError, Result};
 use crate::server::job::blocking;
-use crate::server::listening;
 use crate::server::payload::{Payload, Upload};
-use crate::server::speaking::Speaking;
+use crate::server::synthesis::SynthesisRequest;
+use crate::server::transcription;
 use crate::server::voices::sample;
 
 const FAMILY: &str = "gpa";
@@ -35,7 +35,7 @@ pub fn routes() -> Routes {
     Routes::new()
         .routes(routes!(gpa_tts))
         .routes(routes!(gpa_output))
-        .layer(Extension(Arc::new(Outputs::default())))
+        .layer(Extension(Arc::new(AudioCache::default())))
         .routes(routes!(gpa_asr))
         .routes(routes!(gpa_register))
         .routes(routes!(gpa_voices))
@@ -59,7 +59,7 @@ struct GpaSpeechRequest {
 ))]
 async fn gpa_tts(
     app: State,
-    outputs: Extension<Arc<Outputs>>,
+    outputs: Extension<Arc<AudioCache>>,
     Payload(request): Payload<GpaSpeechRequest>,
 ) -> Result<Json<Value>> {
     let GpaSpeechRequest {
@@ -71,18 +71,18 @@ async fn gpa_tts(
         seed,
     } = request;
     let voice = voice_name.unwrap_or_else(|| DEFAULT_VOICE.to_owned());
-    let mut speaking = Speaking::new(text, AudioFormat::Wav);
-    speaking.voice = Some(voice.clone());
-    speaking.options.decoding =
+    let mut synthesis = SynthesisRequest::new(text, AudioFormat::Wav);
+    synthesis.voice = Some(voice.clone());
+    synthesis.options.decoding =
         Decoding { temperature, repetition_penalty, max_new_tokens, seed, ..Decoding::new() };
-    let model = app.models()?.of_family(FAMILY, Task::Speak, |model| speaking.suits(model))?;
-    let (file, spoken) = speaking.start(&app, model).await?.into_file().await?;
+    let model = app.models()?.of_family(FAMILY, Task::Speak, |model| synthesis.suits(model))?;
+    let (file, summary) = synthesis.start(&app, model).await?.into_file().await?;
     Ok(Json(json!({
         "ok": true,
         "audio_url": format!("/outputs/{}", outputs.keep(file)),
         "voice": voice_record(&voice),
-        "semantic_count": model.token_rate.map(|rate| (rate * spoken.seconds).round() as u64),
-        "cut_short": spoken.cut_short,
+        "semantic_count": model.token_rate.map(|rate| (rate * summary.seconds).round() as u64),
+        "cut_short": summary.cut_short,
         "temperature": temperature,
         "repetition_penalty": repetition_penalty,
         "max_new_tokens": max_new_tokens,
@@ -95,7 +95,7 @@ async fn gpa_tts(
     (status = 404, description = "It has expired"),
 ))]
 async fn gpa_output(
-    outputs: Extension<Arc<Outputs>>,
+    outputs: Extension<Arc<AudioCache>>,
     Path(name): Path<String>,
 ) -> Result<impl IntoResponse> {
     let missing = || ApiError::not_found("this audio has expired, or another replica made it");
@@ -111,9 +111,9 @@ struct GpaTranscriptionRequest {
     begin_time: Option<f64>,
     /// Seconds; negative for the end.
     end_time: Option<f64>,
-    /// The rest is not heard. By default, all is.
+    /// Audio after this many seconds is ignored. By default there is no limit.
     max_audio_seconds: Option<f64>,
-    /// For each window.
+    /// The token limit for each window of audio.
     max_new_tokens: Option<usize>,
 }
 
@@ -135,7 +135,7 @@ async fn gpa_asr(
     };
     let decoding = Decoding { max_new_tokens: request.max_new_tokens, ..Decoding::new() };
     let model = app.models()?.of_family(FAMILY, Task::Transcribe, |_| true)?;
-    let job = listening::start(&app, model, TranscribeOptions::new().decoding(decoding), open)?;
+    let job = transcription::start(&app, model, TranscribeOptions::new().decoding(decoding), open)?;
     let text = job.into_transcript().await?.text;
     Ok(Json(json!({ "ok": true, "text": text, "filename": request.audio_filename })))
 }

@@ -9,17 +9,17 @@ use axum::body::Bytes;
 const MAX_BYTES: usize = 64 << 20;
 const LIFETIME: Duration = Duration::from_secs(600);
 
-/// The oldest is first. They are in memory, so no name from a client ever reaches the disk.
+/// The files, oldest first. They are in memory, so no name from a client ever reaches the disk.
 #[derive(Default)]
-pub struct Outputs(Mutex<VecDeque<Output>>);
+pub struct AudioCache(Mutex<VecDeque<CachedAudio>>);
 
-struct Output {
+struct CachedAudio {
     name: String,
     made: Instant,
     file: Bytes,
 }
 
-impl Outputs {
+impl AudioCache {
     /// Returns a name that can't be guessed.
     pub fn keep(&self, file: Bytes) -> String {
         let mut kept = self.0.lock().unwrap_or_else(PoisonError::into_inner);
@@ -30,7 +30,7 @@ impl Outputs {
             bytes -= old.file.len();
         }
         let name = format!("{:032x}.wav", rand::random::<u128>());
-        kept.push_back(Output { name: name.clone(), made: Instant::now(), file });
+        kept.push_back(CachedAudio { name: name.clone(), made: Instant::now(), file });
         name
     }
 
@@ -47,7 +47,7 @@ mod tests {
 
     #[test]
     fn the_oldest_files_make_room() {
-        let (outputs, half) = (Outputs::default(), Bytes::from(vec![0; MAX_BYTES / 2]));
+        let (outputs, half) = (AudioCache::default(), Bytes::from(vec![0; MAX_BYTES / 2]));
         let names = [(); 3].map(|()| outputs.keep(half.clone()));
         assert_eq!(names.map(|name| outputs.get(&name).is_some()), [false, true, true]);
     }

@@ -9,7 +9,8 @@ use utoipa_axum::routes;
 use crate::plan::Plan;
 use crate::server::api::{Routes, State};
 use crate::server::error::{ApiError, Result};
-use crate::server::models::{ALIASES, Models, Served};
+use crate::server::models::{ALIASES, Models};
+use crate::server::served::ServedModel;
 
 pub fn routes() -> Routes {
     Routes::new().routes(routes!(list_models)).routes(routes!(get_model))
@@ -31,7 +32,7 @@ struct ModelCard {
     /// For one of OpenAI's names, the model that it stands for.
     alias_of: Option<String>,
     family: String,
-    /// It speaks in a stored voice, or one that comes with the request.
+    /// Whether it can speak in a stored voice, or one that comes with the request.
     clones: bool,
     /// Tokens in a second of its speech.
     token_rate: Option<f64>,
@@ -41,7 +42,7 @@ struct ModelCard {
 }
 
 impl ModelCard {
-    fn new(id: &str, model: &Served) -> Self {
+    fn new(id: &str, model: &ServedModel) -> Self {
         Self {
             id: id.to_owned(),
             object: "model",

@@ -15,11 +15,11 @@ use crate::options::{Decoding, SpeakOptions};
 use crate::plan::Task;
 use crate::server::api::{Routes, State, VoiceSample};
 use crate::server::error::{ApiError, Result};
-use crate::server::job::Event;
+use crate::server::job::Update;
 use crate::server::payload::Payload;
-use crate::server::speaking::{SAMPLE_RATE, Speaking};
+use crate::server::synthesis::{SAMPLE_RATE, SynthesisRequest};
 
-/// What OpenAI's clients take `pcm` to be.
+/// The sample rate that OpenAI's clients assume for `pcm`.
 const PCM_RATE: u32 = 24_000;
 
 pub fn routes() -> Routes {
@@ -46,7 +46,7 @@ struct SpeechRequest {
     top_k: Option<usize>,
     top_p: Option<f32>,
     repetition_penalty: Option<f32>,
-    /// For each piece of the text.
+    /// The token limit for each piece of the text.
     max_new_tokens: Option<usize>,
     seed: Option<u64>,
     /// Decode exactly `max_new_tokens`, as a benchmark needs.
@@ -69,7 +69,7 @@ enum StreamFormat {
 }
 
 impl SpeechRequest {
-    fn into_speaking(self) -> Result<Speaking> {
+    fn into_synthesis(self) -> Result<SynthesisRequest> {
         let format = self.response_format.as_deref().map_or(Ok(AudioFormat::Mp3), str::parse);
         let format = format.map_err(|error| ApiError::from(error).param("response_format"))?;
         let Self { temperature, top_k, top_p, repetition_penalty, max_new_tokens, seed, .. } = self;
@@ -86,12 +86,12 @@ impl SpeechRequest {
             seed,
             ignore_end,
         };
-        Ok(Speaking {
+        Ok(SynthesisRequest {
             voice: self.voice.map(|(VoiceName::Name(id) | VoiceName::Object { id })| id),
             references: self.references.into_iter().flatten().map(Into::into).collect(),
             options: SpeakOptions { speed: self.speed, decoding, ..SpeakOptions::new() },
             sample_rate: self.sample_rate.or((format == AudioFormat::Pcm).then_some(PCM_RATE)),
-            ..Speaking::new(self.input, format)
+            ..SynthesisRequest::new(self.input, format)
         })
     }
 }
@@ -104,16 +104,16 @@ impl SpeechRequest {
 async fn speech(app: State, Payload(mut request): Payload<SpeechRequest>) -> Result<Response> {
     let (name, as_events) =
         (request.model.take(), request.stream_format == Some(StreamFormat::Sse));
-    let speaking = request.into_speaking()?;
-    let model = app.models()?.find(name.as_deref(), Task::Speak, |model| speaking.suits(model))?;
-    let (format, rate) = (speaking.format, speaking.sample_rate);
-    let job = speaking.start(&app, model).await?;
+    let synthesis = request.into_synthesis()?;
+    let model = app.models()?.find(name.as_deref(), Task::Speak, |model| synthesis.suits(model))?;
+    let (format, rate) = (synthesis.format, synthesis.sample_rate);
+    let job = synthesis.start(&app, model).await?;
     let mut response = if as_events {
         event_stream(job.stream().await?.map_ok(|event| match event {
-            Event::Part(block) => {
+            Update::Part(block) => {
                 json!({ "type": "speech.audio.delta", "audio": BASE64_STANDARD.encode(block) })
             }
-            Event::End(_) => json!({ "type": "speech.audio.done" }),
+            Update::End(_) => json!({ "type": "speech.audio.done" }),
         }))
     } else {
         job.into_stream(format).await?

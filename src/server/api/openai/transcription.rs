@@ -18,10 +18,10 @@ use crate::plan::Task;
 use crate::server::api::{Routes, State};
 use crate::server::app::App;
 use crate::server::error::{ApiError, Result};
-use crate::server::job::Event;
-use crate::server::listening::{self, TranscriptJob};
-use crate::server::models::Served;
+use crate::server::job::Update;
 use crate::server::payload::{Payload, Upload};
+use crate::server::served::ServedModel;
+use crate::server::transcription::{self, TranscriptJob};
 use crate::text::{self, SubtitleFormat, Subtitles, Transcript};
 
 pub fn routes() -> Routes {
@@ -31,7 +31,7 @@ pub fn routes() -> Routes {
 /// The fields from `vad` on are voxlet's own.
 #[derive(Deserialize, ToSchema)]
 struct TranscriptionRequest {
-    /// Its format is told from its contents.
+    /// The recording. Its format is detected from its contents.
     file: Upload,
     /// A loaded model, or `whisper-1` for the default.
     model: Option<String>,
@@ -46,9 +46,9 @@ struct TranscriptionRequest {
     timestamp_granularities: Option<Vec<Granularity>>,
     /// Send each segment as an event, for `json` or `text`.
     stream: Option<bool>,
-    /// With `false`, the model also hears what isn't speech.
+    /// With `false`, voice activity detection is off, and the model gets all the audio.
     vad: Option<bool>,
-    /// For each window.
+    /// The token limit for each window of audio.
     max_new_tokens: Option<usize>,
     seed: Option<u64>,
 }
@@ -109,30 +109,30 @@ impl TranscriptionRequest {
             return Err(ApiError::invalid("only json and text can be streamed").param("stream"));
         }
         let mut options = self.options(format, translate);
-        let suits = |model: &Served| model.engine.check_transcription(&options).is_ok();
+        let suits = |model: &ServedModel| model.engine.check_transcription(&options).is_ok();
         let model = app.models()?.find(self.model.as_deref(), Task::Transcribe, suits)?;
         // A prompt is only a hint, which GPA's own server also ignores.
         if model.engine.transcriber()?.takes_prompt {
             options.prompt = self.prompt;
         }
         let has_words = options.word_timestamps;
-        let job = listening::start(app, model, options, || Ok(Audio::bytes(self.file.0)))?;
+        let job = transcription::start(app, model, options, || Ok(Audio::bytes(self.file.0)))?;
         if streams == Some(true) {
             return deltas(job).await;
         }
-        let heard = job.into_transcript().await?;
+        let transcript = job.into_transcript().await?;
         Ok(match format {
             Format::Json => {
-                let reply = json!({ "text": heard.text, "usage": usage(&heard) });
-                Json(marked(reply, &heard)).into_response()
+                let reply = json!({ "text": transcript.text, "usage": usage(&transcript) });
+                Json(with_cut_short(reply, &transcript)).into_response()
             }
-            Format::Text => (heard.text + "\n").into_response(),
-            Format::Srt => subtitles(&heard, SubtitleFormat::Srt).into_response(),
+            Format::Text => (transcript.text + "\n").into_response(),
+            Format::Srt => subtitles(&transcript, SubtitleFormat::Srt).into_response(),
             Format::Vtt => {
                 let media_type = [(CONTENT_TYPE, "text/vtt; charset=utf-8")];
-                (media_type, subtitles(&heard, SubtitleFormat::Vtt)).into_response()
+                (media_type, subtitles(&transcript, SubtitleFormat::Vtt)).into_response()
             }
-            Format::VerboseJson => Json(verbose(&heard, translate, has_words)).into_response(),
+            Format::VerboseJson => Json(verbose(&transcript, translate, has_words)).into_response(),
         })
     }
 
@@ -159,52 +159,53 @@ impl TranscriptionRequest {
 async fn deltas(job: TranscriptJob) -> Result<Response> {
     let mut last = String::new();
     Ok(event_stream(job.stream().await?.map_ok(move |event| match event {
-        Event::Part(segment) => {
+        Update::Part(segment) => {
             let joiner = if last.is_empty() { "" } else { text::joiner(&last, &segment.text) };
             last = segment.text;
             json!({ "type": "transcript.text.delta", "delta": format!("{joiner}{last}") })
         }
-        Event::End(heard) => {
-            marked(json!({ "type": "transcript.text.done", "text": heard.text }), &heard)
-        }
+        Update::End(transcript) => with_cut_short(
+            json!({ "type": "transcript.text.done", "text": transcript.text }),
+            &transcript,
+        ),
     })))
 }
 
-/// A whole transcript's reply has OpenAI's fields alone.
-fn marked(mut reply: Value, heard: &Transcript) -> Value {
-    if heard.cut_short {
+/// Adds `cut_short` only if it is true, so that an ordinary reply has only OpenAI's fields.
+fn with_cut_short(mut reply: Value, transcript: &Transcript) -> Value {
+    if transcript.cut_short {
         reply["cut_short"] = true.into();
     }
     reply
 }
 
-fn subtitles(heard: &Transcript, format: SubtitleFormat) -> String {
+fn subtitles(transcript: &Transcript, format: SubtitleFormat) -> String {
     let mut cues = Subtitles::new(format);
     let header = cues.header().to_owned();
-    heard.segments.iter().fold(header, |file, segment| file + &cues.push(segment))
+    transcript.segments.iter().fold(header, |file, segment| file + &cues.push(segment))
 }
 
-fn usage(heard: &Transcript) -> Value {
-    json!({ "type": "duration", "seconds": heard.duration.ceil() as u64 })
+fn usage(transcript: &Transcript) -> Value {
+    json!({ "type": "duration", "seconds": transcript.duration.ceil() as u64 })
 }
 
-fn verbose(heard: &Transcript, translated: bool, has_words: bool) -> Value {
+fn verbose(transcript: &Transcript, translated: bool, has_words: bool) -> Value {
     let rounded = |seconds: f64| (seconds * 1000.0).round() / 1000.0;
-    let segments = heard.segments.iter().enumerate().map(|(id, segment)| {
+    let segments = transcript.segments.iter().enumerate().map(|(id, segment)| {
         let (start, end) = (rounded(segment.start), rounded(segment.end));
         json!({ "id": id, "start": start, "end": end, "text": segment.text })
     });
     let mut reply = json!({
         "task": if translated { "translate" } else { "transcribe" },
-        "language": if translated { "en" } else { heard.language.as_deref().unwrap_or_default() },
-        "duration": rounded(heard.duration),
-        "text": heard.text,
+        "language": if translated { "en" } else { transcript.language.as_deref().unwrap_or_default() },
+        "duration": rounded(transcript.duration),
+        "text": transcript.text,
         "segments": Value::from_iter(segments),
-        "usage": usage(heard),
-        "cut_short": heard.cut_short,
+        "usage": usage(transcript),
+        "cut_short": transcript.cut_short,
     });
     if has_words {
-        let words = heard.segments.iter().flat_map(|segment| &segment.words).map(|word| {
+        let words = transcript.segments.iter().flat_map(|segment| &segment.words).map(|word| {
             json!({ "word": word.text, "start": rounded(word.start), "end": rounded(word.end) })
         });
         reply["words"] = words.collect();

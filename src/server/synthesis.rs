@@ -14,9 +14,9 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::app::App;
 use super::error::{ApiError, Result};
-use super::job::{Event, Job, Parts};
-use super::models::Served;
-use super::trace::Identity;
+use super::job::{BlockingJob, PartSender, Update};
+use super::served::ServedModel;
+use super::trace::RequestInfo;
 use super::voices;
 use crate::audio::{AudioFormat, Encoder};
 use crate::error::reject;
@@ -27,11 +27,11 @@ use crate::store::Reference;
 /// Sent with samples that have no header to give their rate.
 pub const SAMPLE_RATE: HeaderName = HeaderName::from_static("x-sample-rate");
 
-pub struct Speaking {
+pub struct SynthesisRequest {
     pub text: String,
-    /// A stored voice, a model's speaker or a stock name.
+    /// A stored voice, one of the model's speakers, or a name for the default, such as `alloy`.
     pub voice: Option<String>,
-    /// A voice to clone; it goes before `voice`.
+    /// Recordings of a voice to clone. If there are any, `voice` is ignored.
     pub references: Vec<Reference>,
     pub options: SpeakOptions,
     pub format: AudioFormat,
@@ -42,29 +42,29 @@ pub struct Speaking {
 }
 
 /// The encoded audio, block by block.
-pub type SpeechJob = Job<Bytes, Spoken>;
+pub type SpeechJob = BlockingJob<Bytes, SpeechSummary>;
 
-pub struct Spoken {
-    /// The start of the file again, now that its length is known.
+pub struct SpeechSummary {
+    /// The file's header with its true length, to write over the one that was sent first.
     header: Option<Vec<u8>>,
     pub seconds: f64,
     pub cut_short: bool,
 }
 
-impl Speaking {
+impl SynthesisRequest {
     pub fn new(text: String, format: AudioFormat) -> Self {
         let (references, options) = (Vec::new(), SpeakOptions::new());
         Self { text, voice: None, references, options, format, sample_rate: None, gain: 1.0 }
     }
 
-    /// Whether `model` has a chance with this request's voice.
-    pub fn suits(&self, model: &Served) -> bool {
+    /// Whether `model` can give the kind of voice that this request asks for.
+    pub fn suits(&self, model: &ServedModel) -> bool {
         model.clones()
             || self.references.is_empty() && self.voice.as_deref().is_none_or(voices::is_stock)
     }
 
     /// Waits for the model to have room, and begins.
-    pub async fn start(self, app: &Arc<App>, model: &Arc<Served>) -> Result<SpeechJob> {
+    pub async fn start(self, app: &Arc<App>, model: &Arc<ServedModel>) -> Result<SpeechJob> {
         let most = app.settings.max_text;
         if self.text.chars().nth(most).is_some() {
             return Err(ApiError::invalid(format!(
@@ -72,9 +72,9 @@ impl Speaking {
             )));
         }
         self.options.check()?;
-        let pass = model.gate.admit_stream(|| model.stream_limit()).await?;
+        let permit = model.admission.admit_stream(|| model.stream_limit()).await?;
         let (cancel, model) = (self.options.cancel.clone(), Arc::clone(model));
-        Ok(Job::spawn(app, pass, cancel, move |app, request, parts| {
+        Ok(BlockingJob::spawn(app, permit, cancel, move |app, request, parts| {
             self.run(app, &model, request, parts)
         }))
     }
@@ -82,10 +82,10 @@ impl Speaking {
     fn run(
         mut self,
         app: &App,
-        model: &Served,
-        request: &Identity,
-        parts: &Parts<Bytes, Spoken>,
-    ) -> anyhow::Result<Spoken> {
+        model: &ServedModel,
+        request: &RequestInfo,
+        parts: &PartSender<Bytes, SpeechSummary>,
+    ) -> anyhow::Result<SpeechSummary> {
         let began = Instant::now();
         let rate = model.engine.synthesizer()?.sample_rate();
         let mut encoder = Encoder::new(self.format, rate, self.sample_rate)?;
@@ -96,7 +96,8 @@ impl Speaking {
         }
         let mut speech = model.engine.speak(&self.text, &self.options)?;
 
-        let outlet = Outlet { parts, shared: &app.unread_room, own: Arc::new(Semaphore::new(1)) };
+        let sender =
+            AudioSender { parts, shared: &app.unread_budget, own: Arc::new(Semaphore::new(1)) };
         let (mut seconds, most) = (0.0, app.settings.max_audio.as_secs_f64());
         for block in &mut speech {
             let mut block = block?;
@@ -106,18 +107,18 @@ impl Speaking {
             if seconds > most {
                 reject!(InvalidInput, "the speech is longer than the limit of {most} s");
             }
-            outlet.send(encoder.push(&block)?)?;
+            sender.send(encoder.push(&block)?)?;
             if is_first {
-                app.metrics.note_first_audio(model, request.arrived.elapsed());
+                app.metrics.record_first_audio(model, request.arrived.elapsed());
             }
         }
         let ending = encoder.finish()?;
-        outlet.send(ending.tail)?;
-        app.metrics.note_audio(model, Task::Speak, seconds, began.elapsed());
+        sender.send(ending.tail)?;
+        app.metrics.record_audio(model, Task::Speak, seconds, began.elapsed());
         if speech.cut_short() {
             tracing::warn!(request_id = request.id, "The speech was cut short by a token limit");
         }
-        Ok(Spoken { header: ending.header, seconds, cut_short: speech.cut_short() })
+        Ok(SpeechSummary { header: ending.header, seconds, cut_short: speech.cut_short() })
     }
 }
 
@@ -125,53 +126,55 @@ impl SpeechJob {
     /// One continuous file, sent as it is made. A failure on the way breaks the connection.
     pub async fn into_stream(self, format: AudioFormat) -> Result<Response> {
         let blocks = self.stream().await?.map(|event| match event {
-            Ok(Event::Part(block)) => Ok(block),
-            Ok(Event::End(_)) => Ok(Bytes::new()),
+            Ok(Update::Part(block)) => Ok(block),
+            Ok(Update::End(_)) => Ok(Bytes::new()),
             Err(error) => Err(error.message),
         });
         Ok(([(CONTENT_TYPE, format.mime())], Body::from_stream(blocks)).into_response())
     }
 
     /// The finished file, with its length in its header.
-    pub async fn into_file(mut self) -> Result<(Bytes, Spoken)> {
+    pub async fn into_file(mut self) -> Result<(Bytes, SpeechSummary)> {
         let mut file = Vec::new();
         loop {
             match self.next().await? {
-                Event::Part(block) => file.extend_from_slice(&block),
-                Event::End(spoken) => {
-                    let header = spoken.header.as_deref().unwrap_or_default();
+                Update::Part(block) => file.extend_from_slice(&block),
+                Update::End(summary) => {
+                    let header = summary.header.as_deref().unwrap_or_default();
                     file.iter_mut().zip(header).for_each(|(old, new)| *old = *new);
-                    return Ok((file.into(), spoken));
+                    return Ok((file.into(), summary));
                 }
             }
         }
     }
 }
 
-/// Runs ahead of the client while the server has room for unread audio, and else by one block.
-struct Outlet<'a> {
-    parts: &'a Parts<Bytes, Spoken>,
+/// Sends audio with backpressure. A job runs ahead of its client while the server's shared budget
+/// for unread audio lasts. After that, its own single permit keeps it one block ahead.
+struct AudioSender<'a> {
+    parts: &'a PartSender<Bytes, SpeechSummary>,
     shared: &'a Arc<Semaphore>,
     own: Arc<Semaphore>,
 }
 
-impl Outlet<'_> {
+impl AudioSender<'_> {
     fn send(&self, bytes: Vec<u8>) -> anyhow::Result<()> {
         if bytes.is_empty() {
             return Ok(());
         }
-        let room = Arc::clone(self.shared)
+        let reserved = Arc::clone(self.shared)
             .try_acquire_many_owned(bytes.len().try_into()?)
             .or_else(|_| Handle::current().block_on(Arc::clone(&self.own).acquire_owned()))
             .context("the server is stopping")?;
-        self.parts.send(Bytes::from_owner(Unread { bytes, _room: room }))
+        self.parts.send(Bytes::from_owner(Unread { bytes, _reserved: reserved }))
     }
 }
 
-/// Gives its room back once it has been written to the socket, or the client has left.
+/// A block of audio that returns its share of the budget once it has been written to the socket, or
+/// the client has left.
 struct Unread {
     bytes: Vec<u8>,
-    _room: OwnedSemaphorePermit,
+    _reserved: OwnedSemaphorePermit,
 }
 
 impl AsRef<[u8]> for Unread {
