@@ -113,12 +113,14 @@ def _fused_attention(g: Graph, model: Transformer, rotary: Rotary | None) -> Att
 
 
 def _math_attention(g: Graph, model: Transformer, rotary: Rotary | None) -> Attend:
-    g.require_opset(24)  # for TensorScatter
     heads = model.heads
     positions = g.input("positions", ["batch", "length"], np.int64)
-    first_position = g.input("first_position", ["batch"], np.int64)
     cache = _cache_inputs(g, model)
     mask = _causal_mask(g, heads, positions, g.op("Shape", cache[0][0], start=2, end=3))
+    # Where each new key and value goes in the cache: `[batch, kv_heads, length, size]`.
+    # `TensorScatter` would need no such tensor, but its opset lacks most CUDA kernels in 1.26.
+    zeros = g.constant(np.zeros((heads.kv_count, 1, heads.size)), np.int64)
+    targets = g.op("Add", g.reshape(positions, 0, 1, -1, 1), zeros)
 
     def attend(index: int, joined: Value) -> Value:
         queries, keys, values = model.split(g, index, joined)
@@ -126,7 +128,7 @@ def _math_attention(g: Graph, model: Transformer, rotary: Rotary | None) -> Atte
             queries = rotary.turn(g, queries, positions, heads.count)
             keys = rotary.turn(g, keys, positions, heads.kv_count)
         keys, values = (
-            g.op("TensorScatter", past, attention.by_head(g, new, heads.size), first_position)
+            g.op("ScatterElements", past, targets, attention.by_head(g, new, heads.size), axis=2)
             for past, new in zip(cache[index], (keys, values), strict=True)
         )
         _cache_outputs(g, model, index, keys, values)

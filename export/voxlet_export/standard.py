@@ -65,6 +65,7 @@ class _Lowering:
         self._types: dict[Value, np.dtype[Any]] = {}
         self._transposed: dict[Value, Value] = {}
         self._rotations: dict[tuple[object, ...], tuple[Value, Value]] = {}
+        self._first_position: Value | None = None
         self.rewrites: dict[str, Callable[..., Value | Sequence[Value]]] = {
             "FusedMatMul": self._product,
             "MatMul": self._product,
@@ -76,6 +77,7 @@ class _Lowering:
             "SkipLayerNormalization": self._skip_layer_norm,
             "SkipSimplifiedLayerNormalization": self._skip_rms_norm,
             "RotaryEmbedding": self._rotary,
+            "ScatterElements": self._cache_update,
         }
 
     def note_types(self) -> None:
@@ -181,6 +183,14 @@ class _Lowering:
         self, branch: Value, residual: Value, weight: Value, *branch_bias: Value, epsilon: float
     ) -> list[Value]:
         return self._skip_layer_norm(branch, residual, weight, None, *branch_bias, epsilon=epsilon)
+
+    def _cache_update(self, cache: Value, targets: Value, new: Value, *, axis: int) -> Value:
+        """Only a decoder scatters. TensorRT updates a cache in place only with `TensorScatter`."""
+        g = self._g
+        if self._first_position is None:
+            g.require_opset(24)
+            self._first_position = g.input("first_position", ["batch"], np.int64)
+        return g.op("TensorScatter", cache, new, self._first_position)
 
     def _rotary(
         self,

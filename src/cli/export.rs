@@ -30,7 +30,7 @@ impl Args {
     pub fn run(self) -> Result<()> {
         let (name, config) = self.model.resolve(DEFAULT_RECOGNISER)?;
         let model = ResolvedModel::resolve(&name, config.offline)?;
-        let mut machine = Host::for_planning(&config)?.machine;
+        let mut machine = Host::for_planning(&config, &[model.footprint()])?.machine;
         if self.out.is_some() {
             // The machine that runs the bundle may have what this one lacks.
             (machine.tensorrt, machine.plugin) = (Ok(TENSORRT_FOR_DECODERS), Ok(()));

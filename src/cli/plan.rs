@@ -34,8 +34,9 @@ struct Report<'a> {
 impl Args {
     pub fn run(self) -> Result<()> {
         let config = self.model.config()?;
-        let (machine, models) = (Host::for_planning(&config)?.machine, named_models(&config)?);
+        let models = named_models(&config)?;
         let footprints: Vec<_> = models.iter().map(ResolvedModel::footprint).collect();
+        let machine = Host::for_planning(&config, &footprints)?.machine;
         let plans = if config.model.is_none() && !config.server.models.is_empty() {
             if self.task.is_some() {
                 bail!("a server's models are planned for all their tasks; --task needs --model");

@@ -83,7 +83,7 @@ impl Args {
         };
         options.check()?;
 
-        let engine = Engine::load_for(Task::Speak, &model, &config)?;
+        let engine = Engine::load_alone(Task::Speak, &model, &config)?;
         match &self.voice {
             Some(name) if engine.synthesizer()?.clones() => {
                 options.voice = Some(voices::stored(&config)?.get(name)?)

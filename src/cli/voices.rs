@@ -86,7 +86,7 @@ impl Command {
                 let voice = stored(&config)?.add(&name, &voice, force)?;
                 tracing::info!("Stored the voice {name:?}");
                 if let Some(name) = &model.model {
-                    let engine = Engine::load_for(Task::Speak, name, &config)?;
+                    let engine = Engine::load_alone(Task::Speak, name, &config)?;
                     engine.synthesizer()?.begin(&SpeakOptions::new().voice(voice))?;
                 }
                 Ok(())

@@ -212,6 +212,7 @@ impl fmt::Display for CheckReport {
                 "- Plan: {dtype}, quantize {quantize}, attention {attention}, {slots} x \
                  {kv_capacity} positions"
             )?;
+            writeln!(f, "- Attention: {}", plan.reason("attention"))?;
             let peak = self.peak_bytes.map_or("unknown".into(), |peak| ByteSize(peak).to_string());
             writeln!(f, "- Peak memory: {peak} (planned: {})", ByteSize(plan.total_bytes))?;
         }

@@ -88,11 +88,11 @@ fn as_message<S: Serializer>(error: &Option<anyhow::Error>, to: S) -> Result<S::
 }
 
 fn make_plan(config: &Config) -> Result<Plan> {
-    let machine = Host::for_planning(config)?.machine;
     let footprint = match &config.model {
         Some(name) => ResolvedModel::resolve(name, config.offline)?.footprint().clone(),
         None => Footprint::of_any_decoder(),
     };
+    let machine = Host::for_planning(config, &[&footprint])?.machine;
     plan::plan(config, &machine, &footprint, &Workload { tasks: Vec::new(), wanted_slots: 1 })
 }
 

@@ -26,7 +26,7 @@ use crate::audio::Audio;
 use crate::config::Config;
 use crate::error::Result;
 use crate::families::{self, Synthesizer, Transcriber};
-use crate::load::{Host, Loader};
+use crate::load::{self, Host, Loader};
 use crate::options::{SpeakOptions, TranscribeOptions};
 use crate::plan::{self, Plan, Task, Workload};
 use crate::store::ResolvedModel;
@@ -44,25 +44,38 @@ impl Engine {
     /// bundle folder.
     ///
     /// The first time, this installs ONNX Runtime and downloads and exports the model, which it
-    /// reports through [`tracing`] and on standard error.
+    /// reports through [`tracing`] and on standard error. On a machine with a GPU it installs the
+    /// CUDA build even for a model that runs on the CPU, since later models share it, unless the
+    /// config's provider is `cpu`.
     pub fn load(model: &str, config: &Config) -> Result<Self> {
-        Self::load_workload(model, config, |_| Workload { tasks: Vec::new(), wanted_slots: 1 })
+        Self::load_tasks(Vec::new(), model, config)
     }
 
     /// Like [`Engine::load`], but with only the graphs that one task needs.
     pub fn load_for(task: Task, model: &str, config: &Config) -> Result<Self> {
-        Self::load_workload(model, config, |_| Workload { tasks: vec![task], wanted_slots: 1 })
+        Self::load_tasks(vec![task], model, config)
+    }
+
+    fn load_tasks(tasks: Vec<Task>, model: &str, config: &Config) -> Result<Self> {
+        let model = ResolvedModel::resolve(model, config.offline)?;
+        load::keep_gpu_available(config, model.footprint());
+        Self::load_workload(&model, config, |_| Workload { tasks, wanted_slots: 1 })
+    }
+
+    /// Like [`Engine::load_for`], in a process that will load no other model.
+    pub(crate) fn load_alone(task: Task, model: &str, config: &Config) -> Result<Self> {
+        let model = ResolvedModel::resolve(model, config.offline)?;
+        Self::load_workload(&model, config, |_| Workload { tasks: vec![task], wanted_slots: 1 })
     }
 
     pub(crate) fn load_workload(
-        model: &str,
+        model: &ResolvedModel,
         config: &Config,
         workload: impl FnOnce(&Host) -> Workload,
     ) -> Result<Self> {
-        let model = ResolvedModel::resolve(model, config.offline)?;
         let host = Host::for_running(config, &[model.footprint()])?;
         let plan = plan::plan(config, &host.machine, model.footprint(), &workload(&host))?;
-        Ok(Self::start(&model, plan, &host, config)?)
+        Ok(Self::start(model, plan, &host, config)?)
     }
 
     /// Exports what the plan needs, if that hasn't been done, and loads it.

@@ -2,8 +2,10 @@
 
 use anyhow::{Context, Result};
 
-use super::libraries::{self, any_runtime};
+use super::kernel_test::{rule_out_wrong_kernels, test_kernel};
+use super::libraries;
 use super::loader::Loader;
+use super::runtime_choice::{allows_gpu, any_runtime, gpu_build, gpu_runtime, wants_gpu};
 use super::sessions::Sessions;
 use crate::config::{Config, Provider};
 use crate::error::reject;
@@ -28,7 +30,7 @@ pub struct Host {
 impl Host {
     /// Installs nothing. An assumed GPU needn't be there, and is taken to have TensorRT and the
     /// build of ONNX Runtime that the newest driver would get.
-    pub fn for_planning(config: &Config) -> Result<Self> {
+    pub fn for_planning(config: &Config, models: &[&Footprint]) -> Result<Self> {
         let mut host = match &config.assume_gpu {
             Some(name) => {
                 let gpu = Gpu::assumed(name)?;
@@ -45,6 +47,7 @@ impl Host {
                 .unwrap_or_else(|cause| Self::without_gpu(&cause)),
         };
         host.machine.plugin = libraries::plugin_library(config).map(drop).map_err(describe);
+        host.test_kernels(config, models)?;
         Ok(host)
     }
 
@@ -52,7 +55,7 @@ impl Host {
     pub fn for_running(config: &Config, models: &[&Footprint]) -> Result<Self> {
         let assumed = config.assume_gpu.as_deref().map(Gpu::assumed).transpose()?;
         warn_of_unknown_graphs(config, models);
-        if config.provider == [Provider::Auto] && models.iter().all(|model| model.prebuilt) {
+        if allows_gpu(config) && !wants_gpu(config, models) {
             return Ok(Self::without_gpu(&anyhow::anyhow!("these models run on the CPU")));
         }
         let (found, has_gpu) = match Self::find_gpu(config) {
@@ -78,7 +81,16 @@ impl Host {
         } else if host.fell_back {
             tracing::warn!("Running on {provider}: {reason}");
         }
+        host.test_kernels(config, models)?;
         Ok(host)
+    }
+
+    /// Finds the kernels that are wrong for these models' decoders, if the GPU can be run.
+    fn test_kernels(&mut self, config: &Config, models: &[&Footprint]) -> Result<()> {
+        let (Some(cuda), Some(runtime)) = (self.cuda, Runtime::loaded()) else { return Ok(()) };
+        let test = |case| test_kernel(runtime, Device::Cuda(cuda), config, case);
+        let mut models = models.iter();
+        models.try_for_each(|model| rule_out_wrong_kernels(config, &mut self.machine, model, test))
     }
 
     /// Refuses a plan that doesn't fit, then sets up the runtime and the bundle that it needs.
@@ -110,14 +122,13 @@ impl Host {
 
     /// The GPU that the config names, and the build of ONNX Runtime that will run on it.
     pub fn find_gpu(config: &Config) -> Result<(Cuda, Gpu, RuntimeBuild)> {
-        let mut preferred = config.provider.iter().take_while(|it| **it != Provider::Cpu);
-        if preferred.all(|provider| *provider == Provider::Plugin) {
+        if !allows_gpu(config) {
             let first = config.provider.first().unwrap_or(&Provider::Cpu);
             reject!(Unsupported, "the provider is set to {first}");
         }
         let cuda = Cuda::open(config.device)?;
         let (info, (free_bytes, total_bytes)) = (cuda.info()?, cuda.memory()?);
-        let build = RuntimeBuild::for_gpu(info.driver_version, info.capability)?.or_present();
+        let build = gpu_build(&info)?;
         let gpu = Gpu {
             name: info.name,
             capability: info.capability,
@@ -131,11 +142,7 @@ impl Host {
     }
 
     fn try_gpu(config: &Config, cuda: Cuda, gpu: Gpu, build: RuntimeBuild) -> Result<Self> {
-        let files = || match gpu.is_jetson() {
-            true => store::jetson_runtime(),
-            false => store::runtime_library(build, config.offline),
-        };
-        let runtime = Runtime::get_or_load(config.threads, files)?;
+        let runtime = gpu_runtime(config, &cuda.info()?)?;
         runtime.check_cuda(cuda)?;
         let has_flash = gpu.capability >= FIRST_WITH_FLASH && runtime.has_flash(cuda);
         let mut host = Self::new(Ok(gpu), Some(cuda));

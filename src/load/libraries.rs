@@ -1,4 +1,4 @@
-//! Finds the libraries that a config needs, and has the runtime load them.
+//! Finds TensorRT and the plugin that a config names, and has the runtime load them.
 
 use std::path::PathBuf;
 
@@ -8,12 +8,6 @@ use crate::config::{Config, PluginDevice};
 use crate::error::reject;
 use crate::runtime::{self, Hardware, Plugin, Runtime};
 use crate::store::{self, RuntimeBuild};
-
-/// The runtime that is loaded, or else the CPU's.
-pub fn any_runtime(config: &Config) -> Result<&'static Runtime> {
-    let files = || store::runtime_library(RuntimeBuild::Cpu, config.offline);
-    Runtime::get_or_load(config.threads, files)
-}
 
 /// Loads TensorRT's libraries, and gives their version as 10000 × major + 100 × minor + patch.
 pub fn load_tensorrt(build: RuntimeBuild) -> Result<u32> {

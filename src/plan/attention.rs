@@ -12,7 +12,7 @@ use crate::config::{Attention, Config, Dtype};
 use crate::error::reject;
 
 /// The first ONNX Runtime whose unfused `GroupQueryAttention` is known to be right. That of 1.26
-/// runs and gives wrong results, and older releases have none.
+/// allocates no buffer for the unpacked and rotated queries, and silently uses the raw ones.
 const FIRST_WITH_RIGHT_UNFUSED: (u32, u32) = (1, 31);
 /// The option of the CUDA provider that overrides the plan's kernel.
 const SDPA_KERNEL: &str = "sdpa_kernel";
@@ -77,17 +77,17 @@ pub struct KernelFault {
 }
 
 /// The kernel that a plan would give this model's decoder; `None` unless it has one on the GPU.
-#[expect(dead_code)]
 pub fn decoder_kernel(
     config: &Config,
     machine: &Machine,
     footprint: &Footprint,
-) -> Result<Option<KernelCase>> {
+) -> Result<Option<Reasoned<KernelCase>>> {
     let provider = policy::provider(config, machine, footprint)?.0;
     let gpu = machine.gpu.as_ref().ok().filter(|_| provider.is_gpu());
     let dtype = policy::dtype(config.dtype, gpu, footprint)?.0;
     let kernels = Kernels { machine, gpu, dtype, footprint };
-    Ok(kernels.case(kernels.choose(config)?.0))
+    let (kernel, reason) = kernels.choose(config)?;
+    Ok(kernels.case(kernel).map(|case| (case, reason)))
 }
 
 /// What the kernel is chosen from. A `gpu` of `None` means that the model runs on the CPU.

@@ -102,11 +102,6 @@ impl Gpu {
         })
     }
 
-    /// Tegra's capabilities, for which no published ONNX Runtime has kernels.
-    pub fn is_jetson(&self) -> bool {
-        self.integrated && matches!(self.capability, (6 | 7, 2) | (8, 7) | (11, 0))
-    }
-
     /// Ampere (8.0) brought bf16 and the instructions that flash attention needs.
     pub(super) fn is_ampere_or_newer(&self) -> bool {
         self.capability >= (8, 0)
@@ -122,6 +117,11 @@ impl Gpu {
         let (major, minor) = self.capability;
         format!("{} (compute capability {major}.{minor})", self.name)
     }
+}
+
+/// Whether a GPU is a Jetson's, for whose capabilities no published ONNX Runtime has kernels.
+pub fn is_jetson(integrated: bool, capability: (u32, u32)) -> bool {
+    integrated && matches!(capability, (6 | 7, 2) | (8, 7) | (11, 0))
 }
 
 fn parse_capability(text: &str) -> Option<(u32, u32)> {

@@ -24,10 +24,9 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 
 pub use advice::Suggestion;
-#[expect(unused_imports)]
 pub use attention::{Kernel, KernelCase, KernelFault, decoder_kernel};
 pub use footprint::{CacheShape, Footprint, GraphCost, Precision, Task};
-pub use gpu::Gpu;
+pub use gpu::{Gpu, is_jetson};
 pub use placement::{DECODER, Placement, TENSORRT_FOR_DECODERS};
 pub use policy::choose_provider;
 pub use variant::{BundlePart, Form, Variant};

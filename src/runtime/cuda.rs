@@ -109,6 +109,49 @@ impl Driver {
         driver.as_ref().map_err(|cause| ErrorKind::Unsupported.error(cause))
     }
 
+    /// The ordinal as the driver takes it, and the device that it stands for.
+    fn find(&self, ordinal: u32) -> Result<(c_int, c_int)> {
+        let (mut count, mut device) = (0, 0);
+        // SAFETY: writes one integer.
+        self.check(unsafe { (self.count)(&mut count) })?;
+        let Some(ordinal) = c_int::try_from(ordinal).ok().filter(|ordinal| *ordinal < count) else {
+            reject!(
+                Unsupported,
+                "`device` is {ordinal}, but GPUs count from 0 and there are {count}"
+            );
+        };
+        // SAFETY: writes one integer.
+        self.check(unsafe { (self.device)(&mut device, ordinal) })?;
+        Ok((ordinal, device))
+    }
+
+    fn info(&self, device: c_int) -> Result<DeviceInfo> {
+        let attribute = |which| {
+            let mut value = 0;
+            // SAFETY: writes one integer.
+            self.check(unsafe { (self.attribute)(&mut value, which, device) })?;
+            anyhow::Ok(value.unsigned_abs())
+        };
+        let (mut name, mut version) = ([0u8; 256], 0);
+        // SAFETY: the name's length is given, and its last byte stays zero.
+        self.check(unsafe { (self.name)(name.as_mut_ptr().cast(), 255, device) })?;
+        // SAFETY: writes one integer.
+        self.check(unsafe { (self.version)(&mut version) })?;
+        // Data moves on both edges of the clock.
+        let transfers = 2e3 * f64::from(attribute(ATTRIBUTE_MEMORY_CLOCK_KHZ).unwrap_or(0));
+        let bus_bytes = f64::from(attribute(ATTRIBUTE_MEMORY_BUS_BITS).unwrap_or(0)) / 8.0;
+        Ok(DeviceInfo {
+            name: CStr::from_bytes_until_nul(&name)?.to_string_lossy().into_owned(),
+            capability: (
+                attribute(ATTRIBUTE_CAPABILITY_MAJOR)?,
+                attribute(ATTRIBUTE_CAPABILITY_MINOR)?,
+            ),
+            bandwidth: Some(transfers * bus_bytes).filter(|rate| *rate > 0.0),
+            integrated: attribute(ATTRIBUTE_INTEGRATED)? != 0,
+            driver_version: version.unsigned_abs(),
+        })
+    }
+
     fn check(&self, status: Status) -> Result<()> {
         if status == 0 {
             return Ok(());
@@ -174,21 +217,16 @@ pub struct Cuda {
 impl Cuda {
     pub fn open(ordinal: u32) -> Result<Self> {
         let driver = Driver::get()?;
-        let (mut count, mut device, mut context) = (0, 0, ptr::null_mut());
-        // SAFETY: writes one integer.
-        driver.check(unsafe { (driver.count)(&mut count) })?;
-        let Some(ordinal) = c_int::try_from(ordinal).ok().filter(|ordinal| *ordinal < count) else {
-            reject!(
-                Unsupported,
-                "`device` is {ordinal}, but GPUs count from 0 and there are {count}"
-            );
-        };
-        // SAFETY: each call writes one value.
-        unsafe {
-            driver.check((driver.device)(&mut device, ordinal))?;
-            driver.check((driver.retain_context)(&mut context, device))?;
-        }
+        let ((ordinal, device), mut context) = (driver.find(ordinal)?, ptr::null_mut());
+        // SAFETY: writes one handle.
+        driver.check(unsafe { (driver.retain_context)(&mut context, device) })?;
         Ok(Self { driver, ordinal, device, context: context.expose_provenance() })
+    }
+
+    /// Describes a GPU without opening it, which would take hundreds of megabytes of its memory.
+    pub fn describe(ordinal: u32) -> Result<DeviceInfo> {
+        let driver = Driver::get()?;
+        driver.info(driver.find(ordinal)?.1)
     }
 
     pub fn ordinal(&self) -> i32 {
@@ -196,30 +234,7 @@ impl Cuda {
     }
 
     pub fn info(&self) -> Result<DeviceInfo> {
-        let attribute = |which| {
-            let mut value = 0;
-            // SAFETY: writes one integer.
-            self.call(|api| unsafe { (api.attribute)(&mut value, which, self.device) })?;
-            anyhow::Ok(value.unsigned_abs())
-        };
-        let (mut name, mut version) = ([0u8; 256], 0);
-        // SAFETY: the name's length is given, and its last byte stays zero.
-        self.call(|api| unsafe { (api.name)(name.as_mut_ptr().cast(), 255, self.device) })?;
-        // SAFETY: writes one integer.
-        self.call(|api| unsafe { (api.version)(&mut version) })?;
-        // Data moves on both edges of the clock.
-        let transfers = 2e3 * f64::from(attribute(ATTRIBUTE_MEMORY_CLOCK_KHZ).unwrap_or(0));
-        let bus_bytes = f64::from(attribute(ATTRIBUTE_MEMORY_BUS_BITS).unwrap_or(0)) / 8.0;
-        Ok(DeviceInfo {
-            name: CStr::from_bytes_until_nul(&name)?.to_string_lossy().into_owned(),
-            capability: (
-                attribute(ATTRIBUTE_CAPABILITY_MAJOR)?,
-                attribute(ATTRIBUTE_CAPABILITY_MINOR)?,
-            ),
-            bandwidth: Some(transfers * bus_bytes).filter(|rate| *rate > 0.0),
-            integrated: attribute(ATTRIBUTE_INTEGRATED)? != 0,
-            driver_version: version.unsigned_abs(),
-        })
+        Self::shared(|| self.driver.info(self.device))
     }
 
     /// Free and total bytes.

@@ -16,6 +16,8 @@ pub struct Feeds {
     pub hidden: Matrix,
     /// The graph has ONNX Runtime's fused attention, which takes positions in its own way.
     fused: bool,
+    /// It updates the cache with `TensorScatter`, which takes where each row starts.
+    takes_first_position: bool,
     pub cache: Cache,
     /// The input and the output that name each cache tensor.
     pub cache_names: Vec<(String, String)>,
@@ -31,7 +33,7 @@ struct ContextTensor {
     buffer: Buffer,
 }
 
-/// Where new tokens go, for each row of a batch, in the forms that the two graphs take.
+/// Where new tokens go, for each row of a batch, in the forms that the different graphs take.
 pub struct Positions {
     first: Vec<i64>,
     each: Vec<i64>,
@@ -71,6 +73,7 @@ impl Feeds {
             embeddings: Matrix::zeroed(graph.device(), rows, width)?,
             hidden: Matrix::zeroed(graph.device(), rows, width)?,
             fused: named(&["last_position"]).next().is_some(),
+            takes_first_position: named(&["first_position"]).next().is_some(),
             cache: Cache::new(graph.device(), layout)?,
             cache_names,
             context: named(&["context."])
@@ -101,12 +104,11 @@ impl Feeds {
             call.input("last_position", &[batch], &positions.last)
                 .cpu_input("total_length", &positions.total)
         } else {
-            call.input("positions", &[batch, length], &positions.each).input(
-                "first_position",
-                &[batch],
-                &positions.first,
-            )
+            call.input("positions", &[batch, length], &positions.each)
         };
+        if self.takes_first_position {
+            call = call.input("first_position", &[batch], &positions.first);
+        }
         for (tensor, (input, output)) in self.cache_names.iter().enumerate() {
             let view = self.cache.view(tensor, &slots)?;
             call = call.device_input(input, view.clone()).device_output(output, view);

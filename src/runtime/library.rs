@@ -29,6 +29,13 @@ pub struct RuntimeFiles {
     pub preload: Vec<PathBuf>,
 }
 
+impl RuntimeFiles {
+    /// It must be done before the first session on a GPU. Doing it again changes nothing.
+    pub fn load_cuda_libraries(&self) -> Result<()> {
+        self.preload.iter().try_for_each(|path| preload(path).map(drop))
+    }
+}
+
 /// The process's ONNX Runtime. All graphs share its pool of threads.
 pub struct Runtime {
     pub(super) environment: Environment,
@@ -62,7 +69,7 @@ impl Runtime {
 
     fn load(files: &RuntimeFiles, threads: usize) -> Result<Self> {
         set_process_environment();
-        files.preload.iter().try_for_each(|path| preload(path).map(drop))?;
+        files.load_cuda_libraries()?;
         let library = std::path::absolute(&files.library)?;
         let builder = ort::init_from(&library).map_err(|cause| {
             ErrorKind::Unsupported.error(format!("can't use ONNX Runtime: {cause}"))

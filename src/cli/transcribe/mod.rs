@@ -23,6 +23,7 @@ use crate::families::ASR_SAMPLE_RATE;
 use crate::load::Host;
 use crate::options::TranscribeOptions;
 use crate::plan::{Task, Workload};
+use crate::store::ResolvedModel;
 
 /// A recording no longer than this is one window for every family.
 const WINDOW_SECONDS: f64 = 30.0;
@@ -79,6 +80,7 @@ impl Args {
             self.format.or_else(|| Format::of(self.output.as_deref()?)).unwrap_or_default();
         let mut destination = Destination::new(self.output.as_deref(), &self.files, format)?;
         let windows = self.expected_windows()?;
+        let model = ResolvedModel::resolve(&model, config.offline)?;
         let engine = Engine::load_workload(&model, &config, |host| workload(host, windows))?;
         engine.check_transcription(&options)?;
 

@@ -56,6 +56,20 @@ fn only_auto_unfuses_a_grouped_decoder_and_only_without_flash() {
 }
 
 #[test]
+fn the_unfused_kernel_is_not_trusted_before_1_31() {
+    for (release, kernel, reason) in [
+        ((1, 24), Kernel::Efficient, "can't be trusted on ONNX Runtime 1.24"),
+        ((1, 26), Kernel::Efficient, "can't be trusted on ONNX Runtime 1.26"),
+        ((1, 31), Kernel::Unfused, "on ONNX Runtime 1.31 the decoder's grouped heads use the"),
+    ] {
+        let machine = Machine { runtime_release: release, ..machine("t4") };
+        let plan = plan(&config(""), &machine, &s2_pro(), &wanting(1)).unwrap();
+        assert_eq!((plan.kernel, plan.attention), (kernel, Attention::Efficient));
+        assert!(plan.reason("attention").contains(reason), "{}", plan.reason("attention"));
+    }
+}
+
+#[test]
 fn impossible_settings_are_refused_with_a_cure() {
     for (gpu, footprint, flags, kind, expected) in [
         ("t4", s2_pro(), "--dtype bf16", Unsupported, "7.5) has no bf16, which needs 8.0"),
