@@ -6,13 +6,14 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use super::check_report::{CheckReport, Speed};
-use crate::config::{Config, Provider, Quantize};
+use super::reference::Reference;
+use crate::config::Config;
 use crate::engine::Engine;
-use crate::load::Host;
+use crate::load::{Host, Loader};
 use crate::measure::{GpuWatch, Work, peak_host_bytes};
 use crate::options::Decoding;
 use crate::plan::{self, Plan, Task, Workload};
-use crate::runtime::{GraphStats, Mode, Observer};
+use crate::runtime::{Mode, Observer};
 use crate::store::ResolvedModel;
 
 /// Tokens in a request that is compared. A power of two, which no codec pads.
@@ -25,45 +26,40 @@ const TIMED_SECONDS: f64 = 5.0;
 pub fn check(name: &str, config: &Config) -> CheckReport {
     let (mut report, observer) = (CheckReport::new(name), Arc::new(Observer::default()));
     let measured = ResolvedModel::resolve(name, config.offline).and_then(|model| {
-        measure(&model, config, &observer, &mut report)?;
-        Ok(model)
+        let plan = measure(&model, config, &observer, &mut report)?;
+        Ok((model, plan))
     });
     // The second load would overwrite where the nodes are.
     let placed = observer.stats();
-    let mut compared = BTreeMap::<String, GraphStats>::new();
-    match measured {
+    let mut compared = BTreeMap::new();
+    match measured.map(|(model, plan)| compare(&model, &plan, config, &observer)) {
+        Ok(Ok(reference)) => (report.reference, compared) = (Some(reference), observer.stats()),
+        Ok(Err(error)) => report.gaps.push(format!("Not compared with fp32: {error:#}")),
         Err(error) => report.problems.push(format!("{error:#}")),
-        Ok(model) => match compare(&model, config, report.plan.as_ref(), &observer) {
-            Ok(()) => compared = observer.stats(),
-            Err(error) => report.gaps.push(format!("Not compared with fp32: {error:#}")),
-        },
     }
     report.conclude(&placed, &compared);
     report
 }
 
-/// Records one request for each task, and times another.
+/// Records one request for each task, and times another. Gives the plan as it ran.
 fn measure(
     model: &ResolvedModel,
     config: &Config,
     observer: &Arc<Observer>,
     report: &mut CheckReport,
-) -> Result<()> {
+) -> Result<Plan> {
     let watch = GpuWatch::start(config);
     let host = Host::for_running(config, &[model.footprint()])?;
-    let plan = plan_for(model, config, &host)?;
+    let workload = Workload { tasks: Vec::new(), wanted_slots: 1 };
+    let plan = plan::plan(config, &host.machine, model.footprint(), &workload)?;
     report.check_providers(&plan, config, host.fell_back);
     report.plan = Some(plan.clone());
-    let loader = host.loader(model, plan.clone(), config)?.observed_by(observer);
+    let loader = host.loader(model, plan.clone(), config)?;
     loader.bundle.verify()?;
-    let recorded = Engine::with_loader(model, loader.clone()).and_then(|engine| {
-        observer.set_mode(Mode::Record);
-        make_compared_requests(model, &engine).map(|()| engine)
-    });
+    let recorded = observe(model, loader.clone(), observer, Mode::Record);
     // After the requests, which may be the first to open a graph.
     report.plan = Some(loader.current_plan());
     let engine = recorded?;
-    observer.set_mode(Mode::Idle);
     for &task in &engine.plan().tasks {
         let speech = model.footprint().speech_token_rate().map(|rate| rate * TIMED_SECONDS);
         let tokens =
@@ -84,41 +80,34 @@ fn measure(
     }
     let on_gpu = watch.map(GpuWatch::finish).filter(|_| plan.provider.is_gpu());
     report.peak_bytes = on_gpu.or_else(peak_host_bytes);
-    Ok(())
+    Ok(loader.current_plan())
 }
 
-/// Makes the recorded requests of the model in fp32 on the CPU.
+/// Repeats the recorded requests in fp32 on the CPU.
 fn compare(
     model: &ResolvedModel,
+    checked: &Plan,
     config: &Config,
-    measured: Option<&Plan>,
     observer: &Arc<Observer>,
-) -> Result<()> {
-    let reference = Config {
-        provider: vec![Provider::Cpu],
-        quantize: Quantize::None,
-        max_seq_len: measured.map(Plan::kv_capacity).filter(|positions| *positions > 0),
-        threads: config.threads,
-        look_ahead: config.look_ahead,
-        offline: config.offline,
-        ..Config::default()
-    };
-    tracing::info!("Comparing with fp32 on the CPU");
-    let host = Host::for_running(&reference, &[model.footprint()])?;
-    let loader = host.loader(model, plan_for(model, &reference, &host)?, &reference)?;
+) -> Result<Reference> {
+    let (reference, loader) = Reference::load(model, checked, config)?;
+    tracing::info!("Comparing with {reference}");
+    observe(model, loader, observer, Mode::Compare).map(|_| reference)
+}
+
+/// Loads the model and makes one request of each task, with the observer in `mode`.
+pub(super) fn observe(
+    model: &ResolvedModel,
+    loader: Loader,
+    observer: &Arc<Observer>,
+    mode: Mode,
+) -> Result<Engine> {
     let engine = Engine::with_loader(model, loader.observed_by(observer))?;
-    observer.set_mode(Mode::Compare);
-    make_compared_requests(model, &engine)
-}
-
-fn plan_for(model: &ResolvedModel, config: &Config, host: &Host) -> Result<Plan> {
-    let workload = Workload { tasks: Vec::new(), wanted_slots: 1 };
-    plan::plan(config, &host.machine, model.footprint(), &workload)
-}
-
-fn make_compared_requests(model: &ResolvedModel, engine: &Engine) -> Result<()> {
-    let request = |&task| work(model, task, COMPARED_TOKENS)?.request(engine, 0).map(drop);
-    engine.plan().tasks.iter().try_for_each(request)
+    observer.set_mode(mode);
+    let request = |&task| work(model, task, COMPARED_TOKENS)?.request(&engine, 0).map(drop);
+    let done = engine.plan().tasks.iter().try_for_each(request);
+    observer.set_mode(Mode::Idle);
+    done.map(|()| engine)
 }
 
 /// Exactly `tokens`, chosen greedily, if the model has a decoder.

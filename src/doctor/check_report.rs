@@ -5,8 +5,9 @@ use std::fmt;
 
 use serde::Serialize;
 
+use super::reference::Reference;
 use crate::config::{ByteSize, Config, Dtype, Provider, Quantize};
-use crate::plan::{Plan, Task};
+use crate::plan::{Placement, Plan, Task};
 use crate::runtime::GraphStats;
 
 /// Of tokens and codes. Near ties fall either way, but a broken graph misses every other one.
@@ -27,6 +28,8 @@ pub struct CheckReport {
     pub model: String,
     pub verdict: Verdict,
     pub plan: Option<Plan>,
+    /// What the graphs were compared with.
+    pub reference: Option<Reference>,
     graphs: Vec<GraphReport>,
     pub speeds: Vec<Speed>,
     /// On the GPU less an idle context, or else the process's resident set.
@@ -108,7 +111,7 @@ impl CheckReport {
                     Some((_, message)) => self.problems.push(message.clone()),
                     None => self.check_placement(&graph),
                 }
-                self.check_accuracy(&graph, tolerance(&plan));
+                self.check_accuracy(&graph, tolerance(&plan, placement));
                 self.graphs.push(graph);
             }
             if self.peak_bytes.is_some_and(|peak| peak > plan.total_bytes) {
@@ -161,9 +164,12 @@ impl CheckReport {
             };
             let nodes = nodes.iter().map(count).collect::<Vec<_>>().join(", ");
             let distance = match (error, agreement) {
-                (Some(error), _) => format!("error {error:.1e}"),
-                (_, Some(share)) => format!("{:.0}% of choices equal", 100.0 * share),
-                _ => "not compared alone".into(),
+                (Some(error), Some(share)) => {
+                    format!("error {error:.1e}, {:.0}% of choices equal", 100.0 * share)
+                }
+                (Some(error), None) => format!("error {error:.1e}"),
+                (None, Some(share)) => format!("{:.0}% of choices equal", 100.0 * share),
+                (None, None) => "not compared alone".into(),
             };
             writeln!(f, "| {name} | {planned} | {nodes} | {distance} |")?;
         }
@@ -180,14 +186,19 @@ impl CheckReport {
     }
 }
 
-/// The relative error that rounding explains. A wrong kernel gives about 1.
-fn tolerance(plan: &Plan) -> f64 {
-    match (plan.quantize, plan.dtype) {
-        (Quantize::Int8 | Quantize::Int4, _) => 0.5,
-        (_, Dtype::Bf16) => 0.25,
-        (_, Dtype::Fp16) => 0.05,
+/// The relative error that rounding activations explains. Zeros give 1, and halved outputs 0.5.
+fn tolerance(plan: &Plan, placement: &Placement) -> f64 {
+    let of_dtype: f64 = match plan.dtype {
+        Dtype::Bf16 => 0.25,
+        Dtype::Fp16 => 0.05,
         // TensorRT may multiply in TF32.
         _ => 0.01,
+    };
+    // The CPU's quantized kernels round their inputs to 8 bits, and a GPU's don't.
+    if plan.quantize != Quantize::None && !placement.provider.is_gpu() {
+        of_dtype.max(0.15)
+    } else {
+        of_dtype
     }
 }
 
@@ -215,6 +226,9 @@ impl fmt::Display for CheckReport {
             writeln!(f, "- Attention: {}", plan.reason("attention"))?;
             let peak = self.peak_bytes.map_or("unknown".into(), |peak| ByteSize(peak).to_string());
             writeln!(f, "- Peak memory: {peak} (planned: {})", ByteSize(plan.total_bytes))?;
+        }
+        if let Some(reference) = self.reference {
+            writeln!(f, "- Compared with: {reference}")?;
         }
         if !self.graphs.is_empty() {
             self.write_graphs(f)?;

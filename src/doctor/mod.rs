@@ -2,6 +2,9 @@
 
 mod check;
 mod check_report;
+mod reference;
+#[cfg(test)]
+mod tests;
 
 use std::fmt;
 use std::path::PathBuf;
@@ -10,6 +13,8 @@ use anyhow::{Result, bail};
 use serde::{Serialize, Serializer};
 
 use self::check_report::{CheckReport, Verdict};
+#[cfg(test)]
+pub use self::reference::Reference;
 use crate::config::{ByteSize, Config, Provider};
 use crate::load::Host;
 use crate::plan::{self, Footprint, Plan, Workload};

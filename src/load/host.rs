@@ -117,6 +117,7 @@ impl Host {
             toolchain: self.toolchain.clone(),
             observer: None,
             limits_shapes: true,
+            as_fp32: false,
         }))
     }
 

@@ -35,6 +35,12 @@ impl Loader {
         self
     }
 
+    /// A loader whose graphs compute in fp32 on their dequantized weights, as a reference.
+    pub fn in_fp32(mut self) -> Self {
+        self.sessions.as_fp32 = true;
+        self
+    }
+
     /// A loader whose graphs in standard ops take shapes outside their profiles, but for the decoder.
     #[cfg(test)]
     pub fn without_shape_limits(mut self) -> Self {

@@ -29,6 +29,8 @@ pub struct Sessions {
     pub observer: Option<Arc<Observer>>,
     /// Graphs in standard ops refuse shapes outside their profiles, on every provider.
     pub limits_shapes: bool,
+    /// Graphs are rewritten to compute in fp32 on their dequantized weights.
+    pub as_fp32: bool,
 }
 
 impl Sessions {
@@ -75,6 +77,7 @@ impl Sessions {
             profile: profile.filter(|_| self.limits_shapes || is_decoder),
             even_batches: batches_quantized && provider == Provider::Cpu && !is_standard,
             observer: self.observer.clone(),
+            as_fp32: self.as_fp32,
             ..kernel_spec(self.runtime, device, kernel, plan.dtype, &self.config)
         })
     }

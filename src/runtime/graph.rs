@@ -32,7 +32,10 @@ pub struct Graph {
 impl Graph {
     /// Opens an ONNX file. `name` is for messages and for the observer.
     pub fn open(name: &str, path: &Path, spec: &SessionSpec) -> Result<Self> {
-        Self::create(name, spec, |mut builder| Ok(builder.commit_from_file(path)?))
+        Self::create(name, spec, |mut builder| match spec.as_fp32 {
+            true => super::fp32::open(builder, path),
+            false => Ok(builder.commit_from_file(path)?),
+        })
     }
 
     /// Has `commit` make the session: first with every node on the device, and then, if some have
@@ -105,6 +108,11 @@ impl Graph {
             (false, true) => rows.next_multiple_of(2),
             (false, false) => rows,
         }
+    }
+
+    /// Whether a check is comparing this graph's outputs, and so wants more of them fetched.
+    pub fn is_observed(&self) -> bool {
+        self.observer.as_ref().is_some_and(|observer| observer.is_watching())
     }
 
     pub fn input_names(&self) -> impl Iterator<Item = &str> {

@@ -11,6 +11,7 @@ mod call;
 mod cuda;
 mod decoder;
 mod feeds;
+mod fp32;
 mod graph;
 mod head;
 mod known_answer;

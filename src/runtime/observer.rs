@@ -51,10 +51,12 @@ impl GraphStats {
     }
 
     /// What a graph chooses after its first different choice rests on that one, so it is left out.
-    fn compare_choices(&mut self, recorded: &[f64], own: &ArrayD<i64>) {
+    /// Returns whether all were equal.
+    fn compare_choices(&mut self, recorded: &[f64], own: &ArrayD<i64>) -> bool {
         let equal = recorded.iter().zip(own).take_while(|(a, b)| **a == **b as f64).count();
         self.equal_choices += equal;
         self.choices += recorded.len().min(equal + 1);
+        equal == own.len()
     }
 }
 
@@ -89,33 +91,40 @@ impl Observer {
     pub(super) fn observe(&self, graph: &str, outputs: &mut Outputs) {
         let State { mode, stats, recordings } = &mut *self.state();
         let stats = stats.entry(graph.to_owned()).or_default();
-        // The other outputs of a graph that chooses depend on its choices.
-        let chooses = outputs.0.iter().any(|(_, values)| matches!(values, Values::Integers(_)));
-        for (name, values) in &mut outputs.0 {
-            let recording = recordings.entry((graph.to_owned(), name.clone())).or_default();
-            let mut next =
-                |count: usize| Vec::from_iter(recording.drain(..count.min(recording.len())));
-            match (*mode, values) {
-                (Mode::Idle, _) => {}
-                (Mode::Record, Values::Floats(own)) => {
-                    stats.overflowed |= own.iter().any(|value| !value.is_finite());
-                    recording.extend(own.iter().map(|&value| f64::from(value)));
-                }
-                (Mode::Record, Values::Integers(own)) => {
-                    recording.extend(own.iter().map(|&value| value as f64));
-                }
-                (Mode::Compare, Values::Floats(own)) => {
-                    let recorded = next(own.len());
-                    if !chooses {
-                        stats.compare_floats(&recorded, own);
+        let key = |output: &str| (graph.to_owned(), output.to_owned());
+        if *mode == Mode::Record {
+            for (name, values) in &outputs.0 {
+                let recording = recordings.entry(key(name)).or_default();
+                match values {
+                    Values::Floats(own) => {
+                        stats.overflowed |= own.iter().any(|value| !value.is_finite());
+                        recording.extend(own.iter().map(|&value| f64::from(value)));
                     }
-                    own.iter_mut().zip(recorded).for_each(|(own, value)| *own = value as f32);
+                    Values::Integers(own) => recording.extend(own.iter().map(|&it| it as f64)),
                 }
-                (Mode::Compare, Values::Integers(own)) => {
-                    let recorded = next(own.len());
-                    stats.compare_choices(&recorded, own);
-                    own.iter_mut().zip(recorded).for_each(|(own, value)| *own = value as i64);
+            }
+        } else if *mode == Mode::Compare {
+            let mut next = |name: &str, count: usize| {
+                let recording = recordings.entry(key(name)).or_default();
+                Vec::from_iter(recording.drain(..count.min(recording.len())))
+            };
+            // Of a graph that chooses, only the logits count, and only if the choices were equal:
+            // later logits depend on them.
+            let (mut chooses, mut same_choices) = (false, true);
+            for (name, values) in &mut outputs.0 {
+                let Values::Integers(own) = values else { continue };
+                let recorded = next(name, own.len());
+                chooses = true;
+                same_choices &= stats.compare_choices(&recorded, own);
+                own.iter_mut().zip(recorded).for_each(|(own, value)| *own = value as i64);
+            }
+            for (name, values) in &mut outputs.0 {
+                let Values::Floats(own) = values else { continue };
+                let recorded = next(name, own.len());
+                if !chooses || (same_choices && name.contains("logit")) {
+                    stats.compare_floats(&recorded, own);
                 }
+                own.iter_mut().zip(recorded).for_each(|(own, value)| *own = value as f32);
             }
         }
     }
@@ -156,5 +165,22 @@ mod tests {
         let stats = observer.stats();
         assert_eq!((stats["encoder"].error(), stats["frame"].agreement()), (Some(0.1), Some(0.75)));
         assert!(stats["head"].overflowed && !stats["encoder"].overflowed);
+    }
+
+    #[test]
+    fn logits_count_only_where_the_choices_are_equal() {
+        let observer = Observer::default();
+        let draw = |logit: f32, token: i64| {
+            let logits = ("logits".to_owned(), Values::Floats(arr1(&[logit]).into_dyn()));
+            let tokens = ("tokens".to_owned(), Values::Integers(arr1(&[token]).into_dyn()));
+            observer.observe("frame", &mut Outputs(vec![logits, tokens]));
+        };
+        observer.set_mode(Mode::Record);
+        draw(100.0, 1);
+        draw(2.0, 3);
+        observer.set_mode(Mode::Compare);
+        draw(1.0, 2);
+        draw(4.0, 3);
+        assert_eq!(observer.stats()["frame"].error(), Some(0.5));
     }
 }

@@ -39,6 +39,8 @@ pub struct SessionSpec {
     /// one in another order, so without padding a request's result would depend on its batch.
     pub even_batches: bool,
     pub observer: Option<Arc<Observer>>,
+    /// Rewrite the graph to compute in fp32 on its dequantized weights.
+    pub as_fp32: bool,
 }
 
 /// A provider that compiles the nodes it supports, and leaves the rest to the device's own.
@@ -74,6 +76,7 @@ impl SessionSpec {
             profile: None,
             even_batches: false,
             observer: None,
+            as_fp32: false,
         }
     }
 

@@ -30,6 +30,7 @@ _BLOCK = 256
 # Width, encoder layers, decoder layers, mel bands, ordinary tokens.
 _RANDOM_SIZES = {
     "tiny": (128, 2, 2, 80, 300),
+    "tiny-v3": (128, 2, 2, 128, 300),  # with large-v3's mel bands
     "small": (768, 12, 12, 80, 50353),
     "full": (1280, 32, 4, 128, 50354),  # large-v3-turbo
 }

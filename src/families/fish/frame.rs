@@ -161,7 +161,11 @@ impl FrameGraph {
         if rows == 0 {
             return Ok(Vec::new());
         }
-        let mut outputs = self.run(states, batch, &["tokens", "witness"])?;
+        let names: &[&str] = match self.head.graph().is_observed() {
+            true => &["tokens", "witness", "slow_logits", "fast_logits"],
+            false => &["tokens", "witness"],
+        };
+        let mut outputs = self.run(states, batch, names)?;
         let tokens: Array3<i64> = outputs.integers("tokens")?;
         let witness: Array3<f32> = outputs.floats("witness")?;
         let frames = tokens.outer_iter().zip(witness.outer_iter()).take(rows);

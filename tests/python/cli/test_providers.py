@@ -139,6 +139,24 @@ def test_the_standard_form_in_fp16_follows_fp32(voxlet, shared, kit):
     assert found["graphs"]["decoder"]["error"] > 0
 
 
+@pytest.mark.parametrize(
+    ("flags", "reference", "limit"),
+    [
+        (("--quantize", "int4"), "dequantized_weights", 0.03),
+        (("--quantize", "none", "--standard-ops", "--dtype", "fp16"), "widened_weights", 0.003),
+    ],
+)
+def test_a_bundle_is_checked_without_its_checkpoint(
+    voxlet, random_whisper, tmp_path, flags, reference, limit
+):
+    checkpoint = shutil.copytree(random_whisper, tmp_path / "checkpoint")
+    voxlet("export", "-m", checkpoint, "--out", tmp_path / "b", "--provider", "cpu", *flags)
+    shutil.rmtree(checkpoint)
+    found = check(voxlet, "-m", tmp_path / "b", "--provider", "cpu", "--slots", 2, *flags)
+    assert (found["verdict"], found["reference"]) == ("pass", reference)
+    assert all(0 < found["graphs"][name]["error"] < limit for name in ("decoder", "head"))
+
+
 def test_the_check_prints_markdown_and_fails_on_an_overflow(voxlet, random_whisper, tmp_path):
     broken = shutil.copytree(random_whisper, tmp_path / "broken")
     tensors = load_file(broken / "model.safetensors")
@@ -147,6 +165,7 @@ def test_the_check_prints_markdown_and_fails_on_an_overflow(voxlet, random_whisp
     command = ("doctor", "--check", "-m", broken, "--provider", "cpu", "--standard-ops")
     report = voxlet(*command)
     assert "| decoder | cpu | CPU: " in report and "**Verdict: PASS**" in report
+    assert "- Compared with: the model's fp32 graphs" in report
     code, report, _ = voxlet.run(*command, "--dtype", "fp16")
     assert code == 1 and b"**Verdict: FAIL**" in report and b"NaN or infinite" in report
 

@@ -9,7 +9,8 @@ from whisper_normalizer.basic import BasicTextNormalizer
 from whisper_normalizer.english import EnglishTextNormalizer
 
 english = EnglishTextNormalizer()
-FASTER_WHISPER_ERROR_RATE = 0.107
+#: On the short clips, as `tests/bench/whisper.py` measures it for docs/performance.md.
+FASTER_WHISPER_ERROR_RATE = 0.095
 
 
 def table(path):

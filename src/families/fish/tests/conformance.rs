@@ -1,6 +1,6 @@
 //! Every case of the kit, through the real export.
 
-use ndarray::{Array3, ArrayD, Axis};
+use ndarray::{Array3, ArrayD, Axis, arr1};
 
 use super::super::encoder::CodecEncoder;
 use super::super::renderer::Vocoder;
@@ -10,20 +10,33 @@ use super::*;
 use crate::audio::{Audio, Channels, Clip};
 use crate::config::Attention;
 use crate::families::Renderer;
-use crate::plan::{self, Gpu, Machine, Workload};
+use crate::plan::{self, Gpu, Machine, Plan, Workload};
 use crate::runtime::Call;
 use crate::store::{self, Voice};
+use crate::testing::{Tolerance, assert_close};
 
 /// The kit's bound for fp32.
-const TOLERANCE: f32 = 5e-4;
+const FP32: Tolerance = Tolerance::Absolute(5e-4);
 
+/// Unquantized, as the kit's values are.
 fn both_attention_forms() -> [Config; 2] {
-    [testing::config(), Config { attention: Attention::Math, ..testing::config() }]
+    let config = Config { quantize: Quantize::None, ..testing::config() };
+    [config.clone(), Config { attention: Attention::Math, ..config }]
+}
+
+/// For the first slow logits, and for the other logits and the hidden states. At 16 bits the error
+/// is rounding noise, which varies twofold with the order of the sums.
+fn tolerances(plan: &Plan) -> [Tolerance; 2] {
+    match plan.dtype {
+        Dtype::Bf16 => [0.35, 0.4].map(Tolerance::Absolute),
+        Dtype::Fp16 => [Tolerance::Absolute(0.05); 2],
+        _ => [FP32; 2],
+    }
 }
 
 /// The codec computes in fp16 under both 16-bit plans, and is never quantized.
-fn codec_tolerance(loader: &Loader) -> f32 {
-    if loader.plan.dtype == Dtype::Fp32 { TOLERANCE } else { 0.05 }
+fn codec_tolerance(plan: &Plan) -> Tolerance {
+    if plan.dtype == Dtype::Fp32 { FP32 } else { Tolerance::Absolute(0.05) }
 }
 
 fn case_options(case: &Value) -> SpeakOptions {
@@ -98,64 +111,57 @@ fn greedy_speech_has_the_kits_prompts_and_codes() {
     }
 }
 
-/// Feeds a case's own frames back. Gives the largest error of the first slow logits, and the
-/// largest of the first fast logits and every frame's hidden state and best logits.
-fn errors_along(kit: &Kit, model: &mut Fish, case: &str) -> (f32, f32) {
-    let ids = model.vocabulary.ids;
-    let expected = |name: &str| kit.tensors.floats(&format!("{case}.{name}"));
-    let (hiddens, best) = (expected("slow_hidden"), expected("top_logits"));
-    let prompt = model.vocabulary.embed(&kit.columns(&format!("{case}.prompt"), ids)).unwrap();
-    model.decoder.prefill(0, &prompt).unwrap();
-    let mut sampler = FrameSampler::new(&Decoding::new()).unwrap();
-
-    let (mut first, mut overall) = (0f32, 0f32);
-    for (at, frame) in kit.positions(&format!("{case}.frames")).into_iter().enumerate() {
-        let mut batch = model.frames.batch();
-        batch.push(&[], &mut sampler);
-        batch.forced = frame[1..].iter().map(|&code| code.into()).collect();
-        let names = ["slow_logits", "fast_logits"];
-        let mut outputs = model.frames.run(model.decoder.states(&[0]), batch, &names).unwrap();
-        let [slow, fast]: [Array3<f32>; 2] = names.map(|name| outputs.floats(name).unwrap());
-        if at == 0 {
-            let all = expected("slow_logits_first");
-            let rows = (ids.first_semantic..ids.first_semantic + ids.codes).chain([ids.end]);
-            let allowed: Vec<f32> = rows.map(|row| all[row as usize]).collect();
-            first = largest_error(&slow, &allowed);
-            overall = largest_error(&fast, &expected("fast_logits_first"));
-        }
-        let rows = slow.rows().into_iter().chain(fast.rows());
-        let tops: Vec<f32> = rows.map(|row| row.fold(f32::MIN, |a, &b| a.max(b))).collect();
-        overall = overall.max(largest_error(&tops, &best.index_axis(Axis(1), at)));
-        let hidden = model.decoder.state(0).unwrap();
-        overall = overall.max(largest_error(&hidden, &hiddens.index_axis(Axis(0), at)));
-
-        let column = Column { token: frame[0], codes: frame[1..].to_vec() };
-        let embedding = model.vocabulary.embed(&[column]).unwrap();
-        model.decoder.step(&[0], &embedding).unwrap();
-    }
-    model.release(0).unwrap();
-    (first, overall)
+/// What the model computes for each frame when it is fed a case's own frames.
+struct Trace {
+    /// `[frames, width]`.
+    hidden: ArrayD<f32>,
+    /// `[frames, codes + 1]`.
+    slow_logits: ArrayD<f32>,
+    /// `[frames, codebooks - 1, codes]`.
+    fast_logits: ArrayD<f32>,
 }
 
-fn check_logits(kit: &Kit, config: &Config) {
-    let loader = kit.loader(config);
-    // At 16 bits the error is rounding noise, which varies twofold with the order of the sums.
-    // Random weights round badly, so the quantized bounds only tell working graphs from broken.
-    let (first_bound, overall_bound) = match (loader.plan.quantize, loader.plan.dtype) {
-        (Quantize::Int4, _) => (7.0, 7.0),
-        (Quantize::Int8, _) => (1.0, 1.0),
-        (_, Dtype::Bf16) => (0.35, 0.4),
-        (_, Dtype::Fp16) => (0.05, 0.05),
-        _ => (TOLERANCE, TOLERANCE),
-    };
-    let mut model = Fish::load(&loader).unwrap();
-    for case in ["plain", "clone"] {
-        let (first, overall) = errors_along(kit, &mut model, case);
-        println!(
-            "{} {case}: first slow logits {first:.1e}, others {overall:.1e}",
-            loader.plan.variant()
-        );
-        assert!(first <= first_bound && overall <= overall_bound);
+impl Trace {
+    /// Of at most the first `limit` frames.
+    fn of(kit: &Kit, model: &mut Fish, case: &str, limit: usize) -> Self {
+        let ids = model.vocabulary.ids;
+        let prompt = model.vocabulary.embed(&kit.columns(&format!("{case}.prompt"), ids)).unwrap();
+        model.decoder.prefill(0, &prompt).unwrap();
+        let mut sampler = FrameSampler::new(&Decoding::new()).unwrap();
+
+        let (mut hidden, mut slow, mut fast) = (Vec::new(), Vec::new(), Vec::new());
+        for frame in kit.positions(&format!("{case}.frames")).into_iter().take(limit) {
+            let mut batch = model.frames.batch();
+            batch.push(&[], &mut sampler);
+            batch.forced = frame[1..].iter().map(|&code| code.into()).collect();
+            let names = ["slow_logits", "fast_logits"];
+            let mut outputs = model.frames.run(model.decoder.states(&[0]), batch, &names).unwrap();
+            for (name, rows) in names.into_iter().zip([&mut slow, &mut fast]) {
+                let logits: Array3<f32> = outputs.floats(name).unwrap();
+                rows.push(Vec::from_iter(logits.index_axis_move(Axis(0), 0)));
+            }
+            hidden.push(model.decoder.state(0).unwrap().to_vec());
+
+            let column = Column { token: frame[0], codes: frame[1..].to_vec() };
+            let embedding = model.vocabulary.embed(&[column]).unwrap();
+            model.decoder.step(&[0], &embedding).unwrap();
+        }
+        model.decoder.release(0).unwrap();
+        let codes = ids.codes as usize;
+        let shape = vec![fast.len(), fast[0].len() / codes, codes];
+        Self {
+            hidden: testing::stack(&hidden),
+            slow_logits: testing::stack(&slow),
+            fast_logits: ArrayD::from_shape_vec(shape, fast.concat()).unwrap(),
+        }
+    }
+
+    /// `[codebooks, frames]`: the largest logit of each draw.
+    fn top_logits(&self) -> Vec<f32> {
+        let top = |logits: &ArrayD<f32>| {
+            logits.fold_axis(Axis(logits.ndim() - 1), f32::MIN, |top, &logit| top.max(logit))
+        };
+        top(&self.slow_logits).iter().chain(top(&self.fast_logits).t()).copied().collect()
     }
 }
 
@@ -163,16 +169,39 @@ fn check_logits(kit: &Kit, config: &Config) {
 #[cfg_attr(no_test_data, ignore = "needs the test data")]
 fn logits_follow_the_kits_when_its_frames_are_fed_back() {
     let kit = Kit::open();
-    both_attention_forms().iter().for_each(|config| check_logits(&kit, config));
+    for config in both_attention_forms() {
+        let loader = kit.loader(&config);
+        let (mut model, [first, tolerance]) =
+            (Fish::load(&loader).unwrap(), tolerances(&loader.plan));
+        let TokenIds { first_semantic, codes, end, .. } = model.vocabulary.ids;
+        let slow_rows = (first_semantic..first_semantic + codes).chain([end]);
+        let slow_rows = Vec::from_iter(slow_rows.map(|row| row as usize));
+        for case in ["plain", "clone"] {
+            let trace = Trace::of(&kit, &mut model, case, usize::MAX);
+            let expected = |name: &str| kit.tensors.floats(&format!("{case}.{name}"));
+            let [slow, fast] =
+                [&trace.slow_logits, &trace.fast_logits].map(|it| it.index_axis(Axis(0), 0));
+            let first_slow = expected("slow_logits_first").select(Axis(0), &slow_rows);
+            assert_close("first slow logits", slow, &first_slow, first);
+            assert_close("first fast logits", fast, &expected("fast_logits_first"), tolerance);
+            assert_close("top logits", &trace.top_logits(), &expected("top_logits"), tolerance);
+            assert_close("hidden states", &trace.hidden, &expected("slow_hidden"), tolerance);
+        }
+    }
 }
 
 #[test]
 #[cfg_attr(no_test_data, ignore = "needs the test data")]
-fn quantized_logits_stay_near_the_kits() {
+fn quantized_graphs_match_fp32_on_their_dequantized_weights() {
     let kit = Kit::open();
-    for quantize in [Quantize::Int8, Quantize::Int4] {
-        check_logits(&kit, &Config { quantize, ..testing::config() });
-    }
+    testing::for_each_quantized(&kit.dir.join("checkpoint"), |quantized, reference| {
+        let [actual, expected] = [quantized, reference]
+            .map(|loader| Trace::of(&kit, &mut Fish::load(loader).unwrap(), "clone", 4));
+        let tolerance = testing::rounding_tolerance(&quantized.plan);
+        assert_close("hidden states", &actual.hidden, &expected.hidden, tolerance);
+        assert_close("slow logits", &actual.slow_logits, &expected.slow_logits, tolerance);
+        assert_close("fast logits", &actual.fast_logits, &expected.fast_logits, tolerance);
+    });
 }
 
 #[test]
@@ -189,14 +218,13 @@ fn references_are_encoded_to_the_kits_codes() {
         let samples = resample(clip.samples, clip.rate, rate);
         if clip.rate != rate {
             let expected = kit.tensors.floats(&format!("{name}.resampled"));
-            assert!(largest_error(&samples, &expected) < 1e-5);
+            assert_close("resampled", &samples, &expected, Tolerance::Absolute(1e-5));
         }
         let pieces = encoder.run(samples.clone(), "latent").unwrap().into_iter();
         let latent =
             pieces.flat_map(|mut outputs| -> ArrayD<f32> { outputs.floats("latent").unwrap() });
         let expected = kit.tensors.floats(&format!("{name}.latent"));
-        let error = largest_error(&latent.collect::<Vec<_>>(), &expected);
-        assert!(error <= codec_tolerance(&loader), "{name}: {error}");
+        assert_close("latent", &Vec::from_iter(latent), &expected, codec_tolerance(&loader.plan));
 
         let (codes, expected) =
             (encoder.encode(samples).unwrap(), kit.codes(&format!("{name}.codes")));
@@ -213,7 +241,7 @@ fn streamed_audio_equals_a_whole_decode_and_the_kits() {
     let kit = Kit::open();
     let loader = kit.loader(&testing::config());
     let (model_config, tolerance) =
-        (loader.bundle.model_config::<FishConfig>().unwrap().codec, codec_tolerance(&loader));
+        (loader.bundle.model_config::<FishConfig>().unwrap().codec, codec_tolerance(&loader.plan));
     let frames = kit.positions("decode.codes");
     let codes: Vec<i32> = frames.iter().flatten().map(|&code| code as i32).collect();
     let books = model_config.codebook_sizes.len();
@@ -228,8 +256,8 @@ fn streamed_audio_equals_a_whole_decode_and_the_kits() {
     let mut outputs = stream.run(&mut stream.start().unwrap(), frames.len(), call).unwrap();
     let [latent, whole]: [Array3<f32>; 2] =
         ["latent", "audio"].map(|it| outputs.floats(it).unwrap());
-    assert!(largest_error(&latent, &kit.tensors.floats("decode.post_transformer")) <= tolerance);
-    assert!(largest_error(&whole, &kit.tensors.floats("decode.waveform")) <= tolerance);
+    assert_close("latent", &latent, &kit.tensors.floats("decode.post_transformer"), tolerance);
+    assert_close("waveform", &whole, &kit.tensors.floats("decode.waveform"), tolerance);
 
     let vocoder = Vocoder::load(&loader, &model_config).unwrap();
     let streamed = |arriving: usize, piece: usize| {
@@ -243,30 +271,48 @@ fn streamed_audio_equals_a_whole_decode_and_the_kits() {
     };
     let one_by_one = streamed(1, frames.len());
     assert_eq!(one_by_one, streamed(50, frames.len()));
+    let joins = Tolerance::Absolute(if loader.plan.dtype == Dtype::Fp32 { 2.5e-4 } else { 0.025 });
     for samples in [one_by_one, streamed(3, 13)] {
-        let error = largest_error(&samples, &whole);
-        println!("streamed against whole: {error:.1e}");
-        assert!(error <= tolerance / 2.0);
+        assert_close("streamed audio", &samples, &whole, joins);
     }
 }
 
+/// Below fp32, a near tie may send greedy decoding down another path than the kit's. The engine's
+/// samples must then be what fp32's codec, which the kit vouches for, makes of the model's codes.
 #[test]
 #[cfg_attr(no_test_data, ignore = "needs the test data")]
 fn the_engine_speaks_the_kits_waveforms() {
-    let kit = Kit::open();
-    let engine = testing::engine(kit.dir.join("checkpoint"), &testing::config());
-    let exact = (engine.plan().dtype, engine.plan().quantize) == (Dtype::Fp32, Quantize::None);
+    let (kit, config) = (Kit::open(), Config { slots: Some(1), ..testing::config() });
+    let (engine, loader) =
+        (testing::engine(kit.dir.join("checkpoint"), &config), kit.loader(&config));
+    let codec = loader.bundle.model_config::<FishConfig>().unwrap().codec;
+    let fp32_vocoder = Vocoder::load(&kit.loader(&testing::cpu_config()), &codec).unwrap();
+    let (rate, tolerance) = (codec.sample_rate, codec_tolerance(&loader.plan));
+    let mut encoder = CodecEncoder::load(loader.clone(), codec).unwrap();
+    let mut model = Fish::load(&loader).unwrap();
+
     for name in ["plain", "clone"] {
         let case = &kit.json["cases"][name];
-        let mut options = case_options(case);
-        if let Some((audio, text)) = references(case).next() {
-            options =
-                options.voice(Voice::from_file(kit.dir.join(audio)).unwrap().with_transcript(text));
+        let (text, mut options) = (case["text"].as_str().unwrap(), case_options(case));
+        let mut encoded = Vec::new();
+        if let Some((audio, said)) = references(case).next() {
+            let file = kit.dir.join(audio);
+            options = options.voice(Voice::from_file(&file).unwrap().with_transcript(said));
+            let clip = Clip::decode(Audio::file(file), Channels::Average, 60.0).unwrap();
+            let codes = encoder.encode(resample(clip.samples, clip.rate, rate)).unwrap();
+            encoded.push(EncodedReference { codes, text: Some(said.to_owned()) });
         }
-        let speech = engine.speak(case["text"].as_str().unwrap(), &options).unwrap();
-        let samples: Vec<f32> = speech.flat_map(Result::unwrap).collect();
-        let expected = kit.tensors.floats(&format!("{name}.waveform"));
-        assert!(!exact || largest_error(&samples, &expected) <= TOLERANCE, "{name}");
+        let samples =
+            Vec::from_iter(engine.speak(text, &options).unwrap().flat_map(Result::unwrap));
+
+        let chunks = speak(&mut model, vec![job(&[text], encoded, options)]).remove(0);
+        let codes = chunks.iter().flat_map(|chunk| chunk.frames.concat()).map(|code| code as i32);
+        let mut renderer = fp32_vocoder.renderer();
+        let decoded = [renderer.push(&Vec::from_iter(codes)), renderer.end_piece()];
+        assert_close(name, &samples, &arr1(&decoded.map(Result::unwrap).concat()), tolerance);
+        if is_exact(&loader) {
+            assert_close(name, &samples, &kit.tensors.floats(&format!("{name}.waveform")), FP32);
+        }
     }
 }
 

@@ -64,14 +64,6 @@ fn is_exact(loader: &Loader) -> bool {
     (loader.plan.dtype, loader.plan.quantize) == (Dtype::Fp32, Quantize::None)
 }
 
-fn largest_error<'a>(
-    actual: impl IntoIterator<Item = &'a f32>,
-    expected: impl IntoIterator<Item = &'a f32> + Clone,
-) -> f32 {
-    let scale = expected.clone().into_iter().fold(0f32, |largest, value| largest.max(value.abs()));
-    testing::relative_error(actual, expected) * scale
-}
-
 fn job(texts: &[&str], references: Vec<EncodedReference>, options: SpeakOptions) -> Job {
     let piece = |text: &&str| Piece { text: (*text).to_owned(), ends_paragraph: true };
     Job::Speak(SpeakJob { pieces: texts.iter().map(piece).collect(), references, options })

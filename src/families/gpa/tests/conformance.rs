@@ -3,12 +3,15 @@
 use std::fs;
 use std::sync::Arc;
 
-use ndarray::ArrayD;
+use ndarray::{ArrayD, Axis, arr1};
 
 use super::super::detokenizer::{Detokenizer, GpaRenderer};
 use super::super::voice::{VoiceEncoder, gain};
 use super::super::{Gpa, GpaConfig, TaskState};
-use super::{Kit, attention_forms, greedy, has_exact_ids, listening, tolerance};
+use super::{
+    FP32, Kit, attention_forms, audio_tolerance, greedy, has_exact_ids, join_tolerance, listening,
+    tolerance,
+};
 use crate::config::{Config, Quantize};
 use crate::families::{
     EncodedReference, Job, JobOutput, Model, Next, Renderer, SpeakJob, TranscribeJob,
@@ -18,7 +21,7 @@ use crate::options::SpeakOptions;
 use crate::plan::{Plan, Task};
 use crate::runtime::{Embeddings, ThreadBound};
 use crate::store::Codes;
-use crate::testing;
+use crate::testing::{self, assert_close};
 use crate::text::Piece;
 
 fn model_config(loader: &Loader) -> GpaConfig {
@@ -37,16 +40,25 @@ fn finish(model: &mut Gpa) -> Vec<JobOutput> {
     }
 }
 
-/// Compares the logits that slot 0 would draw from with the kit's for the same ids.
+/// The logits that slot 0 would draw from.
+fn logits(model: &mut Gpa) -> Vec<f32> {
+    let task = model.sequences[0].as_ref().unwrap().state.task();
+    let (_, head) = model.heads.iter_mut().find(|it| it.0 == task).unwrap();
+    head.logits(model.decoder.states(&[0])).unwrap().into_iter().collect()
+}
+
+/// Compares them with the kit's for every id that the task can emit, so a missing row fails.
 #[track_caller]
 fn assert_logits(kit: &Kit, plan: &Plan, model: &mut Gpa, name: &str) {
-    let request = model.sequences[0].as_ref().unwrap();
-    let (task, head) = model.heads.iter_mut().find(|it| it.0 == request.state.task()).unwrap();
-    let mut all = kit.tensors.floats(name);
-    for (row, logit) in head.logits(model.decoder.states(&[0])).unwrap().into_iter().enumerate() {
-        all[model.vocabulary.rows(*task).ids.get(row).unwrap() as usize] = logit;
-    }
-    kit.assert_matches(plan, name, &all);
+    let rows = &model.vocabulary.rows(model.sequences[0].as_ref().unwrap().state.task()).ids;
+    let ids = Vec::from_iter((0..).map_while(|row| rows.get(row)).map(|id| id as usize));
+    let expected = kit.tensors.floats(name).select(Axis(0), &ids);
+    assert_close(name, &logits(model), &expected, tolerance(plan));
+}
+
+/// The kit's values are those of unquantized weights.
+fn unquantized_forms() -> [Config; 2] {
+    attention_forms().map(|config| Config { quantize: Quantize::None, ..config })
 }
 
 fn clip(kit: &Kit, case: &str) -> Vec<f32> {
@@ -86,7 +98,8 @@ fn start_speaking(kit: &Kit, model: &mut Gpa, case: &str) {
 fn prompts_match_with_both_tokenizers() {
     let kit = Kit::open();
     let markers = fs::read(kit.dir.join("variants/tokenizer_marker_tokens.json")).unwrap();
-    let with_markers = kit.checkpoint_with("markers", "tokenizer.json", &markers);
+    let with_markers =
+        testing::checkpoint_with_file(&kit.checkpoint, "gpa-markers", "tokenizer.json", &markers);
     let voice: Vec<i32> = kit.get("voices/reference.wav/global_tokens");
     for (checkpoint, path) in [
         (&kit.checkpoint, "tts/CASE/prompt_ids"),
@@ -121,7 +134,7 @@ fn prompts_match_with_both_tokenizers() {
 #[cfg_attr(no_test_data, ignore = "needs the test data")]
 fn recognition_matches() {
     let kit = Kit::open();
-    for config in attention_forms() {
+    for config in unquantized_forms() {
         let loader = testing::loader(&kit.checkpoint, &config);
         let (plan, mut model) = (&loader.plan, Gpa::load(&loader).unwrap());
 
@@ -134,21 +147,25 @@ fn recognition_matches() {
         let transcriber = encoder.transcriber(1);
         let mel = |case| transcriber.mel_of(&clip(&kit, case));
         for case in ["full", "tiny"] {
-            kit.assert_matches(plan, &format!("asr.{case}.mel"), &mel(case));
+            kit.assert_matches(&format!("asr.{case}.mel"), &mel(case), FP32);
         }
         let mut outputs = encoder.run(&mel("full"), &["frames"]).unwrap();
         let frames: ArrayD<f32> = outputs.floats("frames").unwrap();
-        kit.assert_matches(plan, "asr.full.encoder_out", &frames);
+        kit.assert_matches("asr.full.encoder_out", &frames, tolerance(plan));
         let mut encode = |case| match encoder.encode(&mel(case)).unwrap() {
             Embeddings::Device(matrix, rows) => matrix.read(0..rows).unwrap(),
             Embeddings::Host(_) => panic!("the rows left the device"),
         };
         for case in ["full", "crop", "tiny"] {
-            kit.assert_matches(plan, &format!("asr.{case}.adapter_out"), &encode(case));
+            kit.assert_matches(&format!("asr.{case}.adapter_out"), &encode(case), tolerance(plan));
         }
         let (rows, width) = (encode("long"), model.decoder.width());
         assert_eq!(rows.len() / width, kit.get::<usize>("asr/long/audio_tokens"));
-        kit.assert_matches(plan, "asr.long.adapter_out_last8", &rows[rows.len() - 8 * width..]);
+        kit.assert_matches(
+            "asr.long.adapter_out_last8",
+            &rows[rows.len() - 8 * width..],
+            tolerance(plan),
+        );
 
         for case in ["long", "full", "crop"] {
             start_listening(&kit, &mut model, case);
@@ -176,9 +193,15 @@ fn recognition_matches() {
 #[cfg_attr(no_test_data, ignore = "needs the test data")]
 fn speech_tokens_match() {
     let kit = Kit::open();
-    for config in attention_forms() {
+    for config in unquantized_forms() {
         let loader = testing::loader(&kit.checkpoint, &config);
         let (plan, mut model) = (&loader.plan, Gpa::load(&loader).unwrap());
+        // Every semantic token has a row, and so has each way to stop.
+        let rows = &model.vocabulary.rows(Task::Speak).ids;
+        let ids = Vec::from_iter((0..).map_while(|row| rows.get(row)));
+        let first: u32 = kit.get("token_ids/<|bicodec_semantic_0|>");
+        assert!(ids.len() > 8192 && ids[..8192].iter().copied().eq(first..first + 8192));
+
         for (case, prompt) in [("en", "en"), ("en_no_penalty", "en"), ("zh", "zh")] {
             start_speaking(&kit, &mut model, case);
             assert_logits(&kit, plan, &mut model, &format!("tts.{prompt}.first_logits"));
@@ -198,23 +221,40 @@ fn speech_tokens_match() {
     }
 }
 
+/// The encoder's rows, and each task's logits after its prompt and after a few of the kit's tokens.
+fn outputs(kit: &Kit, loader: &Loader) -> [(&'static str, ArrayD<f32>); 3] {
+    let (mut model, table) = (Gpa::load(loader).unwrap(), loader.table("tokens").unwrap());
+    let encoder = model.encoder.as_mut().unwrap();
+    let mel = encoder.transcriber(1).mel_of(&clip(kit, "full"));
+    let frames = encoder.run(&mel, &["frames"]).unwrap().floats("frames").unwrap();
+
+    let logits_along = |model: &mut Gpa, tokens: &[u32]| {
+        let mut rows = vec![logits(model)];
+        for &token in &tokens[..4] {
+            model.decoder.step(&[0], &table.gather(&[token]).unwrap()).unwrap();
+            rows.push(logits(model));
+        }
+        testing::stack(&rows)
+    };
+    start_listening(kit, &mut model, "full");
+    let text = logits_along(&mut model, &kit.get::<Vec<u32>>("asr/full/greedy_ids"));
+    start_speaking(kit, &mut model, "en");
+    let first: u32 = kit.get("token_ids/<|bicodec_semantic_0|>");
+    let codes = kit.get::<Vec<u32>>("tts/en/semantic_tokens");
+    let speech = logits_along(&mut model, &Vec::from_iter(codes.iter().map(|code| first + code)));
+    [("encoder frames", frames), ("text logits", text), ("speech logits", speech)]
+}
+
 #[test]
 #[cfg_attr(no_test_data, ignore = "needs the test data")]
-fn quantized_weights_stay_close() {
+fn quantized_graphs_match_fp32_on_their_dequantized_weights() {
     let kit = Kit::open();
-    for quantize in [Quantize::Int8, Quantize::Int4] {
-        let loader = testing::loader(&kit.checkpoint, &Config { quantize, ..testing::config() });
-        let mut model = Gpa::load(&loader).unwrap();
-        start_listening(&kit, &mut model, "full");
-        assert_logits(&kit, &loader.plan, &mut model, "asr.full.first_logits");
-        assert!(matches!(finish(&mut model)[..], [JobOutput::Transcript(_)]));
-        start_speaking(&kit, &mut model, "en");
-        assert_logits(&kit, &loader.plan, &mut model, "tts.en.first_logits");
-        assert!(matches!(
-            finish(&mut model)[..],
-            [JobOutput::Codes(_), .., JobOutput::PieceEnd { .. }]
-        ));
-    }
+    testing::for_each_quantized(&kit.checkpoint, |quantized, reference| {
+        let pairs = outputs(&kit, quantized).into_iter().zip(outputs(&kit, reference));
+        for ((name, actual), (_, expected)) in pairs {
+            assert_close(name, &actual, &expected, testing::rounding_tolerance(&quantized.plan));
+        }
+    });
 }
 
 #[test]
@@ -229,11 +269,11 @@ fn voices_match_in_any_precision() {
         assert!((gain(&kit.samples(&file)) / expected - 1.0).abs() < 1e-5, "the gain of {file}");
         let mel = encoder.mel(kit.audio(&file)).unwrap();
         if name == "reference" {
-            kit.assert_matches(&loader.plan, "voice.reference.mel", &mel);
+            kit.assert_matches("voice.reference.mel", &mel, FP32);
         }
         for (output, tensor) in [("latents", "latents"), ("digits", "fsq_before_rounding")] {
             let values: ArrayD<f32> = encoder.run(&mel, output).unwrap().floats(output).unwrap();
-            kit.assert_matches(&loader.plan, &format!("voice.{name}.{tensor}"), &values);
+            kit.assert_matches(&format!("voice.{name}.{tensor}"), &values, FP32);
         }
         let expected: Vec<i32> = kit.get(&format!("voices/{file}/global_tokens"));
         assert_eq!(encoder.encode(kit.audio(&file)).unwrap().values, expected);
@@ -262,21 +302,29 @@ fn streamed_audio_equals_whole_audio() {
     };
 
     let tokens: Vec<i32> = kit.get("detok/semantic_tokens");
-    kit.assert_matches(&plan, "detok.speaker_vector", &whole(&tokens, "speaker_vector"));
+    kit.assert_matches(
+        "detok.speaker_vector",
+        &whole(&tokens, "speaker_vector"),
+        audio_tolerance(&plan),
+    );
     let features = whole(&tokens, "features");
     let margin = (features.shape()[1] - tokens.len()) / 2;
     let inner = features.slice(ndarray::s![0, margin..margin + tokens.len(), ..]).reversed_axes();
-    kit.assert_matches(&plan, "detok.prenet_out", inner);
+    kit.assert_matches("detok.prenet_out", inner, audio_tolerance(&plan));
 
     // One stream takes clip after clip, as it takes the pieces of a text.
     let mut exact = stream(None);
-    kit.assert_matches(&plan, "detok.wave", &render(&mut exact, &tokens, 1));
-    kit.assert_matches(&plan, "detok.wave_first_token_only", &render(&mut exact, &tokens[..1], 1));
+    kit.assert_matches("detok.wave", &render(&mut exact, &tokens, 1), audio_tolerance(&plan));
+    kit.assert_matches(
+        "detok.wave_first_token_only",
+        &render(&mut exact, &tokens[..1], 1),
+        audio_tolerance(&plan),
+    );
 
     let long = tokens.repeat(3);
     let (expected, streamed) = (whole(&long, "audio"), render(&mut stream(None), &long, 1));
-    let joins = tolerance(&plan).unwrap_or(1e-4);
-    assert!(testing::relative_error(&streamed, &expected) <= joins);
+    let expected = arr1(expected.as_slice().unwrap());
+    assert_close("streamed audio", &streamed, &expected, join_tolerance(&plan));
     assert!(streamed == render(&mut stream(None), &long, 200), "the audio depends on timing");
 
     // The first block comes as soon as the look-ahead allows.

@@ -5,7 +5,7 @@ mod overflow;
 mod requests;
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -14,8 +14,8 @@ use crate::audio::{Audio, Channels, Clip};
 use crate::config::{Attention, Config, Dtype, Quantize};
 use crate::options::{Decoding, SpeakOptions, TranscribeOptions};
 use crate::plan::Plan;
-use crate::store::{self, Voice};
-use crate::testing::{self, Tensors};
+use crate::store::Voice;
+use crate::testing::{self, Tensors, Tolerance, assert_close};
 
 struct Kit {
     dir: PathBuf,
@@ -56,49 +56,34 @@ impl Kit {
         SpeakOptions::new().voice(voice).raw_text(true).decoding(greedy())
     }
 
-    /// Within the kit's tolerance in fp32, and otherwise within the precision's.
+    /// Compares with the kit's tensor of that name.
     #[track_caller]
     fn assert_matches<'a>(
         &self,
-        plan: &Plan,
         name: &str,
         actual: impl IntoIterator<Item = &'a f32>,
+        tolerance: Tolerance,
     ) {
-        let expected = self.tensors.floats(name);
-        let largest = expected.fold(0f32, |largest, value| largest.max(value.abs()));
-        let tolerance = tolerance(plan).unwrap_or(1e-3 / largest);
-        let error =
-            testing::relative_error(&Vec::from_iter(actual.into_iter().copied()), &expected);
-        eprintln!("{name}: relative error {error:.1e} in {}", plan.variant());
-        assert!(error <= tolerance, "{name} is off by {error}, more than {tolerance}");
-    }
-
-    /// A copy of the checkpoint with one file replaced. It is kept, so that it is exported once.
-    fn checkpoint_with(&self, name: &str, file: &str, content: &[u8]) -> PathBuf {
-        let copy = store::home().unwrap().join("test-checkpoints").join(format!("gpa-{name}"));
-        for folder in ["", "spark_tokenizer_model"].map(Path::new) {
-            fs::create_dir_all(copy.join(folder)).unwrap();
-            for entry in fs::read_dir(self.checkpoint.join(folder)).unwrap() {
-                let path = folder.join(entry.unwrap().file_name());
-                let Ok(original) = fs::read(self.checkpoint.join(&path)) else { continue };
-                let wanted = if path == Path::new(file) { content } else { &original };
-                if !fs::read(copy.join(&path)).is_ok_and(|found| found == wanted) {
-                    fs::write(copy.join(&path), wanted).unwrap();
-                }
-            }
-        }
-        copy
+        assert_close(name, actual, &self.tensors.floats(name), tolerance);
     }
 }
 
-/// The error allowed, as a share of the largest value, where the plan has less precision than fp32.
-fn tolerance(plan: &Plan) -> Option<f32> {
-    match (plan.quantize(), plan.dtype()) {
-        (Quantize::Int4, _) => Some(0.6),
-        (Quantize::Int8, _) | (_, Dtype::Bf16) => Some(0.15),
-        (_, Dtype::Fp16) => Some(0.04),
-        _ => None,
-    }
+/// The kit's own bound, for what is computed in fp32.
+const FP32: Tolerance = Tolerance::Absolute(1e-3);
+
+/// For the encoder, the decoder and the heads, unquantized.
+fn tolerance(plan: &Plan) -> Tolerance {
+    if plan.dtype() == Dtype::Fp32 { FP32 } else { testing::rounding_tolerance(plan) }
+}
+
+/// The detokenizer computes in fp16 under both 16-bit plans, and is never quantized.
+fn audio_tolerance(plan: &Plan) -> Tolerance {
+    if plan.dtype() == Dtype::Fp32 { FP32 } else { Tolerance::Relative(0.04) }
+}
+
+/// For the same audio, rendered in other blocks.
+fn join_tolerance(plan: &Plan) -> Tolerance {
+    if plan.dtype() == Dtype::Fp32 { Tolerance::Relative(1e-4) } else { audio_tolerance(plan) }
 }
 
 /// Whether rounding stays well inside the kit's margins, so that greedy tokens are the kit's.

@@ -2,29 +2,16 @@
 //!
 //! These tests bite on a GPU in fp16: the CPU's kernels compute in fp32.
 
-use std::fs;
 use std::path::{Path, PathBuf};
-
-use half::bf16;
-use serde::Deserialize;
 
 use super::{Kit, attention_forms, exactly, listening};
 use crate::testing;
 
 /// The kit's checkpoint, with each value replaced by `edit(tensor's name, value)`.
-fn edited(kit: &Kit, name: &str, edit: impl Fn(&str, f32) -> f32) -> PathBuf {
-    let mut bytes = fs::read(kit.checkpoint.join("model.safetensors")).unwrap();
-    let (length, rest) = bytes.split_first_chunk_mut().unwrap();
-    let (header, data) = rest.split_at_mut(u64::from_le_bytes(*length) as usize);
-    let header: serde_json::Map<_, _> = serde_json::from_slice(header).unwrap();
-    for (tensor, entry) in header.iter().filter(|(tensor, _)| edit(tensor, 1.0) != 1.0) {
-        assert_eq!(entry["dtype"], "BF16");
-        let [start, end] = <[usize; 2]>::deserialize(&entry["data_offsets"]).unwrap();
-        for value in data[start..end].as_chunks_mut().0 {
-            *value = bf16::from_f32(edit(tensor, bf16::from_le_bytes(*value).into())).to_le_bytes();
-        }
-    }
-    kit.checkpoint_with(name, "model.safetensors", &bytes)
+fn edited(kit: &Kit, name: &str, edit: impl Fn(&str, f64) -> f64) -> PathBuf {
+    testing::checkpoint_with_weights(&kit.checkpoint, &format!("gpa-{name}"), |tensor, values| {
+        values.mapv_inplace(|value| edit(tensor, value));
+    })
 }
 
 /// The engine fails a request whose logits or samples are not finite.

@@ -1,8 +1,13 @@
 //! Whole requests, through the engine.
 
-use super::{Kit, attention_forms, exactly, greedy, has_exact_ids, listening, tolerance};
+use ndarray::arr1;
+
+use super::{
+    Kit, attention_forms, audio_tolerance, exactly, greedy, has_exact_ids, join_tolerance,
+    listening,
+};
 use crate::audio::Audio;
-use crate::config::Config;
+use crate::config::{Config, Quantize};
 use crate::engine::{Engine, Speech};
 use crate::error::ErrorKind;
 use crate::options::{Decoding, SpeakOptions};
@@ -26,7 +31,8 @@ fn speak(engine: &Engine, text: &str, options: &SpeakOptions) -> (Vec<f32>, bool
 fn a_mixed_batch_gives_each_request_its_own_result() {
     let kit = Kit::open();
     for config in attention_forms() {
-        let engine = testing::engine(&kit.checkpoint, &Config { slots: Some(4), ..config });
+        let config = Config { slots: Some(4), quantize: Quantize::None, ..config };
+        let engine = testing::engine(&kit.checkpoint, &config);
         if !has_exact_ids(engine.plan()) {
             return;
         }
@@ -43,7 +49,8 @@ fn a_mixed_batch_gives_each_request_its_own_result() {
         let transcript = engine.transcribe(kit.audio("input.wav"), &listening()).unwrap();
         assert_eq!(transcript.text, kit.get::<String>("asr/full/transcript"));
         for (case, speech) in speeches {
-            kit.assert_matches(engine.plan(), &format!("tts.{case}.wave"), &collect(speech).0);
+            let tolerance = audio_tolerance(engine.plan());
+            kit.assert_matches(&format!("tts.{case}.wave"), &collect(speech).0, tolerance);
         }
         assert_eq!(collect(unread).0.len(), 600 * TOKEN_SAMPLES);
         let activity = engine.activity();
@@ -74,8 +81,8 @@ fn each_piece_is_spoken_as_if_alone() {
     let [both, first, second] =
         ["This one is longer.\n\nGoodbye.", "This one is longer.", "Goodbye."]
             .map(|text| speak(&engine, text, &options).0);
-    let error = testing::relative_error(&both, first.iter().chain(&second));
-    assert!(error <= tolerance(engine.plan()).unwrap_or(1e-4), "{error}");
+    let alone = arr1(&[first, second].concat());
+    testing::assert_close("both pieces", &both, &alone, join_tolerance(engine.plan()));
 }
 
 #[test]

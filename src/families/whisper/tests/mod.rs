@@ -1,5 +1,7 @@
 //! Whisper through the engine. Word error rates on real speech are in `tests/python/cli`.
 
+mod conformance;
+
 use crate::audio::Audio;
 use crate::config::Config;
 use crate::error::ErrorKind;

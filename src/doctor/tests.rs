@@ -1,0 +1,48 @@
+//! The reference that quantized graphs are compared with. `tests/python/cli` runs the whole check.
+
+use std::sync::Arc;
+
+use super::check::observe;
+use crate::config::{Dtype, Quantize};
+use crate::plan::DECODER;
+use crate::runtime::{Mode, Observer};
+use crate::store::ResolvedModel;
+use crate::testing;
+
+/// The reference shares its graphs and codes with what it checks, so this ties both to something
+/// else. Rows of only -a, 0 and a lose nothing in int8 or int4, so with such weights the reference
+/// must equal the plain fp32 export.
+#[test]
+fn where_quantization_loses_nothing_the_reference_equals_the_fp32_variant() {
+    for family in ["whisper", "gpa", "fish"] {
+        let (random, name) = (testing::random(family), format!("{family}-ternary"));
+        let checkpoint = testing::checkpoint_with_weights(&random, &name, |_, weight| {
+            if weight.ndim() == 2 {
+                for mut row in weight.rows_mut() {
+                    let size = row[0].abs().max(row[1].abs());
+                    row.mapv_inplace(
+                        |it| if it.abs() < size / 2.0 { 0.0 } else { size.copysign(it) },
+                    );
+                }
+            }
+        });
+        let model = ResolvedModel::resolve(checkpoint.to_str().unwrap(), false).unwrap();
+        let plain = testing::loader(&checkpoint, &testing::cpu_config());
+        // In bf16 the scales and the convolutions' weights are still rounded.
+        for (dtype, quantize, bound) in
+            [(Dtype::Fp32, Quantize::Int4, 1e-4), (Dtype::Bf16, Quantize::Int8, 2e-2)]
+        {
+            let quantized = testing::gpu_graphs_on_cpu(&checkpoint, dtype, quantize);
+            let reference = testing::reference(&checkpoint, &quantized.plan);
+            let observer = Arc::new(Observer::default());
+            observe(&model, reference, &observer, Mode::Record).unwrap();
+            observe(&model, plain.clone(), &observer, Mode::Compare).unwrap();
+            let stats = observer.stats();
+            assert!(stats[DECODER].error().is_some());
+            for (graph, error) in stats.iter().filter_map(|(name, it)| Some((name, it.error()?))) {
+                println!("{family} {graph} in {dtype} {quantize}: error {error:.1e}");
+                assert!(error < bound);
+            }
+        }
+    }
+}

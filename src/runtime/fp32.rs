@@ -1,0 +1,211 @@
+//! Turns any graph of a bundle into its own fp32 reference, which the CPU runs.
+//!
+//! The rewritten graph reads the same weight file, so it has exactly the codes, scales and zero
+//! points of the original and needs no checkpoint. Only the rounding of activations is gone:
+//!
+//! - fp16 and bf16 weights, inputs, outputs and casts become fp32.
+//! - `MatMulNBits` dequantizes its weights instead of rounding its input to 8 bits.
+//! - `DynamicQuantizeMatMul` becomes a plain `MatMul` with dequantized weights.
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use ort::session::Session;
+use ort::session::builder::SessionBuilder;
+use prost::Message;
+
+use self::proto::{Attribute, Graph, Model, Node, TensorHeader};
+
+/// ONNX's numbers for element types.
+const FP32: i64 = 1;
+const FP16: i64 = 10;
+const BF16: i64 = 16;
+/// ONNX's number for an attribute that holds one integer.
+const INTEGER_ATTRIBUTE: i32 = 2;
+
+/// Opens the graph at `path` as its fp32 reference.
+pub(super) fn open(builder: SessionBuilder, path: &Path) -> Result<Session> {
+    let mut model = Model::decode(&*std::fs::read(path)?).context("it is not an ONNX model")?;
+    rewrite(model.graph.as_mut().context("it has no graph")?)?;
+    let weights = path.parent().and_then(Path::to_str).context("its folder's name is not UTF-8")?;
+    let builder =
+        builder.with_config_entry("session.model_external_initializers_file_folder_path", weights);
+    Ok(builder.map_err(ort::Error::<()>::from)?.commit_from_memory(&model.encode_to_vec())?)
+}
+
+fn rewrite(graph: &mut Graph) -> Result<()> {
+    let values = graph.inputs.iter_mut().chain(&mut graph.outputs);
+    for tensor in values.filter_map(|value| value.kind.as_mut()?.tensor.as_mut()) {
+        tensor.element = widened(tensor.element);
+    }
+
+    let (mut nodes, mut narrow_weights) = (Vec::new(), HashSet::new());
+    for initializer in &graph.initializers {
+        let TensorHeader { name, element } = TensorHeader::decode(initializer.as_slice())?;
+        if widened(element) != element {
+            nodes.push(cast_to_fp32(&name));
+            narrow_weights.insert(name);
+        }
+    }
+    for mut node in std::mem::take(&mut graph.nodes) {
+        for input in node.inputs.iter_mut().filter(|input| narrow_weights.contains(*input)) {
+            *input = fp32_name(input);
+        }
+        for attribute in &mut node.attributes {
+            match (node.op_type.as_str(), attribute.name.as_str()) {
+                ("Cast", "to") => attribute.integer = attribute.integer.map(widened),
+                ("MatMulNBits", "accuracy_level") => attribute.integer = Some(0),
+                _ => {}
+            }
+        }
+        match node.op_type.as_str() {
+            "DynamicQuantizeMatMul" => nodes.extend(dequantized_matmul(&node)?),
+            _ => nodes.push(node),
+        }
+    }
+    graph.nodes = nodes;
+    Ok(())
+}
+
+/// `x @ (codes * scales) + bias`, with codes `[in, out]` and a scale for each output.
+fn dequantized_matmul(quantized: &Node) -> Result<Vec<Node>> {
+    let ([x, codes, scales, optional @ ..], [y]) = (&quantized.inputs[..], &quantized.outputs[..])
+    else {
+        bail!("node {} lacks an input or its output", quantized.name);
+    };
+    let (weight, unbiased) = (format!("{y}.weight"), format!("{y}.unbiased"));
+    Ok(vec![
+        cast_to_fp32(codes),
+        node("Mul", &[&fp32_name(codes), scales], &weight),
+        node("MatMul", &[x, &weight], &unbiased),
+        // The first optional input is a zero point, which the exporter never gives.
+        match optional.get(1).filter(|bias| !bias.is_empty()) {
+            Some(bias) => node("Add", &[&unbiased, bias], y),
+            None => node("Identity", &[&unbiased], y),
+        },
+    ])
+}
+
+fn widened(element: i64) -> i64 {
+    if matches!(element, FP16 | BF16) { FP32 } else { element }
+}
+
+fn fp32_name(weight: &str) -> String {
+    format!("{weight}.as_fp32")
+}
+
+fn cast_to_fp32(weight: &str) -> Node {
+    let (name, kind) = ("to".to_owned(), INTEGER_ATTRIBUTE);
+    let to = Attribute { name, kind, integer: Some(FP32), ..Attribute::default() };
+    Node { attributes: vec![to], ..node("Cast", &[weight], &fp32_name(weight)) }
+}
+
+fn node(op_type: &str, inputs: &[&str], output: &str) -> Node {
+    Node {
+        inputs: inputs.iter().map(|&input| input.to_owned()).collect(),
+        outputs: vec![output.to_owned()],
+        op_type: op_type.to_owned(),
+        ..Node::default()
+    }
+}
+
+/// The fields of `onnx.proto` that a bundle's graphs use. What isn't rewritten stays encoded, and
+/// the types of inner values are dropped, so that ONNX Runtime infers them anew.
+mod proto {
+    use prost::Message;
+
+    #[derive(Message)]
+    pub struct Model {
+        #[prost(int64, tag = 1)]
+        pub ir_version: i64,
+        #[prost(message, optional, tag = 7)]
+        pub graph: Option<Graph>,
+        #[prost(bytes, repeated, tag = 8)]
+        pub opsets: Vec<Vec<u8>>,
+    }
+
+    #[derive(Message)]
+    pub struct Graph {
+        #[prost(message, repeated, tag = 1)]
+        pub nodes: Vec<Node>,
+        #[prost(string, tag = 2)]
+        pub name: String,
+        #[prost(bytes, repeated, tag = 5)]
+        pub initializers: Vec<Vec<u8>>,
+        #[prost(message, repeated, tag = 11)]
+        pub inputs: Vec<Value>,
+        #[prost(message, repeated, tag = 12)]
+        pub outputs: Vec<Value>,
+    }
+
+    #[derive(Message)]
+    pub struct Node {
+        #[prost(string, repeated, tag = 1)]
+        pub inputs: Vec<String>,
+        #[prost(string, repeated, tag = 2)]
+        pub outputs: Vec<String>,
+        #[prost(string, tag = 3)]
+        pub name: String,
+        #[prost(string, tag = 4)]
+        pub op_type: String,
+        #[prost(message, repeated, tag = 5)]
+        pub attributes: Vec<Attribute>,
+        #[prost(string, tag = 7)]
+        pub domain: String,
+    }
+
+    #[derive(Message)]
+    pub struct Attribute {
+        #[prost(string, tag = 1)]
+        pub name: String,
+        #[prost(float, optional, tag = 2)]
+        pub float: Option<f32>,
+        #[prost(int64, optional, tag = 3)]
+        pub integer: Option<i64>,
+        #[prost(bytes, optional, tag = 4)]
+        pub text: Option<Vec<u8>>,
+        #[prost(bytes, optional, tag = 5)]
+        pub tensor: Option<Vec<u8>>,
+        #[prost(bytes, optional, tag = 6)]
+        pub subgraph: Option<Vec<u8>>,
+        #[prost(float, repeated, tag = 7)]
+        pub floats: Vec<f32>,
+        #[prost(int64, repeated, tag = 8)]
+        pub integers: Vec<i64>,
+        #[prost(bytes, repeated, tag = 9)]
+        pub texts: Vec<Vec<u8>>,
+        #[prost(int32, tag = 20)]
+        pub kind: i32,
+    }
+
+    #[derive(Message)]
+    pub struct TensorHeader {
+        #[prost(int64, tag = 2)]
+        pub element: i64,
+        #[prost(string, tag = 8)]
+        pub name: String,
+    }
+
+    #[derive(Message)]
+    pub struct Value {
+        #[prost(string, tag = 1)]
+        pub name: String,
+        #[prost(message, optional, tag = 2)]
+        pub kind: Option<ValueType>,
+    }
+
+    #[derive(Message)]
+    pub struct ValueType {
+        #[prost(message, optional, tag = 1)]
+        pub tensor: Option<TensorType>,
+    }
+
+    #[derive(Message)]
+    pub struct TensorType {
+        #[prost(int64, tag = 1)]
+        pub element: i64,
+        #[prost(bytes, optional, tag = 2)]
+        pub shape: Option<Vec<u8>>,
+    }
+}
