@@ -12,6 +12,7 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import ArrayLike, DTypeLike
 
+from . import finite
 from .errors import ExportError
 from .footprint import Role, Tolerance
 from .tensors import Array, Shape, Tensor
@@ -58,10 +59,12 @@ class Stored:
 def _narrow(values: Array, slot: Slot) -> Array:
     with np.errstate(over="ignore"):
         narrowed = np.ascontiguousarray(values, slot.dtype)
-    # Tested on the bits, which is many times faster than NumPy's fp16 arithmetic.
-    if slot.dtype == np.float16 and (narrowed.view(np.uint16) & 0x7FFF).max(initial=0) >= 0x7C00:
+    if finite.all_finite(narrowed):
+        return narrowed
+    if slot.dtype == np.float16 and finite.all_finite(values):
         raise ExportError(f"tensor {slot.value.name} has values beyond fp16; use bf16 or fp32")
-    return narrowed
+    # Finite tensors can give this too, as a weight norm of zero or a negative variance does.
+    raise finite.refusal(str(slot.value.name), "the exported graph")
 
 
 class Graph:

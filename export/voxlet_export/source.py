@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from . import safetensors
+from . import finite, safetensors
 from .errors import ExportError
 from .tensors import Tensor, Weights
 
@@ -97,7 +97,11 @@ class Source(ABC):
             shards = sorted(set(self.settings(index).section("weight_map").values()))
         if self.configs_only and not all(map(self.on_disk, shards)):
             return None
-        return {name: tensor for shard in shards for name, tensor in read(self.path(shard)).items()}
+        return {
+            name: finite.checked(tensor, shard)
+            for shard in shards
+            for name, tensor in read(self.path(shard)).items()
+        }
 
 
 class Folder(Source):

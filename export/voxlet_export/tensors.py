@@ -50,7 +50,7 @@ def derive(name: str, shape: Shape, compute: Callable[..., Array], *sources: Ten
 
 
 def stack(name: str, *parts: Tensor) -> Tensor:
-    """The parts' rows one after another, so that several products become one."""
+    """The parts' rows one after another, so that several matmuls become one."""
     same = all(part.dtype == parts[0].dtype for part in parts)
     dtype = parts[0].dtype if same else np.dtype(np.float32)
     shape = (sum(part.shape[0] for part in parts), *parts[0].shape[1:])

@@ -16,6 +16,7 @@ import onnx_ir as ir
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from onnx_ir.passes import common
 
+from . import finite
 from .errors import ExportError
 
 _INPUTS = {"input", "input_lengths", "scales"}
@@ -25,6 +26,7 @@ def adapt(path: Path, speaker_count: int) -> bytes:
     model = _load(path, speaker_count)
     graph = model.graph
     common.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
+    _check_weights(graph, path)
     _take_noise_from_host(graph)
     _divide_durations_by_speed(graph)
     _flatten_output(graph)
@@ -62,6 +64,14 @@ def _load(path: Path, speaker_count: int) -> ir.Model:
         raise ExportError(f"{path.name} keeps weights in other files; a Piper voice is one file")
     del graph.value_info[:]
     return ir.serde.deserialize_model(proto)
+
+
+def _check_weights(graph: ir.Graph, path: Path) -> None:
+    for name, weight in graph.initializers.items():
+        values = weight.const_value.numpy() if weight.const_value is not None else np.zeros(0)
+        # An infinite scalar may be a mask's value or the open side of a clip.
+        if not finite.all_finite(values) and (values.ndim or np.isnan(values)):
+            raise finite.refusal(name, path.name)
 
 
 def _take_noise_from_host(graph: ir.Graph) -> None:

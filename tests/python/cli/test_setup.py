@@ -113,7 +113,9 @@ def test_what_does_not_fit_is_refused_before_loading(voxlet, sample, random_whis
 def test_nan_in_the_logits_is_an_error_with_a_cure(voxlet, sample, random_whisper, tmp_path):
     broken = shutil.copytree(random_whisper, tmp_path / "broken")
     tensors = load_file(broken / "model.safetensors")
-    tensors["model.decoder.layer_norm.weight"][0] = np.nan
+    # Finite weights, whose products are not.
+    gains = "model.decoder.layer_norm.weight"
+    tensors[gains] = np.full(tensors[gains].shape, 3e38, np.float32)
     save_file(tensors, broken / "model.safetensors")
     flags = ("-m", broken, "--provider", "cpu", "--quantize", "none")
     messages = voxlet.fails("transcribe", sample, *flags)
