@@ -1,6 +1,6 @@
 //! A bundle: the folder of graphs, weights and tokenizer that the exporter writes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, io};
@@ -10,7 +10,8 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::checksums::{self, Checksums};
-use super::disk;
+use super::finite::{self, WeightScan};
+use super::{disk, verified};
 use crate::config::Dtype;
 use crate::error::reject;
 use crate::plan::{BundlePart, Footprint, Form, Variant};
@@ -88,26 +89,24 @@ struct Provenance {
 impl Bundle {
     /// Reads the manifest, and checks that each file that it lists is there at its full size.
     pub fn open(dir: impl AsRef<Path>) -> Result<Self> {
-        let dir = std::path::absolute(dir)?;
-        let bundle = Self { manifest: Arc::new(Manifest::read(&dir)?), dir };
+        let bundle = Self::open_unchecked(dir.as_ref())?;
         for (name, expected) in &bundle.manifest.files {
-            if disk::file_name(Path::new(name)) != name || name.is_empty() {
-                let dir = bundle.dir.display();
-                reject!(InvalidInput, "the bundle {dir} lists {name:?}, which lies outside it");
-            }
-            let path = bundle.dir.join(name);
-            let found = match fs::metadata(&path) {
-                Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                    reject!(InvalidInput, "{} is missing; {CURE}", path.display())
-                }
-                other => other.with_context(|| format!("can't read {}", path.display()))?.len(),
-            };
-            if found != expected.bytes {
-                let (path, bytes) = (path.display(), expected.bytes);
-                reject!(InvalidInput, "{path} has {found} bytes and should have {bytes}; {CURE}");
-            }
+            checksums::verify_size(&bundle.dir.join(name), expected).map_err(needs_new_copy)?;
         }
         Ok(bundle)
+    }
+
+    /// Reads only the manifest.
+    pub(super) fn open_unchecked(dir: &Path) -> Result<Self> {
+        let dir = std::path::absolute(dir)?;
+        let manifest = Arc::new(Manifest::read(&dir)?);
+        let lies_outside = |name: &&String| disk::file_name(Path::new(name)) != *name;
+        if let Some(name) = manifest.files.keys().find(|name| name.is_empty() || lies_outside(name))
+        {
+            let dir = dir.display();
+            reject!(InvalidInput, "the bundle {dir} lists {name:?}, which lies outside it");
+        }
+        Ok(Self { dir, manifest })
     }
 
     pub fn dir(&self) -> &Path {
@@ -189,17 +188,17 @@ impl Bundle {
     pub(super) fn require(&self, wanted: &BundlePart) -> Result<()> {
         if !self.has(wanted) {
             let dir = self.dir.to_string_lossy();
-            let card = match wanted.variant.on_gpu {
-                true => "\nOn a machine without the card, name it too, as in `--assume-gpu t4`.",
+            let hint = match wanted.variant.on_gpu {
+                true => "\nOn a machine without the GPU, name it too, as in `--assume-gpu t4`.",
                 false => "",
             };
             reject!(
                 NotFound,
                 "the bundle {dir} has no {wanted} variant, only {}. To add it, run:\n  \
-                 voxlet export -m {} --out {} {}{card}",
+                 voxlet export -m {} --out {} {}{hint}",
                 self.variants().join(", "),
-                shell_word(self.source()),
-                shell_word(&dir),
+                shell_quote(self.source()),
+                shell_quote(&dir),
                 export_flags(wanted.variant),
             );
         }
@@ -227,13 +226,50 @@ impl Bundle {
 
     /// Reads every file and compares it with its checksum.
     pub fn verify(&self) -> Result<()> {
-        checksums::verify(&self.dir, &self.manifest.files, CURE)
+        checksums::verify(&self.dir, &self.manifest.files).map_err(needs_new_copy)
     }
 
-    /// Like [`Self::verify`], the first time that this copy is used and whenever it has changed.
-    pub(super) fn verify_once(&self) -> Result<()> {
-        checksums::verify_once(&self.dir, &self.manifest.files, CURE)
+    /// The first damaged file among those that are new or have changed. The error names no cure.
+    pub(super) fn verify_changed(&self) -> Result<()> {
+        checksums::verify_once(&self.dir, &self.manifest.files)
     }
+
+    /// Checks a bundle that any exporter may have written, once for each state of its files.
+    pub(super) fn verify_once(&self) -> Result<()> {
+        self.verify_changed().map_err(needs_new_copy)?;
+        // The manifest stands for all the files, since they have matched its checksums.
+        verified::check_once("finite", &self.dir, [(MANIFEST, ())], |_, ()| self.ensure_finite())
+    }
+
+    fn ensure_finite(&self) -> Result<()> {
+        let refuse = |what: String| {
+            reject!(
+                InvalidInput,
+                "{what} of the bundle {} holds NaN or infinity, so its checkpoint's weights may be \
+                 damaged; download or copy {} again, and export it to a new folder",
+                self.dir.display(),
+                self.source()
+            )
+        };
+        for name in self.manifest.tables.keys() {
+            let TableFile { path, dtype, .. } = self.table(name)?;
+            if !finite::file_is_finite(&path, 0, path.metadata()?.len(), dtype)? {
+                return refuse(format!("the {name} table"));
+            }
+        }
+        let graphs = self.manifest.variants.values().flat_map(BTreeMap::values);
+        let (mut scan, prebuilt) = (WeightScan::default(), self.footprint().prebuilt);
+        for graph in BTreeSet::from_iter(graphs) {
+            if let Some(tensor) = scan.first_non_finite(&self.file(graph)?, prebuilt)? {
+                return refuse(format!("tensor {tensor}"));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn needs_new_copy(damage: anyhow::Error) -> anyhow::Error {
+    checksums::with_cure(&damage, CURE)
 }
 
 impl Manifest {
@@ -288,7 +324,7 @@ fn export_flags(Variant { on_gpu, dtype, quantize, form }: Variant) -> String {
 }
 
 /// `text` as it must be typed to reach a command as one argument.
-pub(super) fn shell_word(text: &str) -> String {
+pub(super) fn shell_quote(text: &str) -> String {
     if text.chars().all(|c| c.is_alphanumeric() || "/._-+@:".contains(c)) {
         text.to_owned()
     } else {
@@ -311,7 +347,8 @@ pub(super) mod tests {
     /// Writes a small bundle, after `edit` has had its way with the manifest.
     pub fn write_bundle(dir: &Path, edit: impl FnOnce(&mut Value)) {
         fs::create_dir_all(dir).unwrap();
-        fs::write(dir.join("decoder.onnx"), "123456789").unwrap();
+        // An ONNX model with a version and a producer, and no graph.
+        fs::write(dir.join("decoder.onnx"), "\x08\x0a\x12\x05tests").unwrap();
         fs::write(dir.join("tokens.table"), [0; 12]).unwrap();
         let mut manifest = json!({
             "format_version": 1,
@@ -322,7 +359,7 @@ pub(super) mod tests {
             "tables": {"tokens": {"file": "tokens.table", "dtype": "fp16", "rows": 3, "width": 2}},
             "variants": {"cpu-fp32-int8-fused": {"decoder": "decoder.onnx"}},
             "files": {
-                "decoder.onnx": {"bytes": 9, "crc32": 0xcbf4_3926_u32},
+                "decoder.onnx": {"bytes": 9, "crc32": 0xb8df_bd69_u32},
                 "tokens.table": {"bytes": 12, "crc32": 0x7bd5_c66f_u32},
             },
         });
@@ -344,7 +381,7 @@ pub(super) mod tests {
     }
 
     #[test]
-    fn finds_graphs_tables_and_facts() {
+    fn finds_graphs_tables_and_the_model_config() {
         let bundle = open(|_| ()).unwrap();
         assert_eq!(bundle.graph(VARIANT, "decoder").unwrap(), bundle.dir().join("decoder.onnx"));
         let table = bundle.table("tokens").unwrap();
@@ -406,7 +443,7 @@ pub(super) mod tests {
         let command = format!(
             "only {VARIANT}. To add it, run:\n  voxlet export -m '/my models/w' --out {} \
              --provider cuda --dtype fp16 --quantize none --attention math\n\
-             On a machine without the card, name it too, as in `--assume-gpu t4`.",
+             On a machine without the GPU, name it too, as in `--assume-gpu t4`.",
             bundle.dir().display()
         );
         assert_fails(bundle.graph(GPU_VARIANT, "decoder"), &command);

@@ -1,21 +1,21 @@
 //! Checksums of a folder's files, which catch a damaged copy.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader};
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use super::{disk, home};
-use crate::error::reject;
+use super::{disk, verified};
+use crate::error::{ErrorKind, reject};
 
 /// The list of a folder that has no manifest.
 pub const LIST: &str = "checksums.json";
 
-#[derive(Debug, Deserialize, Serialize)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Checksum {
     pub bytes: u64,
     pub crc32: u32,
@@ -24,62 +24,64 @@ pub struct Checksum {
 /// By file name.
 pub type Checksums = BTreeMap<String, Checksum>;
 
-/// Lists the files that lie directly in `dir`. The list appears whole or not at all.
-pub fn seal(dir: &Path) -> Result<()> {
-    let mut list = Checksums::new();
+/// Writes the list of the files that lie directly in `dir`, as the file `list`.
+/// It appears whole or not at all.
+pub fn seal(dir: &Path, list: &str) -> Result<()> {
+    let mut checksums = Checksums::new();
     for path in disk::entries(dir).filter(|path| path.is_file()) {
         let name = disk::file_name(&path);
-        if name != LIST && !name.starts_with('.') {
-            list.insert(
-                name.into(),
-                Checksum { bytes: path.metadata()?.len(), crc32: crc32(&path)? },
-            );
+        if name != list && !name.starts_with('.') {
+            let checksum = Checksum { bytes: path.metadata()?.len(), crc32: crc32(&path)? };
+            checksums.insert(name.into(), checksum);
         }
     }
-    disk::FolderLock::acquire(dir)?.write(LIST, &serde_json::to_vec_pretty(&list)?)
+    disk::FolderLock::acquire(dir)?.write(list, &serde_json::to_vec_pretty(&checksums)?)
 }
 
 /// What [`seal`] wrote.
-pub fn read(dir: &Path) -> Result<Checksums> {
-    let path = dir.join(LIST);
+pub fn read(dir: &Path, list: &str) -> Result<Checksums> {
+    let path = dir.join(list);
     let read = || anyhow::Ok(serde_json::from_slice(&fs::read(&path)?)?);
     read().with_context(|| format!("can't read {}", path.display()))
 }
 
 /// Reads every listed file and compares it with its checksum.
-pub fn verify(dir: &Path, list: &Checksums, cure: &str) -> Result<()> {
-    for (name, expected) in list {
-        let path = dir.join(name);
-        if !path.try_exists().unwrap_or(true) {
-            reject!(InvalidInput, "{} is missing; {cure}", path.display());
+pub fn verify(dir: &Path, list: &Checksums) -> Result<()> {
+    list.iter().try_for_each(|(name, expected)| verify_file(&dir.join(name), expected))
+}
+
+/// Like [`verify`], but skips each file that has passed before and was not written to since.
+pub fn verify_once(dir: &Path, list: &Checksums) -> Result<()> {
+    let files = list.iter().map(|(name, expected)| (name.as_str(), expected));
+    verified::check_once("crc32", dir, files, verify_file)
+}
+
+/// Checks that the file is there at its full size, without reading it.
+pub fn verify_size(path: &Path, expected: &Checksum) -> Result<()> {
+    let found = match fs::metadata(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            reject!(InvalidInput, "{} is missing", path.display())
         }
-        if crc32(&path)? != expected.crc32 {
-            reject!(InvalidInput, "{} is damaged (wrong checksum); {cure}", path.display());
-        }
+        other => other.with_context(|| format!("can't read {}", path.display()))?.len(),
+    };
+    if found != expected.bytes {
+        let (path, bytes) = (path.display(), expected.bytes);
+        reject!(InvalidInput, "{path} has {found} bytes and should have {bytes}");
     }
     Ok(())
 }
 
-/// Like [`verify`], unless these very files have passed before and were not written to since.
-pub fn verify_once(dir: &Path, list: &Checksums, cure: &str) -> Result<()> {
-    let state = |(name, expected): (&String, &Checksum)| {
-        let file = dir.join(name).metadata().ok();
-        let file = file.map(|file| (file.ino(), file.len(), file.ctime(), file.ctime_nsec()));
-        format!("{name} {expected:?} {file:?}")
-    };
-    let state = disk::fingerprint(list.iter().map(state));
-    let notes = home().map(|home| home.join("verified"));
-    let name = disk::fingerprint([dir.as_os_str().as_encoded_bytes()]);
-    if notes
-        .as_ref()
-        .is_ok_and(|all| fs::read_to_string(all.join(&name)).is_ok_and(|it| it == state))
-    {
-        return Ok(());
+fn verify_file(path: &Path, expected: &Checksum) -> Result<()> {
+    verify_size(path, expected)?;
+    if crc32(path)? != expected.crc32 {
+        reject!(InvalidInput, "{} is damaged (wrong checksum)", path.display());
     }
-    verify(dir, list, cure)?;
-    // Without a home to write to, every start checks.
-    let _ = notes.and_then(|all| disk::FolderLock::acquire(&all)?.write(&name, state.as_bytes()));
     Ok(())
+}
+
+/// The error for `damage` that voxlet can't repair, followed by what the user can do.
+pub fn with_cure(damage: &anyhow::Error, cure: impl Display) -> anyhow::Error {
+    ErrorKind::InvalidInput.error(format!("{damage:#}; {cure}"))
 }
 
 fn crc32(path: &Path) -> Result<u32> {

@@ -89,17 +89,28 @@ pub fn lock(path: &Path) -> Result<File> {
 ///
 /// `fill` is given the folder to fill, and a scratch folder on the same disk.
 pub fn create_once(dir: &Path, fill: impl FnOnce(&Path, &Path) -> Result<()>) -> Result<()> {
-    if dir.is_dir() {
-        return Ok(());
-    }
+    if dir.is_dir() { Ok(()) } else { replace_unless(dir, || dir.is_dir(), fill) }
+}
+
+/// Like [`create_once`], but replaces what is at `dir`, which stays there if `fill` fails.
+///
+/// `is_done` is asked once the lock is held, since another process may have just done the work.
+pub fn replace_unless(
+    dir: &Path,
+    is_done: impl FnOnce() -> bool,
+    fill: impl FnOnce(&Path, &Path) -> Result<()>,
+) -> Result<()> {
     let lock = FolderLock::acquire(dir.parent().unwrap_or(dir))?;
-    if dir.is_dir() {
+    if is_done() {
         return Ok(());
     }
     let scratch = lock.scratch()?;
     let staged = scratch.path().join("staged");
     fs::create_dir(&staged)?;
     fill(&staged, scratch.path())?;
+    if dir.exists() {
+        lock.remove(file_name(dir))?;
+    }
     fs::rename(&staged, dir).with_context(|| format!("can't create {}", dir.display()))?;
     lock.sync();
     Ok(())

@@ -23,20 +23,20 @@ pub(super) fn is_copy(home: &Path) -> bool {
 /// Copies a runtime, installed first if need be, and this program into the bundle `out`.
 pub fn add_runtime(out: &Path, build: RuntimeBuild, offline: bool) -> Result<()> {
     let installed = runtime::own_runtime_folder(build, offline)?;
-    let (runtimes, name) = (out.join(RUNTIMES), disk::file_name(&installed));
-    let dir = runtimes.join(name);
-    let verify = || checksums::verify(&dir, &checksums::read(&dir)?, "replacing the runtime");
-    if dir.is_dir()
-        && let Err(damage) = verify()
-    {
-        tracing::warn!("{damage:#}");
-        disk::FolderLock::acquire(&runtimes)?.remove(name)?;
-    }
-    disk::create_once(&dir, |staged, _| {
+    let dir = out.join(RUNTIMES).join(disk::file_name(&installed));
+    let is_whole = || {
+        let verified =
+            runtime::expected_files(&dir, true).and_then(|it| checksums::verify(&dir, &it));
+        if let (Err(damage), true) = (&verified, dir.is_dir()) {
+            tracing::warn!("replacing the runtime: {damage:#}");
+        }
+        verified.is_ok()
+    };
+    disk::replace_unless(&dir, is_whole, |staged, _| {
         for file in disk::files(&installed) {
             copy(&file, &staged.join(file.strip_prefix(&installed)?))?;
         }
-        checksums::seal(staged)
+        checksums::seal(staged, checksums::LIST)
     })?;
     // Replaced by a rename, since it may be the very program that is running.
     let staged = out.join(".voxlet.partial");

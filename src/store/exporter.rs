@@ -39,19 +39,38 @@ pub fn write_random_checkpoint(
 
 /// Stands for the exporter's source code.
 pub fn version() -> &'static str {
-    fn contents(dir: &Dir<'static>) -> Vec<&'static [u8]> {
-        let of_entry = |entry: &'static DirEntry| match entry {
-            DirEntry::Dir(dir) => contents(dir),
-            DirEntry::File(file) => {
-                vec![file.path().as_os_str().as_encoded_bytes(), file.contents()]
-            }
-        };
-        dir.entries().iter().flat_map(of_entry).collect()
-    }
     static VERSION: LazyLock<String> = LazyLock::new(|| {
-        disk::fingerprint(contents(&PACKAGE).into_iter().chain([LAUNCHER.as_bytes()]))
+        let files = files(&PACKAGE).into_iter();
+        let parts = files.flat_map(|it| [it.path().as_os_str().as_encoded_bytes(), it.contents()]);
+        disk::fingerprint(parts.chain([LAUNCHER.as_bytes()]))
     });
     &VERSION
+}
+
+fn files(dir: &Dir<'static>) -> Vec<&'static include_dir::File<'static>> {
+    let of_entry = |entry: &'static DirEntry| match entry {
+        DirEntry::Dir(dir) => files(dir),
+        DirEntry::File(file) => vec![file],
+    };
+    dir.entries().iter().flat_map(of_entry).collect()
+}
+
+/// Writes the exporter's code into `dir`, unless it is there and undamaged.
+fn unpack(dir: &Path) -> Result<()> {
+    let holds = |path: PathBuf, contents: &[u8]| fs::read(path).is_ok_and(|it| it == contents);
+    let is_whole = || {
+        let (package, mut files) = (dir.join("voxlet_export"), files(&PACKAGE).into_iter());
+        holds(dir.join("launch.py"), LAUNCHER.as_bytes())
+            && files.all(|file| holds(package.join(file.path()), file.contents()))
+    };
+    if is_whole() {
+        return Ok(());
+    }
+    disk::replace_unless(dir, is_whole, |dir, _| {
+        fs::create_dir(dir.join("voxlet_export"))?;
+        PACKAGE.extract(dir.join("voxlet_export"))?;
+        Ok(fs::write(dir.join("launch.py"), LAUNCHER)?)
+    })
 }
 
 /// The exporter, ready for one run.
@@ -69,12 +88,7 @@ impl Exporter {
             None => own_environment(home, offline)?,
         };
         let dir = home.join("exporter").join(version());
-        disk::create_once(&dir, |dir, _| {
-            fs::create_dir(dir.join("voxlet_export"))?;
-            PACKAGE.extract(dir.join("voxlet_export"))?;
-            Ok(fs::write(dir.join("launch.py"), LAUNCHER)?)
-        })
-        .context("unpacking the exporter")?;
+        unpack(&dir).context("unpacking the exporter")?;
         command.arg(dir.join("launch.py"));
         if io::stderr().is_terminal() {
             command.env("VOXLET_RELAYED_TO_TERMINAL", "1");
@@ -225,6 +239,18 @@ mod tests {
             assert_eq!(relay(written.as_bytes(), &mut seen).as_deref(), explanation);
             assert_eq!(String::from_utf8(seen).unwrap(), shown);
         }
+    }
+
+    #[test]
+    fn damaged_code_is_unpacked_again() {
+        let home = tempfile::tempdir().unwrap();
+        let dir = home.path().join("exporter");
+        unpack(&dir).unwrap();
+        let file = dir.join("voxlet_export/families/whisper.py");
+        let whole = fs::read(&file).unwrap();
+        fs::write(&file, vec![0; whole.len()]).unwrap();
+        unpack(&dir).unwrap();
+        assert_eq!(fs::read(&file).unwrap(), whole);
     }
 
     #[test]

@@ -6,13 +6,16 @@ mod checksums;
 mod disk;
 mod edge;
 mod exporter;
+mod finite;
 mod hub;
 mod inventory;
 mod model;
 mod python;
 mod runtime;
+mod shared_object;
 mod source;
 mod tensorrt;
+mod verified;
 mod voices;
 
 use std::env;

@@ -7,11 +7,11 @@ use std::sync::{Arc, Once};
 use anyhow::{Context, Result};
 use serde::Deserialize;
 
-use super::bundle::{Bundle, MANIFEST};
+use super::bundle::{Bundle, MANIFEST, shell_quote};
 use super::disk::{self, FolderLock};
 use super::exporter::Exporter;
 use super::source::Source;
-use super::{home, hub};
+use super::{checksums, home, hub};
 use crate::error::reject;
 use crate::plan::{BundlePart, Footprint};
 
@@ -144,7 +144,7 @@ impl Checkpoint {
     }
 
     fn describe(&self) -> Result<Description> {
-        if let Ok(bundle) = Bundle::open(self.stored(BUNDLES)) {
+        if let Ok(bundle) = Bundle::open_unchecked(&self.stored(BUNDLES)) {
             return Ok((&bundle).into());
         }
         let cached = fs::read(self.stored(DESCRIPTIONS)).unwrap_or_default();
@@ -171,34 +171,72 @@ impl Checkpoint {
         self.remove_superseded(DESCRIPTIONS)
     }
 
+    /// The stored bundle, once it holds `variants` and no file of it is known to be damaged.
     fn store(&self, variants: &[BundlePart]) -> Result<Bundle> {
-        let dir = self.stored(BUNDLES);
-        let complete = |bundle: &Bundle| variants.iter().all(|each| bundle.has(each));
-        if let Some(bundle) = Bundle::open(&dir).ok().filter(complete) {
+        if let Ok(Some(bundle)) = self.find_stored(variants) {
             return Ok(bundle);
         }
-        let _exporting = lock_model(&self.home, &self.stored_name)?;
-        match Bundle::open(&dir) {
-            Ok(bundle) if complete(&bundle) => return Ok(bundle),
-            Err(error) if dir.exists() => {
-                tracing::warn!("replacing the stored bundle of {}: {error:#}", self.source.name());
-                FolderLock::acquire(&self.home.join(BUNDLES))?.remove(&self.stored_name)?;
-            }
-            _ => {}
-        }
-        let bundle = self.export(&dir, variants)?;
+        // If the home is read-only, damage is what the user should hear of first.
+        let exporting = lock_model(&self.home, &self.stored_name);
+        let bundle = match self.find_stored(variants) {
+            Ok(Some(bundle)) => return Ok(bundle),
+            Ok(None) => exporting.and_then(|_lock| self.export(&self.stored(BUNDLES), variants))?,
+            Err(damage) => self.repair(&damage, exporting, variants)?,
+        };
         if let Err(error) = self.remove_superseded(BUNDLES) {
             tracing::warn!("an outdated bundle remains: {error:#}");
         }
         Ok(bundle)
     }
 
-    fn mend(&self, stored: Bundle, variants: &[BundlePart]) -> Result<Bundle> {
-        if stored.verify().is_ok() {
-            return Ok(stored);
+    /// `None` if it is absent or lacks one of `variants`, and an error if it is damaged.
+    ///
+    /// Its name says that this exporter wrote it, so its weights are known to be finite.
+    fn find_stored(&self, variants: &[BundlePart]) -> Result<Option<Bundle>> {
+        let dir = self.stored(BUNDLES);
+        if !dir.exists() {
+            return Ok(None);
         }
-        let _exporting = lock_model(&self.home, &self.stored_name)?;
-        self.export(stored.dir(), variants)
+        let Ok(bundle) = Bundle::open_unchecked(&dir) else {
+            reject!(InvalidInput, "{} is damaged or missing", dir.join(MANIFEST).display());
+        };
+        bundle.verify_changed()?;
+        Ok(variants.iter().all(|each| bundle.has(each)).then_some(bundle))
+    }
+
+    /// Has the exporter write the damaged files again, or all of them if that is the manifest.
+    fn repair(
+        &self,
+        damage: &anyhow::Error,
+        exporting: Result<fs::File>,
+        variants: &[BundlePart],
+    ) -> Result<Bundle> {
+        let (dir, name) = (self.stored(BUNDLES), self.source.name());
+        let repaired = exporting.and_then(|_lock| {
+            tracing::warn!("repairing the stored bundle of {name}: {damage:#}");
+            if Bundle::open_unchecked(&dir).is_err() {
+                FolderLock::acquire(&self.home.join(BUNDLES))?.remove(&self.stored_name)?;
+            }
+            self.export(&dir, variants)
+        });
+        repaired.map_err(|cause| {
+            let model = shell_quote(&self.source.argument().to_string_lossy());
+            let cure = format!(
+                "exporting it again failed: {cause:#}.\nWhere the checkpoint can be read and \
+                 voxlet's home can be written, run:\n  voxlet export -m {model}"
+            );
+            checksums::with_cure(damage, cure)
+        })
+    }
+
+    /// Also finds damage that left no trace in a file's times, as a failing disk's does.
+    fn mend(&self, stored: Bundle, variants: &[BundlePart]) -> Result<Bundle> {
+        match stored.verify() {
+            Ok(()) => Ok(stored),
+            Err(damage) => {
+                self.repair(&damage, lock_model(&self.home, &self.stored_name), variants)
+            }
+        }
     }
 
     fn export(&self, out: &Path, variants: &[BundlePart]) -> Result<Bundle> {

@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
-use super::bundle::shell_word;
-use super::{RuntimeBuild, StandardGraph, checksums, disk, home, homes};
+use super::bundle::shell_quote;
+use super::checksums::{self, LIST};
+use super::{RuntimeBuild, StandardGraph, disk, home, homes, shared_object};
 use crate::error::reject;
 use crate::runtime::is_unreadable_engine;
 
@@ -29,6 +30,10 @@ pub fn tensorrt_libraries(build: RuntimeBuild) -> Result<Vec<PathBuf>> {
         let name = disk::file_name(path);
         name.starts_with("libnv") && name.contains(".so") && !name.contains("_win")
     });
+    if !libraries.is_empty() {
+        let cure = format!("install TensorRT again: {}", tensorrt_install_command(build)?);
+        shared_object::check_once(&libraries, &cure)?;
+    }
     Ok(libraries)
 }
 
@@ -36,7 +41,7 @@ pub fn tensorrt_libraries(build: RuntimeBuild) -> Result<Vec<PathBuf>> {
 /// leaves this step to the user.
 pub fn tensorrt_install_command(build: RuntimeBuild) -> Result<String> {
     let packages = installed().map_or_else(|| home().map(|home| home.join(PACKAGES)), Ok)?;
-    let (target, cuda) = (shell_word(&packages.to_string_lossy()), build.cuda_major());
+    let (target, cuda) = (shell_quote(&packages.to_string_lossy()), build.cuda_major());
     // Without `--upgrade`, pip keeps the libraries that are there.
     Ok(format!(
         "pip install --upgrade --no-deps --target {target} 'tensorrt-cu{cuda}-libs>=10.15,<11'"
@@ -85,7 +90,7 @@ pub struct EngineCache {
 }
 
 impl EngineCache {
-    /// `options` include the shape profiles. `toolchain` names the card and the libraries.
+    /// `options` include the shape profiles. `toolchain` names the GPU and the libraries.
     pub fn new(
         home: &Path,
         name: &str,
@@ -126,14 +131,14 @@ impl EngineCache {
         let loaded = load(&self.engine, &self.timing)?;
         // ONNX Runtime gives CUDA whatever TensorRT's parser rejects, even all of a graph.
         ensure!(self.has_engine(), "TensorRT took none of its nodes, and built no engine");
-        checksums::seal(&self.timing)?;
-        checksums::seal(&self.engine)?;
+        checksums::seal(&self.timing, LIST)?;
+        checksums::seal(&self.engine, LIST)?;
         Ok(loaded)
     }
 }
 
 fn is_whole(dir: &Path) -> bool {
-    checksums::read(dir).and_then(|list| checksums::verify_once(dir, &list, "")).is_ok()
+    checksums::read(dir, LIST).and_then(|list| checksums::verify_once(dir, &list)).is_ok()
 }
 
 fn empty(dir: &Path) -> Result<()> {
@@ -185,7 +190,7 @@ mod tests {
         let home = tempfile::tempdir().unwrap();
         let cache = cache(home.path(), ["a", "x:1", "T4"]);
         assert_fails(cache.open(|_, _| Ok(())), "built no engine");
-        checksums::seal(&cache.engine).unwrap();
+        checksums::seal(&cache.engine, LIST).unwrap();
         assert!(!cache.is_built());
     }
 
