@@ -116,7 +116,7 @@ mod tests {
     fn raw_formats_are_parsed_and_checked() {
         let parse = |text: &str| text.parse::<RawFormat>();
         let format = parse("S24BE:44100:2").unwrap();
-        assert_eq!((format.encoding.width(), format.rate, format.channels), (3, 44_100, 2));
+        assert_eq!((format.encoding.width, format.rate, format.channels), (3, 44_100, 2));
         assert_eq!(parse("mulaw:8000").unwrap(), parse("mulaw:8000:1").unwrap());
         for (text, cause) in [
             ("", "ENCODING:RATE:CHANNELS"),

@@ -2,14 +2,14 @@
 
 use anyhow::Result;
 
-use super::decode::Stream;
+use super::decode::AudioDecoder;
 use super::downmix::Downmix;
 use super::{Audio, Resampler, check_rate, energy};
 use crate::error::reject;
 
 /// Decodes a recording piece by piece, as mono at one rate.
 pub struct Reader {
-    stream: Stream,
+    decoder: AudioDecoder,
     downmix: Downmix,
     converter: Converter,
 }
@@ -18,13 +18,13 @@ impl Reader {
     /// Opens `audio` and decodes its first block, so that most bad files fail here.
     pub fn open(audio: Audio, rate: u32) -> Result<Self> {
         check_rate(rate)?;
-        let stream = Stream::open(audio)?;
-        Ok(Self { stream, downmix: Downmix::default(), converter: Converter::new(rate) })
+        let decoder = AudioDecoder::open(audio)?;
+        Ok(Self { decoder, downmix: Downmix::default(), converter: Converter::new(rate) })
     }
 
     /// The next samples, which are finite and never empty, or `None` at the end.
     pub fn read(&mut self) -> Result<Option<Vec<f32>>> {
-        while let Some(block) = self.stream.next()? {
+        while let Some(block) = self.decoder.next()? {
             let rate = block.rate;
             let samples = self.converter.push(&self.downmix.mix(block), rate)?;
             if !samples.is_empty() {
@@ -36,7 +36,7 @@ impl Reader {
 
     /// The length in seconds that the file claims or suggests. It may be wrong.
     pub fn duration_hint(&self) -> Option<f64> {
-        self.stream.duration_hint()
+        self.decoder.duration_hint()
     }
 }
 
@@ -62,8 +62,8 @@ impl Clip {
 
     /// Decodes all of `audio`, which must hold some samples and at most `max_seconds` of them.
     pub fn decode(audio: Audio, channels: Channels, max_seconds: f64) -> Result<Self> {
-        let mut stream = Stream::open(audio)?;
-        let Some(rate) = stream.next_rate() else {
+        let mut decoder = AudioDecoder::open(audio)?;
+        let Some(rate) = decoder.next_rate() else {
             reject!(InvalidInput, "the recording holds no audio");
         };
         let mut downmix = Downmix::default();
@@ -75,7 +75,7 @@ impl Clip {
             }
             Ok(())
         };
-        while let Some(block) = stream.next()? {
+        while let Some(block) = decoder.next()? {
             let block_rate = block.rate;
             if channels == Channels::First {
                 let samples: Vec<_> =

@@ -1,4 +1,4 @@
-//! Compressed packets to samples.
+//! Packets to samples.
 
 use anyhow::{Result, anyhow};
 use ropus::OpusMSDecoder;
@@ -8,22 +8,21 @@ use symphonia::core::codecs::audio::{AudioCodecParameters, AudioDecoder, AudioDe
 use symphonia::core::packet::Packet;
 use symphonia::core::units::{Duration, Timestamp};
 
-use super::pcm::integer;
-use super::{Block, unsupported};
+use super::{Block, integer, unsupported};
 use crate::audio::{check_channels, check_rate};
 use crate::error::reject;
 
 /// No real packet holds more frames, and a decoder allocates for what its header claims.
 const MAX_PACKET_FRAMES: u64 = 1 << 17;
 
-pub enum Codec {
+pub enum PacketDecoder {
     Symphonia(Box<dyn AudioDecoder>),
     /// Symphonia's own AAC decoder stops at two channels and lacks HE-AAC.
     Aac(Box<AacDecoder>),
     Opus(Box<Opus>),
 }
 
-impl Codec {
+impl PacketDecoder {
     pub fn new(parameters: &AudioCodecParameters) -> Result<Self> {
         parameters.sample_rate.filter(|&rate| rate > 0).map_or(Ok(()), check_rate)?;
         parameters.channels.as_ref().map_or(Ok(()), |channels| check_channels(channels.count()))?;
@@ -126,49 +125,5 @@ impl Opus {
         block.trim(self.delay, frames.saturating_sub(packet.trim_end.get() as usize));
         self.delay = self.delay.saturating_sub(frames);
         Ok(block)
-    }
-}
-
-/// Replaces packets that can't be decoded with silence, so that later times stay right.
-#[derive(Default)]
-pub struct Damage {
-    good: u64,
-    bad: u64,
-    /// The sample count, channels and rate of the last good packet.
-    last: Option<(usize, usize, u32)>,
-    first_cause: Option<anyhow::Error>,
-}
-
-impl Damage {
-    pub fn conceal(&mut self, decoded: Result<Block>) -> Block {
-        match decoded {
-            Ok(block) => {
-                self.good += 1;
-                self.last = Some((block.samples.len(), block.channels, block.rate));
-                block
-            }
-            Err(cause) => {
-                self.bad += 1;
-                self.first_cause.get_or_insert(cause);
-                let (length, channels, rate) = self.last.unwrap_or((0, 1, 1));
-                Block { samples: vec![0.0; length], channels, rate }
-            }
-        }
-    }
-
-    /// Ends the stream, with an error if most of it was lost.
-    pub fn finish(&self) -> Result<Option<Block>> {
-        match &self.first_cause {
-            Some(cause) if self.bad > self.good => {
-                reject!(InvalidInput, "the file is damaged: most of it can't be decoded ({cause})")
-            }
-            _ => Ok(None),
-        }
-    }
-
-    pub fn flaw(&self) -> Option<String> {
-        let (bad, all) = (self.bad, self.bad + self.good);
-        (bad > 0)
-            .then(|| format!("the file is damaged: {bad} of {all} packets were read as silence"))
     }
 }

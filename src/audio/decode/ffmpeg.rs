@@ -6,8 +6,7 @@ use std::process::{Child, Command, Stdio};
 use anyhow::{Context, Result};
 use tempfile::NamedTempFile;
 
-use super::source::Source;
-use super::{Block, Decoder, wav};
+use super::{Block, FormatDecoder, Progress, source, wav};
 use crate::error::reject;
 
 /// ffmpeg drops AMR's silence frames as errors; these options go on and fill the gaps.
@@ -17,8 +16,7 @@ const KEEP_TIME: [&str; 4] =
 pub struct Ffmpeg {
     name: &'static str,
     process: Process,
-    output: Box<dyn Decoder>,
-    heard: bool,
+    output: Box<dyn FormatDecoder>,
     _input: NamedTempFile,
 }
 
@@ -37,19 +35,14 @@ impl Ffmpeg {
     /// Decodes `bytes`, in the format `name`, with the `demuxer` given.
     ///
     /// Naming the demuxer keeps ffmpeg from taking the bytes for a playlist of other files.
-    pub fn open(name: &'static str, demuxer: &str, bytes: impl Read) -> Result<Box<dyn Decoder>> {
-        Self::run("ffmpeg", name, demuxer, bytes)
-    }
-
-    fn run(
-        program: &str,
+    pub fn open(
         name: &'static str,
         demuxer: &str,
         mut bytes: impl Read,
-    ) -> Result<Box<dyn Decoder>> {
+    ) -> Result<Box<dyn FormatDecoder>> {
         let mut input = NamedTempFile::new().context("creating a temporary file for the audio")?;
         io::copy(&mut bytes, &mut input).context("copying the audio to a temporary file")?;
-        let spawned = Command::new(program)
+        let spawned = Command::new("ffmpeg")
             .args(["-nostdin", "-protocol_whitelist", "file", "-f", demuxer, "-i"])
             .arg(input.path())
             .args(KEEP_TIME)
@@ -66,16 +59,15 @@ impl Ffmpeg {
             spawned => Process(spawned.context("starting ffmpeg")?),
         };
         let stdout = process.0.stdout.take().context("ffmpeg has no output")?;
-        let output = wav::open(Source::pipe(Box::new(stdout))).or_else(|_| fail(name))?;
-        Ok(Box::new(Self { name, process, output, heard: false, _input: input }))
+        let output = wav::open(source::pipe(stdout)).or_else(|_| fail(name))?;
+        Ok(Box::new(Self { name, process, output, _input: input }))
     }
 }
 
-impl Decoder for Ffmpeg {
-    fn next(&mut self) -> Result<Option<Block>> {
-        let block = self.output.next()?;
-        self.heard |= block.is_some();
-        if block.is_none() && !(self.process.0.wait()?.success() && self.heard) {
+impl FormatDecoder for Ffmpeg {
+    fn next(&mut self, progress: &mut Progress) -> Result<Option<Block>> {
+        let block = self.output.next(progress)?;
+        if block.is_none() && !(self.process.0.wait()?.success() && progress.seconds > 0.0) {
             return fail(self.name);
         }
         Ok(block)
@@ -84,23 +76,8 @@ impl Decoder for Ffmpeg {
     fn duration_hint(&self) -> Option<f64> {
         None
     }
-
-    fn flaw(&self) -> Option<String> {
-        None
-    }
 }
 
 fn fail<T>(name: &str) -> Result<T> {
     reject!(InvalidInput, "ffmpeg can't decode this file as {name}: it is damaged or has no audio")
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn without_ffmpeg_the_error_names_the_format() {
-        let error = Ffmpeg::run("voxlet-absent-ffmpeg", "AMR", "amr", io::empty()).err().unwrap();
-        assert!(error.to_string().starts_with("AMR audio needs ffmpeg"), "{error}");
-    }
 }

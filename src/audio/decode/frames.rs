@@ -3,17 +3,18 @@
 //! Such files get joined end to end, so tags, lengths and new rates can appear anywhere. They
 //! are framed here because Symphonia stops at the first part's length and skips damage silently.
 
+use std::io::Cursor;
 use std::ops::Range;
 
 use anyhow::Result;
 use symphonia::core::codecs::audio::well_known::{CODEC_ID_AAC, CODEC_ID_MP2, CODEC_ID_MP3};
 use symphonia::core::codecs::audio::{AudioCodecId, AudioCodecParameters};
-use symphonia::core::io::MediaSource;
+use symphonia::core::formats::FormatReader;
+use symphonia::core::io::{MediaSource, ReadBytes};
+use symphonia::default::formats::MpaReader;
 
-use super::codec::{Codec, Damage};
-use super::pcm::integer;
-use super::source::Source;
-use super::{Block, Decoder, cut_short};
+use super::codec::PacketDecoder;
+use super::{Block, FormatDecoder, Progress, ReadUpTo, Source, integer, source};
 use crate::error::reject;
 
 /// How far into a file the first frame is looked for.
@@ -28,17 +29,15 @@ pub struct Frames {
     source: Source,
     /// The frame at the front of `source`; `None` at the end.
     upcoming: Option<Header>,
-    codec: Option<(Layout, Codec)>,
+    decoder: Option<(Layout, PacketDecoder)>,
     part: Option<Part>,
+    /// The size and length of the frames so far, which give the bit rate.
+    bytes: usize,
     seconds: f64,
-    /// The size of the frames that gave those seconds.
-    bytes: u64,
-    damage: Damage,
-    flaw: Option<String>,
 }
 
 impl Frames {
-    pub fn open(mut source: Source) -> Result<Box<dyn Decoder>> {
+    pub fn open(mut source: Source) -> Result<Box<dyn FormatDecoder>> {
         let (upcoming @ Some(_), _) = find_frame(&mut source, None, MAX_LEADING_JUNK)? else {
             reject!(
                 InvalidInput,
@@ -46,75 +45,65 @@ impl Frames {
                  s16le:16000:1"
             );
         };
-        Ok(Box::new(Self {
-            source,
-            upcoming,
-            codec: None,
-            part: None,
-            seconds: 0.0,
-            bytes: 0,
-            damage: Damage::default(),
-            flaw: None,
-        }))
+        Ok(Box::new(Self { source, upcoming, decoder: None, part: None, bytes: 0, seconds: 0.0 }))
     }
 
-    fn decode(&mut self, header: Header, frame: Vec<u8>) -> Result<Block> {
-        let codec = match &mut self.codec {
-            Some((layout, codec)) if *layout == header.layout => codec,
+    fn decode(&mut self, layout: Layout, frame: Vec<u8>) -> Result<Block> {
+        let decoder = match &mut self.decoder {
+            Some((current, decoder)) if *current == layout => decoder,
             stale => {
-                let codec = Codec::new(AudioCodecParameters::new().for_codec(header.layout.codec))?;
-                &mut stale.insert((header.layout, codec)).1
+                let decoder =
+                    PacketDecoder::new(AudioCodecParameters::new().for_codec(layout.codec))?;
+                &mut stale.insert((layout, decoder)).1
             }
         };
-        let mut block = self.damage.conceal(codec.decode_bytes(frame, header.layout.samples()));
-        self.seconds += block.seconds();
-        self.bytes += header.size as u64;
-        if let Some(part) = &mut self.part {
-            part.trim(&mut block, header.layout.samples());
-        }
-        Ok(block)
+        decoder.decode_bytes(frame, layout.samples())
     }
 
-    fn close_part(&mut self) {
-        // Some encoders count the frame that holds the count.
-        if self.part.take().is_some_and(|part| part.decoded + 1 < part.frames) {
-            self.flaw.get_or_insert_with(|| cut_short(self.seconds));
+    fn end_part(&mut self, progress: &mut Progress) {
+        if self.part.take().is_some_and(|part| part.is_short()) {
+            progress.cut_short();
         }
     }
 }
 
-impl Decoder for Frames {
-    fn next(&mut self) -> Result<Option<Block>> {
-        while let Some(header) = self.upcoming {
-            let frame = self.source.next_bytes(header.size)?.to_vec();
-            if frame.len() < header.size {
-                self.flaw = Some(cut_short(self.seconds));
+impl FormatDecoder for Frames {
+    fn next(&mut self, progress: &mut Progress) -> Result<Option<Block>> {
+        while let Some(Header { layout, size }) = self.upcoming {
+            let frame = self.source.read_up_to(size)?;
+            if frame.len() < size {
+                progress.cut_short();
                 break;
             }
             let junk;
-            (self.upcoming, junk) = find_frame(&mut self.source, Some(header.layout), u64::MAX)?;
+            (self.upcoming, junk) = find_frame(&mut self.source, Some(layout), u64::MAX)?;
             if junk > if self.upcoming.is_some() { 0 } else { MAX_TRAILING_JUNK } {
-                let at = self.seconds;
-                let flaw = format!("the file is damaged: {junk} bytes at {at:.2} s are not audio");
-                self.flaw.get_or_insert(flaw);
+                let at = progress.seconds;
+                let fault = format!("the file is damaged: {junk} bytes at {at:.2} s are not audio");
+                progress.fault.get_or_insert(fault);
             }
-            let Some(part) = Part::parse(header.layout, &frame) else {
-                return self.decode(header, frame).map(Some);
-            };
-            self.close_part();
-            (self.part, self.codec) = (Some(part), None);
+            if let Some(part) = Part::parse(layout, &frame) {
+                self.end_part(progress);
+                (self.part, self.decoder) = (Some(part), None);
+                continue;
+            }
+            let mut block = progress.conceal(self.decode(layout, frame));
+            (self.bytes, self.seconds) = (self.bytes + size, progress.seconds);
+            if let Some(part) = &mut self.part {
+                part.trim(&mut block);
+            }
+            return Ok(Some(block));
         }
-        self.close_part();
-        self.damage.finish()
+        self.end_part(progress);
+        Ok(None)
     }
 
     fn duration_hint(&self) -> Option<f64> {
-        let declared = self.part.as_ref().map(|part| part.seconds).filter(|&seconds| seconds > 0.0);
+        let declared = self
+            .part
+            .as_ref()
+            .and_then(|part| Some(part.total? as f64 / f64::from(part.layout.rate)));
         declared.or_else(|| Some(self.seconds * self.source.byte_len()? as f64 / self.bytes as f64))
-    }
-
-    fn flaw(&self) -> Option<String> {
-        self.flaw.clone().or_else(|| self.damage.flaw())
     }
 }
 
@@ -155,9 +144,9 @@ impl Header {
         let &[0xff, 0xe0..=0xff, _, _, _, _, _] = bytes.first_chunk::<HEADER_SIZE>()? else {
             return None;
         };
-        let word = integer(&bytes[..HEADER_SIZE], true);
+        let header = integer(&bytes[..HEADER_SIZE], true);
         let field =
-            |at: usize, bits: usize| (word >> (56 - at - bits)) as usize & ((1 << bits) - 1);
+            |at: usize, bits: usize| (header >> (56 - at - bits)) as usize & ((1 << bits) - 1);
         let (version, layer) = (field(11, 2), field(13, 2));
         if layer == 0 {
             let adts = rusty_aac::parse_adts(bytes).ok()?;
@@ -187,15 +176,19 @@ fn find_frame(
     max_junk: u64,
 ) -> Result<(Option<Header>, u64)> {
     let mut junk = 0;
-    while junk <= max_junk && !source.peek(1)?.is_empty() {
-        if let Some(header) = Header::parse(source.peek(HEADER_SIZE)?) {
+    while junk <= max_junk {
+        let bytes = source.peek(HEADER_SIZE)?;
+        if let Some(header) = Header::parse(&bytes) {
             let expected = junk == 0 && previous == Some(header.layout);
             if expected || starts_run(source, header, junk == 0)? {
                 return Ok((Some(header), junk));
             }
         }
-        if !skip_tag(source)? {
-            junk += source.next_bytes(1)?.len() as u64;
+        if bytes.is_empty() {
+            break;
+        } else if !skip_tag(source)? {
+            source.read_byte()?;
+            junk += 1;
         }
     }
     Ok((None, junk))
@@ -217,7 +210,7 @@ fn starts_run(source: &mut Source, first: Header, may_end: bool) -> Result<bool>
 
 /// Skips an ID3 or APE tag, and returns whether there was one.
 pub fn skip_tag(source: &mut Source) -> Result<bool> {
-    let size = match source.peek(32)? {
+    let size = match source.peek(32)?.as_slice() {
         [b'I', b'D', b'3', 2..=4, _, flags, a, b, c, d, ..] if (a | b | c | d) < 0x80 => {
             let body = [a, b, c, d].iter().fold(0, |size, &&byte| size << 7 | u64::from(byte));
             body + if flags & 0x10 == 0 { 10 } else { 20 }
@@ -233,50 +226,45 @@ pub fn skip_tag(source: &mut Source) -> Result<bool> {
     Ok(true)
 }
 
-/// One encoder run, as the Xing or Info frame that leads it describes it.
+/// One of the joined MP3 files, as the Xing or Info frame that leads it describes it. Positions
+/// count samples of one channel.
 struct Part {
-    /// Zero when the encoder didn't know.
-    frames: usize,
-    seconds: f64,
-    /// The samples that are not the encoder's delay or padding.
+    layout: Layout,
+    /// `None` when the encoder didn't know.
+    total: Option<usize>,
+    /// What is neither the encoder's delay nor its padding.
     audible: Range<usize>,
-    decoded: usize,
+    position: usize,
 }
 
 impl Part {
-    /// The delay that every MP3 decoder adds to the encoder's.
-    const DECODER_DELAY: usize = 529;
-
     fn parse(layout: Layout, frame: &[u8]) -> Option<Self> {
-        let side_info = match (layout.rate >= 32_000, layout.mono) {
-            _ if layout.codec != CODEC_ID_MP3 => return None,
-            (true, false) => 32,
-            (false, true) => 9,
-            _ => 17,
-        };
-        let tag = frame.get(4 + side_info..)?;
-        let tag = tag.strip_prefix(b"Xing").or(tag.strip_prefix(b"Info"))?;
-        let flags = *tag.get(3)?;
-        let frames = if flags & 1 == 0 { 0 } else { integer(tag.get(4..8)?, true) as usize };
-        let samples = frames * layout.samples();
-
-        // The flags say which optional fields stand before LAME's extension.
-        let fields =
-            [4, 4, 100, 4].into_iter().enumerate().filter(|(bit, _)| flags >> bit & 1 == 1);
-        let lame = 4 + fields.map(|(_, size)| size).sum::<usize>();
-        let gaps = tag.get(lame + 21..lame + 24).map_or(0, |gaps| integer(gaps, true) as usize);
-        let (delay, padding) = (gaps >> 12, gaps & 0xfff);
-        let end = if frames == 0 { usize::MAX } else { samples + Self::DECODER_DELAY };
-        let audible = delay + Self::DECODER_DELAY..end.saturating_sub(padding);
-        Some(Self { frames, seconds: samples as f64 / f64::from(layout.rate), audible, decoded: 0 })
+        // The tag follows the side information, which has one of three sizes.
+        let is_tag = |at: usize| matches!(frame.get(at..at + 4), Some(b"Xing" | b"Info"));
+        if layout.codec != CODEC_ID_MP3 || ![13, 21, 36].into_iter().any(is_tag) {
+            return None;
+        }
+        let frame = source::pipe(Cursor::new(frame.to_vec()));
+        let reader = MpaReader::try_new(frame, Default::default()).ok()?;
+        let track = reader.tracks().first()?;
+        let [delay, padding] =
+            [track.delay, track.padding].map(|count| count.unwrap_or(0) as usize);
+        let end = track.num_frames.filter(|&count| count > 0).map(|count| delay + count as usize);
+        let (total, audible) = (end.map(|end| end + padding), delay..end.unwrap_or(usize::MAX));
+        Some(Self { layout, total, audible, position: 0 })
     }
 
-    /// Removes delay and padding. Frames beyond the count belong to an appended file.
-    fn trim(&mut self, block: &mut Block, frame_samples: usize) {
-        if self.decoded < self.frames || self.frames == 0 {
-            let at = self.decoded * frame_samples;
+    /// Removes delay and padding. Frames beyond the total belong to an appended file.
+    fn trim(&mut self, block: &mut Block) {
+        let at = self.position;
+        if self.total.is_none_or(|total| at < total) {
             block.trim(self.audible.start.saturating_sub(at), self.audible.end.saturating_sub(at));
         }
-        self.decoded += 1;
+        self.position += self.layout.samples();
+    }
+
+    /// Some encoders count the leading frame, which holds no audio.
+    fn is_short(&self) -> bool {
+        self.total.is_some_and(|total| self.position + self.layout.samples() < total)
     }
 }

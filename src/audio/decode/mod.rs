@@ -10,6 +10,7 @@ mod frames;
 mod mp4;
 mod ogg;
 mod pcm;
+mod progress;
 mod source;
 #[cfg(test)]
 mod tests;
@@ -20,12 +21,13 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use anyhow::Result;
 
-use self::container::{Container, Kind};
+use self::container::Container;
 use self::ffmpeg::Ffmpeg;
 use self::frames::Frames;
 pub use self::pcm::Encoding;
-use self::pcm::{Raw, Samples};
-use self::source::Source;
+use self::pcm::Raw;
+use self::progress::Progress;
+use self::source::{ReadUpTo, Source};
 use super::input::{Audio, Origin};
 use super::{check_channels, check_rate};
 use crate::error::reject;
@@ -59,33 +61,30 @@ impl Block {
 }
 
 /// A reader of one family of formats.
-trait Decoder: Send {
+trait FormatDecoder: Send {
     /// The next block, which may be empty. Not called again once it has returned `None`.
-    fn next(&mut self) -> Result<Option<Block>>;
+    fn next(&mut self, progress: &mut Progress) -> Result<Option<Block>>;
 
     /// The length in seconds that the file claims or suggests.
     fn duration_hint(&self) -> Option<f64>;
-
-    /// What was wrong with a file that could still be read to its end.
-    fn flaw(&self) -> Option<String>;
 }
 
 /// A recording as blocks that are within the limits, finite and not empty.
-pub struct Stream {
+pub struct AudioDecoder {
     name: String,
-    decoder: Box<dyn Decoder>,
+    decoder: Box<dyn FormatDecoder>,
     /// The block after the last one returned; `None` at the end.
     ahead: Option<Block>,
-    non_finite: u64,
+    progress: Progress,
 }
 
-impl Stream {
+impl AudioDecoder {
     pub fn open(audio: Audio) -> Result<Self> {
         let name = audio.origin.to_string();
         let decoder = contain(|| open(audio))?;
-        let mut stream = Self { name, decoder, ahead: None, non_finite: 0 };
-        stream.advance()?;
-        Ok(stream)
+        let mut this = Self { name, decoder, ahead: None, progress: Progress::default() };
+        this.advance()?;
+        Ok(this)
     }
 
     pub fn next(&mut self) -> Result<Option<Block>> {
@@ -113,30 +112,24 @@ impl Stream {
     }
 
     fn advance(&mut self) -> Result<()> {
-        while let Some(mut block) = contain(|| self.decoder.next())? {
+        while let Some(mut block) = contain(|| self.decoder.next(&mut self.progress))? {
             if block.samples.is_empty() {
                 continue;
             }
             check_rate(block.rate)?;
             check_channels(block.channels)?;
             for sample in &mut block.samples {
-                self.non_finite += u64::from(!sample.is_finite());
+                self.progress.non_finite_samples += u64::from(!sample.is_finite());
                 *sample =
                     if sample.is_finite() { sample.clamp(-MAX_LEVEL, MAX_LEVEL) } else { 0.0 };
             }
             self.ahead = Some(block);
             return Ok(());
         }
-        if let Some(flaw) = self.flaw() {
-            tracing::warn!("{}: {flaw}", self.name);
+        if let Some(warning) = self.progress.verdict()? {
+            tracing::warn!("{}: {warning}", self.name);
         }
         Ok(())
-    }
-
-    fn flaw(&self) -> Option<String> {
-        let count = self.non_finite;
-        let silenced = || format!("{count} samples are NaN or infinite and were read as silence");
-        self.decoder.flaw().or_else(|| (count > 0).then(silenced))
     }
 }
 
@@ -146,47 +139,48 @@ fn contain<T>(decode: impl FnOnce() -> Result<T>) -> Result<T> {
         .unwrap_or_else(|_| reject!(InvalidInput, "the file is damaged: its decoder gave up"))
 }
 
-fn open(audio: Audio) -> Result<Box<dyn Decoder>> {
+fn open(audio: Audio) -> Result<Box<dyn FormatDecoder>> {
     let source = match audio.origin {
-        Origin::File(path) => Source::open(&path)?,
-        Origin::Bytes(bytes) => Source::seekable(Cursor::new(bytes))?,
-        Origin::Reader(reader) => Source::pipe(reader),
-        Origin::Samples { samples, rate } => return Ok(Box::new(Samples::new(samples, rate)?)),
+        Origin::File(path) => source::open(&path)?,
+        Origin::Bytes(bytes) => source::new(Cursor::new(bytes)),
+        Origin::Reader(reader) => source::pipe(reader),
+        Origin::Samples { samples, rate } => return Raw::from_samples(samples, rate),
     };
     match audio.raw {
-        Some(format) => Ok(Box::new(Raw::new(source, format))),
+        Some(format) => Raw::open(source, format),
         None => recognise(source),
     }
 }
 
 /// Chooses the decoder by the first bytes.
-fn recognise(mut source: Source) -> Result<Box<dyn Decoder>> {
+fn recognise(mut source: Source) -> Result<Box<dyn FormatDecoder>> {
     if source.peek(1)?.is_empty() {
         reject!(InvalidInput, "the file is empty");
     }
     while frames::skip_tag(&mut source)? {}
-    let mut head = source.peek(12)?.to_vec();
+    let mut head = source.peek(12)?;
     head.resize(12, 0);
-    let kind = match (&head[..4], &head[4..8], &head[8..]) {
-        (b"RIFF" | b"RIFX" | b"RF64" | b"BW64", _, b"WAVE") => return wav::open(source),
-        (b"#!AM", ..) => return Ffmpeg::open("AMR", "amr", source),
-        (b"fLaC", ..) => Kind::Flac,
-        (b"OggS", ..) => Kind::Ogg,
-        (b"\x1a\x45\xdf\xa3", ..) => Kind::Matroska,
-        (b"FORM", _, b"AIFF" | b"AIFC") => Kind::Aiff,
-        (b"caff", ..) => Kind::Caf,
-        (_, b"ftyp", [b'3', b'g', ..]) => Kind::ThreeGp,
-        (_, b"ftyp" | b"moov" | b"mdat" | b"wide" | b"free", _) => Kind::Mp4,
-        (b"RIFF", _, b"AVI ") => return unsupported("AVI"),
-        (b"\x30\x26\xb2\x75", ..) => return unsupported("Windows Media"),
-        (b"\0\0\x01\xba", ..) => return unsupported("MPEG video"),
-        (b"FLV\x01", ..) => return unsupported("Flash video"),
-        (b"riff", ..) => return unsupported("Wave64"),
-        (b".snd", ..) => return unsupported("Sun AU"),
-        (b"wvpk", ..) => return unsupported("WavPack"),
-        _ => return Frames::open(source),
-    };
-    Container::open(source, kind)
+    match (&head[..4], &head[4..8], &head[8..]) {
+        (b"RIFF" | b"RIFX" | b"RF64" | b"BW64", _, b"WAVE") => wav::open(source),
+        (b"#!AM", ..) => Ffmpeg::open("AMR", "amr", source),
+        (b"fLaC", ..) => Container::open("FLAC", source),
+        (b"OggS", ..) => ogg::open(source),
+        (b"\x1a\x45\xdf\xa3", ..) => Container::open("WebM or Matroska", source),
+        (b"FORM", _, b"AIFF" | b"AIFC") => Container::open("AIFF", source::seekable(source)?),
+        (b"caff", ..) => Container::open("CAF", source::seekable(source)?),
+        (_, b"ftyp", [b'3', b'g', ..]) => mp4::open("3GP", source),
+        (_, b"ftyp" | b"moov" | b"mdat" | b"wide" | b"free", _) => {
+            mp4::open("MP4 or QuickTime", source)
+        }
+        (b"RIFF", _, b"AVI ") => unsupported("AVI"),
+        (b"\x30\x26\xb2\x75", ..) => unsupported("Windows Media"),
+        (b"\0\0\x01\xba", ..) => unsupported("MPEG video"),
+        (b"FLV\x01", ..) => unsupported("Flash video"),
+        (b"riff", ..) => unsupported("Wave64"),
+        (b".snd", ..) => unsupported("Sun AU"),
+        (b"wvpk", ..) => unsupported("WavPack"),
+        _ => Frames::open(source),
+    }
 }
 
 fn unsupported<T>(format: &str) -> Result<T> {
@@ -196,6 +190,8 @@ fn unsupported<T>(format: &str) -> Result<T> {
     )
 }
 
-fn cut_short(seconds: f64) -> String {
-    format!("the file is incomplete: only {seconds:.2} s of its audio could be read")
+/// An unsigned integer of up to 8 bytes.
+fn integer(bytes: &[u8], big_endian: bool) -> u64 {
+    let append = |value: u64, byte: &u8| value << 8 | u64::from(*byte);
+    if big_endian { bytes.iter().fold(0, append) } else { bytes.iter().rfold(0, append) }
 }

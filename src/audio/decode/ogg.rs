@@ -1,34 +1,44 @@
-//! Noticing damage in Ogg files, whose bad pages Symphonia skips without a word.
+//! Noticing damage in Ogg files, whose bad pages Symphonia skips silently.
 
 use std::io::{self, Read, Seek, SeekFrom};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use anyhow::Result;
 use ogg::reading::PageParser;
 use symphonia::core::io::MediaSource;
 
-use super::source::Source;
+use super::container::{self, Container};
+use super::{FormatDecoder, Source, source};
 
 const HEADER_SIZE: usize = 27;
 
+pub fn open(mut source: Source) -> Result<Box<dyn FormatDecoder>> {
+    if source.is_seekable() {
+        source.rewind()?;
+    }
+    let incomplete = Arc::<AtomicBool>::default();
+    let (page, broken) = (Some(Vec::new()), incomplete.clone());
+    let checked = source::new(PageChecker { source, position: 0, seen: 0, page, broken });
+    let mut container = Container::new("Ogg", container::probe("Ogg", checked)?, |_| {})?;
+    container.incomplete = incomplete;
+    Ok(Box::new(container))
+}
+
 /// A source that checks the pages that are read through it, in the file's order.
-pub struct Audited {
+struct PageChecker {
     source: Source,
     position: u64,
-    /// How many bytes from the start have been seen; reads elsewhere are not audited.
+    /// How many bytes from the start have been seen; reads elsewhere are not checked.
     seen: u64,
     /// The start of the next page; `None` once the pages have stopped.
     page: Option<Vec<u8>>,
+    /// True unless every page so far is whole and the last one ends a stream.
     broken: Arc<AtomicBool>,
 }
 
-impl Audited {
-    /// Keeps `broken` true unless every page so far is whole and the last one ends a stream.
-    pub fn new(source: Source, broken: Arc<AtomicBool>) -> Self {
-        Self { source, position: 0, seen: 0, page: Some(Vec::new()), broken }
-    }
-
-    fn audit(&mut self, bytes: &[u8]) {
+impl PageChecker {
+    fn check(&mut self, bytes: &[u8]) {
         let Some(buffer) = &mut self.page else { return };
         buffer.extend_from_slice(bytes);
         while buffer.len() >= 4 {
@@ -61,12 +71,12 @@ fn split_page(bytes: &[u8]) -> Option<(&[u8; HEADER_SIZE], &[u8], &[u8])> {
     Some((header, lacing, rest.get(..lacing.iter().copied().map(usize::from).sum())?))
 }
 
-impl Read for Audited {
+impl Read for PageChecker {
     fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
         let count = self.source.read(into)?;
         let end = self.position + count as u64;
         if (self.position..end).contains(&self.seen) {
-            self.audit(&into[(self.seen - self.position) as usize..count]);
+            self.check(&into[(self.seen - self.position) as usize..count]);
             self.seen = end;
         }
         self.position = end;
@@ -74,14 +84,14 @@ impl Read for Audited {
     }
 }
 
-impl Seek for Audited {
+impl Seek for PageChecker {
     fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
         self.position = self.source.seek(to)?;
         Ok(self.position)
     }
 }
 
-impl MediaSource for Audited {
+impl MediaSource for PageChecker {
     fn is_seekable(&self) -> bool {
         self.source.is_seekable()
     }

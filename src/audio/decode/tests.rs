@@ -9,7 +9,7 @@ use rand_chacha::ChaCha8Rng;
 use symphonia::core::codecs::audio::AudioCodecParameters;
 use symphonia::core::codecs::audio::well_known::CODEC_ID_AAC;
 
-use super::codec::Codec;
+use super::codec::PacketDecoder;
 use super::*;
 use crate::ErrorKind;
 use crate::audio::downmix::Downmix;
@@ -40,12 +40,12 @@ fn seekable_and_piped(bytes: &[u8]) -> [Audio; 2] {
 
 /// The length of a recording in seconds, and the warning that reading it gives.
 fn measure(audio: Audio) -> Result<(f64, Option<String>)> {
-    let mut stream = Stream::open(audio)?;
+    let mut decoder = AudioDecoder::open(audio)?;
     let mut seconds = 0.0;
-    while let Some(block) = stream.next()? {
+    while let Some(block) = decoder.next()? {
         seconds += block.seconds();
     }
-    Ok((seconds, stream.flaw()))
+    Ok((seconds, decoder.progress.verdict()?))
 }
 
 fn refusal(audio: Audio) -> String {
@@ -57,9 +57,9 @@ fn refusal(audio: Audio) -> String {
 /// Checks that `bytes` hold the whole sentence, and are read without a warning.
 fn assert_same_speech(name: &str, bytes: &[u8], reference: &[f32]) {
     for audio in seekable_and_piped(bytes) {
-        let (seconds, flaw) = measure(audio).unwrap_or_else(|error| panic!("{name}: {error:#}"));
+        let (seconds, warning) = measure(audio).unwrap_or_else(|error| panic!("{name}: {error:#}"));
         assert!((SECONDS - 0.04..SECONDS + 0.12).contains(&seconds), "{name} lasts {seconds} s");
-        assert!(flaw.is_none(), "{name}: {flaw:?}");
+        assert!(warning.is_none(), "{name}: {warning:?}");
     }
     let [seekable, piped] = seekable_and_piped(bytes).map(|audio| read_all(audio).unwrap());
     assert!(seekable == piped, "{name} differs through a pipe");
@@ -78,6 +78,9 @@ fn assert_same_speech(name: &str, bytes: &[u8], reference: &[f32]) {
     assert!(level > 0.01 || name.contains("quiet"), "{name} has {level} of the energy");
 }
 
+/// Symphonia alone misreads or refuses these: `rf64.wav`, `rifx-big-endian.wav`,
+/// `piped-sox-unknown-length.wav` and `unfinished-header-zero-length.wav` need `wav`, and
+/// `mp3-joined-rate-change.mp3` needs `frames`.
 #[test]
 #[cfg_attr(no_test_data, ignore = "needs the test data")]
 fn every_form_gives_the_same_speech() {
@@ -139,6 +142,8 @@ fn opus_and_aac_agree_with_ffmpeg() {
     }
 }
 
+/// `little-endian.mov`, `float.mov` and `alac.mov` need `mp4::read_wave_box`, and the
+/// surround files need `rusty_aac`.
 #[test]
 #[cfg_attr(no_test_data, ignore = "needs the test data")]
 fn forms_made_by_ffmpeg_give_the_same_speech() {
@@ -189,7 +194,8 @@ fn he_aac_is_played_at_twice_its_core_rate() {
     // Object type 5 over a 22.05 kHz mono core of type 2, extended to 44.1 kHz.
     let setup = Box::new([0x2b, 0x8a, 0x08, 0x00]);
     let mut parameters = AudioCodecParameters::new();
-    let mut codec = Codec::new(parameters.for_codec(CODEC_ID_AAC).with_extra_data(setup)).unwrap();
+    let mut codec =
+        PacketDecoder::new(parameters.for_codec(CODEC_ID_AAC).with_extra_data(setup)).unwrap();
     let (mut rest, mut samples) = (&adts[..], Vec::new());
     while let Ok(header) = rusty_aac::parse_adts(rest) {
         let packet = rest[header.header_len..header.frame_length].to_vec();
@@ -214,9 +220,9 @@ fn files_joined_end_to_end_are_read_whole() {
     ] {
         let joined = names.map(|name| fs::read(folder.join(name)).unwrap()).concat();
         for audio in seekable_and_piped(&joined) {
-            let (seconds, flaw) = measure(audio).unwrap();
+            let (seconds, warning) = measure(audio).unwrap();
             assert!((2.0 * SECONDS - 0.001..5.15).contains(&seconds), "{names:?}: {seconds}");
-            assert_eq!(flaw, None, "{names:?}");
+            assert_eq!(warning, None, "{names:?}");
         }
     }
 }
@@ -235,9 +241,10 @@ fn the_public_wav_files_read_as_their_table_says() {
             assert!(refusal(audio).starts_with("the WAV file is"), "{row}");
             continue;
         }
-        let mut stream = Stream::open(audio).unwrap_or_else(|error| panic!("{row}: {error}"));
+        let mut decoder =
+            AudioDecoder::open(audio).unwrap_or_else(|error| panic!("{row}: {error}"));
         let (mut rate, mut channels, mut frames) = (0, 0, 0);
-        while let Some(block) = stream.next().unwrap() {
+        while let Some(block) = decoder.next().unwrap() {
             (rate, channels, frames) =
                 (block.rate as usize, block.channels, frames + block.frames());
         }
@@ -294,10 +301,10 @@ fn the_limits_are_enforced_on_the_header_alone() {
 #[test]
 fn a_wrong_wav_size_loses_nothing_and_warns() {
     let read = |size, data: &[u8]| measure(Audio::bytes(wav(1, 1000, size, data))).unwrap();
-    let (seconds, flaw) = read(4_000_000_000, &[1; 2000]);
-    assert_eq!((seconds, flaw), (1.0, Some(cut_short(1.0))));
-    let (seconds, flaw) = read(1000, &[1; 2000]);
-    assert!(seconds == 1.0 && flaw.unwrap().contains("longer than its header"));
+    let (seconds, warning) = read(4_000_000_000, &[1; 2000]);
+    assert!(seconds == 1.0 && warning.unwrap().contains("incomplete: only 1.00 s"));
+    let (seconds, warning) = read(1000, &[1; 2000]);
+    assert!(seconds == 1.0 && warning.unwrap().contains("longer than its header"));
     assert_eq!(read(2000, &[&[1; 2000][..], b"LIST\x04\0\0\0INFO"].concat()), (1.0, None));
 }
 
@@ -368,6 +375,22 @@ fn truncation_and_holes_never_shorten_audio_silently() {
 
 #[test]
 #[cfg_attr(no_test_data, ignore = "needs the test data")]
+fn damage_that_symphonia_passes_over_is_reported() {
+    let damaged = |name: &str, marker: &[u8], nth: usize, damage: fn(&mut Vec<u8>, usize)| {
+        let mut bytes = fs::read(same_speech().join(name)).unwrap();
+        let at = memchr::memmem::find_iter(&bytes, marker).nth(nth).unwrap();
+        damage(&mut bytes, at);
+        seekable_and_piped(&bytes).map(|audio| measure(audio).unwrap().1.expect(name)).concat()
+    };
+    let cut = |bytes: &mut Vec<u8>, at| bytes.truncate(at + 2);
+    assert!(damaged("opus-chained.ogg", b"OpusTags", 1, cut).contains("only 1.25 s"));
+    assert!(damaged("aac-fragmented.mp4", b"moof", 1, cut).contains("incomplete"));
+    let bad_page = |bytes: &mut Vec<u8>, at: usize| bytes[at + 200] ^= 1;
+    assert!(damaged("opus-voice-note.ogg", b"OggS", 3, bad_page).contains("incomplete"));
+}
+
+#[test]
+#[cfg_attr(no_test_data, ignore = "needs the test data")]
 fn mutated_files_give_bounded_audio_or_an_input_error() {
     let folder = same_speech();
     let mut rng = ChaCha8Rng::seed_from_u64(12);
@@ -393,6 +416,50 @@ fn mutated_files_give_bounded_audio_or_an_input_error() {
             }
         }
     }
+}
+
+/// Every field of the headers that are parsed here gets extreme values, and every prefix is read.
+#[test]
+fn the_parsers_written_here_never_panic() {
+    let mut rng = ChaCha8Rng::seed_from_u64(13);
+    let mp3 = [&b"\xff\xf3\x18\xc0"[..], &[0; 32]].concat();
+    let adts = b"\xff\xf1\x60\x40\x01\x7f\xfc\x01\x18\x20\x07";
+    let tags =
+        b"ID3\x03\0\0\0\0\0\x02\0\0APETAGEX\xd0\x07\0\0\0\0\0\0\0\0\0\0\0\0\0\x20\0\0\0\0\0\0\0\0";
+    let mut files = vec![[&tags[..], &mp3.repeat(5)].concat(), adts.repeat(5)];
+    for (tag, block_size) in [(1, 2), (1, 6), (2, 16), (3, 4), (7, 1), (0x11, 16)] {
+        let mut file = wav(1, 8000, 48, &[0; 48]);
+        (file[20], file[32], file[34]) = (tag, block_size, 8);
+        files.push(file.repeat(2));
+    }
+    for file in files {
+        assert!(measure(Audio::bytes(&file[..])).unwrap().0 > 0.0, "{file:?}");
+        let prefixes = (0..file.len()).map(|length| file[..length].to_vec());
+        let mutants = (0..400).map(|_| {
+            let mut bytes = file.clone();
+            for _ in 0..rng.random_range(1..4) {
+                let value = [0, 1, 0x7f, 0xff, rng.random()][rng.random_range(0..5)];
+                bytes[rng.random_range(0..file.len())] = value;
+            }
+            bytes
+        });
+        for bytes in prefixes.chain(mutants) {
+            match measure(Audio::bytes(&bytes[..])) {
+                Ok((seconds, _)) => assert!(seconds < 5.0, "{seconds} s from {bytes:?}"),
+                Err(error) => {
+                    assert_eq!(ErrorKind::of(&error), ErrorKind::InvalidInput, "{bytes:?}");
+                    assert!(!error.to_string().contains("gave up"), "{bytes:?}");
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn twenty_four_bits_in_four_bytes_are_the_low_ones() {
+    let mut file = wav(1, 16_000, 4, &[0, 0, 0xc0, 0]);
+    (file[32], file[34]) = (4, 24);
+    assert_eq!(read_all(Audio::bytes(file)).unwrap(), [-0.5]);
 }
 
 #[test]

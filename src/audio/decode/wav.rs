@@ -1,22 +1,18 @@
 //! WAV, with its RIFX and RF64 forms.
 //!
 //! Recorders that write to a pipe or stop abruptly leave wrong sizes in the header, so a size is
-//! believed only as far as the bytes bear it out.
+//! believed only as far as the bytes bear it out. Symphonia and `hound` both trust the sizes, and
+//! read neither RIFX nor RF64.
 
 use std::io::Read;
 
 use anyhow::Result;
-use symphonia::core::audio::Channels;
-use symphonia::core::codecs::audio::AudioCodecParameters;
 use symphonia::core::codecs::audio::well_known::{CODEC_ID_ADPCM_IMA_WAV, CODEC_ID_ADPCM_MS};
 use symphonia::core::io::MediaSource;
 
-use super::codec::{Codec, Damage};
-use super::ffmpeg::Ffmpeg;
-use super::frames::Frames;
-use super::pcm::{Encoding, integer};
-use super::source::Source;
-use super::{BLOCK_FRAMES, Block, Decoder, cut_short, unsupported};
+use super::codec::PacketDecoder;
+use super::{BLOCK_FRAMES, Block, Encoding, Ffmpeg, FormatDecoder, Frames, Progress, ReadUpTo};
+use super::{Source, integer, pcm, unsupported};
 use crate::audio::{check_channels, check_rate};
 use crate::error::reject;
 
@@ -34,20 +30,14 @@ const EXTENSIBLE: u16 = 0xfffe;
 /// All that is read of a `fmt ` or `ds64` chunk.
 const MAX_CHUNK: u64 = 64;
 
-pub fn open(mut source: Source) -> Result<Box<dyn Decoder>> {
+pub fn open(mut source: Source) -> Result<Box<dyn FormatDecoder>> {
     let header = Header::read(&mut source)?;
     match header.tag {
         GSM => Ffmpeg::open("GSM 06.10", "wav", header.to_bytes().as_slice().chain(source)),
         MP2 | MP3 => Frames::open(source),
-        _ => Ok(Box::new(Wav {
-            payload: Payload::new(&header)?,
-            left: header.data_size,
-            source,
-            header,
-            seconds: 0.0,
-            damage: Damage::default(),
-            flaw: None,
-        })),
+        _ => {
+            Ok(Box::new(Wav { decoder: header.decoder()?, left: header.data_size, source, header }))
+        }
     }
 }
 
@@ -68,23 +58,22 @@ struct Header {
 impl Header {
     /// Reads up to the first byte of audio.
     fn read(source: &mut Source) -> Result<Self> {
-        let big_endian = source.next_bytes(12)?.starts_with(b"RIFX");
+        let big_endian = source.read_up_to(12)?.starts_with(b"RIFX");
         let (mut format, mut large_size) = (Vec::new(), None);
         let data_size = loop {
-            let Ok(chunk) = <[u8; 8]>::try_from(source.next_bytes(8)?) else {
+            let Ok(chunk) = <[u8; 8]>::try_from(source.read_up_to(8)?) else {
                 reject!(InvalidInput, "the WAV file is incomplete: it ends before its audio");
             };
             let size = integer(&chunk[4..], big_endian);
-            let body =
-                |source: &mut Source| source.peek(size.min(MAX_CHUNK) as usize).map(<[u8]>::to_vec);
+            let body = source.peek(size.min(MAX_CHUNK) as usize)?;
             match &chunk[..4] {
                 // SoX and arecord write about 2 GiB for an unknown size, and ffmpeg 4 GiB.
                 b"data" if matches!(size, 0x7fff_0000..=0x8000_0000 | 0xffff_0000..) => {
                     break large_size;
                 }
                 b"data" => break Some(size),
-                b"fmt " => format = body(source)?,
-                b"ds64" => large_size = body(source)?.get(8..16).map(|size| integer(size, false)),
+                b"fmt " => format = body,
+                b"ds64" => large_size = body.get(8..16).map(|size| integer(size, false)),
                 _ => {}
             }
             source.skip(size)?;
@@ -118,71 +107,80 @@ impl Header {
         [b"RIFF\xff\xff\xff\xffWAVEfmt ", &format_size[..], &self.format, b"data", &data_size]
             .concat()
     }
-}
 
-enum Payload {
-    Pcm(Encoding),
-    Adpcm { codec: Codec, frames_per_block: usize },
-}
-
-impl Payload {
-    fn new(header: &Header) -> Result<Self> {
-        let Header { tag, channels, block_size, bits, big_endian, .. } = *header;
-        let width = block_size / channels;
-        let consistent = width * channels == block_size && bits <= 8 * width;
-        Ok(Self::Pcm(match (tag, width) {
-            (MS_ADPCM, 8..) | (IMA_ADPCM, 5..) => return Self::adpcm(header),
-            (PCM, 1) if consistent => Encoding::Unsigned8,
-            (PCM, 4) if consistent && bits == 24 && !big_endian => Encoding::Low24,
-            (PCM, 2..=8) if consistent => Encoding::Signed { width, big_endian },
-            (FLOAT, 4 | 8) if consistent => Encoding::Float { width, big_endian },
-            (A_LAW, 1) if consistent => Encoding::ALaw,
-            (MU_LAW, 1) if consistent => Encoding::MuLaw,
-            (PCM | FLOAT | A_LAW | MU_LAW | MS_ADPCM | IMA_ADPCM, _) => reject!(
-                InvalidInput,
-                "the WAV file is damaged: {channels} channels of {bits} bits don't make blocks \
-                 of {block_size} bytes"
-            ),
-            _ => return unsupported(&format!("WAV with codec {tag:#06x}")),
-        }))
+    /// For each channel, an ADPCM block has a preamble with its first samples, then two to a byte.
+    fn frames_in(&self, bytes: usize) -> usize {
+        let (preamble, first_samples) = match self.tag {
+            MS_ADPCM => (7, 2),
+            IMA_ADPCM => (4, 1),
+            _ => return bytes / self.block_size,
+        };
+        (2 * bytes / self.channels + first_samples).saturating_sub(2 * preamble)
     }
 
-    fn adpcm(header: &Header) -> Result<Self> {
-        // For each channel a block has a preamble with its first samples, then two in each byte.
-        let (id, preamble, first_samples) = match header.tag {
-            MS_ADPCM => (CODEC_ID_ADPCM_MS, 7, 2),
-            _ => (CODEC_ID_ADPCM_IMA_WAV, 4, 1),
+    fn decoder(&self) -> Result<PacketDecoder> {
+        let Self { tag, channels, block_size, bits, big_endian, .. } = *self;
+        let (width, order) = (block_size / channels, if big_endian { "be" } else { "le" });
+        let pcm = |name: &str| {
+            let consistent = width * channels == block_size && bits <= 8 * width;
+            Encoding::from_name(name).filter(|_| consistent).map(|encoding| encoding.codec)
         };
-        let frames_per_block = (header.block_size / header.channels - preamble) * 2 + first_samples;
-        let codec = Codec::new(
-            AudioCodecParameters::new()
-                .for_codec(id)
-                .with_sample_rate(header.rate)
-                .with_channels(Channels::Discrete(header.channels as u16))
-                .with_frames_per_block(frames_per_block as u64)
-                .with_max_frames_per_packet(frames_per_block as u64),
-        )?;
-        Ok(Self::Adpcm { codec, frames_per_block })
+        let codec = match (tag, width) {
+            (PCM, 1) => pcm("u8"),
+            (PCM, 2..=8) => pcm(&format!("s{}{order}", 8 * width.min(4))),
+            (FLOAT, _) => pcm(&format!("f{}{order}", 8 * width)),
+            (A_LAW, 1) => pcm("alaw"),
+            (MU_LAW, 1) => pcm("mulaw"),
+            (MS_ADPCM, 8..) => Some(CODEC_ID_ADPCM_MS),
+            (IMA_ADPCM, 5..) => Some(CODEC_ID_ADPCM_IMA_WAV),
+            (PCM | A_LAW | MU_LAW | MS_ADPCM | IMA_ADPCM, _) => None,
+            _ => return unsupported(&format!("WAV with codec {tag:#06x}")),
+        };
+        let Some(codec) = codec else {
+            reject!(
+                InvalidInput,
+                "the WAV file is damaged: {channels} channels of {bits} bits don't make blocks of \
+                 {block_size} bytes"
+            );
+        };
+        let mut parameters = pcm::parameters(codec, self.rate, channels);
+        let frames = self.frames_in(block_size) as u64;
+        parameters.with_frames_per_block(frames).with_max_frames_per_packet(frames);
+        // ALSA records 24 bits in the low bytes of 32. Other writers leave the low bits unused.
+        if (tag, width, bits, big_endian) == (PCM, 4, 24, false) {
+            parameters.with_bits_per_coded_sample(24);
+        }
+        PacketDecoder::new(&parameters)
+    }
+
+    /// Makes `bytes` a packet that Symphonia takes: whole blocks, and integers of at most 32 bits.
+    fn packet(&self, mut bytes: Vec<u8>) -> Vec<u8> {
+        bytes.resize(bytes.len().next_multiple_of(self.block_size), 0);
+        match self.block_size / self.channels {
+            width @ 5.. if self.tag == PCM => {
+                let high = if self.big_endian { 0..4 } else { width - 4..width };
+                bytes.chunks(width).flat_map(|sample| &sample[high.clone()]).copied().collect()
+            }
+            _ => bytes,
+        }
     }
 }
 
 struct Wav {
     source: Source,
     header: Header,
-    payload: Payload,
+    decoder: PacketDecoder,
     /// The bytes of audio still to come; `None` reads to the end.
     left: Option<u64>,
-    seconds: f64,
-    damage: Damage,
-    flaw: Option<String>,
 }
 
 impl Wav {
     /// Looks past the declared end of the audio, and returns whether there is more.
-    fn continues(&mut self) -> Result<bool> {
+    fn continues(&mut self, progress: &mut Progress) -> Result<bool> {
         let declared = self.header.data_size.unwrap_or(0);
         let padding = usize::from(declared % 2 == 1 && self.source.peek(1)? == [0]);
-        let Some(next) = self.source.peek(padding + 12)?.get(padding..padding + 12) else {
+        let ahead = self.source.peek(padding + 12)?;
+        let Some(next) = ahead.get(padding..padding + 12) else {
             return Ok(false);
         };
         let is_name = next[..4].iter().all(|c| c.is_ascii_alphanumeric() || b" _".contains(c));
@@ -190,66 +188,51 @@ impl Wav {
         if next.starts_with(b"RIFF") && next.ends_with(b"WAVE") {
             self.source.skip(padding as u64)?;
             self.header = Header::read(&mut self.source)?;
-            self.payload = Payload::new(&self.header)?;
+            self.decoder = self.header.decoder()?;
             self.left = self.header.data_size;
         } else if is_chunk || next.starts_with(b"ID3") || next.starts_with(b"TAG") {
             return Ok(false);
         } else {
             self.left = None;
             if declared > 0 {
-                self.flaw = Some("the file is longer than its header says; all was read".into());
+                progress.fault =
+                    Some("the file is longer than its header says; all was read".into());
             }
         }
         Ok(true)
     }
 }
 
-impl Decoder for Wav {
-    fn next(&mut self) -> Result<Option<Block>> {
+impl FormatDecoder for Wav {
+    fn next(&mut self, progress: &mut Progress) -> Result<Option<Block>> {
         while self.left == Some(0) {
-            if !self.continues()? {
-                return self.damage.finish();
+            if !self.continues(progress)? {
+                return Ok(None);
             }
         }
-        let Header { channels, rate, block_size, .. } = self.header;
-        let blocks = if matches!(self.payload, Payload::Pcm(_)) { BLOCK_FRAMES } else { 1 };
-        let wanted = self.left.unwrap_or(u64::MAX).min((blocks * block_size) as u64);
-        let bytes = self.source.next_bytes(wanted as usize)?;
+        let header = &self.header;
+        let blocks = if matches!(header.tag, MS_ADPCM | IMA_ADPCM) { 1 } else { BLOCK_FRAMES };
+        let wanted = self.left.unwrap_or(u64::MAX).min((blocks * header.block_size) as u64);
+        let bytes = self.source.read_up_to(wanted as usize)?;
         if bytes.is_empty() {
             if self.left.is_some() {
-                self.flaw = Some(cut_short(self.seconds));
+                progress.cut_short();
             }
-            return self.damage.finish();
+            return Ok(None);
         }
         self.left = self.left.map(|left| left - bytes.len() as u64);
-        let block = match &mut self.payload {
-            Payload::Pcm(encoding) => encoding.decode(bytes, channels, rate),
-            Payload::Adpcm { codec, frames_per_block } => {
-                // The last block may be short.
-                let missing_frames = (block_size - bytes.len()) * 2 / channels;
-                let mut whole = bytes.to_vec();
-                whole.resize(block_size, 0);
-                let mut block = self.damage.conceal(codec.decode_bytes(whole, *frames_per_block));
-                block.trim(0, frames_per_block.saturating_sub(missing_frames));
-                block
-            }
-        };
-        self.seconds += block.seconds();
-        Ok(Some(block))
+        let frames = header.frames_in(bytes.len());
+        let whole_frames = frames.max(header.frames_in(header.block_size));
+        let mut decoded = self.decoder.decode_bytes(header.packet(bytes), whole_frames);
+        // The last block may have been short.
+        decoded.iter_mut().for_each(|block| block.trim(0, frames));
+        Ok(Some(progress.conceal(decoded)))
     }
 
     fn duration_hint(&self) -> Option<f64> {
-        let declared = self.header.data_size.filter(|&size| size > 0);
-        let bytes = declared.into_iter().chain(self.source.byte_len()).min()?;
-        let frames_per_block = match self.payload {
-            Payload::Pcm(_) => 1,
-            Payload::Adpcm { frames_per_block, .. } => frames_per_block,
-        };
-        let blocks = bytes as f64 / self.header.block_size as f64;
-        Some(blocks * frames_per_block as f64 / f64::from(self.header.rate))
-    }
-
-    fn flaw(&self) -> Option<String> {
-        self.flaw.clone().or_else(|| self.damage.flaw())
+        let Header { data_size, block_size, rate, .. } = self.header;
+        let declared = data_size.filter(|&size| size > 0);
+        let blocks = declared.into_iter().chain(self.source.byte_len()).min()? / block_size as u64;
+        Some(blocks as f64 * self.header.frames_in(block_size) as f64 / f64::from(rate))
     }
 }

@@ -7,7 +7,7 @@ use flacenc::config;
 use flacenc::error::{Verified, Verify};
 use flacenc::source::{Context, Fill, FrameBuf};
 
-use super::{Codec, Ending, quantize};
+use super::{Ending, FormatEncoder, quantize};
 
 /// Samples in a frame: few enough that a listener doesn't wait for them.
 const BLOCK: usize = 1024;
@@ -46,7 +46,7 @@ impl Flac {
     }
 }
 
-impl Codec for Flac {
+impl FormatEncoder for Flac {
     fn push(&mut self, samples: &[f32]) -> Result<Vec<u8>> {
         for &sample in samples {
             self.pending.push(quantize(sample).into());

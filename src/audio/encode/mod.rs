@@ -21,7 +21,7 @@ use super::Resampler;
 /// header that players accept as it arrives.
 pub struct Encoder {
     resampler: Resampler,
-    codec: Box<dyn Codec>,
+    codec: Box<dyn FormatEncoder>,
 }
 
 /// What completes a stream.
@@ -34,7 +34,7 @@ pub struct Ending {
     pub header: Option<Vec<u8>>,
 }
 
-trait Codec: Send {
+trait FormatEncoder: Send {
     /// Returns the bytes that are ready, which start with the header.
     fn push(&mut self, samples: &[f32]) -> Result<Vec<u8>>;
 
@@ -47,7 +47,7 @@ impl Encoder {
     pub fn new(format: AudioFormat, input_rate: u32, output_rate: Option<u32>) -> Result<Self> {
         let rate = format.choose_rate(input_rate, output_rate)?;
         let resampler = Resampler::new(input_rate, rate)?;
-        let codec: Box<dyn Codec> = match format {
+        let codec: Box<dyn FormatEncoder> = match format {
             AudioFormat::Wav => Box::new(pcm::Wav::new(rate)),
             AudioFormat::Flac => Box::new(flac::Flac::new(rate)?),
             AudioFormat::Mp3 => Box::new(mp3::Mp3::new(rate)),

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use rusty_mp3::{Mp3Encoder, Mp3EncoderConfig};
 
-use super::{Codec, Ending};
+use super::{Ending, FormatEncoder};
 
 pub struct Mp3 {
     encoder: Mp3Encoder,
@@ -23,7 +23,7 @@ impl Mp3 {
     }
 }
 
-impl Codec for Mp3 {
+impl FormatEncoder for Mp3 {
     fn push(&mut self, samples: &[f32]) -> Result<Vec<u8>> {
         let clipped: Vec<f32> = samples.iter().map(|sample| sample.clamp(-1.0, 1.0)).collect();
         self.encoder.push_pcm_f32(&clipped, 1, self.rate)?;

@@ -5,7 +5,7 @@ use ogg::PacketWriteEndInfo::{EndPage, EndStream, NormalPacket};
 use ogg::{PacketWriteEndInfo, PacketWriter};
 use ropus::{Application, Bitrate, Channels};
 
-use super::{Codec, Ending, quantize};
+use super::{Ending, FormatEncoder, quantize};
 
 const BITS_PER_SECOND: u32 = 48_000;
 const PACKETS_PER_SECOND: usize = 50;
@@ -63,7 +63,7 @@ impl Opus {
     }
 }
 
-impl Codec for Opus {
+impl FormatEncoder for Opus {
     fn push(&mut self, samples: &[f32]) -> Result<Vec<u8>> {
         self.pending.extend(samples.iter().copied().map(quantize));
         self.encode(self.pending.len(), EndPage)

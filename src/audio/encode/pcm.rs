@@ -2,11 +2,11 @@
 
 use anyhow::Result;
 
-use super::{Codec, Ending, quantize};
+use super::{Ending, FormatEncoder, quantize};
 
 pub struct Raw;
 
-impl Codec for Raw {
+impl FormatEncoder for Raw {
     fn push(&mut self, samples: &[f32]) -> Result<Vec<u8>> {
         Ok(samples.iter().flat_map(|&sample| quantize(sample).to_le_bytes()).collect())
     }
@@ -28,7 +28,7 @@ impl Wav {
     }
 }
 
-impl Codec for Wav {
+impl FormatEncoder for Wav {
     fn push(&mut self, samples: &[f32]) -> Result<Vec<u8>> {
         self.data_size += 2 * samples.len() as u64;
         Ok([std::mem::take(&mut self.unsent_header), Raw.push(samples)?].concat())
@@ -41,19 +41,13 @@ impl Codec for Wav {
 
 /// A size that doesn't fit is written as the largest one, which players read as "to the end".
 fn header(rate: u32, data_size: u64) -> Vec<u8> {
+    let sample_format = hound::SampleFormat::Int;
+    let spec =
+        hound::WavSpec { channels: 1, sample_rate: rate, bits_per_sample: 16, sample_format };
+    let mut header = spec.into_header_for_infinite_file();
+    // `hound` fills the two sizes in only when it can seek in all of the audio.
     let size = |size: u64| u32::try_from(size).unwrap_or(u32::MAX).to_le_bytes();
-    let fields: [&[u8]; 11] = [
-        b"RIFF",
-        &size(data_size.saturating_add(36)),
-        b"WAVEfmt ",
-        &size(16),
-        &[1, 0, 1, 0], // Integer PCM, one channel.
-        &rate.to_le_bytes(),
-        &(2 * rate).to_le_bytes(),
-        &2_u16.to_le_bytes(),
-        &16_u16.to_le_bytes(),
-        b"data",
-        &size(data_size),
-    ];
-    fields.concat()
+    header[4..8].copy_from_slice(&size(data_size.saturating_add(36)));
+    header[40..44].copy_from_slice(&size(data_size));
+    header
 }

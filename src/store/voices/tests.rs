@@ -1,5 +1,7 @@
 use std::cell::Cell;
 
+use rand::{Rng, SeedableRng};
+use rand_chacha::ChaCha8Rng;
 use tempfile::TempDir;
 
 use super::npy::tests::npy;
@@ -118,6 +120,38 @@ fn any_damage_is_noticed_and_hides_no_other_voice() {
 
     bytes[8] = 2;
     assert_fails(format::decode_voice(&bytes), "format 2, from a newer voxlet");
+}
+
+#[test]
+fn a_mangled_header_with_a_right_checksum_is_refused_or_usable() {
+    let references = [spoken(b"audio", "Hi."), imported("fish", 10, 0..20)];
+    let whole = format::encode_voice(&references).unwrap();
+    let mut rng = ChaCha8Rng::seed_from_u64(3);
+    let mut accepted = 0;
+    for _ in 0..3000 {
+        let mut bytes = whole[..whole.len() - 4].to_vec();
+        let (at, any) = (rng.random_range(8..bytes.len()), rng.random());
+        bytes[at] = [any, rng.random_range(b'0'..=b'9')][rng.random_range(0..2)];
+        bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
+        let Ok(references) = format::decode_voice(&bytes) else { continue };
+        for (_, codes) in references.iter().filter_map(|reference| reference.imported.as_ref()) {
+            assert_eq!(codes.values.len() % codes.rows, 0);
+        }
+        accepted += 1;
+    }
+    assert!((100..2900).contains(&accepted), "{accepted}");
+}
+
+#[test]
+fn a_transcript_may_be_in_any_encoding_of_text() {
+    let (root, voices) = folder();
+    let text = "Le garçon a déjà mangé.";
+    let utf16 = format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for bytes in [utf16, encoding_rs::WINDOWS_1252.encode(text).0.into_owned()] {
+        write(&root, "ann.lab", bytes);
+        voices.import(write(&root, "ann.wav", b"audio"), None, None, true).unwrap();
+        assert_eq!(voices.get("ann").unwrap().references()[0].text.as_deref(), Some(text));
+    }
 }
 
 #[test]

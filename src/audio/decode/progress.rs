@@ -1,0 +1,60 @@
+//! How much of a recording has been decoded, and what was wrong with it.
+
+use anyhow::Result;
+
+use super::Block;
+use crate::error::reject;
+
+#[derive(Default)]
+pub struct Progress {
+    pub seconds: f64,
+    /// The first fault in the file's structure that decoding could go past.
+    pub fault: Option<String>,
+    pub non_finite_samples: u64,
+    packets: u64,
+    bad_packets: u64,
+    first_error: Option<anyhow::Error>,
+    /// The sample count, channels and rate of the last good packet.
+    last_shape: Option<(usize, usize, u32)>,
+}
+
+impl Progress {
+    /// Counts a packet. One that failed becomes silence, so that later times stay right.
+    pub fn conceal(&mut self, decoded: Result<Block>) -> Block {
+        let block = decoded.unwrap_or_else(|error| {
+            self.bad_packets += 1;
+            self.first_error.get_or_insert(error);
+            let (length, channels, rate) = self.last_shape.unwrap_or((0, 1, 1));
+            Block { samples: vec![0.0; length], channels, rate }
+        });
+        self.packets += 1;
+        self.seconds += block.seconds();
+        self.last_shape = Some((block.samples.len(), block.channels, block.rate));
+        block
+    }
+
+    pub fn cut_short(&mut self) {
+        let seconds = self.seconds;
+        self.fault.get_or_insert(format!(
+            "the file is incomplete: only {seconds:.2} s of its audio could be read"
+        ));
+    }
+
+    /// The warning for a recording that has ended, or an error if most of it was lost.
+    pub fn verdict(&self) -> Result<Option<String>> {
+        let (bad, all, non_finite) = (self.bad_packets, self.packets, self.non_finite_samples);
+        if let Some(cause) = self.first_error.as_ref().filter(|_| 2 * bad > all) {
+            reject!(InvalidInput, "the file is damaged: most of it can't be decoded ({cause})");
+        }
+        let mut faults = Vec::from_iter(self.fault.clone());
+        if bad > 0 {
+            faults
+                .push(format!("the file is damaged: {bad} of {all} packets were read as silence"));
+        }
+        if non_finite > 0 {
+            faults
+                .push(format!("{non_finite} samples are NaN or infinite and were read as silence"));
+        }
+        Ok((!faults.is_empty()).then(|| faults.join("; ")))
+    }
+}
