@@ -1,9 +1,8 @@
 //! Reads an array of integers from NumPy's `.npy` format. Nothing is ever unpickled.
 
-use std::sync::LazyLock;
-
 use anyhow::Result;
-use regex::Regex;
+use ndarray::{ArrayD, ShapeBuilder};
+use npyz::{Deserialize, NpyFile, Order};
 
 use crate::error::{ErrorKind, reject};
 
@@ -14,79 +13,56 @@ pub struct Array {
     pub values: Vec<i32>,
 }
 
-/// The header, which is a Python dict literal.
-struct Header<'a> {
-    dtype: &'a str,
-    column_major: bool,
-    shape: Vec<usize>,
-}
-
 /// Memory use is bounded by the length of `bytes`, whatever the header claims.
 pub fn parse(bytes: &[u8]) -> Result<Array> {
-    let (Header { dtype, column_major, shape }, data) =
-        split(bytes).ok_or_else(|| ErrorKind::InvalidInput.error("it is not a NumPy .npy file"))?;
-    let &[
-        order @ (b'<' | b'>' | b'|' | b'='),
-        kind @ (b'i' | b'u'),
-        width @ (b'1' | b'2' | b'4' | b'8'),
-    ] = dtype.as_bytes()
-    else {
-        reject!(InvalidInput, "it holds values of type {dtype:?}, and codes are integers");
+    let Some(Ok(file)) = has_plain_header(bytes).then(|| NpyFile::new(bytes)) else {
+        reject!(InvalidInput, "it is not a NumPy .npy file of a plain array");
     };
-    let width = usize::from(width - b'0');
-    if shape.iter().try_fold(width, |bytes, size| bytes.checked_mul(*size)) != Some(data.len()) {
-        reject!(InvalidInput, "its {} bytes of data don't fit the shape {shape:?}", data.len());
+    let readers = [
+        read::<i8>,
+        read::<i16>,
+        read::<i32>,
+        read::<i64>,
+        read::<u8>,
+        read::<u16>,
+        read::<u32>,
+        read::<u64>,
+    ];
+    let Some(stored) = readers.iter().find_map(|read| read(file.clone())) else {
+        let dtype = file.dtype().descr();
+        reject!(InvalidInput, "it holds values of type {dtype}, and codes are integers");
+    };
+    let shape: Vec<_> = file.shape().iter().map(|&size| size as usize).collect();
+    let layout = shape.as_slice().set_f(file.order() == Order::Fortran);
+    let size = file.dtype().num_bytes().and_then(|width| width.checked_mul(file.len() as usize));
+    let data_size = file.into_inner().len();
+    if size != Some(data_size) {
+        reject!(InvalidInput, "its {data_size} bytes of data don't fit the shape {shape:?}");
     }
-
-    let value = |index: usize| {
-        let at = width * if column_major { transposed(index, &shape) } else { index };
-        let value = integer(&data[at..at + width], order == b'>', kind == b'i');
-        i32::try_from(value)
-            .map_err(|_| ErrorKind::InvalidInput.error(format!("{value} is too large for a code")))
-    };
-    let values = (0..data.len() / width).map(value).collect::<Result<_>>()?;
+    let values = ArrayD::from_shape_vec(layout, stored?)?.into_iter().collect();
     Ok(Array { shape, values })
 }
 
-fn split(bytes: &[u8]) -> Option<(Header<'_>, &[u8])> {
-    static FIELDS: LazyLock<[Regex; 3]> = LazyLock::new(|| {
-        [
-            r"'descr':\s*'([^']{1,16})'",
-            r"'fortran_order':\s*(True|False)",
-            r"'shape':\s*\(([^)]{0,200})\)",
-        ]
-        .map(|pattern| Regex::new(pattern).expect("a valid pattern"))
-    });
-
-    let (length, rest) = match bytes.strip_prefix(b"\x93NUMPY")? {
-        [1, _, a, b, rest @ ..] => (u32::from_le_bytes([*a, *b, 0, 0]), rest),
-        [2 | 3, _, a, b, c, d, rest @ ..] => (u32::from_le_bytes([*a, *b, *c, *d]), rest),
-        _ => return None,
+/// The values in the file's order, or `None` if their type is not `T`.
+fn read<T: Deserialize + Into<i128>>(file: NpyFile<&[u8]>) -> Option<Result<Vec<i32>>> {
+    let narrow = |value: i128| {
+        i32::try_from(value)
+            .map_err(|_| ErrorKind::InvalidInput.error(format!("{value} is too large for a code")))
     };
-    let (text, data) = rest.split_at_checked(length as usize)?;
-    let text = str::from_utf8(text).ok()?;
-    let [dtype, order, shape] =
-        FIELDS.each_ref().map(|field| Some(field.captures(text)?.get(1)?.as_str()));
-    let sizes = shape?.split(',').map(str::trim).filter(|size| !size.is_empty());
-    let shape = sizes.map(|size| size.parse().ok()).collect::<Option<_>>()?;
-    Some((Header { dtype: dtype?, column_major: order? == "True", shape }, data))
+    Some(file.data::<T>().ok()?.map(|value| narrow(value?.into())).collect())
 }
 
-/// Where the element at a row-major `index` lies in column-major order.
-fn transposed(mut index: usize, shape: &[usize]) -> usize {
-    shape.iter().rev().fold(0, |position, size| {
-        let coordinate = index % size;
-        index /= size;
-        position * size + coordinate
-    })
-}
-
-fn integer(bytes: &[u8], big_endian: bool, signed: bool) -> i128 {
-    let push = |value: i128, byte: &u8| value << 8 | i128::from(*byte);
-    let value =
-        if big_endian { bytes.iter().fold(0, push) } else { bytes.iter().rev().fold(0, push) };
-    let unused = 128 - 8 * bytes.len();
-    if signed { value << unused >> unused } else { value }
+/// `npyz` trusts the header: it allocates the stated length, takes exponential time over nested
+/// brackets, and multiplies the shape out unchecked.
+fn has_plain_header(bytes: &[u8]) -> bool {
+    let ([_, _, _, _, _, _, 1, _, low, high, rest @ ..]
+    | [_, _, _, _, _, _, _, _, low, high, 0, 0, rest @ ..]) = bytes
+    else {
+        return false;
+    };
+    let header = rest.iter().take(u16::from_le_bytes([*low, *high]).into());
+    let count = |among: &[u8]| header.clone().filter(|byte| among.contains(byte)).count();
+    count(b"([{") <= 2 && count(b"0123456789") < 20
 }
 
 #[cfg(test)]
@@ -141,9 +117,13 @@ pub(super) mod tests {
     #[test]
     fn what_is_not_an_array_of_codes_is_refused() {
         assert_fails(parse(b"RIFF"), "not a NumPy");
-        assert_fails(parse(&npy("<f4", false, &[1], &[0])), "type \"<f4\"");
-        assert_fails(parse(&npy("|O8", false, &[1], &[0])), "codes are integers");
-        assert_fails(parse(&npy("<i8", false, &[usize::MAX, 2], &[0])), "don't fit the shape");
+        assert_fails(parse(&npy("<f4", false, &[1], &[0])), "codes are integers");
+        assert_fails(parse(&npy("|O8", false, &[1], &[0])), "of a plain array");
+        assert_fails(parse(&npy("|b1", false, &[1], &[0])), "codes are integers");
+        assert_fails(parse(&npy("<i8", false, &[1 << 50, 2], &[0])), "don't fit the shape");
+        assert_fails(parse(&npy("<i8", false, &[usize::MAX, 2], &[0])), "not a NumPy");
+        let nested = [b"\x93NUMPY\x01\x00\x41\x00", &[b'{'; 64][..], b"\n"].concat();
+        assert_fails(parse(&nested), "not a NumPy");
         assert_fails(parse(&npy("<u8", false, &[1], &[-1])), "18446744073709551615 is too large");
     }
 
