@@ -21,13 +21,7 @@ const LAYERS: &[&[&str]] = &[
 ];
 
 /// Files that still import each other. Don't add to it.
-const TANGLED: &[&str] = &[
-    "audio::decode and audio::input",
-    "audio::decode::ffmpeg and audio::decode::wav",
-    "store::edge and store::runtime",
-    "store::exporter and store::source",
-    "store::voices::import and store::voices::voice",
-];
+const TANGLED: &[&str] = &["store::exporter and store::source"];
 
 /// A path from the crate's root, such as `["runtime", "graph"]`.
 type ModulePath = Vec<String>;

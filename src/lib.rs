@@ -15,10 +15,18 @@
 //! println!("{}", transcript.text);
 //! # Ok::<(), voxlet::Error>(())
 //! ```
+//!
+//! The default features, `cli` and `server`, build the `voxlet` command. A program that only uses
+//! this API can turn them off.
+
+// Parts of the lower layers serve only the command or the server. The full build finds dead code.
+#![cfg_attr(not(feature = "server"), allow(dead_code, unused_imports))]
 
 mod audio;
+#[cfg(feature = "cli")]
 mod cli;
 mod config;
+#[cfg(feature = "cli")]
 mod doctor;
 mod engine;
 mod error;
@@ -26,12 +34,14 @@ mod families;
 #[cfg(test)]
 mod layering;
 mod load;
+#[cfg(feature = "cli")]
 mod measure;
 mod options;
 mod plan;
 mod runtime;
 mod sample;
 mod sampler;
+#[cfg(feature = "server")]
 mod server;
 mod store;
 #[cfg(test)]
@@ -39,6 +49,7 @@ mod testing;
 mod text;
 
 pub use audio::{Audio, RawFormat};
+#[cfg(feature = "cli")]
 #[doc(hidden)]
 pub use cli::main as run_command_line;
 pub use config::{Attention, Config, Dtype, Provider, Quantize};

@@ -1,7 +1,7 @@
 //! Speech detection, frame by frame.
 //!
 //! Earshot's network is not enough by itself: it misses quiet speech, and calls a dial tone or
-//! amplified room noise a voice. So quiet audio is raised before the network hears it, and a
+//! amplified room noise a voice. So quiet audio is raised before the network gets it, and a
 //! voice only counts while the level moves as it does between syllables.
 
 use super::energy;
@@ -42,7 +42,7 @@ impl Detector {
     }
 
     /// Whether the next frame is speech. The answer turns true some 0.1 to 0.3 s into a word.
-    pub fn hears_speech(&mut self, frame: &[f32; FRAME]) -> bool {
+    pub fn is_speech(&mut self, frame: &[f32; FRAME]) -> bool {
         self.peak = frame.iter().fold(self.peak * PEAK_DECAY, |peak, x| peak.max(x.abs()));
         let gain = (TARGET_PEAK / self.peak).clamp(1.0, MAX_GAIN);
         let raised = frame.map(|sample| (sample * gain * 32768.0) as i16);

@@ -3,12 +3,9 @@
 use std::fmt;
 use std::io::Read;
 use std::path::PathBuf;
-use std::str::FromStr;
 use std::sync::Arc;
 
-use super::decode::Encoding;
-use super::{check_channels, check_rate};
-use crate::error::{Error, reject};
+use super::RawFormat;
 
 /// A recording: a file, bytes in memory, a stream or plain samples.
 ///
@@ -71,63 +68,6 @@ impl fmt::Display for Origin {
             Self::Bytes(bytes) => write!(f, "audio of {} bytes", bytes.len()),
             Self::Reader(_) => f.write_str("streamed audio"),
             Self::Samples { samples, .. } => write!(f, "audio of {} samples", samples.len()),
-        }
-    }
-}
-
-/// The layout of headerless PCM, parsed from `ENCODING:RATE[:CHANNELS]`, as in `s16le:16000:1`.
-///
-/// The encodings are `u8`, `alaw`, `mulaw`, and `s16`, `s24`, `s32`, `f32` or `f64` followed by
-/// `le` or `be`. Channels are interleaved, and there is one unless the count is given.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct RawFormat {
-    pub(super) encoding: Encoding,
-    pub(super) rate: u32,
-    pub(super) channels: usize,
-}
-
-impl FromStr for RawFormat {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self, Error> {
-        let lower = text.to_ascii_lowercase();
-        let mut fields = lower.splitn(3, ':');
-        let encoding = fields.next().and_then(Encoding::from_name);
-        let rate = fields.next().and_then(|rate| rate.parse().ok());
-        let channels = fields.next().map_or(Some(1), |channels| channels.parse().ok());
-        let (Some(encoding), Some(rate), Some(channels)) = (encoding, rate, channels) else {
-            reject!(
-                InvalidInput,
-                "{text:?} is not a raw format: write ENCODING:RATE:CHANNELS, such as \
-                 s16le:16000:1, with u8, alaw, mulaw, or s16, s24, s32, f32 or f64 and le or be"
-            );
-        };
-        check_rate(rate)?;
-        check_channels(channels)?;
-        Ok(Self { encoding, rate, channels })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn raw_formats_are_parsed_and_checked() {
-        let parse = |text: &str| text.parse::<RawFormat>();
-        let format = parse("S24BE:44100:2").unwrap();
-        assert_eq!((format.encoding.width, format.rate, format.channels), (3, 44_100, 2));
-        assert_eq!(parse("mulaw:8000").unwrap(), parse("mulaw:8000:1").unwrap());
-        for (text, cause) in [
-            ("", "ENCODING:RATE:CHANNELS"),
-            ("s16:16000", "ENCODING:RATE:CHANNELS"),
-            ("s16le:16k", "ENCODING:RATE:CHANNELS"),
-            ("s16le:16000:1:1", "ENCODING:RATE:CHANNELS"),
-            ("s16le:16:1", "16 Hz"),
-            ("s16le:16000:0", "0 channels"),
-        ] {
-            let error = parse(text).unwrap_err().to_string();
-            assert!(error.contains(cause), "{text}: {error}");
         }
     }
 }

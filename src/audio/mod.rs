@@ -8,6 +8,7 @@ mod downmix;
 mod encode;
 mod input;
 mod mel;
+mod raw;
 mod reader;
 mod resample;
 mod stretch;
@@ -16,12 +17,13 @@ mod testing;
 mod windows;
 
 pub use encode::{AudioFile, AudioFormat, Encoder};
-pub use input::{Audio, RawFormat};
+pub use input::Audio;
 pub use mel::{LogMel, Mel, MelSpec};
+pub use raw::RawFormat;
 pub use reader::{Channels, Clip, Reader};
 pub use resample::{Resampler, resample};
 pub use stretch::Stretcher;
-pub use windows::{Window, Windows};
+pub use windows::{SpeechWindow, WindowCutter};
 
 use crate::error::reject;
 

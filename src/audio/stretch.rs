@@ -1,6 +1,6 @@
 //! Changes the pace of speech and keeps its pitch, by waveform-similarity overlap-add (WSOLA).
 //!
-//! The output is made of short hops. Each is cut from about the place in the input that the speed
+//! The output is made of short hops. Each is cut from about the position in the input that the speed
 //! calls for, shifted to where it best resembles what followed the hop before, and faded in over
 //! that. Whole pitch periods are thus dropped or repeated.
 
@@ -16,18 +16,18 @@ const COARSE_RATE: usize = 8_000;
 
 /// Stretches a mono stream: `n` samples become `n / speed`, rounded.
 ///
-/// Places count samples from the start of the stream.
+/// Positions count samples from the start of the stream.
 pub struct Stretcher {
     speed: f64,
     /// The share of the new cut in each sample of a hop.
     fade: Vec<f32>,
     reach: usize,
     coarse_step: usize,
-    /// The input from place `dropped` on.
+    /// The input from position `dropped` on.
     input: Vec<f32>,
     dropped: usize,
-    /// The place in the input that follows the last hop.
-    sequel: usize,
+    /// The position in the input that follows the last hop.
+    continuation: usize,
     /// Samples of output so far.
     made: usize,
 }
@@ -44,7 +44,7 @@ impl Stretcher {
             coarse_step: (rate as usize / COARSE_RATE).max(1),
             input: Vec::new(),
             dropped: 0,
-            sequel: 0,
+            continuation: 0,
             made: 0,
         }
     }
@@ -56,7 +56,8 @@ impl Stretcher {
         while self.next_hop_needs() <= self.received() {
             self.add_hop(&mut output);
         }
-        let oldest = self.sequel.min(self.place_for(self.made).saturating_sub(self.reach));
+        let oldest =
+            self.continuation.min(self.input_position(self.made).saturating_sub(self.reach));
         self.input.drain(..oldest - self.dropped);
         self.dropped = oldest;
         output
@@ -79,48 +80,50 @@ impl Stretcher {
         self.dropped + self.input.len()
     }
 
-    /// The place in the input that corresponds to a place in the output.
-    fn place_for(&self, output: usize) -> usize {
+    /// The position in the input that corresponds to a position in the output.
+    fn input_position(&self, output: usize) -> usize {
         (output as f64 * self.speed).ceil() as usize
     }
 
-    /// The input that the next hop may read, or that it stands for if that is more.
+    /// The end of the input that the next hop needs: what it may read, or else what it repositions.
     fn next_hop_needs(&self) -> usize {
         let hop = self.fade.len();
-        let latest_cut = self.sequel.max(self.place_for(self.made) + self.reach);
-        (latest_cut + hop).max(self.place_for(self.made + hop))
+        let latest_cut = self.continuation.max(self.input_position(self.made) + self.reach);
+        (latest_cut + hop).max(self.input_position(self.made + hop))
     }
 
-    fn cut(&self, place: usize) -> &[f32] {
-        &self.input[place - self.dropped..][..self.fade.len()]
+    fn cut(&self, position: usize) -> &[f32] {
+        &self.input[position - self.dropped..][..self.fade.len()]
     }
 
     fn add_hop(&mut self, output: &mut Vec<f32>) {
-        let place = self.best_place();
-        let pairs = self.cut(self.sequel).iter().zip(self.cut(place));
+        let position = self.best_position();
+        let pairs = self.cut(self.continuation).iter().zip(self.cut(position));
         output.extend(pairs.zip(&self.fade).map(|((old, new), share)| old + (new - old) * share));
-        self.sequel = place + self.fade.len();
+        self.continuation = position + self.fade.len();
         self.made += self.fade.len();
     }
 
-    fn best_place(&self) -> usize {
-        let ideal = self.place_for(self.made);
+    fn best_position(&self) -> usize {
+        let ideal = self.input_position(self.made);
         let (first, last) = (ideal.saturating_sub(self.reach), ideal + self.reach);
-        if (first..=last).contains(&self.sequel) {
-            return self.sequel;
+        if (first..=last).contains(&self.continuation) {
+            return self.continuation;
         }
         let step = self.coarse_step;
-        let near = self.most_like_sequel((first..=last).step_by(step));
-        self.most_like_sequel(near.saturating_sub(step).max(first)..=last.min(near + step))
+        let near = self.best_match((first..=last).step_by(step));
+        self.best_match(near.saturating_sub(step).max(first)..=last.min(near + step))
     }
 
-    fn most_like_sequel(&self, places: impl Iterator<Item = usize>) -> usize {
-        let sequel = aview1(self.cut(self.sequel));
-        let scored = places.map(|place| {
-            let cut = aview1(self.cut(place));
-            (cut.dot(&sequel) / (cut.dot(&cut) + f32::MIN_POSITIVE).sqrt(), place)
+    fn best_match(&self, positions: impl Iterator<Item = usize>) -> usize {
+        let continuation = aview1(self.cut(self.continuation));
+        let scored = positions.map(|position| {
+            let cut = aview1(self.cut(position));
+            (cut.dot(&continuation) / (cut.dot(&cut) + f32::MIN_POSITIVE).sqrt(), position)
         });
-        scored.max_by(|a, b| a.0.total_cmp(&b.0)).map_or(self.sequel, |(_, place)| place)
+        scored
+            .max_by(|a, b| a.0.total_cmp(&b.0))
+            .map_or(self.continuation, |(_, position)| position)
     }
 }
 

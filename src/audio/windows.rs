@@ -10,9 +10,9 @@ const fn frames(milliseconds: usize) -> usize {
     milliseconds * 16 / FRAME
 }
 
-/// Non-speech at the edge of a window is dropped when it is longer than this, ...
+/// Non-speech at the edge of a window is trimmed when it is longer than this.
 const LONG_SILENCE: usize = frames(2300);
-/// ... but for this much next to the speech.
+/// This much of the trimmed non-speech is kept, next to the speech.
 const PADDING: usize = frames(800);
 /// A cut is judged by the level within each of these distances, so that it finds a short pause
 /// but prefers a long one.
@@ -24,7 +24,7 @@ const CUT_SLOPE_DB: f32 = 0.02;
 
 /// A contiguous piece of a recording.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Window {
+pub struct SpeechWindow {
     /// The offset of the first sample in the recording.
     pub start: u64,
     pub samples: Vec<f32>,
@@ -32,7 +32,7 @@ pub struct Window {
     pub speech: Vec<Range<usize>>,
 }
 
-impl Window {
+impl SpeechWindow {
     /// The part from `sample` on.
     pub fn rest(&self, sample: usize) -> Option<Self> {
         let later = self.speech.iter().filter(|range| range.end > sample);
@@ -43,7 +43,7 @@ impl Window {
         })
     }
 
-    /// Where speech may begin within `span`, if that opens in a pause and then holds some.
+    /// The earliest sample at which speech may begin, if `span` starts in a pause and holds speech.
     pub fn onset(&self, span: Range<usize>) -> Option<usize> {
         let next = self.speech.iter().find(|range| range.end > span.start)?;
         next.start.checked_sub(LAG).filter(|onset| span.contains(onset))
@@ -51,7 +51,7 @@ impl Window {
 }
 
 /// Packs a stream into full windows that are cut in pauses. Holds about one window of audio.
-pub struct Windows {
+pub struct WindowCutter {
     max_samples: usize,
     detector: Option<Detector>,
     /// The audio not yet returned or dropped, which begins at `start` in the recording.
@@ -67,7 +67,7 @@ struct Frame {
     speech: bool,
 }
 
-impl Windows {
+impl WindowCutter {
     /// Keeps only windows with speech, and drops long silences between them.
     pub fn new(max_samples: usize) -> Self {
         Self { detector: Some(Detector::new()), ..Self::without_detection(max_samples) }
@@ -80,7 +80,7 @@ impl Windows {
     }
 
     /// Takes more audio and returns the windows that are complete.
-    pub fn push(&mut self, mut samples: &[f32]) -> Vec<Window> {
+    pub fn push(&mut self, mut samples: &[f32]) -> Vec<SpeechWindow> {
         let mut windows = Vec::new();
         while let Some((piece, rest)) = samples.split_at_checked(FRAME - self.samples.len() % FRAME)
         {
@@ -97,7 +97,7 @@ impl Windows {
     }
 
     /// Ends the recording and returns its last windows.
-    pub fn finish(&mut self) -> Vec<Window> {
+    pub fn finish(&mut self) -> Vec<SpeechWindow> {
         if !self.samples.len().is_multiple_of(FRAME) {
             self.add_frame();
         }
@@ -118,7 +118,7 @@ impl Windows {
         let mut frame = [0.0; FRAME];
         let fresh = self.samples.range(self.frames.len() * FRAME..);
         frame.iter_mut().zip(fresh).for_each(|(slot, &sample)| *slot = sample);
-        let speech = self.detector.as_mut().is_none_or(|detector| detector.hears_speech(&frame));
+        let speech = self.detector.as_mut().is_none_or(|detector| detector.is_speech(&frame));
         self.frames.push_back(Frame { energy: energy(&frame), speech });
     }
 
@@ -126,14 +126,14 @@ impl Windows {
         match self.frames.iter().position(|frame| frame.speech) {
             Some(first) if first > LONG_SILENCE => self.advance(first - PADDING),
             Some(_) => {}
-            // Enough is kept to tell, when speech comes, that the silence was long.
+            // Some silence is kept, so that the next speech is still seen to follow a long pause.
             None => self.advance(self.frames.len().saturating_sub(LONG_SILENCE + 1)),
         }
     }
 
     /// The frame before which to end a window: a quiet one, late in the last third that fits.
     fn best_cut(&self) -> usize {
-        // Stopping short of the recording's end leaves no sliver for a window of its own.
+        // The cut stays away from the recording's end, so that the last window is not tiny.
         let latest = self.frames.len().saturating_sub(CUT_REACH[1]);
         let latest = latest.clamp(1, self.max_samples / FRAME);
         let earliest = latest - latest / 3;
@@ -153,11 +153,11 @@ impl Windows {
     }
 
     /// Removes the first `count` frames, and returns them as a window if they hold speech.
-    fn take_window(&mut self, count: usize) -> Option<Window> {
+    fn take_window(&mut self, count: usize) -> Option<SpeechWindow> {
         let window = self.frames.range(..count).rposition(|frame| frame.speech).map(|last| {
             let end = if count - last > LONG_SILENCE { last + 1 + PADDING } else { count };
             let samples = self.samples.iter().take(end * FRAME).copied().collect();
-            Window { start: self.start, samples, speech: self.speech_before(end) }
+            SpeechWindow { start: self.start, samples, speech: self.speech_before(end) }
         });
         self.advance(count);
         self.drop_leading_silence();
@@ -200,7 +200,7 @@ mod tests {
         read_all(Audio::file(shared(relative))).unwrap()
     }
 
-    fn cut(mut cutter: Windows, samples: &[f32], piece: usize) -> Vec<Window> {
+    fn cut(mut cutter: WindowCutter, samples: &[f32], piece: usize) -> Vec<SpeechWindow> {
         let mut windows: Vec<_> = samples.chunks(piece).flat_map(|x| cutter.push(x)).collect();
         windows.extend(cutter.finish());
         for window in &windows {
@@ -212,10 +212,10 @@ mod tests {
 
     /// The start and end of each window with speech, in seconds.
     fn spans(samples: &[f32]) -> Vec<(f64, f64)> {
-        let span = |Window { start, samples, .. }| {
+        let span = |SpeechWindow { start, samples, .. }| {
             (start as f64 / SECOND as f64, (start as usize + samples.len()) as f64 / SECOND as f64)
         };
-        cut(Windows::new(MAX), samples, 5000).into_iter().map(span).collect()
+        cut(WindowCutter::new(MAX), samples, 5000).into_iter().map(span).collect()
     }
 
     fn scaled(samples: &[f32], gain: f32) -> Vec<f32> {
@@ -238,7 +238,7 @@ mod tests {
 
     #[test]
     fn silence_is_not_held_in_memory() {
-        let mut windows = Windows::new(MAX);
+        let mut windows = WindowCutter::new(MAX);
         assert_eq!(windows.push(&vec![0.0; 20 * SECOND]), []);
         assert!(windows.samples.len() < 3 * SECOND);
     }
@@ -252,7 +252,7 @@ mod tests {
                 continue;
             }
             let samples = read_all(Audio::file(path)).unwrap();
-            let windows = cut(Windows::new(MAX), &samples, 5000);
+            let windows = cut(WindowCutter::new(MAX), &samples, 5000);
             assert_eq!(windows.len(), 1, "{name}");
             // Only the single word has more than two seconds of silence at one end.
             if name.starts_with("cv-") {
@@ -298,14 +298,14 @@ mod tests {
         let speech = load("audio-forms/same-speech/pcm16-16k-mono.wav");
         let (resumes, end) = (10 * SECOND, 10 * SECOND + speech.len());
         let samples = [&speech[..], &vec![0.0; resumes - speech.len()], &speech].concat();
-        let window = cut(Windows::new(MAX), &samples, 5000).remove(0);
+        let window = cut(WindowCutter::new(MAX), &samples, 5000).remove(0);
 
         let onset = window.onset(4 * SECOND..end).unwrap();
         assert!(onset.abs_diff(resumes) < SECOND / 2, "{onset}");
         assert_eq!(window.rest(4 * SECOND).unwrap().onset(0..end), Some(onset - 4 * SECOND));
         assert_eq!(window.onset(onset + LAG..end), None);
         assert_eq!(window.onset(4 * SECOND..5 * SECOND), None);
-        assert!(cut(Windows::without_detection(MAX), &samples, 5000)[0].speech.is_empty());
+        assert!(cut(WindowCutter::without_detection(MAX), &samples, 5000)[0].speech.is_empty());
     }
 
     #[test]
@@ -324,8 +324,8 @@ mod tests {
     #[cfg_attr(no_test_data, ignore = "needs the test data")]
     fn long_speech_is_packed_and_cut_in_pauses() {
         let samples = load("speech/long-ls-3080.flac");
-        let windows = cut(Windows::new(MAX), &samples, 4096);
-        assert_eq!(windows, cut(Windows::new(MAX), &samples, usize::MAX));
+        let windows = cut(WindowCutter::new(MAX), &samples, 4096);
+        assert_eq!(windows, cut(WindowCutter::new(MAX), &samples, usize::MAX));
         assert_eq!(windows.len(), 4);
         assert_eq!(windows.iter().map(|window| window.samples.len()).sum::<usize>(), samples.len());
         let power = |samples: &[f32]| energy(samples) / samples.len() as f32;
@@ -339,8 +339,8 @@ mod tests {
     fn without_detection_the_cut_is_at_the_quietest_point() {
         let mut samples = noise(1, 5 * SECOND);
         samples[40_000..44_000].iter_mut().for_each(|sample| *sample *= 0.1);
-        let windows = cut(Windows::without_detection(3 * SECOND), &samples, 999);
-        assert!(matches!(windows[..], [_, Window { start: 41_000..43_000, .. }]));
+        let windows = cut(WindowCutter::without_detection(3 * SECOND), &samples, 999);
+        assert!(matches!(windows[..], [_, SpeechWindow { start: 41_000..43_000, .. }]));
     }
 
     #[test]
@@ -350,7 +350,8 @@ mod tests {
             let max = rng.random_range(FRAME..20_000);
             let length = [max, max + 1, rng.random_range(0..50_000)][seed as usize % 3];
             let samples = scaled(&noise(seed, length), (seed % 2) as f32);
-            let windows = cut(Windows::without_detection(max), &samples, rng.random_range(1..9000));
+            let windows =
+                cut(WindowCutter::without_detection(max), &samples, rng.random_range(1..9000));
             assert_eq!(windows.len() <= 1, length <= max);
             let kept: Vec<f32> = windows.into_iter().flat_map(|window| window.samples).collect();
             assert!(kept == samples, "{length} samples in windows of {max}");

@@ -9,6 +9,7 @@ mod inputs;
 mod models;
 mod plan;
 mod random;
+#[cfg(feature = "server")]
 mod serve;
 mod settings;
 mod speak;
@@ -46,6 +47,7 @@ enum Command {
     /// Turn text into speech
     Speak(speak::Args),
     /// Serve models over HTTP, with OpenAI's, Fish Speech's and GPA's routes
+    #[cfg(feature = "server")]
     Serve(serve::Args),
     /// Convert a checkpoint into a bundle that runs without Python
     Export(export::Args),
@@ -73,7 +75,11 @@ enum Command {
 pub fn main() -> ExitCode {
     crate::runtime::set_process_environment();
     let Cli { command, verbose, quiet } = Cli::parse();
-    let as_json = matches!(&command, Command::Serve(args) if args.logs_json());
+    let as_json = match &command {
+        #[cfg(feature = "server")]
+        Command::Serve(args) => args.logs_json(),
+        _ => false,
+    };
     terminal::start_log(verbose, quiet, as_json);
     match command.run() {
         Ok(()) => ExitCode::SUCCESS,
@@ -91,6 +97,7 @@ impl Command {
         match self {
             Self::Transcribe(args) => args.run(),
             Self::Speak(args) => args.run(),
+            #[cfg(feature = "server")]
             Self::Serve(args) => args.run(),
             Self::Export(args) => args.run(),
             Self::Build(args) => args.run(),

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use super::DEFAULT_RECOGNISER;
-use crate::config::Config;
+use crate::config::{Config, split_entry};
 use crate::options::Decoding;
 use crate::store::ResolvedModel;
 
@@ -37,7 +37,7 @@ pub fn named_models(config: &Config) -> Result<Vec<ResolvedModel>> {
     let names = match (&config.model, &config.server.models[..]) {
         (Some(model), _) => vec![model.as_str()],
         (None, []) => vec![DEFAULT_RECOGNISER],
-        (None, served) => served.iter().map(|entry| crate::server::split_entry(entry).1).collect(),
+        (None, served) => served.iter().map(|entry| split_entry(entry).1).collect(),
     };
     names.into_iter().map(|name| ResolvedModel::resolve(name, config.offline)).collect()
 }

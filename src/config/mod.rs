@@ -21,7 +21,7 @@ use anyhow::{Context, Result};
 
 pub(crate) use choice::PluginDevice;
 pub use choice::{Attention, Dtype, Provider, Quantize};
-pub(crate) use server::ServerSettings;
+pub(crate) use server::{ServerSettings, split_entry};
 pub use size::ByteSize;
 
 use self::section::{Section, section};

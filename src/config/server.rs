@@ -59,6 +59,12 @@ section! {
     }
 }
 
+/// Splits an entry of `models`, which is `MODEL` or `NAME=MODEL`.
+pub fn split_entry(entry: &str) -> (Option<&str>, &str) {
+    let named = entry.split_once('=').filter(|(name, _)| !name.is_empty() && !name.contains('/'));
+    named.map_or((None, entry), |(name, source)| (Some(name), source))
+}
+
 /// Text that must stay out of logs.
 #[derive(Clone)]
 pub struct Secret(pub String);

@@ -10,7 +10,7 @@ use tracing::Span;
 use super::loaded::LoadedModel;
 use super::request::JobHandle;
 use super::window_reader::WindowReader;
-use crate::audio::{Audio, Window};
+use crate::audio::{Audio, SpeechWindow};
 use crate::error::reject;
 use crate::families::{
     ASR_SAMPLE_RATE, Job, JobOutput, TranscribeJob, Transcriber, WindowTranscript,
@@ -23,7 +23,7 @@ const SHORTEST_WINDOW: usize = 400;
 
 /// The segments of a recording, in order, as they are recognised. Dropping it cancels the work.
 pub struct Transcription {
-    in_flight: VecDeque<(Window, JobHandle)>,
+    in_flight: VecDeque<(SpeechWindow, JobHandle)>,
     ready: VecDeque<Segment>,
     windows: WindowReader,
     options: TranscribeOptions,
@@ -133,7 +133,7 @@ impl Transcription {
         Ok(self.in_flight.len() < if alone { 1 } else { self.model.plan.slots })
     }
 
-    fn submit(&self, window: Window) -> Result<(Window, JobHandle)> {
+    fn submit(&self, window: SpeechWindow) -> Result<(SpeechWindow, JobHandle)> {
         let job = TranscribeJob {
             mel: self.model.transcriber()?.mel_of(&window.samples),
             sample_count: window.samples.len(),
@@ -143,7 +143,7 @@ impl Transcription {
         Ok((window, self.model.worker.submit(Job::Transcribe(job))?))
     }
 
-    fn accept(&mut self, window: &Window, transcript: WindowTranscript) -> Result<()> {
+    fn accept(&mut self, window: &SpeechWindow, transcript: WindowTranscript) -> Result<()> {
         for mut segment in transcript.segments {
             (segment.start, segment.end) = recording_times(window, segment.start, segment.end);
             for word in &mut segment.words {
@@ -186,7 +186,7 @@ impl Iterator for Transcription {
 
 /// Turns times in a window into times in the recording. Models count the pause before some text as
 /// part of it, so the start moves up to where speech was detected.
-fn recording_times(window: &Window, start: f64, end: f64) -> (f64, f64) {
+fn recording_times(window: &SpeechWindow, start: f64, end: f64) -> (f64, f64) {
     let rate = f64::from(ASR_SAMPLE_RATE);
     let [start, end] =
         [start, end].map(|time| ((time * rate).round() as usize).min(window.samples.len()));

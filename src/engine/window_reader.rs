@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use anyhow::Result;
 
-use crate::audio::{Audio, Reader, Window, Windows};
+use crate::audio::{Audio, Reader, SpeechWindow, WindowCutter};
 use crate::families::{ASR_SAMPLE_RATE, Transcriber};
 
 /// Half a second. A shorter remainder of a window holds no word, and a model would hallucinate one.
@@ -20,10 +20,10 @@ pub struct WindowReader {
 
 enum Method {
     /// Windows end in pauses, so they are independent of each other.
-    AtPauses { windows: Box<Windows>, ready: VecDeque<Window>, detects_speech: bool },
+    AtPauses { windows: Box<WindowCutter>, ready: VecDeque<SpeechWindow>, detects_speech: bool },
     /// As in Whisper's reference implementation, each window starts where the model stopped in the
     /// last. This holds the audio that has been read and not yet submitted.
-    Sliding(Window),
+    Sliding(SpeechWindow),
 }
 
 impl WindowReader {
@@ -35,9 +35,9 @@ impl WindowReader {
             detects_speech,
         };
         let method = match (detects_speech, transcriber.resumes) {
-            (true, _) => at_pauses(Windows::new(window_samples)),
-            (false, false) => at_pauses(Windows::without_detection(window_samples)),
-            (false, true) => Method::Sliding(Window::default()),
+            (true, _) => at_pauses(WindowCutter::new(window_samples)),
+            (false, false) => at_pauses(WindowCutter::without_detection(window_samples)),
+            (false, true) => Method::Sliding(SpeechWindow::default()),
         };
         let reader = Reader::open(audio, ASR_SAMPLE_RATE)?;
         Ok(Self { reader, samples_read: 0, at_end: false, window_samples, method })
@@ -65,7 +65,7 @@ impl WindowReader {
     }
 
     /// Gives the next window if one is complete, and otherwise reads one more block.
-    pub fn read(&mut self) -> Result<Option<Window>> {
+    pub fn read(&mut self) -> Result<Option<SpeechWindow>> {
         if let Some(window) = self.take_window() {
             return Ok(Some(window));
         }
@@ -84,7 +84,7 @@ impl WindowReader {
 
     /// Takes back the part of a window from `sample` on, which the model didn't transcribe. It is
     /// either returned as a window of its own, or becomes the start of the next one.
-    pub fn resume(&mut self, window: &Window, sample: usize) -> Option<Window> {
+    pub fn resume(&mut self, window: &SpeechWindow, sample: usize) -> Option<SpeechWindow> {
         let mut rest = window.rest(sample)?;
         let length = rest.samples.len();
         match &mut self.method {
@@ -103,7 +103,7 @@ impl WindowReader {
         }
     }
 
-    fn take_window(&mut self) -> Option<Window> {
+    fn take_window(&mut self) -> Option<SpeechWindow> {
         match &mut self.method {
             Method::AtPauses { ready, .. } => ready.pop_front(),
             Method::Sliding(pending) => {
@@ -112,7 +112,7 @@ impl WindowReader {
                     let start = pending.start;
                     pending.start += length as u64;
                     let samples = pending.samples.drain(..length).collect();
-                    Window { start, samples, speech: Vec::new() }
+                    SpeechWindow { start, samples, speech: Vec::new() }
                 })
             }
         }
@@ -120,6 +120,6 @@ impl WindowReader {
 }
 
 fn has_speech(samples: &[f32]) -> bool {
-    let mut windows = Windows::new(samples.len().max(10 * ASR_SAMPLE_RATE as usize));
+    let mut windows = WindowCutter::new(samples.len().max(10 * ASR_SAMPLE_RATE as usize));
     !windows.push(samples).is_empty() || !windows.finish().is_empty()
 }

@@ -227,10 +227,9 @@ fn warn_of_unknown_graphs(config: &Config, models: &[&Footprint]) {
 
 /// The memory that Linux can give without swapping, within the container's limit if there is one.
 fn host_free_bytes() -> Option<u64> {
-    let read = |path| std::fs::read_to_string(path).ok();
-    let info = read("/proc/meminfo")?;
-    let line = info.lines().find_map(|line| line.strip_prefix("MemAvailable:"))?;
-    let available = line.split_whitespace().next()?.parse::<u64>().ok()? * 1024;
-    let limit = read("/sys/fs/cgroup/memory.max").and_then(|limit| limit.trim().parse().ok());
-    Some(available.min(limit.unwrap_or(u64::MAX)))
+    let mut system = sysinfo::System::new().ok()?;
+    system.refresh_memory();
+    // A container's own count of free memory takes its page cache for used, so only its limit counts.
+    let limit = system.cgroup_limits().map_or(u64::MAX, |limits| limits.total_memory);
+    Some(system.available_memory().min(limit)).filter(|&bytes| bytes > 0)
 }

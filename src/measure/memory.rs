@@ -56,7 +56,7 @@ fn free(cuda: Cuda) -> u64 {
 
 /// This process's largest resident set.
 pub fn peak_host_bytes() -> Option<u64> {
-    let status = std::fs::read_to_string("/proc/self/status").ok()?;
-    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
-    Some(line.split_whitespace().next()?.parse::<u64>().ok()? * 1024)
+    let status: procfs_core::process::Status =
+        procfs_core::FromRead::from_file("/proc/self/status").ok()?;
+    Some(status.vmhwm? * 1024)
 }

@@ -10,6 +10,7 @@ use anyhow::{Context, Result};
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_LAZY};
 use ort::environment::{Environment, GlobalThreadPoolOptions};
 use ort::logging::LogLevel;
+use sysinfo::{CpuRefreshKind, RefreshKind, System};
 
 use super::messages::log;
 use crate::error::{ErrorKind, reject};
@@ -172,6 +173,10 @@ pub fn set_process_environment() {
 /// One thread for each physical core that this process may use.
 fn default_threads() -> usize {
     let allowed = std::thread::available_parallelism().map_or(1, NonZero::get);
-    let smt = std::fs::read("/sys/devices/system/cpu/smt/active").is_ok_and(|on| on == b"1\n");
+    let logical =
+        System::new_with_specifics(RefreshKind::nothing().with_cpu(CpuRefreshKind::nothing()));
+    let smt = logical.is_ok_and(|logical| {
+        System::physical_core_count().is_ok_and(|cores| cores < logical.cpus().len())
+    });
     (if smt && allowed > 2 { allowed / 2 } else { allowed }).min(MAX_DEFAULT_THREADS)
 }

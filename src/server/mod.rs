@@ -30,7 +30,6 @@ use tokio::time::{sleep, timeout};
 use self::app::App;
 use self::connections::{Connections, MAX_CONNECTIONS};
 use self::models::Models;
-pub use self::models::split_entry;
 use crate::config::Config;
 use crate::error::reject;
 

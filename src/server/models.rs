@@ -8,7 +8,7 @@ use super::error::{ApiError, Result};
 use super::served::ServedModel;
 use super::voices::VoiceRegistry;
 use crate::audio::Audio;
-use crate::config::{ByteSize, Config};
+use crate::config::{ByteSize, Config, split_entry};
 use crate::engine::Engine;
 use crate::error::reject;
 use crate::options::{Decoding, SpeakOptions, TranscribeOptions};
@@ -149,12 +149,6 @@ fn warm_up(model: &ServedModel, voices: &VoiceRegistry) -> anyhow::Result<()> {
 
 fn no_model(cause: String) -> ApiError {
     ApiError::not_found(cause).param("model").code("model_not_found")
-}
-
-/// Splits an entry of `models`, which is `MODEL` or `NAME=MODEL`.
-pub fn split_entry(entry: &str) -> (Option<&str>, &str) {
-    let named = entry.split_once('=').filter(|(name, _)| !name.is_empty() && !name.contains('/'));
-    named.map_or((None, entry), |(name, source)| (Some(name), source))
 }
 
 /// The name and the model of each entry.

@@ -5,9 +5,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::bundle::MANIFEST;
 use super::runtime::{self, RUNTIMES, RuntimeBuild};
 use super::{checksums, disk};
+
+/// The licences of this program and of the crates in it, which go wherever it is copied.
+const NOTICES: [(&str, &str); 2] = [
+    ("voxlet-LICENSE", include_str!("../../LICENSE")),
+    ("voxlet-NOTICES", include_str!("../../NOTICES")),
+];
 
 /// The folder of this program, if it was copied along with a runtime.
 pub(super) fn own_folder() -> Option<PathBuf> {
@@ -15,12 +20,8 @@ pub(super) fn own_folder() -> Option<PathBuf> {
     dir.join(RUNTIMES).is_dir().then_some(dir)
 }
 
-/// Whether `home` is such a folder, whose runtimes have travelled and must have checksums.
-pub(super) fn is_copy(home: &Path) -> bool {
-    home.join(MANIFEST).exists()
-}
-
-/// Copies a runtime, installed first if need be, and this program into the bundle `out`.
+/// Copies a runtime, installed first if need be, and this program into the bundle `out`. The
+/// runtime brings its own `licences` folder.
 pub fn add_runtime(out: &Path, build: RuntimeBuild, offline: bool) -> Result<()> {
     let installed = runtime::own_runtime_folder(build, offline)?;
     let dir = out.join(RUNTIMES).join(disk::file_name(&installed));
@@ -38,6 +39,10 @@ pub fn add_runtime(out: &Path, build: RuntimeBuild, offline: bool) -> Result<()>
         }
         checksums::seal(staged, checksums::LIST)
     })?;
+    for (name, text) in NOTICES {
+        let file = out.join(name);
+        fs::write(&file, text).with_context(|| format!("can't write {}", file.display()))?;
+    }
     // Replaced by a rename, since it may be the very program that is running.
     let staged = out.join(".voxlet.partial");
     copy(&std::env::current_exe()?, &staged)?;

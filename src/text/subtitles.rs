@@ -104,7 +104,7 @@ impl Subtitles {
 /// Text that stays on one line: a word, or a character of an unspaced script.
 struct Unit {
     bytes: Range<usize>,
-    /// Where it would be if the segment were one line.
+    /// Its columns, if the whole segment were on one line.
     columns: Range<usize>,
     /// Milliseconds.
     start: u64,

@@ -6,7 +6,7 @@ use std::process::{Child, Command, Stdio};
 use anyhow::{Context, Result};
 use tempfile::NamedTempFile;
 
-use super::{Block, FormatDecoder, Progress, source, wav};
+use super::{Block, FormatDecoder, Progress, Wav, WavHeader, source};
 use crate::error::reject;
 
 /// ffmpeg drops AMR's silence frames as errors; these options go on and fill the gaps.
@@ -59,7 +59,8 @@ impl Ffmpeg {
             spawned => Process(spawned.context("starting ffmpeg")?),
         };
         let stdout = process.0.stdout.take().context("ffmpeg has no output")?;
-        let output = wav::open(source::pipe(stdout)).or_else(|_| fail(name))?;
+        let mut wav = source::pipe(stdout);
+        let output = Wav::open(WavHeader::read(&mut wav).or_else(|_| fail(name))?, wav)?;
         Ok(Box::new(Self { name, process, output, _input: input }))
     }
 }

@@ -16,7 +16,7 @@ mod source;
 mod tests;
 mod wav;
 
-use std::io::Cursor;
+use std::io::{Cursor, Read};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use anyhow::Result;
@@ -24,10 +24,10 @@ use anyhow::Result;
 use self::container::Container;
 use self::ffmpeg::Ffmpeg;
 use self::frames::Frames;
-pub use self::pcm::Encoding;
 use self::pcm::Raw;
 use self::progress::Progress;
 use self::source::{ReadUpTo, Source};
+use self::wav::{Wav, WavHeader};
 use super::input::{Audio, Origin};
 use super::{check_channels, check_rate};
 use crate::error::reject;
@@ -161,7 +161,14 @@ fn recognise(mut source: Source) -> Result<Box<dyn FormatDecoder>> {
     let mut head = source.peek(12)?;
     head.resize(12, 0);
     match (&head[..4], &head[4..8], &head[8..]) {
-        (b"RIFF" | b"RIFX" | b"RF64" | b"BW64", _, b"WAVE") => wav::open(source),
+        (b"RIFF" | b"RIFX" | b"RF64" | b"BW64", _, b"WAVE") => {
+            let header = WavHeader::read(&mut source)?;
+            match header.tag {
+                wav::GSM => Ffmpeg::open("GSM 06.10", "wav", header.to_bytes().chain(source)),
+                wav::MP2 | wav::MP3 => Frames::open(source),
+                _ => Wav::open(header, source),
+            }
+        }
         (b"#!AM", ..) => Ffmpeg::open("AMR", "amr", source),
         (b"fLaC", ..) => Container::open("FLAC", source),
         (b"OggS", ..) => ogg::open(source),

@@ -9,38 +9,8 @@ use symphonia::core::io::MediaSource;
 
 use super::codec::PacketDecoder;
 use super::{BLOCK_FRAMES, Block, FormatDecoder, Progress, ReadUpTo, Source, source};
-use crate::audio::{RawFormat, check_rate};
-
-/// How one sample is stored.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Encoding {
-    pub codec: AudioCodecId,
-    /// In bytes.
-    pub width: usize,
-}
-
-impl Encoding {
-    /// Parses the names that ffmpeg uses, such as `s16le`.
-    pub fn from_name(name: &str) -> Option<Self> {
-        let (codec, width) = match name {
-            "u8" => (id::CODEC_ID_PCM_U8, 1),
-            "alaw" => (id::CODEC_ID_PCM_ALAW, 1),
-            "mulaw" => (id::CODEC_ID_PCM_MULAW, 1),
-            "s16le" => (id::CODEC_ID_PCM_S16LE, 2),
-            "s16be" => (id::CODEC_ID_PCM_S16BE, 2),
-            "s24le" => (id::CODEC_ID_PCM_S24LE, 3),
-            "s24be" => (id::CODEC_ID_PCM_S24BE, 3),
-            "s32le" => (id::CODEC_ID_PCM_S32LE, 4),
-            "s32be" => (id::CODEC_ID_PCM_S32BE, 4),
-            "f32le" => (id::CODEC_ID_PCM_F32LE, 4),
-            "f32be" => (id::CODEC_ID_PCM_F32BE, 4),
-            "f64le" => (id::CODEC_ID_PCM_F64LE, 8),
-            "f64be" => (id::CODEC_ID_PCM_F64BE, 8),
-            _ => return None,
-        };
-        Some(Self { codec, width })
-    }
-}
+use crate::audio::check_rate;
+use crate::audio::raw::{Encoding, RawFormat};
 
 pub fn parameters(codec: AudioCodecId, rate: u32, channels: usize) -> AudioCodecParameters {
     let mut parameters = AudioCodecParameters::new();

@@ -1,7 +1,7 @@
 //! Real files in every form, whole and damaged, from a path and from a pipe.
 
 use std::fs;
-use std::io::{self, Read};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use rand::{Rng, SeedableRng};

@@ -4,15 +4,14 @@
 //! believed only as far as the bytes bear it out. Symphonia and `hound` both trust the sizes, and
 //! read neither RIFX nor RF64.
 
-use std::io::Read;
-
 use anyhow::Result;
 use symphonia::core::codecs::audio::well_known::{CODEC_ID_ADPCM_IMA_WAV, CODEC_ID_ADPCM_MS};
 use symphonia::core::io::MediaSource;
 
 use super::codec::PacketDecoder;
-use super::{BLOCK_FRAMES, Block, Encoding, Ffmpeg, FormatDecoder, Frames, Progress, ReadUpTo};
-use super::{Source, integer, pcm, unsupported};
+use super::{BLOCK_FRAMES, Block, FormatDecoder, Progress, ReadUpTo, Source};
+use super::{integer, pcm, unsupported};
+use crate::audio::raw::Encoding;
 use crate::audio::{check_channels, check_rate};
 use crate::error::reject;
 
@@ -22,27 +21,16 @@ const FLOAT: u16 = 0x03;
 const A_LAW: u16 = 0x06;
 const MU_LAW: u16 = 0x07;
 const IMA_ADPCM: u16 = 0x11;
-const GSM: u16 = 0x31;
-const MP2: u16 = 0x50;
-const MP3: u16 = 0x55;
+pub const GSM: u16 = 0x31;
+pub const MP2: u16 = 0x50;
+pub const MP3: u16 = 0x55;
 const EXTENSIBLE: u16 = 0xfffe;
 
 /// All that is read of a `fmt ` or `ds64` chunk.
 const MAX_CHUNK: u64 = 64;
 
-pub fn open(mut source: Source) -> Result<Box<dyn FormatDecoder>> {
-    let header = Header::read(&mut source)?;
-    match header.tag {
-        GSM => Ffmpeg::open("GSM 06.10", "wav", header.to_bytes().as_slice().chain(source)),
-        MP2 | MP3 => Frames::open(source),
-        _ => {
-            Ok(Box::new(Wav { decoder: header.decoder()?, left: header.data_size, source, header }))
-        }
-    }
-}
-
-struct Header {
-    tag: u16,
+pub struct WavHeader {
+    pub tag: u16,
     channels: usize,
     rate: u32,
     /// The bytes in a frame of PCM or a block of ADPCM.
@@ -55,9 +43,9 @@ struct Header {
     data_size: Option<u64>,
 }
 
-impl Header {
+impl WavHeader {
     /// Reads up to the first byte of audio.
-    fn read(source: &mut Source) -> Result<Self> {
+    pub fn read(source: &mut Source) -> Result<Self> {
         let big_endian = source.read_up_to(12)?.starts_with(b"RIFX");
         let (mut format, mut large_size) = (Vec::new(), None);
         let data_size = loop {
@@ -100,7 +88,7 @@ impl Header {
     }
 
     /// The least header that another program needs to read the audio that follows.
-    fn to_bytes(&self) -> Vec<u8> {
+    pub fn to_bytes(&self) -> Vec<u8> {
         let format_size = (self.format.len() as u32).to_le_bytes();
         let data_size = self.data_size.and_then(|size| u32::try_from(size).ok());
         let data_size = data_size.unwrap_or(u32::MAX).to_le_bytes();
@@ -166,15 +154,20 @@ impl Header {
     }
 }
 
-struct Wav {
+pub struct Wav {
     source: Source,
-    header: Header,
+    header: WavHeader,
     decoder: PacketDecoder,
     /// The bytes of audio still to come; `None` reads to the end.
     left: Option<u64>,
 }
 
 impl Wav {
+    /// `source` is at the first byte of audio.
+    pub fn open(header: WavHeader, source: Source) -> Result<Box<dyn FormatDecoder>> {
+        Ok(Box::new(Self { decoder: header.decoder()?, left: header.data_size, source, header }))
+    }
+
     /// Looks past the declared end of the audio, and returns whether there is more.
     fn continues(&mut self, progress: &mut Progress) -> Result<bool> {
         let declared = self.header.data_size.unwrap_or(0);
@@ -187,7 +180,7 @@ impl Wav {
         let is_chunk = is_name && integer(&next[4..8], self.header.big_endian) < 1 << 26;
         if next.starts_with(b"RIFF") && next.ends_with(b"WAVE") {
             self.source.skip(padding as u64)?;
-            self.header = Header::read(&mut self.source)?;
+            self.header = WavHeader::read(&mut self.source)?;
             self.decoder = self.header.decoder()?;
             self.left = self.header.data_size;
         } else if is_chunk || next.starts_with(b"ID3") || next.starts_with(b"TAG") {
@@ -230,7 +223,7 @@ impl FormatDecoder for Wav {
     }
 
     fn duration_hint(&self) -> Option<f64> {
-        let Header { data_size, block_size, rate, .. } = self.header;
+        let WavHeader { data_size, block_size, rate, .. } = self.header;
         let declared = data_size.filter(|&size| size > 0);
         let blocks = declared.into_iter().chain(self.source.byte_len()).min()? / block_size as u64;
         Some(blocks as f64 * self.header.frames_in(block_size) as f64 / f64::from(rate))

@@ -11,8 +11,9 @@ use anyhow::{Context, Result};
 
 pub(super) use self::integrity::expected_files;
 use self::pins::{CPU, CUDA_12, CUDA_13, Pins};
+use super::bundle::MANIFEST;
 use super::python::Python;
-use super::{checksums, disk, edge, home, homes, path_variable};
+use super::{checksums, disk, home, homes, path_variable};
 use crate::error::reject;
 use crate::runtime::{RuntimeFiles, TENSORRT_PROVIDER};
 
@@ -20,7 +21,8 @@ use crate::runtime::{RuntimeFiles, TENSORRT_PROVIDER};
 pub(super) const RUNTIMES: &str = "runtime";
 
 /// One of the pinned builds of ONNX Runtime.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
 pub enum RuntimeBuild {
     Cpu,
     Cuda12,
@@ -142,6 +144,11 @@ pub fn installed_runtime(build: RuntimeBuild) -> Option<RuntimeFiles> {
     }
 }
 
+/// Whether `home` was made by `export --runtime`, so that its runtimes must have checksums.
+fn is_edge_copy(home: &Path) -> bool {
+    home.join(MANIFEST).exists()
+}
+
 fn users_own(library: PathBuf) -> Result<RuntimeFiles> {
     if !library.is_file() {
         reject!(
@@ -176,7 +183,7 @@ fn obtain(home: &Path, wanted: RuntimeBuild, offline: bool) -> Result<RuntimeFil
         install(home, wanted, offline)?;
         return Ok(files(home, wanted, wanted));
     };
-    let is_copy = edge::is_copy(home);
+    let is_copy = is_edge_copy(home);
     if let Err(damage) = integrity::check_own(&build.pins().dir(home), is_copy) {
         let refuse = |cure: &str| Err(checksums::with_cure(&damage, cure));
         if is_copy {
@@ -213,7 +220,7 @@ fn install(home: &Path, build: RuntimeBuild, offline: bool) -> Result<()> {
              `offline: true`, or set ORT_DYLIB_PATH to a libonnxruntime.so"
         );
     }
-    let (pins, is_copy) = (build.pins(), edge::is_copy(home));
+    let (pins, is_copy) = (build.pins(), is_edge_copy(home));
     let dir = pins.dir(home);
     let is_whole = || integrity::check_own(&dir, is_copy).is_ok();
     disk::replace_unless(&dir, is_whole, |staged, scratch| {

@@ -7,16 +7,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use super::voice::read;
-use super::{Codes, Reference, Voice, checked_name, format, npy};
+use super::{Reference, Voice, checked_name, format, npy};
 use crate::error::reject;
 use crate::store::disk;
 use crate::text;
 
 const GPA_TOKENS: &str = "global_tokens.npy";
-const GPA_TOKEN_COUNT: usize = 32;
-const FISH_CODEBOOKS: usize = 10;
-/// Of GPA's global tokens, and of Fish's largest codebook.
-const CODEBOOK_SIZE: i32 = 4096;
 const AUDIO: [&str; 11] =
     ["wav", "mp3", "flac", "ogg", "opus", "m4a", "wma", "aac", "aif", "aiff", "aifc"];
 
@@ -73,28 +69,6 @@ pub fn find(
         }
     }
     Ok(voices)
-}
-
-/// The codes in a `.npy` file, for the family that their shape points to.
-pub fn npy_reference(path: &Path) -> Result<Reference> {
-    let shown = path.display();
-    let npy::Array { shape, values } =
-        npy::parse(&read(path)?).with_context(|| format!("can't use {shown}"))?;
-    let batch_axes = shape.iter().take_while(|size| **size == 1).count();
-    let (family, rows) = match shape[batch_axes..] {
-        [GPA_TOKEN_COUNT] => ("gpa", 1),
-        [FISH_CODEBOOKS, frames] if frames > 0 => ("fish", FISH_CODEBOOKS),
-        _ => reject!(
-            InvalidInput,
-            "{shown} has the shape {shape:?}; expected GPA's {GPA_TOKEN_COUNT} global tokens, or \
-             Fish's codes as [{FISH_CODEBOOKS}, frames]"
-        ),
-    };
-    if let Some(code) = values.iter().find(|code| !(0..CODEBOOK_SIZE).contains(code)) {
-        reject!(InvalidInput, "{shown} holds {code}; codes run from 0 to {}", CODEBOOK_SIZE - 1);
-    }
-    let imported = Some((family.to_owned(), Codes { rows, values }));
-    Ok(Reference { imported, ..Reference::default() })
 }
 
 fn locate(path: &Path) -> Vec<Found> {
@@ -157,7 +131,7 @@ fn references(files: &[PathBuf]) -> Result<Vec<Reference>> {
     let reference = |file: &PathBuf| {
         let text = transcript(&file.with_extension("lab"))?;
         if is_kind(file, &["npy"]) {
-            Ok(Reference { text, ..npy_reference(file)? })
+            Ok(Reference { text, ..npy::reference(file, &read(file)?)? })
         } else {
             Ok(Reference { audio: Some(read(file)?.into()), text, imported: None })
         }

@@ -1,16 +1,45 @@
-//! Reads an array of integers from NumPy's `.npy` format. Nothing is ever unpickled.
+//! Reads a voice's codes from NumPy's `.npy` format. Nothing is ever unpickled.
 
-use anyhow::Result;
+use std::path::Path;
+
+use anyhow::{Context, Result};
 use ndarray::{ArrayD, ShapeBuilder};
 use npyz::{Deserialize, NpyFile, Order};
 
+use super::{Codes, Reference};
 use crate::error::{ErrorKind, reject};
+
+const GPA_TOKEN_COUNT: usize = 32;
+const FISH_CODEBOOKS: usize = 10;
+/// Of GPA's global tokens, and of Fish's largest codebook.
+const CODEBOOK_SIZE: i32 = 4096;
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Array {
     pub shape: Vec<usize>,
     /// Row-major, whatever the file's order.
     pub values: Vec<i32>,
+}
+
+/// The codes in a `.npy` file, for the family that their shape points to.
+pub fn reference(path: &Path, bytes: &[u8]) -> Result<Reference> {
+    let shown = path.display();
+    let Array { shape, values } = parse(bytes).with_context(|| format!("can't use {shown}"))?;
+    let batch_axes = shape.iter().take_while(|size| **size == 1).count();
+    let (family, rows) = match shape[batch_axes..] {
+        [GPA_TOKEN_COUNT] => ("gpa", 1),
+        [FISH_CODEBOOKS, frames] if frames > 0 => ("fish", FISH_CODEBOOKS),
+        _ => reject!(
+            InvalidInput,
+            "{shown} has the shape {shape:?}; expected GPA's {GPA_TOKEN_COUNT} global tokens, or \
+             Fish's codes as [{FISH_CODEBOOKS}, frames]"
+        ),
+    };
+    if let Some(code) = values.iter().find(|code| !(0..CODEBOOK_SIZE).contains(code)) {
+        reject!(InvalidInput, "{shown} holds {code}; codes run from 0 to {}", CODEBOOK_SIZE - 1);
+    }
+    let imported = Some((family.to_owned(), Codes { rows, values }));
+    Ok(Reference { imported, ..Reference::default() })
 }
 
 /// Memory use is bounded by the length of `bytes`, whatever the header claims.

@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use super::{format, import};
+use super::{format, npy};
 use crate::audio::{Audio, Channels, Clip};
 use crate::error::reject;
 use crate::store::disk;
@@ -46,7 +46,7 @@ pub struct Reference {
 pub struct Voice {
     references: Arc<[Reference]>,
     stored: Option<Arc<Stored>>,
-    /// By reference and model.
+    /// The codes computed so far, keyed by reference and model.
     encoded: Arc<Mutex<HashMap<(usize, String), Codes>>>,
 }
 
@@ -66,7 +66,7 @@ impl Voice {
 
     /// The voice in a NumPy file: GPA's 32 global tokens, or Fish's 10 rows of codes.
     pub fn from_npy(path: impl AsRef<Path>) -> crate::Result<Self> {
-        Ok(Self::from_references(vec![import::npy_reference(path.as_ref())?]))
+        Ok(Self::from_references(vec![npy::reference(path.as_ref(), &read(path.as_ref())?)?]))
     }
 
     /// Says what is spoken in the voice's first recording, which some models need to know.

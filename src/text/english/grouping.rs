@@ -3,7 +3,7 @@
 use super::{Cursor, amounts};
 use crate::text::clean::GROUP_SPACE;
 
-/// More would have no name.
+/// A number with more groups than this is too large to have a name.
 const MAX_GROUPS: usize = 9;
 
 /// Steps over the groups that follow a number's first digits, which run from `start` to `c`.

@@ -200,6 +200,12 @@ def test_a_copy_runs_with_no_network_and_no_python_and_damage_is_caught(voxlet, 
     variants = json.loads((copy / "manifest.json").read_text())["variants"]
     assert {"gpu-fp16-none-fused", "gpu-fp16-none-standard"} <= set(variants)
 
+    notices = (copy / "voxlet-NOTICES").read_text()
+    assert "symphonia-core" in notices and "Mozilla Public License Version 2.0" in notices
+    assert "Apache License" in (copy / "voxlet-LICENSE").read_text()
+    runtimes = {file.name for file in copy.glob("runtime/*/licences/**/*")}
+    assert {"LICENSE", "ThirdPartyNotices.txt"} <= runtimes
+
     # A new network namespace has only a loopback, and that is down.
     isolate = [shutil.which("unshare"), "--net", *["--map-root-user"] * (os.geteuid() != 0)]
     if subprocess.run([*isolate, "true"]).returncode:
