@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import re
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from pathlib import Path
@@ -145,9 +146,22 @@ class Hub(Source):
         self._repo, self._cache, self._offline = repo, cache, offline
         #: Fixed by the first download, so that all files come from one commit.
         self.commit: str | None = None
+        self._checked: set[Path] = set()
 
     def find(self, file: str) -> Path | None:
-        return self._download(file, self._offline)
+        found = self._download(file, self._offline)
+        if found is None or self.configs_only or found in self._checked:
+            return found
+        self._checked.add(found)
+        if not _is_damaged(found):
+            return found
+        damage = f"the download {found} is damaged (wrong checksum)"
+        if self._offline:
+            raise ExportError(f"{damage}; run once online to have it replaced")
+        print(f"Fetching {file} again: {damage}", file=sys.stderr)
+        found.resolve().unlink()
+        found.unlink()
+        return self._download(file, cached_only=False)
 
     def on_disk(self, file: str) -> Path | None:
         return self._download(file, cached_only=True)
@@ -192,6 +206,20 @@ class Hub(Source):
         # The cache keeps a file at snapshots/COMMIT/FILE.
         self.commit = Path(found).parents[file.count("/")].name
         return Path(found)
+
+
+def _is_damaged(download: Path) -> bool:
+    """The cache links a large file to a blob that is named by its SHA-256.
+
+    Small files are left alone: people edit them, and damage makes them invalid JSON.
+    """
+    blob, digest = download.resolve(), hashlib.sha256()
+    if not download.is_symlink() or not re.fullmatch("[0-9a-f]{64}", blob.name):
+        return False
+    with blob.open("rb") as file:
+        while block := file.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest() != blob.name
 
 
 def open_source(name: str, cache: Path | None = None, offline: bool = False) -> Source:

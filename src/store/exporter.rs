@@ -133,8 +133,8 @@ fn own_environment(home: &Path, offline: bool) -> Result<Command> {
         reject!(
             NotFound,
             "the model isn't exported yet, and offline the exporter's Python packages can't be \
-             installed. Run once without `offline: true`, load a bundle made by `voxlet export --out`, \
-             or set VOXLET_PYTHON to an interpreter that has {}",
+             installed. Run once without `offline: true`, load a bundle made by \
+             `voxlet export --out`, or set VOXLET_PYTHON to an interpreter that has {}",
             needed.join(" ")
         );
     }
@@ -149,7 +149,7 @@ fn own_environment(home: &Path, offline: bool) -> Result<Command> {
     .context("installing the exporter's Python packages")?;
 
     let mut command = python::command(&python.executable);
-    command.arg("-S").env("PYTHONPATH", dir);
+    command.arg("-S").env("PYTHONPATH", &dir).env("VOXLET_OWN_PACKAGES", &dir);
     // Modules are compiled as they are first used, which takes seconds and is worth keeping.
     command.env_remove("PYTHONDONTWRITEBYTECODE");
     Ok(command)

@@ -1,6 +1,7 @@
 """First runs, bundles that travel, providers and plans."""
 
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -22,6 +23,11 @@ def test_the_first_run_sets_up_and_the_second_needs_no_python(voxlet, sample, tm
     assert code == 0 and b"quick brown fox" in first
     assert "ONNX Runtime" in messages and "openai/whisper-tiny" in messages
     assert voxlet.run(*command, "--offline", env=fresh | {"PATH": ""}) == (0, first, "")
+
+    library = next(tmp_path.glob("python/*/numpy/_core/_multiarray_umath*.so"))
+    os.truncate(library, 100_000)
+    messages = voxlet.fails(*command, "--quantize", "none", env=fresh)
+    assert f"{library} is damaged" in messages and f"delete {library.parents[2]}" in messages
 
     assert "whisper-tiny" in voxlet("models", "list", env=fresh)
     voxlet("models", "remove", "whisper-tiny", env=fresh)
