@@ -20,9 +20,6 @@ const LAYERS: &[&[&str]] = &[
     &["cli"],
 ];
 
-/// Files that still import each other. Don't add to it.
-const TANGLED: &[&str] = &["store::exporter and store::source"];
-
 /// A path from the crate's root, such as `["runtime", "graph"]`.
 type ModulePath = Vec<String>;
 
@@ -108,8 +105,8 @@ fn no_two_files_import_each_other() {
         .flat_map(|(from, paths)| paths.iter().filter_map(file_of).map(move |to| (from, to)))
         .collect();
     let pairs = edges.iter().filter(|(a, b)| a < b && !b.starts_with(a) && edges.contains(&(b, a)));
-    let pairs = pairs.map(|(a, b)| format!("{} and {}", a.join("::"), b.join("::")));
-    let pairs: Vec<_> = pairs.filter(|pair| !TANGLED.contains(&pair.as_str())).collect();
+    let pairs: Vec<_> =
+        pairs.map(|(a, b)| format!("{} and {}", a.join("::"), b.join("::"))).collect();
     assert!(pairs.is_empty(), "{pairs:?}");
 }
 

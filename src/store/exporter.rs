@@ -12,7 +12,6 @@ use include_dir::{Dir, DirEntry, include_dir};
 use tracing::level_filters::LevelFilter;
 
 use super::python::{self, Python};
-use super::source::Source;
 use super::{disk, home, hub, path_variable};
 use crate::error::reject;
 
@@ -97,18 +96,18 @@ impl Exporter {
     }
 
     /// The family and footprint of a checkpoint, as JSON.
-    pub fn describe(self, source: &Source) -> Result<Vec<u8>> {
-        run(&mut self.reading("describe", source))
+    pub fn describe(self, checkpoint: &OsStr) -> Result<Vec<u8>> {
+        run(&mut self.reading("describe", checkpoint))
     }
 
     /// Creates the bundle `out`, or adds variants to it.
-    pub fn export(self, source: &Source, out: &Path, variants: &[String]) -> Result<()> {
+    pub fn export(self, checkpoint: &OsStr, out: &Path, variants: &[String]) -> Result<()> {
         let variants = variants.iter().map(|variant| option("variant", variant));
-        run(self.reading("export", source).arg(option("out", out)).args(variants)).map(drop)
+        run(self.reading("export", checkpoint).arg(option("out", out)).args(variants)).map(drop)
     }
 
-    fn reading(mut self, action: &str, source: &Source) -> Command {
-        self.command.arg(action).arg(source.argument()).args(self.offline.then_some("--offline"));
+    fn reading(mut self, action: &str, checkpoint: &OsStr) -> Command {
+        self.command.arg(action).arg(checkpoint).args(self.offline.then_some("--offline"));
         if let Some(cache) = self.cache {
             self.command.arg(option("cache", &cache)).env("HF_XET_CACHE", cache.join("xet"));
             // Each download stays in its repository's folder, so that removing it frees the space.

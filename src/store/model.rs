@@ -151,7 +151,7 @@ impl Checkpoint {
         if let Ok(description) = serde_json::from_slice(&cached) {
             return Ok(description);
         }
-        let mut json = self.exporter()?.describe(&self.source);
+        let mut json = self.exporter()?.describe(self.source.argument());
         if let (Source::Hub(id), None) = (&self.source, self.source.catalog_entry()) {
             json = json
                 .with_context(|| format!("{id} is not a folder, so it was taken as a model id"));
@@ -243,7 +243,7 @@ impl Checkpoint {
         let exporter = self.exporter()?;
         let variants: Vec<_> = variants.iter().map(BundlePart::to_string).collect();
         tracing::info!("exporting {} as {}", self.source.name(), variants.join(", "));
-        exporter.export(&self.source, out, &variants)?;
+        exporter.export(self.source.argument(), out, &variants)?;
         Bundle::open(out)
     }
 
