@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 
 use super::profile::shape_profile;
 use crate::config::{Config, Dtype, Provider, Quantize};
-use crate::plan::{DECODER, Kernel, Placement, Plan};
+use crate::plan::{DECODER, Kernel, Placement, Plan, Variant};
 use crate::runtime::{
     AttentionKernel, Compiler, Device, Element, Graph, Observer, Options, Plugin, Profile, Runtime,
     SessionSpec,
@@ -78,8 +78,17 @@ impl Sessions {
             even_batches: batches_quantized && provider == Provider::Cpu && !is_standard,
             observer: self.observer.clone(),
             as_fp32: self.as_fp32,
+            prepack: self.as_fp32 || !self.prepacks_wrongly(name, placement.variant),
             ..kernel_spec(self.runtime, device, kernel, plan.dtype, &self.config)
         })
+    }
+
+    /// ONNX Runtime's CPU kernel gives wrong results if it prepacks quantized weights with fp16
+    /// scales that several nodes share, as those of a graph that repeats its layers do.
+    fn prepacks_wrongly(&self, name: &str, variant: Variant) -> bool {
+        let mut graphs = self.bundle.footprint().graphs.iter();
+        let shares_weights = graphs.any(|graph| graph.name == name && graph.reads_per_step > 1.0);
+        shares_weights && variant.dtype == Dtype::Fp16 && variant.quantize != Quantize::None
     }
 
     /// Where a graph's engine is kept, and the options that it is built with.

@@ -41,6 +41,8 @@ pub struct SessionSpec {
     pub observer: Option<Arc<Observer>>,
     /// Rewrite the graph to compute in fp32 on its dequantized weights.
     pub as_fp32: bool,
+    /// Let the CPU's kernels rearrange their weights once, at load, which makes them faster.
+    pub prepack: bool,
 }
 
 /// A provider that compiles the nodes it supports, and leaves the rest to the device's own.
@@ -77,6 +79,7 @@ impl SessionSpec {
             even_batches: false,
             observer: None,
             as_fp32: false,
+            prepack: true,
         }
     }
 
@@ -143,7 +146,7 @@ impl SessionSpec {
     fn add_cpu(&self, builder: SessionBuilder) -> Built {
         let mut devices = self.runtime.environment.devices();
         let own = devices.find(|device| device.ep().is_ok_and(|name| name == CPU_PROVIDER));
-        builder.with_devices(own, None)
+        builder.with_prepacking(self.prepack)?.with_devices(own, None)
     }
 
     fn add_cuda(

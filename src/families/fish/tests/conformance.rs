@@ -190,18 +190,33 @@ fn logits_follow_the_kits_when_its_frames_are_fed_back() {
     }
 }
 
+fn assert_follows_reference(kit: &Kit, quantized: &Loader, reference: &Loader) {
+    let [actual, expected] = [quantized, reference]
+        .map(|loader| Trace::of(kit, &mut Fish::load(loader).unwrap(), "clone", 4));
+    let tolerance = testing::rounding_tolerance(&quantized.plan);
+    assert_close("hidden states", &actual.hidden, &expected.hidden, tolerance);
+    assert_close("slow logits", &actual.slow_logits, &expected.slow_logits, tolerance);
+    assert_close("fast logits", &actual.fast_logits, &expected.fast_logits, tolerance);
+}
+
 #[test]
 #[cfg_attr(no_test_data, ignore = "needs the test data")]
 fn quantized_graphs_match_fp32_on_their_dequantized_weights() {
     let kit = Kit::open();
     testing::for_each_quantized(&kit.dir.join("checkpoint"), |quantized, reference| {
-        let [actual, expected] = [quantized, reference]
-            .map(|loader| Trace::of(&kit, &mut Fish::load(loader).unwrap(), "clone", 4));
-        let tolerance = testing::rounding_tolerance(&quantized.plan);
-        assert_close("hidden states", &actual.hidden, &expected.hidden, tolerance);
-        assert_close("slow logits", &actual.slow_logits, &expected.slow_logits, tolerance);
-        assert_close("fast logits", &actual.fast_logits, &expected.fast_logits, tolerance);
+        assert_follows_reference(&kit, quantized, reference);
     });
+}
+
+/// The fast model's nodes share their weights, which the CPU's kernel mishandles in this form.
+#[test]
+#[cfg_attr(no_test_data, ignore = "needs the test data")]
+fn int8_with_fp16_scales_is_right_on_the_cpu() {
+    let kit = Kit::open();
+    let config = Config { dtype: Dtype::Fp16, quantize: Quantize::Int8, ..testing::cpu_config() };
+    let loader = kit.loader(&config);
+    let reference = testing::reference(&kit.dir.join("checkpoint"), &loader.plan);
+    assert_follows_reference(&kit, &loader, &reference);
 }
 
 #[test]
