@@ -20,8 +20,11 @@ use crate::families::{Job, Model, Next, Progress};
 
 /// How long a job whose reader has stopped may keep its slot while others wait for one.
 const READER_TIMEOUT: Duration = Duration::from_secs(30);
-/// While a stream is behind real time, a prompt is followed by steps for this many times as long.
+/// While a stream is short of audio, a prompt is followed by steps for this many times as long.
 const CATCH_UP: u32 = 3;
+/// A stream that is this far ahead of real time is not short of audio. Codecs render in blocks, so a
+/// listener runs out before the lead does.
+const SAFE_LEAD: Duration = Duration::from_secs(2);
 /// How often blocked readers are checked when there is nothing else to do.
 const IDLE_POLL: Duration = Duration::from_millis(5);
 
@@ -42,10 +45,10 @@ impl Running {
         self.wants_prefill.is_none() && self.outbox.is_empty()
     }
 
-    /// Whether it is speech that has made less audio than a listener would have played by now.
-    fn is_late(&self, pace: Option<&Pace>) -> bool {
-        let clock = self.playback_start.zip(pace);
-        clock.is_some_and(|(start, pace)| start.elapsed() > pace.playing_time(self.steps))
+    /// For speech, how far its audio is ahead of a listener who plays it in real time. Zero if it is
+    /// behind.
+    fn lead(&self, pace: Option<&Pace>) -> Option<Duration> {
+        Some(pace?.playing_time(self.steps).saturating_sub(self.playback_start?.elapsed()))
     }
 }
 
@@ -69,7 +72,7 @@ pub struct Scheduler {
     /// `None` unless the model speaks a token a step.
     pace: Option<Pace>,
     last_prompt: Prompt,
-    /// Until this time, steps for a late stream go before prompts.
+    /// Until this time, steps for a stream that is short of audio go before prompts.
     catch_up_until: Instant,
     totals: Activity,
     published: Arc<Mutex<Activity>>,
@@ -147,18 +150,19 @@ impl Scheduler {
     /// Running jobs get their prefills in the order that they asked. When a queued job could start
     /// too, the two kinds alternate, so that neither can starve the other.
     fn choose_prompt(&self) -> Option<Prompt> {
-        let is_late = |job: &Running| job.is_late(self.pace.as_ref());
-        let is_catching_up = Instant::now() < self.catch_up_until
-            && self.running.values().any(|job| job.can_step() && is_late(job));
+        let lead = |job: &Running| job.lead(self.pace.as_ref()).unwrap_or(SAFE_LEAD).min(SAFE_LEAD);
+        let is_catching_up = Instant::now() < self.catch_up_until;
+        let decoding = self.running.values().filter(|job| is_catching_up && job.can_step());
+        let least_lead = decoding.map(lead).min().unwrap_or(SAFE_LEAD);
 
-        // Holding back a late stream's own prefill would only move the gap to its listener.
-        let may_prefill =
-            |job: &Running| job.outbox.is_empty() && (!is_catching_up || is_late(job));
+        // A prefill waits only for a stream that needs the time more than its own does.
+        let may_prefill = |job: &Running| job.outbox.is_empty() && lead(job) <= least_lead;
         let asking = self.running.iter().filter(|(_, job)| may_prefill(job));
         let earliest = asking.filter_map(|(&slot, job)| Some((job.wants_prefill?, slot))).min();
         let prefill = earliest.map(|(_, slot)| Prompt::Prefill(slot));
 
-        let may_start = !is_catching_up && !self.queue.is_empty() && self.slots.has_free();
+        // A queued job has no audio at all, so it waits only for a stream that is behind.
+        let may_start = !least_lead.is_zero() && !self.queue.is_empty() && self.slots.has_free();
         let start = may_start.then_some(Prompt::Start);
         match self.last_prompt {
             Prompt::Start => prefill.or(start),

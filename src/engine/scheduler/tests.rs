@@ -250,6 +250,23 @@ fn a_late_stream_goes_before_a_prefill_unless_that_job_is_late_too() {
 }
 
 #[test]
+fn a_stream_with_a_small_lead_goes_before_the_prefill_of_one_that_is_far_ahead() {
+    for (lead_seconds, first_call) in [(1, step(&[0])), (1000, Call::Prefill(1))] {
+        let mut harness = Harness::new(2);
+        let _handles = ["aaaaa", "b|b"].map(|text| harness.submit(text));
+        harness.turns(2);
+        harness.take_calls();
+        harness.scheduler.pace = Pace::new(1.0);
+        harness.scheduler.catch_up_until = Instant::now() + HOUR;
+        for (job, steps) in harness.scheduler.running.values_mut().zip([lead_seconds, 2000]) {
+            job.steps = steps;
+        }
+        harness.turns(1);
+        assert_eq!(harness.take_calls()[0], first_call);
+    }
+}
+
+#[test]
 fn a_prefill_is_counted_as_a_prompt_and_not_as_a_step() {
     let mut harness = Harness::new(1);
     let _handle = harness.submit("a||a");
