@@ -11,7 +11,7 @@ use super::job::{Job, JobOutput};
 /// Inside [`Self::step`] it would stall every other job.
 pub trait Model {
     /// Identifies the start of the job's prompt, if the model keeps its KV after
-    /// [`Self::release`]. A job prefers a slot whose last job had the same key.
+    /// [`Self::release`]. A job passes over the slots whose last job had another key.
     ///
     /// The key is only a hint: `start` must check what the slot holds before reusing it.
     fn prefix_key(&self, _job: &Job) -> Option<u64> {

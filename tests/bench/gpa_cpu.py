@@ -1,11 +1,11 @@
 #!/usr/bin/env python3
-"""GPA's speech tokens on the CPU, beside llama.cpp: same backbone size, bits, threads and context.
+"""GPA's speech tokens on the CPU, and with --llama those of llama.cpp at the same backbone size,
+bits, threads and context.
 
 Both run random weights, which cost what real ones do; the files take several gigabytes. voxlet's
 codec runs beside its decoder and slows it down, so leave a core free beyond `--threads`.
 
-`micromamba create -p DIR -c conda-forge llama.cpp` installs the peer. Its build 9222 has no AVX
-kernels, and one compiled for the machine is several times faster, so say which was measured.
+Compile llama.cpp for the machine. A packaged build may lack AVX kernels, and is no fair peer then.
 """
 
 import argparse
@@ -29,7 +29,7 @@ PEER_TOKENS = 100
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--voxlet", default=ROOT / "target/release/voxlet")
-parser.add_argument("--llama", type=Path, required=True, help="the folder that holds llama-bench")
+parser.add_argument("--llama", type=Path, help="the folder that holds llama-bench")
 parser.add_argument("--model", type=Path, help="a GPA checkpoint (default: a random one)")
 parser.add_argument("--threads", type=int, default=1)
 parser.add_argument("--rounds", type=int, default=3)
@@ -102,16 +102,19 @@ with tempfile.TemporaryDirectory() as temporary:
     model = options.model or folder / "gpa"
     if not options.model:
         run(options.voxlet, "random", "gpa", "--size", "full", "--out", model)
-    write_backbone(json.loads((model / "config.json").read_text()), folder / "fp16.gguf")
+    if options.llama:
+        write_backbone(json.loads((model / "config.json").read_text()), folder / "fp16.gguf")
     for quantize, form in PEER_FORMS.items():
         file = folder / f"{form}.gguf"
-        run(options.llama / "llama-quantize", folder / "fp16.gguf", file, form)
-        rounds = [(ours(model, quantize), theirs(file)) for _ in range(options.rounds)]
+        if options.llama:
+            run(options.llama / "llama-quantize", folder / "fp16.gguf", file, form)
+        rounds = [
+            (ours(model, quantize), options.llama and theirs(file)) for _ in range(options.rounds)
+        ]
         speed = statistics.median(1000 / report["step_ms"] for report, _ in rounds)
-        peer = statistics.median(peer for _, peer in rounds)
         factor = statistics.median(report["real_time_factor"] for report, _ in rounds)
-        print(
-            f"{quantize}: {speed:.1f} tokens/s against {peer:.1f} in {form}, {speed / peer:.2f}x; "
-            f"real-time factor {factor:.2f} with the prompt and the codec",
-            flush=True,
-        )
+        line = f"{quantize}: {speed:.1f} tokens/s, real-time factor {factor:.2f} with the codec"
+        if options.llama:
+            peer = statistics.median(peer for _, peer in rounds)
+            line += f"; {speed / peer:.2f}x llama.cpp's {peer:.1f} in {form}"
+        print(line, flush=True)
