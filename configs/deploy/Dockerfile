@@ -18,6 +18,7 @@ RUN apt-get update \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 --create-home --home-dir /data voxlet
 COPY --from=build /source/target/release/voxlet /usr/local/bin/
+COPY LICENSE NOTICES /usr/share/doc/voxlet/
 USER 10001
 ENV VOXLET_HOME=/data VOXLET_LISTEN=0.0.0.0:8080 VOXLET_LOG_FORMAT=json \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility
