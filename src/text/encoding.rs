@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use chardetng::EncodingDetector;
+use encoding_rs::UTF_8;
 
 use crate::error::reject;
 
@@ -24,7 +25,7 @@ pub fn decode(bytes: &[u8]) -> Result<String> {
     }
     if damaged {
         tracing::warn!("some characters of the text are damaged and can't be read");
-    } else if encoding.name() != "UTF-8" {
+    } else if encoding != UTF_8 {
         tracing::info!("the text is not UTF-8; reading it as {}", encoding.name());
     }
     Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
