@@ -173,24 +173,32 @@ def test_the_check_prints_markdown_and_fails_on_an_overflow(voxlet, random_whisp
 def test_the_check_names_a_graph_that_computes_something_else(voxlet, random_whisper, tmp_path):
     flags = ("--provider", "cpu", "--quantize", "none")
     voxlet("export", "-m", random_whisper, "--out", tmp_path / "b", *flags, "--standard-ops")
-    assert check(voxlet, "-m", tmp_path / "b", *flags, "--standard-ops")["verdict"] == "incomplete"
+    found = check(voxlet, "-m", tmp_path / "b", *flags, "--standard-ops")
+    assert found["verdict"] == "incomplete" and "fp32" in found["gaps"][0]
     voxlet("export", "-m", random_whisper, "--out", tmp_path / "b", *flags)
 
     file = tmp_path / "b/head.cpu-fp32-none-standard.onnx"
-    model = onnx.load(file, load_external_data=False)
-    product = next(node for node in model.graph.node if node.output == ["logits"])
-    model.graph.node.append(onnx.helper.make_node("Neg", ["right"], ["logits"]))
-    product.output[0] = "right"
-    file.write_bytes(model.SerializeToString())
-    manifest = json.loads((tmp_path / "b/manifest.json").read_text())
-    content = file.read_bytes()
-    manifest["files"][file.name] = {"bytes": len(content), "crc32": zlib.crc32(content)}
-    (tmp_path / "b/manifest.json").write_bytes(checksums.sealed(manifest))
-    found = check(voxlet, "-m", tmp_path / "b", *flags, "--standard-ops")
-    assert [problem[:22] for problem in found["problems"]] == [
-        "Graph head is 2.000 fr",
-        "Graph head chooses oth",
-    ]
+    whole = file.read_bytes()
+
+    def problems_with(op, *operands, **attributes):
+        """Puts a node after the head's logits."""
+        model = onnx.load_from_string(whole)
+        next(node for node in model.graph.node if node.output == ["logits"]).output[0] = "right"
+        model.graph.initializer.extend(onnx.numpy_helper.from_array(it, "by") for it in operands)
+        inputs = ["right", *["by"] * len(operands)]
+        model.graph.node.append(onnx.helper.make_node(op, inputs, ["logits"], **attributes))
+        file.write_bytes(content := model.SerializeToString())
+        manifest = json.loads((tmp_path / "b/manifest.json").read_text())
+        manifest["files"][file.name] = {"bytes": len(content), "crc32": zlib.crc32(content)}
+        (tmp_path / "b/manifest.json").write_bytes(checksums.sealed(manifest))
+        return " ".join(check(voxlet, "-m", tmp_path / "b", *flags, "--standard-ops")["problems"])
+
+    # Each is beyond the widest limit of any precision, which is 0.25.
+    assert "head is 1.000 from" in problems_with("Mul", np.float32(0))
+    assert "head is 0.500 from" in problems_with("Mul", np.float32(0.5))
+    tokens = json.loads((random_whisper / "config.json").read_text())["vocab_size"]
+    shifted = problems_with("Gather", np.arange(tokens) - 1, axis=-1)
+    assert "head is 1." in shifted and "head chooses other tokens" in shifted
 
 
 def test_a_copy_runs_with_no_network_and_no_python_and_damage_is_caught(voxlet, sample, tmp_path):
