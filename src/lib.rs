@@ -52,7 +52,7 @@ pub use audio::{Audio, RawFormat};
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub use cli::main as run_command_line;
-pub use config::{Attention, Config, Dtype, Provider, Quantize};
+pub use config::{Attention, Config, Dtype, Kernels, Provider, Quantize};
 pub use engine::{Engine, Speech, Transcription};
 pub use error::{Error, ErrorKind, Result};
 pub use options::{Decoding, SpeakOptions, TranscribeOptions};

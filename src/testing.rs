@@ -10,7 +10,9 @@ use std::sync::{Mutex, PoisonError};
 use ndarray::ArrayD;
 
 pub use self::compare::{Tolerance, assert_close, relative_error};
-pub use self::quantized::{for_each_quantized, gpu_graphs_on_cpu, reference, rounding_tolerance};
+pub use self::quantized::{
+    for_each_quantized, gpu_graphs_on_cpu, own_graphs_on_cpu, reference, rounding_tolerance,
+};
 pub use self::tensors::{Tensors, checkpoint_with_file, checkpoint_with_weights};
 use crate::audio::Audio;
 use crate::config::{Config, Provider, Quantize};

@@ -16,6 +16,10 @@ venv=$PWD/target/test-env
 [[ -x $venv/bin/pip ]] || python3 -m venv "$venv"
 "$venv/bin/pip" install --quiet --disable-pip-version-check -r tests/requirements.txt
 
+# The NVRTC of each runtime, with which the tests compile the CUDA kernels.
+nvidia=$(echo "$venv"/lib/python*/site-packages/nvidia)
+export VOXLET_TEST_NVRTC=$nvidia/cuda_nvrtc/lib:$nvidia/cu13/lib
+
 export PATH=$venv/bin:$PATH
 export VOXLET_PYTHON=$venv/bin/python
 export VOXLET_HOME=$PWD/target/test-home

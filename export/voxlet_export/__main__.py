@@ -28,8 +28,8 @@ def _parser() -> argparse.ArgumentParser:
     export.add_argument(
         "--variant",
         action="append",
-        help=f"cpu|gpu, fp32|fp16|bf16, none|int8|int4 and fused|math|standard, as in {Variant()} "
-        "(the default); VARIANT/GRAPH for one graph of it; may be repeated",
+        help=f"cpu|gpu, fp32|fp16|bf16, none|int8|int4 and fused|math|standard|own, as in "
+        f"{Variant()} (the default); VARIANT/GRAPH for one graph of it; may be repeated",
     )
 
     random = commands.add_parser("random", help="write a checkpoint with random weights")

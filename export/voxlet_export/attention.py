@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from . import own_ops
 from .graph import Graph, Value
 from .tensors import Array, Tensor
 
@@ -128,7 +129,9 @@ def score_dtype(g: Graph, heads: Heads) -> np.dtype[np.generic]:
 
 def attend_to_all(g: Graph, heads: Heads, queries: Value, keys: Value, values: Value) -> Value:
     """An encoder's unmasked attention; everything is `[batch, length, width]`."""
-    if g.variant.attention == "fused":
+    if own_ops.takes_heads(g, heads.size):
+        return g.op("voxlet.Attention", queries, keys, values, heads=heads.count)
+    if g.variant.attention != "math":
         return g.op("ms.MultiHeadAttention", queries, keys, values, num_heads=heads.count)
     return attend(g, heads, queries, by_head(g, keys, heads.size), by_head(g, values, heads.size))[
         0

@@ -1,36 +1,111 @@
-"""Convolutions as matrix products over gathered rows. A signal is `[1, time, channels]`.
+"""Convolutions as matmuls over windows of rows. A signal is `[1, time, channels]`.
 
-ONNX Runtime's own go through cuDNN, which plans anew for each length, holds its kernels in device
-memory, and fails on some of the codecs' shapes. Nothing here pads, so the result is shorter than
-the input by the kernel's reach. The graph must leave `time` symbolic: ONNX refuses a `Range` whose
-limit has been folded into a constant vector.
+voxlet's own kernel reads the windows from the signal. The other forms gather them first.
+
+ONNX Runtime's convolutions go through cuDNN, which plans anew for each length, holds its kernels in
+device memory, and fails on some of the codecs' shapes. Nothing here pads, so the result is shorter
+than the input by the kernel's reach. The graph must leave `time` symbolic: ONNX refuses a `Range`
+whose limit has been folded into a constant vector.
 """
 
 from __future__ import annotations
 
 import numpy as np
 
-from . import ops
+from . import ops, own_ops
+from .footprint import Role
 from .graph import Graph, Value
 from .ops import Linear
+from .own_ops import Window
 from .tensors import Array, Tensor, derive
+
+#: A codec graph's memory in copies of its widest signal: one convolution's windows with the smaller
+#: ones that the arena keeps from other stages, and a few signals.
+_WINDOW_COPIES, _SIGNAL_COPIES = 15, 5
+
+
+def codec_role(name: str, widest_signal: int) -> Role:
+    """For a graph of convolutions, given the values in its largest signal."""
+    windows = _WINDOW_COPIES * widest_signal
+    working = windows + _SIGNAL_COPIES * widest_signal
+    return Role(name, ("speak",), "half", working, window_values=windows)
 
 
 def conv(
-    g: Graph, x: Value, weight: Tensor, bias: Tensor, *, dilation: int = 1, stride: int = 1
+    g: Graph,
+    x: Value,
+    weight: Tensor,
+    bias: Tensor,
+    *,
+    dilation: int = 1,
+    stride: int = 1,
+    snake_after: Tensor | None = None,
+    residual: Value | None = None,
+    residual_margin: int = 0,
 ) -> Value:
-    """The weight is `[out, in, kernel]`."""
+    """The weight is `[out, in, kernel]`.
+
+    The result goes through a snake with the alphas `snake_after`, or is added to a `residual` that
+    has `residual_margin` more rows at each end.
+    """
     outputs, channels, kernel = weight.shape
     shape = (outputs, kernel * channels)
     matrix = derive(f"{weight.name}.matrix", shape, lambda w: w.transpose(0, 2, 1), weight)
+    window = Window(kernel, stride, dilation)
+    if own_ops.takes_window(g, window, channels):
+        return own_ops.matmul(
+            g,
+            x,
+            own_ops.pack(g, matrix, "dense", 16, None),
+            bias,
+            window=window,
+            activation="snake" if snake_after else "none",
+            alpha=snake_after and _per_channel(snake_after),
+            residual=residual,
+            residual_margin=residual_margin,
+        )
     rows = _windows(g, x, kernel, dilation=dilation, stride=stride)
-    return ops.linear(g, g.reshape(rows, 1, -1, shape[1]), Linear(matrix, bias, "dense"))
+    y = ops.linear(g, g.reshape(rows, 1, -1, shape[1]), Linear(matrix, bias, "dense"))
+    if residual is not None:
+        return g.op("Add", crop(g, residual, residual_margin), y)
+    return conv_input(g, y, snake_after)
+
+
+def conv_input(
+    g: Graph,
+    x: Value,
+    alpha: Tensor | None,
+    *,
+    past: Value | None = None,
+    mask: Value | None = None,
+    mask_margin: int = 0,
+) -> Value:
+    """`snake(x) * mask` behind the rows of `past`, where each of the three may be left out.
+
+    The mask is `[1, time, 1]`, with `mask_margin` more rows than `x` at each end.
+    """
+    if alpha and own_ops.takes_channels(g, alpha.size):
+        return own_ops.snake(g, x, _per_channel(alpha), past, mask, mask_margin)
+    if alpha:
+        x = _snake(g, x, _per_channel(alpha))
+    if mask is not None:
+        x = g.op("Mul", x, crop(g, mask, mask_margin))
+    return x if past is None else g.op("Concat", past, x, axis=1)
+
+
+def crop(g: Graph, x: Value, rows: int) -> Value:
+    """Without so many rows at each end."""
+    if rows < 0:
+        raise ValueError("a signal's margin is narrower than its layers' reach")
+    return g.slice(x, rows, -rows, axis=1) if rows else x
 
 
 def depthwise(g: Graph, x: Value, weight: Tensor, bias: Tensor) -> Value:
     """The weight is `[channels, 1, kernel]`."""
     channels, _, kernel = weight.shape
     taps = derive(f"{weight.name}.taps", (kernel, channels), np.transpose, weight)
+    if own_ops.takes_channels(g, channels):
+        return own_ops.depthwise(g, x, taps, bias)
     terms = g.op("Mul", g.reshape(_windows(g, x, kernel), -1, kernel, channels), g.weight(taps))
     total = g.op("MatMul", g.transpose(terms, 0, 2, 1), g.constant(np.ones((kernel, 1))))
     return g.op("Add", g.reshape(total, 1, -1, channels), g.weight(bias))
@@ -51,9 +126,35 @@ def transposed(g: Graph, x: Value, weight: Tensor, bias: Tensor, stride: int) ->
 
     matrix = derive(f"{weight.name}.matrix", (stride * outputs, taps * channels), rearrange, weight)
     # The first `spare` outputs lie in a window that begins at row -1, which meets only zeros there.
-    rows = g.reshape(_windows(g, x, taps, first=-1 if spare else 0), 1, -1, taps * channels)
+    first = -1 if spare else 0
+    if own_ops.takes_window(g, Window(taps), channels):
+        if spare:
+            x = g.reshape(_windows(g, x, 1, first=first), 1, -1, channels)
+        biases = derive(
+            f"{bias.name}.tiled", (stride * outputs,), lambda b: np.tile(b, stride), bias
+        )
+        packed = own_ops.pack(g, matrix, "dense", 16, None)
+        y = g.reshape(own_ops.matmul(g, x, packed, biases, window=Window(taps)), 1, -1, outputs)
+        return g.slice(y, stride - spare, None, axis=1) if spare else y
+    rows = g.reshape(_windows(g, x, taps, first=first), 1, -1, taps * channels)
     y = g.reshape(ops.linear(g, rows, Linear(matrix, None, "dense")), 1, -1, outputs)
     return g.op("Add", g.slice(y, stride - spare, None, axis=1) if spare else y, g.weight(bias))
+
+
+def _per_channel(alpha: Tensor) -> Tensor:
+    return derive(f"{alpha.name}.row", (alpha.size,), np.ravel, alpha)
+
+
+def _snake(g: Graph, x: Value, alpha: Tensor) -> Value:
+    """`x + sin²(alpha x) / alpha`, with a value of alpha for each channel.
+
+    It is `x + (sin(alpha x) / √alpha)²` with the sign put back: `1 / alpha` alone can pass fp16.
+    """
+    root = derive(f"{alpha.name}.root", alpha.shape, lambda a: np.abs(a + 1e-9) ** -0.5, alpha)
+    signed = derive(f"{alpha.name}.signed", alpha.shape, np.copysign, root, alpha)
+    sine = g.op("Sin", g.op("Mul", x, g.weight(alpha)))
+    factors = (g.op("Mul", sine, g.weight(scale)) for scale in (root, signed))
+    return g.op("Add", x, g.op("Mul", *factors))
 
 
 def _windows(

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from . import attention, ops, transformer
+from . import attention, ops, own_ops, transformer
 from .attention import Rotary
 from .footprint import CacheShape, Role, Task
 from .graph import Dims, Graph, Value
@@ -52,7 +52,10 @@ def add_decoder(
 ) -> Graph:
     dims: Dims = ["batch", "length", model.width]
     x = g.from_host("embeddings", dims)
-    cached = _fused_attention if g.variant.attention == "fused" else _math_attention
+    if own_ops.takes_heads(g, model.heads.size, model.heads.group):
+        cached = _own_attention
+    else:
+        cached = _math_attention if g.variant.attention == "math" else _fused_attention
     g.to_host("hidden", transformer.run(g, model, x, cached(g, model, rotary), cross_attend), dims)
     return g
 
@@ -82,6 +85,20 @@ def _cache_inputs(g: Graph, model: Transformer) -> list[tuple[Value, Value]]:
 def _cache_outputs(g: Graph, model: Transformer, index: int, keys: Value, values: Value) -> None:
     g.output(f"key.{index}.out", keys, _cache_dims(model), g.dtype)
     g.output(f"value.{index}.out", values, _cache_dims(model), g.dtype)
+
+
+def _own_attention(g: Graph, model: Transformer, rotary: Rotary | None) -> Attend:
+    last = g.input("last_position", ["batch"], np.int32)
+    cache = _cache_inputs(g, model)
+
+    def attend(index: int, joined: Value) -> Value:
+        mixed, *held = transformer.attend_to_cache(
+            g, model, index, rotary, joined, cache[index], last
+        )
+        _cache_outputs(g, model, index, *held)
+        return mixed
+
+    return attend
 
 
 def _fused_attention(g: Graph, model: Transformer, rotary: Rotary | None) -> Attend:

@@ -29,6 +29,10 @@ class Role:
     row_per_slot: bool = False
     #: It writes into the decoder's memory, so both must be on one device.
     feeds_decoder: bool = False
+    #: Its matmuls have a thousand rows or so, for which cuBLAS is faster than voxlet's kernels.
+    many_rows: bool = False
+    #: The part of `working_values` that is convolutions' windows, which own kernels never store.
+    window_values: int = 0
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,7 @@ Dims = Sequence[int | str]
 Layout = dict[str, tuple[Shape, np.dtype[Any]]]
 
 MICROSOFT = "com.microsoft"
+_DOMAINS = {"": "", "ms": MICROSOFT, "voxlet": "voxlet"}
 # ONNX Runtime refuses the newest IR versions, and its CUDA kernels trail the newest opsets.
 _IR_VERSION = 10
 _OPSET = 18
@@ -53,18 +54,21 @@ class Stored:
 
     def arrays(self) -> list[Array]:
         pairs = zip(self.slots, self.compute(), strict=True)
-        return [_narrow(values, slot).reshape(slot.shape) for slot, values in pairs]
+        return [
+            narrow(values, slot.dtype, str(slot.value.name)).reshape(slot.shape)
+            for slot, values in pairs
+        ]
 
 
-def _narrow(values: Array, slot: Slot) -> Array:
+def narrow(values: Array, dtype: np.dtype[Any], name: str) -> Array:
     with np.errstate(over="ignore"):
-        narrowed = np.ascontiguousarray(values, slot.dtype)
+        narrowed = np.ascontiguousarray(values, dtype)
     if finite.all_finite(narrowed):
         return narrowed
-    if slot.dtype == np.float16 and finite.all_finite(values):
-        raise ExportError(f"tensor {slot.value.name} has values beyond fp16; use bf16 or fp32")
+    if dtype == np.float16 and finite.all_finite(values):
+        raise ExportError(f"tensor {name} has values beyond fp16; use bf16 or fp32")
     # Finite tensors can give this too, as a weight norm of zero or a negative variance does.
-    raise finite.refusal(str(slot.value.name), "the exported graph")
+    raise finite.refusal(name, "the exported graph")
 
 
 class Graph:
@@ -129,16 +133,17 @@ class Graph:
         self.output(name, self.widen(value), dims, np.float32)
 
     def op(self, op_type: str, *inputs: Value | None, **attributes: Any) -> Value:
-        """Add a node with one output. `ms.Gelu` is `Gelu` of Microsoft's domain."""
+        """Add a node with one output. `ms.Gelu` is `Gelu` of Microsoft's domain, and likewise
+        `voxlet.MatMul` is of voxlet's.
+        """
         return self.op_n(1, op_type, *inputs, **attributes)[0]
 
     def op_n(
-        self, outputs: int, op_type: str, *inputs: Value | None, **attributes: Any
+        self, outputs: int, op_type: str, /, *inputs: Value | None, **attributes: Any
     ) -> Sequence[Value]:
-        domain, _, op_type = op_type.rpartition(".")
-        node = ir.node(
-            op_type, inputs, attributes, domain=domain and MICROSOFT, num_outputs=outputs
-        )
+        prefix, _, op_type = op_type.rpartition(".")
+        node = ir.node(op_type, inputs, attributes, domain=_DOMAINS[prefix], num_outputs=outputs)
+        self._graph.opset_imports.setdefault(node.domain, 1)
         self._graph.append(node)
         return node.outputs
 

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from . import quantize
+from . import own_ops, quantize
 from .footprint import Tolerance
 from .graph import Graph, Layout, Value
+from .own_ops import Activation
 from .tensors import Array, Tensor, Weights, derive, stack, zeros
 
 # Tensor cores and the quantized matrix-vector kernels need a multiple of this many outputs.
@@ -50,7 +52,7 @@ class Linear:
         bias = stack(f"{name}.bias", *biases) if any(part.bias for part in parts) else None
         return cls(stack(name, *(part.weight for part in parts)), bias, parts[0].tolerance)
 
-    def part(self, outputs: range, label: str, tolerance: Tolerance) -> Linear:
+    def part(self, outputs: Sequence[int], label: str, tolerance: Tolerance) -> Linear:
         """The product that gives these outputs alone."""
         weight, bias = (
             self.weight.rows(outputs, label),
@@ -79,10 +81,11 @@ class Norm:
 def linear(g: Graph, x: Value, layer: Linear) -> Value:
     """`[..., in]` to `[..., out]`."""
     outputs, inputs = layer.weight.shape
-    if layer.sensitive_outputs and _bits(g, layer) == 4:
-        first = outputs - layer.sensitive_outputs
-        coarse = layer.part(range(first), "coarse", "matrix")
-        fine = layer.part(range(first, outputs), "fine", "sensitive")
+    if can_fuse(g, layer):
+        return fused_linear(g, x, layer)
+    coarse, fine = _by_bits(g, layer)
+    if fine:
+        first = coarse.weight.shape[0]
         # CUDA's `Concat` of unequal parts reads their sizes from host memory that a replayed graph
         # no longer owns.
         sizes = [layer.sensitive_outputs] * (first // layer.sensitive_outputs)
@@ -97,6 +100,65 @@ def linear(g: Graph, x: Value, layer: Linear) -> Value:
     else:
         y = _product(g, x, layer)
     return g.op("Add", y, g.weight(layer.bias)) if layer.bias else y
+
+
+def can_fuse(g: Graph, layer: Linear) -> bool:
+    """Whether one of voxlet's own kernels takes the layer."""
+    parts = (part for part in _by_bits(g, layer) if part)
+    return all(own_ops.takes_matrix(g, layer.weight.shape[1], _bits(g, it) or 16) for it in parts)
+
+
+def fused_linear(
+    g: Graph,
+    x: Value,
+    layer: Linear,
+    *,
+    after: Norm | None = None,
+    activation: Activation = "none",
+    residual: Value | None = None,
+) -> Value:
+    """`activation(layer(after(x)))` or `residual + layer(x)`, for a layer that `can_fuse`."""
+    if after and after.bias:
+        # A layer norm's mean and bias don't commute with the matmul, so it stays a node.
+        x, after = norm(g, x, after), None
+    if activation == "swiglu":
+        half = layer.weight.shape[0] // 2
+        order = [row for gate in range(half) for row in (gate, half + gate)]
+        layer = layer.part(order, "alternating", layer.tolerance)
+
+    def pack(part: Linear) -> own_ops.Packed:
+        return own_ops.pack(g, part.weight, part.tolerance, _bits(g, part) or 16, part.input_power)
+
+    coarse, fine = _by_bits(g, layer)
+    return own_ops.matmul(
+        g,
+        x,
+        pack(coarse),
+        layer.bias,
+        tail=pack(fine) if fine else None,
+        rms_norm=(after.weight, after.epsilon) if after else None,
+        activation=activation,
+        residual=residual,
+    )
+
+
+def linear_gelu(g: Graph, x: Value, layer: Linear) -> Value:
+    if can_fuse(g, layer):
+        return fused_linear(g, x, layer, activation="gelu")
+    if layer.bias and own_ops.takes_channels(g, layer.bias.size):
+        unbiased = linear(g, x, replace(layer, bias=None))
+        return g.op("voxlet.BiasGelu", unbiased, g.weight(layer.bias))
+    return gelu(g, linear(g, x, layer))
+
+
+def _by_bits(g: Graph, layer: Linear) -> tuple[Linear, Linear | None]:
+    """The layer, or its outputs that take 4 bits and then those that keep 8."""
+    if not layer.sensitive_outputs or _bits(g, layer) != 4:
+        return layer, None
+    outputs = layer.weight.shape[0]
+    first = outputs - layer.sensitive_outputs
+    coarse = layer.part(range(first), "coarse", "matrix")
+    return coarse, layer.part(range(first, outputs), "fine", "sensitive")
 
 
 def _bits(g: Graph, layer: Linear) -> int | None:
@@ -213,16 +275,3 @@ def weight_norm(gain: Tensor, direction: Tensor) -> Tensor:
         gain,
         direction,
     )
-
-
-def snake(g: Graph, x: Value, alpha: Tensor) -> Value:
-    """`x + sin²(alpha x) / alpha`, with a value of alpha for each channel of the last axis.
-
-    It is `x + (sin(alpha x) / √alpha)²` with the sign put back: `1 / alpha` alone can pass fp16.
-    """
-    alpha = derive(f"{alpha.name}.row", (alpha.size,), np.ravel, alpha)
-    root = derive(f"{alpha.name}.root", alpha.shape, lambda a: np.abs(a + 1e-9) ** -0.5, alpha)
-    signed = derive(f"{alpha.name}.signed", alpha.shape, np.copysign, root, alpha)
-    sine = g.op("Sin", g.op("Mul", x, g.weight(alpha)))
-    factors = (g.op("Mul", sine, g.weight(scale)) for scale in (root, signed))
-    return g.op("Add", x, g.op("Mul", *factors))

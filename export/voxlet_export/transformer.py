@@ -8,8 +8,8 @@ from typing import Literal
 
 import numpy as np
 
-from . import ops, quantize
-from .attention import Heads
+from . import attention, ops, own_ops, quantize
+from .attention import Heads, Rotary
 from .graph import Graph, Value
 from .ops import Linear, Norm
 from .tensors import Array, Tensor, derive
@@ -69,31 +69,105 @@ def run(
 ) -> Value:
     """`[batch, length, width]` through every layer and the final norm."""
 
-    def activate(index: int, entry: Value) -> Value:
-        if model.activation == "gelu":
-            return ops.gelu(g, entry)
-        return ops.swiglu(g, entry, model.layers[index].mlp.exit.weight.shape[1])
-
-    branches: list[tuple[int, Block, Attend]] = []
+    # An MLP is a branch with no attention.
+    branches: list[tuple[int, Block, Attend | None]] = []
     for index, layer in enumerate(model.layers):
         branches.append((index, _guided_attention(layer.attention, model.heads), attend))
         if layer.cross_attention and cross_attend:
             branches.append((index, layer.cross_attention, cross_attend))
-        branches.append((index, _guided_mlp(layer.mlp), activate))
+        branches.append((index, _guided_mlp(layer.mlp), None))
+
+    limit = model.fp16_limit if g.dtype == np.float16 else None
+    linears = [linear for _, block, _ in branches for linear in (block.entry, block.exit)]
+    if not limit and all(ops.can_fuse(g, linear) for linear in linears):
+        for index, block, function in branches:
+            if function is None:
+                inner = ops.fused_linear(
+                    g, x, block.entry, after=block.norm, activation=model.activation
+                )
+            else:
+                inner = function(index, ops.fused_linear(g, x, block.entry, after=block.norm))
+            x = ops.fused_linear(g, inner, block.exit, residual=x)
+        return ops.norm(g, x, model.final_norm)
 
     # Each sum is fused with the norm that opens the next branch.
     norms = [block.norm for _, block, _ in branches] + [model.final_norm]
     normed = ops.norm(g, x, norms[0])
-    limit = model.fp16_limit if g.dtype == np.float16 else None
     for (index, block, function), next_norm in zip(branches, norms[1:], strict=True):
-        inner = function(index, ops.linear(g, normed, block.entry))
-        if limit and function is activate:
+        if function:
+            inner = function(index, ops.linear(g, normed, block.entry))
+        elif model.activation == "gelu":
+            inner = ops.linear_gelu(g, normed, block.entry)
+        else:
+            inner = ops.swiglu(g, ops.linear(g, normed, block.entry), block.exit.weight.shape[1])
+        if limit and function is None:
             x = g.op("Add", x, ops.linear(g, inner, block.exit))
             x = g.op("Clip", x, g.constant(-limit), g.constant(limit))
             normed = ops.norm(g, x, next_norm)
         else:
             x, normed = ops.add_and_norm(g, x, inner, block.exit, next_norm)
     return normed
+
+
+def encode(
+    g: Graph, model: Transformer, x: Value, rotate: Callable[[Value], Value] | None = None
+) -> Value:
+    """`run` for an encoder, in which every position attends to all of them."""
+    heads = model.heads
+    if rotate or not own_ops.takes_heads(g, heads.size):
+
+        def attend(index: int, joined: Value) -> Value:
+            queries, keys, values = model.split(g, index, joined)
+            if rotate:
+                queries, keys = rotate(queries), rotate(keys)
+            return attention.attend_to_all(g, heads, queries, keys, values)
+
+        return run(g, model, x, attend)
+
+    # The kernel takes the joined projections and adds their bias, which saves two passes over them.
+    def attend_joined(index: int, joined: Value) -> Value:
+        bias = model.layers[index].attention.entry.bias
+        added = g.weight(bias) if bias else None
+        return g.op("voxlet.Attention", joined, None, None, added, heads=heads.count)
+
+    def without_bias(layer: Layer) -> Layer:
+        entry = replace(layer.attention.entry, bias=None)
+        return replace(layer, attention=replace(layer.attention, entry=entry))
+
+    return run(g, replace(model, layers=[*map(without_bias, model.layers)]), x, attend_joined)
+
+
+def attend_to_cache(
+    g: Graph,
+    model: Transformer,
+    index: int,
+    rotary: Rotary | None,
+    joined: Value,
+    cache: Sequence[Value],
+    last: Value | int,
+    capacity: int = 0,
+) -> Sequence[Value]:
+    """A layer's whole attention in voxlet's own kernel: the result, and the cache's two tensors.
+
+    `last` is where the last new position goes, for each row or for all. With no `cache` yet, this
+    makes one of `capacity` positions.
+    """
+    norms = model.layers[index].head_norms
+    return g.op_n(
+        3,
+        "voxlet.CachedAttention",
+        joined,
+        *(cache or (None, None)),
+        None if isinstance(last, int) else last,
+        *([g.weight(norm.weight) for norm in norms] if norms else (None, None)),
+        *((g.weight(rotary.cos), g.weight(rotary.sin)) if rotary else ()),
+        heads=model.heads.count,
+        kv_heads=model.heads.kv_count,
+        adjacent=int(rotary is not None and rotary.adjacent),
+        epsilon=float(norms[0].epsilon if norms else 0),
+        last=last if isinstance(last, int) else 0,
+        capacity=capacity,
+    )
 
 
 def _guided_attention(block: Block, heads: Heads) -> Block:

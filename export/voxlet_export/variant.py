@@ -19,7 +19,7 @@ _CHOICES = {
     "device": ("cpu", "gpu"),
     "dtype": tuple(DTYPES),
     "quantize": ("none", "int8", "int4"),
-    "attention": ("fused", "math", "standard"),
+    "attention": ("fused", "math", "standard", "own"),
 }
 
 
@@ -27,7 +27,8 @@ _CHOICES = {
 class Variant:
     """A device, precision, quantization and attention form, spelled `cpu-fp32-int8-fused`.
 
-    The form `standard` is `math` in ONNX's own ops, which have no quantized products.
+    The form `standard` is `math` in ONNX's own ops, which have no quantized matmuls. The form
+    `own` is `fused` with voxlet's own operators wherever they serve.
     """
 
     device: str = "cpu"
@@ -42,6 +43,8 @@ class Variant:
                 raise ExportError(f"{field.name} is one of {', '.join(choices)}, not {value!r}")
         if self.attention == "standard" and self.quantize != "none":
             raise ExportError(f"the standard form has no {self.quantize} weights")
+        if self.attention == "own" and (self.device, self.dtype) != ("gpu", "fp16"):
+            raise ExportError("the own form is only for a GPU in fp16")
 
     @classmethod
     def parse(cls, name: str) -> Variant:

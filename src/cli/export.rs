@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::settings::ModelArgs;
 use super::{DEFAULT_RECOGNISER, terminal};
-use crate::config::{Config, Provider};
+use crate::config::{Config, Kernels, Provider};
 use crate::load::Host;
 use crate::plan::{self, Footprint, Machine, Plan, TENSORRT_FOR_DECODERS, Workload};
 use crate::store::{self, ResolvedModel, RuntimeBuild};
@@ -34,6 +34,7 @@ impl Args {
         if self.out.is_some() {
             // The machine that runs the bundle may have what this one lacks.
             (machine.tensorrt, machine.plugin) = (Ok(TENSORRT_FOR_DECODERS), Ok(()));
+            machine.own_kernels = Ok(());
         }
         let plans_for = |config: &Config| plans_for(config, &machine, model.footprint());
         let lacks_card = machine.gpu.is_err() && config.provider.iter().any(|it| it.is_gpu());
@@ -45,6 +46,13 @@ impl Args {
             for provider in [Provider::Cuda, Provider::TensorRt] {
                 let other = Config { provider: vec![provider], ..config.clone() };
                 plans.extend(plans_for(&other).unwrap_or_default());
+            }
+            // Where voxlet's own kernels can't run, the stock ones take over at the same precision.
+            for own in plans.clone().iter().filter(|plan| plan.kernels == Kernels::Own) {
+                let (kernels, dtype, quantize) = (Kernels::Stock, own.dtype, own.quantize);
+                let provider = vec![Provider::Cuda];
+                let stock = Config { provider, kernels, dtype, quantize, ..config.clone() };
+                plans.extend(plans_for(&stock).unwrap_or_default());
             }
             let defaults = Config { provider: vec![Provider::Cpu], ..Config::default() };
             plans.extend(plans_for(&defaults)?);

@@ -82,6 +82,9 @@ pub struct EngineArgs {
     /// auto, none, int8 or int4
     #[arg(long)]
     quantize: Option<String>,
+    /// auto, own (voxlet's GPU kernels) or stock (ONNX Runtime's)
+    #[arg(long)]
+    kernels: Option<String>,
     /// auto, flash, efficient or math
     #[arg(long, aliases = ["attn-impl", "attn_impl"])]
     attention: Option<String>,
@@ -121,6 +124,7 @@ impl EngineArgs {
             ("standard-ops", "standard_ops", self.standard_ops.then_some("true")),
             ("dtype", "dtype", self.dtype.as_deref().or(self.half.then_some("fp16"))),
             ("quantize", "quantize", self.quantize.as_deref()),
+            ("kernels", "kernels", self.kernels.as_deref()),
             ("attention", "attention", self.attention.as_deref()),
             ("max-seq-len", "max_seq_len", self.max_seq_len.as_deref()),
             ("memory-limit", "memory_limit", self.memory_limit.as_deref()),

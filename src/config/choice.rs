@@ -147,6 +147,19 @@ choice! {
 }
 
 choice! {
+    /// Whose GPU kernels run a model.
+    Kernels, "kernels" {
+        /// voxlet's own where they can run and pass their test, and otherwise the stock ones.
+        #[default]
+        Auto = "auto",
+        /// voxlet's own. They need CUDA, compute capability 7.5 and NVRTC, and compute in fp16.
+        Own = "own",
+        /// ONNX Runtime's.
+        Stock = "stock",
+    }
+}
+
+choice! {
     /// An attention kernel.
     Attention, "attention" {
         /// The fastest kernel that the device and the runtime have.

@@ -20,7 +20,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 pub(crate) use choice::PluginDevice;
-pub use choice::{Attention, Dtype, Provider, Quantize};
+pub use choice::{Attention, Dtype, Kernels, Provider, Quantize};
 pub(crate) use server::{ServerSettings, split_entry};
 pub use size::ByteSize;
 
@@ -46,7 +46,9 @@ section! {
         pub dtype: Dtype = Dtype::Auto,
         /// Weight-only quantization.
         pub quantize: Quantize = Quantize::Auto,
-        /// The attention kernel.
+        /// Whether voxlet's own GPU kernels run, or ONNX Runtime's.
+        pub kernels: Kernels = Kernels::Auto,
+        /// The stock attention kernel. Setting one turns voxlet's own kernels off.
         pub attention: Attention = Attention::Auto,
         /// KV positions in each slot. By default, what the model's family needs, at most 4,096.
         #[serde(deserialize_with = "value::count_or_auto::<_, 1>")]

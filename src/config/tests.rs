@@ -16,7 +16,7 @@ fn every_key_is_read() {
          slots: 8\nthreads: 2\ncuda_graphs: False\nlook_ahead: 0\noffline: yes\n\
          placement: {Encoder: trt}\nstandard_ops: on\nplugin: p.so\nplugin_device: NPU\n\
          cuda_options: a=1,b=x,y\ntensorrt_options:\n  c: 2\nplugin_options: {D: 'e=f,g=h'}\n\
-         server:\n  models: [a, b]\n  max_queue: 3\n",
+         kernels: stock\nserver:\n  models: [a, b]\n  max_queue: 3\n",
     );
     let expected = Config {
         model: Some("1.10".into()),
@@ -24,6 +24,7 @@ fn every_key_is_read() {
         device: 1,
         dtype: Dtype::Fp16,
         quantize: Quantize::Int4,
+        kernels: Kernels::Stock,
         attention: Attention::Math,
         max_seq_len: Some(2048),
         memory_limit: Some(6 << 30),

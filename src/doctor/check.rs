@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use super::check_report::{CheckReport, Speed};
 use super::reference::Reference;
-use crate::config::Config;
+use crate::config::{Config, Kernels};
 use crate::engine::Engine;
 use crate::load::{Host, Loader};
 use crate::measure::{GpuWatch, Work, peak_host_bytes};
@@ -29,6 +29,14 @@ pub fn check(name: &str, config: &Config) -> CheckReport {
         let plan = measure(&model, config, &observer, &mut report)?;
         Ok((model, plan))
     });
+    if let Ok((model, plan)) = &measured
+        && plan.kernels == Kernels::Own
+    {
+        match time_stock(model, plan, config) {
+            Ok(speeds) => report.stock_speeds = speeds,
+            Err(error) => report.notes.push(format!("The stock kernels weren't timed: {error:#}")),
+        }
+    }
     // The second load would overwrite where the nodes are.
     let placed = observer.stats();
     let mut compared = BTreeMap::new();
@@ -60,27 +68,44 @@ fn measure(
     // After the requests, which may be the first to open a graph.
     report.plan = Some(loader.current_plan());
     let engine = recorded?;
+    report.speeds = time(model, &engine)?;
+    let on_gpu = watch.map(GpuWatch::finish).filter(|_| plan.provider.is_gpu());
+    report.peak_bytes = on_gpu.or_else(peak_host_bytes);
+    Ok(loader.current_plan())
+}
+
+/// Times a request for each task, after one that warms up.
+fn time(model: &ResolvedModel, engine: &Engine) -> Result<Vec<Speed>> {
+    let mut speeds = Vec::new();
     for &task in &engine.plan().tasks {
         let speech = model.footprint().speech_token_rate().map(|rate| rate * TIMED_SECONDS);
         let tokens =
             if task == Task::Speak { speech.unwrap_or(1.0) as usize } else { TIMED_TOKENS };
         let work = work(model, task, tokens)?;
-        work.request(&engine, 0)?;
+        work.request(engine, 0)?;
         let before = engine.activity();
-        let timing = work.request(&engine, 0)?;
+        let timing = work.request(engine, 0)?;
         let after = engine.activity();
         let step = (after.step_time - before.step_time).as_secs_f64();
-        report.speeds.push(Speed {
+        speeds.push(Speed {
             task,
             real_time_factor: timing.real_time_factor(),
             first_output_ms: timing.first_output_ms(),
-            step_ms: (plan.kv_capacity > 0)
+            step_ms: (engine.plan().kv_capacity > 0)
                 .then(|| 1e3 * step / (after.steps - before.steps) as f64),
         });
     }
-    let on_gpu = watch.map(GpuWatch::finish).filter(|_| plan.provider.is_gpu());
-    report.peak_bytes = on_gpu.or_else(peak_host_bytes);
-    Ok(loader.current_plan())
+    Ok(speeds)
+}
+
+/// Times the stock kernels on the same weights as the `checked` plan's own.
+fn time_stock(model: &ResolvedModel, checked: &Plan, config: &Config) -> Result<Vec<Speed>> {
+    let (dtype, quantize) = (checked.dtype, checked.quantize);
+    let config = Config { kernels: Kernels::Stock, dtype, quantize, ..config.clone() };
+    let host = Host::for_running(&config, &[model.footprint()])?;
+    let workload = Workload { tasks: Vec::new(), wanted_slots: 1 };
+    let plan = plan::plan(&config, &host.machine, model.footprint(), &workload)?;
+    time(model, &Engine::start(model, plan, &host, &config)?)
 }
 
 /// Repeats the recorded requests in fp32 on the CPU.

@@ -6,7 +6,7 @@ use std::fmt;
 use serde::Serialize;
 
 use super::reference::Reference;
-use crate::config::{ByteSize, Config, Dtype, Provider, Quantize};
+use crate::config::{ByteSize, Config, Dtype, Kernels, Provider, Quantize};
 use crate::plan::{Placement, Plan, Task};
 use crate::runtime::GraphStats;
 
@@ -32,13 +32,15 @@ pub struct CheckReport {
     pub reference: Option<Reference>,
     graphs: Vec<GraphReport>,
     pub speeds: Vec<Speed>,
+    /// With ONNX Runtime's kernels, if `speeds` are with voxlet's own.
+    pub stock_speeds: Vec<Speed>,
     /// On the GPU less an idle context, or else the process's resident set.
     pub peak_bytes: Option<u64>,
     /// What makes the verdict a failure.
     pub problems: Vec<String>,
     /// What makes it incomplete.
     pub gaps: Vec<String>,
-    notes: Vec<String>,
+    pub notes: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -177,10 +179,15 @@ impl CheckReport {
     }
 
     fn write_speeds(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "\n| Task | Real-time factor | First output | Step |\n|---|---|---|---|")?;
-        for Speed { task, real_time_factor, first_output_ms, step_ms } in &self.speeds {
-            let step = step_ms.map_or("none".into(), |ms| format!("{ms:.2} ms"));
-            writeln!(f, "| {task} | {real_time_factor:.3} | {first_output_ms:.0} ms | {step} |")?;
+        writeln!(f, "\n| Task | Kernels | Real-time factor | First output | Step |")?;
+        writeln!(f, "|---|---|---|---|---|")?;
+        let planned = self.plan.as_ref().map_or(Kernels::Stock, Plan::kernels);
+        for (kernels, speeds) in [(planned, &self.speeds), (Kernels::Stock, &self.stock_speeds)] {
+            for Speed { task, real_time_factor: factor, first_output_ms: first, step_ms } in speeds
+            {
+                let step = step_ms.map_or("none".into(), |ms| format!("{ms:.2} ms"));
+                writeln!(f, "| {task} | {kernels} | {factor:.3} | {first:.0} ms | {step} |")?;
+            }
         }
         Ok(())
     }
@@ -223,6 +230,7 @@ impl fmt::Display for CheckReport {
                 "- Plan: {dtype}, quantize {quantize}, attention {attention}, {slots} x \
                  {kv_capacity} positions"
             )?;
+            writeln!(f, "- Kernels: {} ({})", plan.kernels, plan.reason("kernels"))?;
             writeln!(f, "- Attention: {}", plan.reason("attention"))?;
             let peak = self.peak_bytes.map_or("unknown".into(), |peak| ByteSize(peak).to_string());
             writeln!(f, "- Peak memory: {peak} (planned: {})", ByteSize(plan.total_bytes))?;

@@ -163,7 +163,8 @@ impl fmt::Display for Report {
                     f,
                     "\n\nFor a decoder trained in bf16 (name a model with -m for its memory):"
                 )?;
-                let of_machine = |field: &str| matches!(field, "provider" | "dtype" | "attention");
+                let of_machine =
+                    |field: &str| matches!(field, "provider" | "dtype" | "kernels" | "attention");
                 f.write_str(plan.describe_choices(of_machine).trim_end())
             }
         }

@@ -56,7 +56,7 @@ impl Reference {
             _ => Self::DequantizedWeights,
         };
         for (graph, placement) in &mut plan.placements {
-            placement.variant = checked.placement(graph)?.variant;
+            placement.variant = checked.placement(graph)?.variant.stock();
         }
         Ok((reference, host.loader(model, plan, &config)?.in_fp32()))
     }

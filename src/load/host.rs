@@ -2,15 +2,18 @@
 
 use anyhow::{Context, Result};
 
-use super::kernel_test::{rule_out_wrong_kernels, test_kernel};
+use super::kernel_test::{
+    needs_stock_attention, own_kernels, rule_out_own_kernels, rule_out_wrong_kernels, test_kernel,
+    test_own_kernels,
+};
 use super::libraries;
 use super::loader::Loader;
 use super::runtime_choice::{allows_gpu, any_runtime, gpu_build, gpu_runtime, wants_gpu};
 use super::sessions::Sessions;
-use crate::config::{Config, Provider};
+use crate::config::{Config, Kernels, Provider};
 use crate::error::reject;
 use crate::plan::{self, Footprint, Gpu, Machine, Plan, TENSORRT_FOR_DECODERS};
-use crate::runtime::{self, Cuda, Device, Plugin, Runtime};
+use crate::runtime::{self, Cuda, Device, Operators, Plugin, Runtime};
 use crate::store::{self, ResolvedModel, RuntimeBuild};
 
 const FIRST_WITH_FLASH: (u32, u32) = (8, 0);
@@ -88,9 +91,18 @@ impl Host {
     /// Finds the kernels that are wrong for these models' decoders, if the GPU can be run.
     fn test_kernels(&mut self, config: &Config, models: &[&Footprint]) -> Result<()> {
         let (Some(cuda), Some(runtime)) = (self.cuda, Runtime::loaded()) else { return Ok(()) };
-        let test = |case| test_kernel(runtime, Device::Cuda(cuda), config, case);
-        let mut models = models.iter();
-        models.try_for_each(|model| rule_out_wrong_kernels(config, &mut self.machine, model, test))
+        // Own kernels go first for all the models, since one failure turns them off for every one.
+        for model in models {
+            let test = |kv: &_| test_own_kernels(runtime, cuda, kv);
+            rule_out_own_kernels(config, &mut self.machine, model, test)?;
+        }
+        for model in models {
+            if needs_stock_attention(config, &self.machine, model) {
+                let test = |case| test_kernel(runtime, Device::Cuda(cuda), config, case);
+                rule_out_wrong_kernels(config, &mut self.machine, model, test)?;
+            }
+        }
+        Ok(())
     }
 
     /// Refuses a plan that doesn't fit, then sets up the runtime and the bundle that it needs.
@@ -101,6 +113,14 @@ impl Host {
             false => Device::Cpu,
         };
         let runtime = any_runtime(config)?;
+        let operators = match device {
+            Device::Cuda(cuda) if plan.kernels == Kernels::Own => {
+                Some(Operators::Gpu(own_kernels(cuda)?))
+            }
+            #[cfg(test)]
+            Device::Cpu if plan.kernels == Kernels::Own => Some(Operators::Cpu),
+            _ => None,
+        };
         let mut bundle = model.bundle(&plan.bundle_parts())?;
         let fallbacks = plan.fallback_parts();
         if !fallbacks.iter().all(|part| bundle.has(part)) {
@@ -110,6 +130,7 @@ impl Host {
         Ok(Loader::new(Sessions {
             runtime,
             device,
+            operators,
             bundle,
             plan,
             config: config.clone(),
@@ -188,6 +209,7 @@ impl Host {
             runtime_has_flash: false,
             runtime_release: (0, 0),
             kernel_faults: Vec::new(),
+            own_kernels: Ok(()),
             host_free_bytes: host_free_bytes(),
             tensorrt: Err(NOT_ASKED_FOR.into()),
             plugin: Err(NOT_ASKED_FOR.into()),

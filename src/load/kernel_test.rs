@@ -1,4 +1,4 @@
-//! Tests the kernel that a decoder would get on the GPU, before its plan is made.
+//! Tests the kernels that a model would get on the GPU, before its plan is made.
 //!
 //! A kernel that fails is recorded in the [`Machine`], and the planner does the rest: it passes
 //! over that kernel, or refuses it if it was asked for. So the plan's memory, variant and reasons
@@ -6,13 +6,69 @@
 
 use std::time::Instant;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::sessions::{element_of, kernel_spec};
-use crate::config::Config;
+use crate::config::{Config, Kernels};
 use crate::error::ErrorKind;
-use crate::plan::{self, Footprint, Kernel, KernelCase, KernelFault, Machine};
-use crate::runtime::{Device, Runtime, SessionSpec, TestModel};
+use crate::plan::{self, CacheShape, Footprint, Kernel, KernelCase, KernelFault, Machine};
+use crate::runtime::{Cuda, Device, KERNEL_TOLERANCE, OwnKernels, Runtime, SessionSpec, TestModel};
+use crate::store;
+
+/// If the model would get voxlet's own kernels and they fail `test`, no plan uses them.
+pub fn rule_out_own_kernels(
+    config: &Config,
+    machine: &mut Machine,
+    footprint: &Footprint,
+    test: impl FnOnce(&CacheShape) -> Result<()>,
+) -> Result<()> {
+    let Some(kv) = footprint.cache.as_ref().filter(|_| gets_own(config, machine, footprint)) else {
+        return Ok(());
+    };
+    match test(kv) {
+        Ok(()) => {}
+        Err(cause) if ErrorKind::of(&cause) == ErrorKind::DeviceLost => return Err(cause),
+        Err(cause) => {
+            let why = format!("voxlet's own can't run: {cause:#}");
+            if config.kernels == Kernels::Auto {
+                tracing::warn!("Using the stock kernels, which are slower: {why}");
+            }
+            machine.own_kernels = Err(why);
+        }
+    }
+    Ok(())
+}
+
+/// Whether the model's decoder would run one of ONNX Runtime's attention kernels.
+pub fn needs_stock_attention(config: &Config, machine: &Machine, footprint: &Footprint) -> bool {
+    let suits_own = footprint.cache.as_ref().is_some_and(CacheShape::suits_own_kernels);
+    !(suits_own && gets_own(config, machine, footprint))
+}
+
+fn gets_own(config: &Config, machine: &Machine, footprint: &Footprint) -> bool {
+    matches!(plan::choose_kernels(config, machine, footprint), Ok((Kernels::Own, _)))
+}
+
+/// voxlet's own kernels, compiled on first use and then read from its home.
+pub fn own_kernels(cuda: Cuda) -> Result<&'static OwnKernels> {
+    OwnKernels::load(cuda, store::home().ok().map(|home| home.join("kernels")).as_deref())
+}
+
+/// Runs their known-answer test, with attention over a decoder's own heads.
+pub fn test_own_kernels(runtime: &'static Runtime, cuda: Cuda, kv: &CacheShape) -> Result<()> {
+    let kernels = own_kernels(cuda)?;
+    let began = Instant::now();
+    let error = kernels.error(runtime, kv.heads, kv.kv_heads, kv.head_dim)?;
+    tracing::debug!(
+        "Tested voxlet's own kernels in {} ms: relative error {error:.4}, limit {KERNEL_TOLERANCE}",
+        began.elapsed().as_millis()
+    );
+    ensure!(
+        error <= KERNEL_TOLERANCE,
+        "they gave wrong results in a test (relative error {error:.2})"
+    );
+    Ok(())
+}
 
 /// Has `test` try the planner's choices in turn, until one passes or the planner has no more.
 pub fn rule_out_wrong_kernels(
@@ -75,19 +131,25 @@ mod tests {
     use crate::plan::{Form, Gpu, Plan, Workload};
     use crate::testing;
 
-    /// Plans a decoder with grouped heads on a GPU where the `wrong` kernels fail their test.
-    fn planned(gpu: &str, config: &Config, wrong: &[Kernel]) -> (Result<Plan>, Vec<Kernel>) {
-        let mut footprint = Footprint::of_any_decoder();
-        footprint.cache.iter_mut().for_each(|kv| (kv.heads, kv.needed_len) = (4, 4096));
-        let mut machine = Machine {
+    fn machine(gpu: &str) -> Machine {
+        Machine {
             gpu: Ok(Gpu::assumed(gpu).unwrap()),
             runtime_has_flash: true,
             runtime_release: (1, 31),
             kernel_faults: Vec::new(),
+            own_kernels: Ok(()),
             host_free_bytes: None,
             tensorrt: Err(String::new()),
             plugin: Err(String::new()),
-        };
+        }
+    }
+
+    /// Plans a decoder with grouped heads on a GPU where the `wrong` kernels fail their test.
+    fn planned(gpu: &str, config: &Config, wrong: &[Kernel]) -> (Result<Plan>, Vec<Kernel>) {
+        let mut footprint = Footprint::of_any_decoder();
+        footprint.cache.iter_mut().for_each(|kv| (kv.heads, kv.needed_len) = (4, 4096));
+        let mut machine = machine(gpu);
+        let config = &Config { kernels: Kernels::Stock, ..config.clone() };
         let mut tested = Vec::new();
         let test = |case: KernelCase| {
             tested.push(case.kernel);
@@ -134,6 +196,26 @@ mod tests {
             assert!(error.to_string().ends_with(cure), "{error}");
             assert_eq!((ErrorKind::of(&error), tested), (ErrorKind::Unsupported, vec![wrong]));
         }
+    }
+
+    #[test]
+    fn own_kernels_that_fail_give_way_unless_they_were_asked_for() {
+        let (footprint, workload) =
+            (Footprint::of_any_decoder(), Workload { tasks: Vec::new(), wanted_slots: 1 });
+        let planned = |kernels, passes: bool| {
+            let (config, mut machine) = (Config { kernels, ..Config::default() }, machine("t4"));
+            let test = |_: &_| if passes { Ok(()) } else { Err(anyhow::anyhow!("no NVRTC")) };
+            rule_out_own_kernels(&config, &mut machine, &footprint, test).unwrap();
+            let tests_stock = needs_stock_attention(&config, &machine, &footprint);
+            plan::plan(&config, &machine, &footprint, &workload).map(|plan| (plan, tests_stock))
+        };
+        let (plan, tests_stock) = planned(Kernels::Auto, true).unwrap();
+        assert_eq!((plan.variant().form, tests_stock), (Form::Own, false));
+        let (plan, tests_stock) = planned(Kernels::Auto, false).unwrap();
+        assert_eq!((plan.variant().form, tests_stock), (Form::Fused, true));
+        assert_eq!(plan.reason("kernels"), "voxlet's own can't run: no NVRTC");
+        let error = planned(Kernels::Own, false).unwrap_err().to_string();
+        assert!(error.ends_with("no NVRTC; use `kernels: auto`"), "{error}");
     }
 
     #[test]

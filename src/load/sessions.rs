@@ -8,10 +8,10 @@ use anyhow::{Context, Result};
 
 use super::profile::shape_profile;
 use crate::config::{Config, Dtype, Provider, Quantize};
-use crate::plan::{DECODER, Kernel, Placement, Plan, Variant};
+use crate::plan::{DECODER, Form, Kernel, Placement, Plan, Variant};
 use crate::runtime::{
-    AttentionKernel, Compiler, Device, Element, Graph, Observer, Options, Plugin, Profile, Runtime,
-    SessionSpec,
+    AttentionKernel, Compiler, Device, Element, Graph, Observer, Operators, Options, Plugin,
+    Profile, Runtime, SessionSpec,
 };
 use crate::store::{self, Bundle, EngineCache, StandardGraph};
 
@@ -20,6 +20,8 @@ use crate::store::{self, Bundle, EngineCache, StandardGraph};
 pub struct Sessions {
     pub runtime: &'static Runtime,
     pub device: Device,
+    /// What runs voxlet's own operators, if the plan uses them.
+    pub operators: Option<Operators>,
     pub bundle: Bundle,
     pub plan: Plan,
     pub config: Config,
@@ -76,6 +78,7 @@ impl Sessions {
             fixed_capacity: (is_standard && is_decoder).then_some(plan.kv_capacity),
             profile: profile.filter(|_| self.limits_shapes || is_decoder),
             even_batches: batches_quantized && provider == Provider::Cpu && !is_standard,
+            operators: self.operators.filter(|_| placement.variant.form == Form::Own),
             observer: self.observer.clone(),
             as_fp32: self.as_fp32,
             prepack: self.as_fp32 || !self.prepacks_wrongly(name, placement.variant),

@@ -4,7 +4,7 @@ use serde::{Serialize, Serializer};
 
 use super::memory::{self, MIB};
 use super::{Footprint, Machine, Plan, Workload, fit};
-use crate::config::{Attention, Config, Dtype, Provider, Quantize};
+use crate::config::{Attention, Config, Dtype, Kernels, Provider, Quantize};
 
 /// Too few positions to be worth suggesting, whatever the model allows.
 const SHORTEST_SUGGESTED: usize = 128;
@@ -84,12 +84,14 @@ impl Adviser<'_> {
     pub fn overflow_cure(&self, plan: &Plan) -> String {
         let on_gpu = plan.provider.is_gpu();
         let mut in_fp32 = change("dtype", Dtype::Fp32);
+        in_fp32.extend(self.any_kernels());
         if on_gpu && matches!(self.config.attention, Attention::Flash | Attention::Efficient) {
             in_fp32.extend(change("attention", Attention::Math));
         }
         // Planning refuses bf16 where the device lacks it.
+        let in_bf16 = [change("dtype", Dtype::Bf16), self.any_kernels()].concat();
         let cures = [
-            (plan.dtype == Dtype::Fp16, change("dtype", Dtype::Bf16), "has the range of fp32"),
+            (plan.dtype == Dtype::Fp16, in_bf16, "has the range of fp32"),
             (plan.dtype != Dtype::Fp32, in_fp32, "fits in memory"),
             (on_gpu, self.on_cpu(), "computes in fp32"),
             (plan.quantize != Quantize::None, change("quantize", "none"), "keeps exact weights"),
@@ -144,9 +146,15 @@ impl Adviser<'_> {
         (1..slots).rev().map(|slots| change("slots", slots)).chain(shorter)
     }
 
+    /// Undoes `kernels: own`, which rules out the CPU and every precision but fp16.
+    fn any_kernels(&self) -> Changes {
+        let is_own = self.config.kernels == Kernels::Own;
+        if is_own { change("kernels", Kernels::Auto) } else { Changes::new() }
+    }
+
     /// Moves to the CPU, and undoes the settings that only suit a GPU.
     fn on_cpu(&self) -> Changes {
-        let mut changes = change("provider", Provider::Cpu);
+        let mut changes = [change("provider", Provider::Cpu), self.any_kernels()].concat();
         if matches!(self.config.dtype, Dtype::Fp16 | Dtype::Bf16) {
             changes.extend(change("dtype", Dtype::Fp32));
         }

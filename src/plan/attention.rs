@@ -8,14 +8,14 @@ use super::gpu::Gpu;
 use super::policy::{self, AS_SET, Reasoned};
 use super::variant::Form;
 use super::{Footprint, Machine};
-use crate::config::{Attention, Config, Dtype};
+use crate::config::{Attention, Config, Dtype, Kernels};
 use crate::error::reject;
 
 /// The first ONNX Runtime whose unfused `GroupQueryAttention` is known to be right. That of 1.26
 /// allocates no buffer for the unpacked and rotated queries, and silently uses the raw ones.
 const FIRST_WITH_RIGHT_UNFUSED: (u32, u32) = (1, 31);
 /// The option of the CUDA provider that overrides the plan's kernel.
-const SDPA_KERNEL: &str = "sdpa_kernel";
+pub const SDPA_KERNEL: &str = "sdpa_kernel";
 
 /// How a decoder computes attention, in the order that `attention: auto` prefers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,8 +44,13 @@ impl Kernel {
         }
     }
 
-    pub fn form(self) -> Form {
-        if self == Self::Math { Form::Math } else { Form::Fused }
+    /// The form of the graphs, in which this kernel runs any attention that voxlet's own don't.
+    pub fn form(self, kernels: Kernels) -> Form {
+        match (self, kernels) {
+            (Self::Math, _) => Form::Math,
+            (_, Kernels::Own) => Form::Own,
+            _ => Form::Fused,
+        }
     }
 }
 
@@ -84,21 +89,21 @@ pub fn decoder_kernel(
 ) -> Result<Option<Reasoned<KernelCase>>> {
     let provider = policy::provider(config, machine, footprint)?.0;
     let gpu = machine.gpu.as_ref().ok().filter(|_| provider.is_gpu());
-    let dtype = policy::dtype(config.dtype, gpu, footprint)?.0;
-    let kernels = Kernels { machine, gpu, dtype, footprint };
-    let (kernel, reason) = kernels.choose(config)?;
-    Ok(kernels.case(kernel).map(|case| (case, reason)))
+    let dtype = policy::dtype(config, gpu, footprint)?.0;
+    let choice = AttentionChoice { machine, gpu, dtype, footprint };
+    let (kernel, reason) = choice.choose(config)?;
+    Ok(choice.case(kernel).map(|case| (case, reason)))
 }
 
 /// What the kernel is chosen from. A `gpu` of `None` means that the model runs on the CPU.
-pub struct Kernels<'a> {
+pub struct AttentionChoice<'a> {
     pub machine: &'a Machine,
     pub gpu: Option<&'a Gpu>,
     pub dtype: Dtype,
     pub footprint: &'a Footprint,
 }
 
-impl Kernels<'_> {
+impl AttentionChoice<'_> {
     /// A kernel that was asked for is refused if it can't run or has failed its test. Under `auto`,
     /// the next one takes its place.
     pub fn choose(&self, config: &Config) -> Result<Reasoned<Kernel>> {

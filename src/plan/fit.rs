@@ -7,17 +7,18 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 
-use super::attention::{Kernel, Kernels};
+use super::attention::{AttentionChoice, Kernel};
+use super::kernels::choose_kernels;
 use super::memory::{self, Layout};
 use super::placement::Routes;
 use super::policy::{self, AS_SET, Reasoned};
+use super::speed;
+use super::variant::{Form, Variant};
 use super::{Footprint, Machine, Plan, Task, Workload};
-use crate::config::{ByteSize, Config, Dtype, Provider, Quantize};
+use crate::config::{ByteSize, Config, Dtype, Kernels, Provider, Quantize};
 use crate::error::reject;
 
 const MAX_SLOTS: usize = 1024;
-/// The share of a GPU's peak bandwidth that decoding is projected to reach.
-const ATTAINABLE_BANDWIDTH: f64 = 0.7;
 /// The last ONNX Runtime known to lack CUDA kernels for the opset of a decoder in standard ops.
 const LAST_WITHOUT_OPSET_24: (u32, u32) = (1, 26);
 
@@ -53,7 +54,7 @@ fn settings_for(
 ) -> (Config, Vec<(&'static str, String)>) {
     let (mut own, mut reasons) = (config.clone(), Vec::new());
     if footprint.prebuilt && models.iter().any(|(other, _)| !other.prebuilt) {
-        (own.dtype, own.quantize) = (Dtype::Auto, Quantize::Auto);
+        (own.dtype, own.quantize, own.kernels) = (Dtype::Auto, Quantize::Auto, Kernels::Auto);
     }
     if let (Some(asked), Some(cache)) = (config.max_seq_len, &footprint.cache) {
         let mut caches = models.iter().filter_map(|(other, _)| other.cache.as_ref());
@@ -69,8 +70,9 @@ fn settings_for(
 struct Draft<'a> {
     provider: Provider,
     routes: &'a Routes,
-    kernels: Kernels<'a>,
+    attention: AttentionChoice<'a>,
     kernel: Kernel,
+    kernels: Kernels,
     tasks: Vec<Task>,
     capacity: usize,
     loads_libraries: bool,
@@ -93,10 +95,20 @@ impl<'a> Draft<'a> {
         let tasks = policy::tasks(&workload.tasks, footprint)?;
         let (provider, why_provider) = routes.provider.clone();
         let gpu = machine.gpu.as_ref().ok().filter(|_| provider.is_gpu());
-        let (dtype, why_dtype) = policy::dtype(config.dtype, gpu, footprint)?;
+        let (dtype, why_dtype) = policy::dtype(config, gpu, footprint)?;
         let (capacity, why_capacity) = policy::capacity(config.max_seq_len, footprint)?;
-        let kernels = Kernels { machine, gpu, dtype, footprint };
-        let (kernel, why_kernel) = kernels.choose(config)?;
+        let attention = AttentionChoice { machine, gpu, dtype, footprint };
+        let (kernel, mut why_kernel) = attention.choose(config)?;
+        let (mut kernels, mut why_kernels) = choose_kernels(config, machine, footprint)?;
+        if kernels == Kernels::Own && kernel == Kernel::Math {
+            // Own graphs may hold fused attention nodes, for heads that voxlet's kernels don't take.
+            if config.kernels == Kernels::Own {
+                reject!(Unsupported, "`kernels: own` can't be honoured: {why_kernel}");
+            }
+            (kernels, why_kernels) = (Kernels::Stock, "no fused attention is right here".into());
+        } else if kernels == Kernels::Own {
+            why_kernel = format!("only for heads that voxlet's own don't take; {why_kernel}");
+        }
         let slots = config.slots.unwrap_or(1);
         if !(1..=MAX_SLOTS).contains(&slots) {
             reject!(InvalidInput, "slots must be from 1 to {MAX_SLOTS}, not {slots}");
@@ -104,14 +116,16 @@ impl<'a> Draft<'a> {
         let reasons = [
             ("provider", why_provider),
             ("dtype", why_dtype),
+            ("kernels", why_kernels),
             ("attention", why_kernel),
             ("kv_capacity", why_capacity),
         ];
         let mut draft = Self {
             provider,
             routes,
-            kernels,
+            attention,
             kernel,
+            kernels,
             tasks,
             capacity,
             loads_libraries: true,
@@ -131,7 +145,7 @@ impl<'a> Draft<'a> {
 
     /// What to add to the kernel's reason, which is for the graphs that are not in standard ops.
     fn standard_ops_note(&self) -> &'static str {
-        let lacks_kernels = self.kernels.machine.runtime_release <= LAST_WITHOUT_OPSET_24;
+        let lacks_kernels = self.attention.machine.runtime_release <= LAST_WITHOUT_OPSET_24;
         match self.routes.standard_decoder(self.quantize) {
             None => "",
             Some(Provider::Cuda) if lacks_kernels => {
@@ -144,12 +158,14 @@ impl<'a> Draft<'a> {
 
     fn layout(&self) -> Layout<'_> {
         Layout {
-            footprint: self.kernels.footprint,
+            footprint: self.attention.footprint,
             tasks: &self.tasks,
-            on_gpu: self.kernels.gpu.is_some(),
+            on_gpu: self.attention.gpu.is_some(),
             loads_libraries: self.loads_libraries,
-            dtype: self.kernels.dtype,
+            dtype: self.attention.dtype,
             quantize: self.quantize,
+            own_kernels: self.kernels == Kernels::Own
+                && self.routes.standard_decoder(self.quantize).is_none(),
             attention: self.kernel.setting(),
             unfused_decoder: self.kernel == Kernel::Unfused
                 || self.routes.standard_decoder(self.quantize).is_some(),
@@ -158,10 +174,11 @@ impl<'a> Draft<'a> {
         }
     }
 
-    /// Takes the setting, or for `auto` on a GPU the widest weights that project to real time.
+    /// Takes the setting, or for `auto` on a GPU the widest weights that project to real time. If
+    /// none do, it takes the fastest.
     fn start_quantization(&mut self, asked: Quantize) -> Result<()> {
         use Quantize::{Auto, Int4, Int8, None};
-        let prebuilt = self.kernels.footprint.prebuilt;
+        let prebuilt = self.attention.footprint.prebuilt;
         let (quantize, reason) = match asked {
             Auto | None if prebuilt => (None, "ready-made graphs aren't quantized"),
             _ if prebuilt => reject!(
@@ -174,9 +191,13 @@ impl<'a> Draft<'a> {
             }
             Auto if !self.provider.is_gpu() => (Int8, "faster and smaller on the CPU"),
             Auto => {
-                self.narrower = vec![Int4, Int8];
+                self.narrower = self.available([Int4, Int8, None]);
+                self.quantize = self.narrower.pop().unwrap_or(None);
+                if self.quantize != None {
+                    self.note_quantization("the bundle has no wider weights".into());
+                }
                 while let (false, why) = self.keeps_up()
-                    && !self.narrower.is_empty()
+                    && self.has_faster_weights()
                 {
                     self.narrow(why);
                 }
@@ -186,6 +207,19 @@ impl<'a> Draft<'a> {
         self.quantize = quantize;
         self.reasons.insert("quantize", reason.into());
         Ok(())
+    }
+
+    /// Those of `all` that the model's bundle has or can be given. If that is none, the plan is made
+    /// as for a checkpoint, and loading says how to export what it needs.
+    fn available(&self, all: [Quantize; 3]) -> Vec<Quantize> {
+        let (dtype, form) = (self.attention.dtype, self.kernel.form(self.kernels));
+        let is_offered = |&quantize: &Quantize| {
+            let is_standard = self.routes.standard_decoder(quantize).is_some();
+            let form = if is_standard { Form::Standard } else { form };
+            self.attention.footprint.offers(Variant { on_gpu: true, dtype, quantize, form })
+        };
+        let offered = Vec::from_iter(all.into_iter().filter(is_offered));
+        if offered.is_empty() { all.into() } else { offered }
     }
 
     /// Moves to the next quantization, and records `why` the current one won't do.
@@ -201,13 +235,25 @@ impl<'a> Draft<'a> {
         reason.and_modify(|reason| *reason = format!("{reason}; {note}")).or_insert(note);
     }
 
+    fn attainable_share(&self, quantize: Quantize) -> f64 {
+        self.attention.gpu.map_or(1.0, |gpu| speed::attainable_share(gpu, self.kernels, quantize))
+    }
+
+    fn has_faster_weights(&self) -> bool {
+        let cost = |quantize| {
+            Layout { quantize, ..self.layout() }.traffic().0 / self.attainable_share(quantize)
+        };
+        self.narrower.iter().any(|&quantize| cost(quantize) < cost(self.quantize))
+    }
+
     /// Whether the GPU can read the weights fast enough for real time, with the arithmetic.
     fn keeps_up(&self) -> Reasoned<bool> {
-        let Some(peak) = self.kernels.gpu.and_then(|gpu| gpu.bandwidth) else {
+        let Some(peak) = self.attention.gpu.and_then(|gpu| gpu.bandwidth) else {
             return (true, "the GPU's bandwidth is unknown, so speed isn't projected".into());
         };
         let (bytes, steps) = self.layout().traffic();
-        let keeps_up = bytes * steps <= peak * ATTAINABLE_BANDWIDTH;
+        let share = self.attainable_share(self.quantize);
+        let keeps_up = bytes * steps <= peak * share;
         let reason = format!(
             "{} is {} real time: {:.2} GB a step x {steps:.1} steps/s = {:.0} GB/s, against {:.0} \
              ({:.0}% of the GPU's {:.0})",
@@ -215,8 +261,8 @@ impl<'a> Draft<'a> {
             if keeps_up { "projected to reach" } else { "too slow for" },
             bytes / 1e9,
             bytes * steps / 1e9,
-            peak * ATTAINABLE_BANDWIDTH / 1e9,
-            ATTAINABLE_BANDWIDTH * 100.0,
+            peak * share / 1e9,
+            share * 100.0,
             peak / 1e9,
         );
         (keeps_up, reason)
@@ -224,7 +270,7 @@ impl<'a> Draft<'a> {
 
     fn weights_name(&self) -> String {
         match self.quantize {
-            Quantize::None => self.kernels.dtype.to_string(),
+            Quantize::None => self.attention.dtype.to_string(),
             quantize => quantize.to_string(),
         }
     }
@@ -249,7 +295,7 @@ impl Group<'_> {
             draft.narrow(format!("{} doesn't fit: it needs {needs}", draft.weights_name()));
         }
         for draft in self.drafts.iter_mut().filter(|draft| draft.provider.is_gpu()) {
-            if draft.kernels.footprint.cache.is_some() {
+            if draft.attention.footprint.cache.is_some() {
                 draft.note_quantization(draft.keeps_up().1);
             }
             draft.reasons.entry("quantize").or_insert_with(|| "the widest that fits".into());
@@ -296,7 +342,7 @@ impl Group<'_> {
 
     /// The tightest bound on the memory that a model is loaded into, and its source.
     fn device_budget(&self, index: usize) -> (Option<u64>, &'static str) {
-        let gpu = self.drafts[index].kernels.gpu;
+        let gpu = self.drafts[index].attention.gpu;
         let host = self.machine.host_free_bytes.filter(|_| gpu.is_none_or(|gpu| gpu.integrated));
         let bounds = [
             (self.config.memory_limit, "the memory limit"),
@@ -309,7 +355,7 @@ impl Group<'_> {
 
     fn finish(&self, index: usize) -> Plan {
         let draft = &self.drafts[index];
-        let (layout, gpu) = (draft.layout(), draft.kernels.gpu);
+        let (layout, gpu) = (draft.layout(), draft.attention.gpu);
         let ((budget, source), others) = (self.device_budget(index), self.others(index));
         let why_budget = match others {
             0 => source.into(),
@@ -342,6 +388,7 @@ impl Group<'_> {
             gpu_capability: gpu.map(|gpu| gpu.capability),
             dtype: layout.dtype,
             quantize: layout.quantize,
+            kernels: draft.kernels,
             attention: layout.attention,
             kernel: draft.kernel,
             kv_capacity: layout.capacity,

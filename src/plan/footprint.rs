@@ -7,6 +7,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+use super::variant::Variant;
 use crate::config::{Dtype, parse};
 use crate::error::reject;
 
@@ -57,9 +58,17 @@ pub struct Footprint {
     pub graphs: Vec<GraphCost>,
     /// The tasks that the model has, each with the decoder steps in one second of audio.
     pub steps_per_second: std::collections::BTreeMap<Task, f64>,
+    /// The names of a bundle's variants, if no others can be exported.
+    #[serde(skip)]
+    pub only_variants: Option<Vec<String>>,
 }
 
 impl Footprint {
+    /// Whether the model's graphs can be had in this variant.
+    pub fn offers(&self, variant: Variant) -> bool {
+        self.only_variants.as_ref().is_none_or(|names| names.contains(&variant.to_string()))
+    }
+
     /// Decoder steps in a second of speech; `None` unless the model speaks through a decoder.
     pub fn speech_token_rate(&self) -> Option<f64> {
         self.cache.as_ref().and(self.steps_per_second.get(&Task::Speak).copied())
@@ -83,6 +92,7 @@ impl Footprint {
             cache: Some(cache),
             graphs: Vec::new(),
             steps_per_second: [(Task::Speak, 1.0)].into(),
+            only_variants: None,
         }
     }
 }
@@ -103,6 +113,14 @@ pub struct CacheShape {
     /// Values that a slot holds whatever its length, such as cross-attention keys.
     #[serde(default)]
     pub context_values: u64,
+}
+
+impl CacheShape {
+    /// Whether voxlet's own attention takes these heads. The exporter's `takes_heads` agrees.
+    pub fn suits_own_kernels(&self) -> bool {
+        let group = self.heads / self.kv_heads.max(1);
+        self.head_dim.is_multiple_of(8) && self.head_dim <= 128 && group <= 8
+    }
 }
 
 /// The weights and working memory of one graph.
@@ -140,6 +158,12 @@ pub struct GraphCost {
     /// It writes into the decoder's memory, so both must be on one device.
     #[serde(default)]
     pub feeds_decoder: bool,
+    /// Its matmuls have a thousand rows or so, and stay with cuBLAS under voxlet's own kernels.
+    #[serde(default)]
+    pub many_rows: bool,
+    /// The part of `working_values` that is convolutions' windows, which own kernels never store.
+    #[serde(default)]
+    pub window_values: u64,
 }
 
 /// How a graph's precision follows the plan's.

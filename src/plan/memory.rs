@@ -14,6 +14,8 @@ pub const IDLE_CONTEXT_BYTES: u64 = 300 * MIB;
 const GPU_LIBRARY_BYTES: u64 = 96 * MIB;
 /// Library handles, captured graphs and arena slack of each session on a GPU.
 const GPU_SESSION_BYTES: u64 = 24 * MIB;
+/// The same for a graph of voxlet's own kernels, which needs no workspace for cuBLAS.
+const OWN_SESSION_BYTES: u64 = 8 * MIB;
 /// The driver rounds each large array up to a multiple of 2 MiB.
 const GPU_ROUNDING_BYTES: u64 = MIB;
 /// ONNX Runtime's code and thread pools, once in a process.
@@ -22,6 +24,7 @@ const CPU_LIBRARY_BYTES: u64 = 64 * MIB;
 const PREFILL_SCORES: (usize, usize) = (256, 1024);
 /// The CUDA graphs of one more batch size, for each decoder layer.
 const CAPTURE_BYTES: u64 = 2 * MIB;
+const OWN_CAPTURE_BYTES: u64 = MIB / 2;
 /// A byte for each weight, and a 16-bit scale for each block of 128.
 const INT8_BYTES: f64 = 1.0 + 2.0 / 128.0;
 /// Half a byte for each weight, and a 16-bit scale and 4-bit zero point for each block of 32.
@@ -37,6 +40,7 @@ pub struct Layout<'a> {
     pub loads_libraries: bool,
     pub dtype: Dtype,
     pub quantize: Quantize,
+    pub own_kernels: bool,
     pub attention: Attention,
     pub unfused_decoder: bool,
     pub capacity: usize,
@@ -113,28 +117,37 @@ impl Layout<'_> {
     }
 
     fn session_bytes(&self, graph: &GraphCost) -> u64 {
-        // A quantized matmul over several rows may expand its matrix first.
+        let rounding = graph.large_arrays.saturating_mul(GPU_ROUNDING_BYTES);
+        if self.own_kernels && !graph.many_rows {
+            let arena = graph.working_values.saturating_sub(graph.window_values);
+            // About half of int4's scales are large arrays too.
+            let of_scales = if self.quantize == Quantize::Int4 { rounding / 2 } else { 0 };
+            let arena = arena.saturating_mul(self.width_of(graph));
+            return sum([arena, OWN_SESSION_BYTES, rounding, of_scales]);
+        }
+        // A stock quantized matmul over several rows may expand its matrix first.
         let one_row = graph.row_per_slot && self.slots == 1;
         let expands = self.on_gpu && self.quantize != Quantize::None && !one_row;
         let expanded = if expands { graph.largest_matrix_values } else { 0 };
         let scores = if self.attention == Attention::Math { graph.score_values } else { 0 };
         let arena =
             sum([graph.working_values, expanded, scores]).saturating_mul(self.width_of(graph));
-        let overhead =
-            sum([GPU_SESSION_BYTES, graph.large_arrays.saturating_mul(GPU_ROUNDING_BYTES)]);
-        sum([arena, if self.on_gpu { overhead } else { 0 }])
+        sum([arena, if self.on_gpu { sum([GPU_SESSION_BYTES, rounding]) } else { 0 }])
     }
 
     /// Steps are captured for batches of 1, 2, 4, 8, 16, 24, ...; a session's own share holds one.
     fn capture_bytes(&self, kv: &CacheShape) -> u64 {
         let doublings = self.slots.min(8).next_power_of_two().ilog2() as usize;
         let more_sizes = doublings + self.slots.saturating_sub(8).div_ceil(8);
-        if self.on_gpu { tensor_bytes(&[more_sizes, kv.layers], CAPTURE_BYTES) } else { 0 }
+        let each = if self.own_kernels { OWN_CAPTURE_BYTES } else { CAPTURE_BYTES };
+        if self.on_gpu { tensor_bytes(&[more_sizes, kv.layers], each) } else { 0 }
     }
 
     /// Scratch that attention needs in one layer; the next layer reuses it.
     fn attention_bytes(&self, kv: &CacheShape) -> u64 {
-        if !self.on_gpu || self.attention == Attention::Math || self.unfused_decoder {
+        if self.own_kernels && kv.suits_own_kernels() {
+            0
+        } else if !self.on_gpu || self.attention == Attention::Math || self.unfused_decoder {
             // Scores and their softmax, in fp32.
             let (rows, columns) = PREFILL_SCORES;
             let prompt = rows.min(self.capacity) * columns.min(self.capacity);

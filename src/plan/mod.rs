@@ -1,8 +1,8 @@
 //! Decides how a model runs before it is loaded.
 //!
 //! Everything here is a pure function of the settings, the machine and the model's footprint.
-//! `policy` and `attention` make the choices that don't depend on memory, `placement` gives each
-//! graph its provider, `memory` prices them, `fit` settles quantization and slots against the
+//! `policy`, `kernels` and `attention` make the choices that don't depend on memory, `placement` gives each
+//! graph its provider, `memory` and `speed` price them, `fit` settles quantization and slots against the
 //! budget, and `advice` plans again to find cures.
 
 mod advice;
@@ -10,10 +10,12 @@ mod attention;
 mod fit;
 mod footprint;
 mod gpu;
+mod kernels;
 mod memory;
 mod placement;
 mod policy;
 mod report;
+mod speed;
 #[cfg(test)]
 mod tests;
 mod variant;
@@ -27,11 +29,12 @@ pub use advice::Suggestion;
 pub use attention::{Kernel, KernelCase, KernelFault, decoder_kernel};
 pub use footprint::{CacheShape, Footprint, GraphCost, Precision, Task};
 pub use gpu::{Gpu, is_jetson};
+pub use kernels::choose_kernels;
 pub use placement::{DECODER, Placement, TENSORRT_FOR_DECODERS};
 pub use policy::choose_provider;
 pub use variant::{BundlePart, Form, Variant};
 
-use crate::config::{Attention, Config, Dtype, Provider, Quantize};
+use crate::config::{Attention, Config, Dtype, Kernels, Provider, Quantize};
 
 /// What the plan knows of the machine.
 #[derive(Clone, Debug)]
@@ -43,6 +46,8 @@ pub struct Machine {
     /// Its major and minor version. It matters only with a GPU.
     pub runtime_release: (u32, u32),
     pub kernel_faults: Vec<KernelFault>,
+    /// Why voxlet's own kernels can't run. They are taken to run until they have been tried.
+    pub own_kernels: Result<(), String>,
     pub host_free_bytes: Option<u64>,
     /// TensorRT's major and minor version, or why it can't run, with the cure.
     pub tensorrt: Result<(u32, u32), String>,
@@ -69,6 +74,7 @@ pub struct Plan {
     pub(crate) gpu_capability: Option<(u32, u32)>,
     pub(crate) dtype: Dtype,
     pub(crate) quantize: Quantize,
+    pub(crate) kernels: Kernels,
     pub(crate) attention: Attention,
     /// The decoder's, which `attention` gives in the config's coarser terms.
     #[serde(skip)]
@@ -114,7 +120,12 @@ impl Plan {
         self.quantize
     }
 
-    /// The attention kernel of the graphs that are not in standard ops; never `Auto`.
+    /// Whose GPU kernels run; never `Auto`.
+    pub fn kernels(&self) -> Kernels {
+        self.kernels
+    }
+
+    /// The stock attention kernel, for graphs in neither standard ops nor voxlet's; never `Auto`.
     pub fn attention(&self) -> Attention {
         self.attention
     }
@@ -142,7 +153,12 @@ impl Plan {
     /// The variant of the bundle that its graphs are read from, unless placed otherwise.
     pub(crate) fn variant(&self) -> Variant {
         let (dtype, quantize) = (self.dtype, self.quantize);
-        Variant { on_gpu: self.provider.is_gpu(), dtype, quantize, form: self.kernel.form() }
+        Variant {
+            on_gpu: self.provider.is_gpu(),
+            dtype,
+            quantize,
+            form: self.kernel.form(self.kernels),
+        }
     }
 
     /// What a bundle must hold: one whole variant, or else each graph in its own.

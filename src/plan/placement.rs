@@ -172,7 +172,7 @@ impl Route {
         if self.moved_to_host {
             usual = Variant { on_gpu: false, dtype: Dtype::Fp32, quantize, form: Form::Fused };
         }
-        let dense = Variant { quantize: Quantize::None, ..usual };
+        let dense = Variant { quantize: Quantize::None, ..usual.stock() };
         let is_standard = self.is_standard(quantize);
         let variant = if is_standard { Variant { form: Form::Standard, ..dense } } else { usual };
         if self.standard && !is_standard {

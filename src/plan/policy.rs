@@ -5,7 +5,7 @@
 use anyhow::Result;
 
 use super::{Footprint, Gpu, Machine, Task};
-use crate::config::{Config, Dtype, Provider};
+use crate::config::{Config, Dtype, Kernels, Provider};
 use crate::error::reject;
 
 /// The most KV positions that a slot gets unless `max_seq_len` asks for more.
@@ -78,8 +78,9 @@ pub fn tasks(wanted: &[Task], footprint: &Footprint) -> Result<Vec<Task>> {
     Ok(tasks)
 }
 
-pub fn dtype(asked: Dtype, gpu: Option<&Gpu>, footprint: &Footprint) -> Result<Reasoned<Dtype>> {
+pub fn dtype(config: &Config, gpu: Option<&Gpu>, footprint: &Footprint) -> Result<Reasoned<Dtype>> {
     use Dtype::{Auto, Bf16, Fp16, Fp32};
+    let asked = config.dtype;
     let (dtype, reason) = match (asked, gpu) {
         (Auto | Fp32, _) if footprint.prebuilt => (Fp32, "the graphs come ready-made in fp32"),
         (_, _) if footprint.prebuilt => reject!(
@@ -99,6 +100,7 @@ pub fn dtype(asked: Dtype, gpu: Option<&Gpu>, footprint: &Footprint) -> Result<R
         (Auto, Some(gpu)) if !gpu.is_ampere_or_newer() => {
             (Fp16, "this GPU has fast fp16 and no bf16, which needs capability 8.0")
         }
+        (Auto, Some(_)) if config.kernels == Kernels::Own => (Fp16, "own kernels compute in it"),
         (Auto, Some(_)) if footprint.trained_dtype == Bf16 => {
             (Bf16, "the model was trained in bf16, and this GPU has it")
         }

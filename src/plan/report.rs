@@ -30,10 +30,11 @@ impl Plan {
 
     /// A row with the value and the reason of each choice whose field is `wanted`.
     pub(crate) fn describe_choices(&self, wanted: impl Fn(&str) -> bool) -> String {
-        let choices: [(&str, &dyn fmt::Display); 7] = [
+        let choices: [(&str, &dyn fmt::Display); 8] = [
             ("provider", &self.provider),
             ("dtype", &self.dtype),
             ("quantize", &self.quantize),
+            ("kernels", &self.kernels),
             ("attention", &self.attention),
             ("kv_capacity", &self.kv_capacity),
             ("slots", &self.slots),

@@ -15,6 +15,13 @@ pub struct Variant {
     pub form: Form,
 }
 
+impl Variant {
+    /// The variant that computes the same with ONNX Runtime's operators alone.
+    pub fn stock(self) -> Self {
+        if self.form == Form::Own { Self { form: Form::Fused, ..self } } else { self }
+    }
+}
+
 /// The operators that a variant's graphs are made of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Form {
@@ -24,6 +31,8 @@ pub enum Form {
     Math,
     /// ONNX's own alone, for TensorRT and plugins.
     Standard,
+    /// As `Fused`, with voxlet's own operators wherever they serve.
+    Own,
 }
 
 /// All the graphs of a variant, or one of them. It is spelled `VARIANT` or `VARIANT/GRAPH`.
@@ -52,6 +61,7 @@ impl fmt::Display for Variant {
             Form::Fused => "fused",
             Form::Math => "math",
             Form::Standard => "standard",
+            Form::Own => "own",
         };
         write!(f, "{device}-{}-{}-{form}", self.dtype, self.quantize)
     }

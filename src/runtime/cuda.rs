@@ -2,6 +2,9 @@
 //! binary starts on a machine without a driver.
 #![allow(unsafe_code)]
 
+mod launch;
+mod slice;
+
 use std::cell::RefCell;
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ptr;
@@ -10,6 +13,7 @@ use std::sync::{Mutex, OnceLock, PoisonError, RwLock};
 use anyhow::Result;
 use libloading::Library;
 
+pub(super) use self::launch::Function;
 use crate::error::{ErrorKind, reject};
 
 type Status = c_int;
@@ -51,7 +55,7 @@ macro_rules! driver_api {
     ($($field:ident = $symbol:literal ($($argument:ty),*);)*) => {
         struct Driver {
             $($field: unsafe extern "C" fn($($argument),*) -> Status,)*
-            _library: Library,
+            library: Library,
         }
 
         impl Driver {
@@ -60,7 +64,7 @@ macro_rules! driver_api {
                 // The library is kept beside the pointers into it.
                 unsafe {
                     let library = Library::new("libcuda.so.1")?;
-                    Ok(Self { $($field: *library.get($symbol)?,)* _library: library })
+                    Ok(Self { $($field: *library.get($symbol)?,)* library })
                 }
             }
         }
@@ -89,6 +93,10 @@ driver_api! {
     copy_2d = "cuMemcpy2DAsync_v2" (*const Copy2d, Handle);
     fill = "cuMemsetD8Async" (u64, u8, usize, Handle);
     fill_2d = "cuMemsetD2D8Async" (u64, usize, u8, usize, usize, Handle);
+    load_module = "cuModuleLoadData" (*mut Handle, *const c_void);
+    function = "cuModuleGetFunction" (*mut Handle, Handle, *const c_char);
+    launch = "cuLaunchKernel"
+        (Handle, u32, u32, u32, u32, u32, u32, u32, Handle, *const *const c_void, *const Handle);
 }
 
 impl Driver {
@@ -378,6 +386,9 @@ impl Cuda {
         let mut spare = SPARE_STREAMS.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(at) = spare.iter().position(|(ordinal, _)| *ordinal == self.ordinal) {
             return Ok(spare.remove(at).1);
+        }
+        if let Some(stream) = self.stream_in_slice() {
+            return Ok(stream?.expose_provenance());
         }
         let mut handle = ptr::null_mut();
         // SAFETY: writes one handle.

@@ -14,8 +14,10 @@ pub struct Feeds {
     /// A run's input and its output, with a row for each position of each slot in it.
     pub embeddings: Matrix,
     pub hidden: Matrix,
-    /// The graph has ONNX Runtime's fused attention, which takes positions in its own way.
+    /// Attention is one node, which takes each row's last position in place of them all.
     fused: bool,
+    /// That node is ONNX Runtime's, which also takes the longest length.
+    takes_total_length: bool,
     /// It updates the cache with `TensorScatter`, which takes where each row starts.
     takes_first_position: bool,
     pub cache: Cache,
@@ -73,6 +75,7 @@ impl Feeds {
             embeddings: Matrix::zeroed(graph.device(), rows, width)?,
             hidden: Matrix::zeroed(graph.device(), rows, width)?,
             fused: named(&["last_position"]).next().is_some(),
+            takes_total_length: named(&["total_length"]).next().is_some(),
             takes_first_position: named(&["first_position"]).next().is_some(),
             cache: Cache::new(graph.device(), layout)?,
             cache_names,
@@ -102,10 +105,12 @@ impl Feeds {
             .device_result("hidden", self.hidden.view(0, &[batch, length])?);
         call = if self.fused {
             call.input("last_position", &[batch], &positions.last)
-                .cpu_input("total_length", &positions.total)
         } else {
             call.input("positions", &[batch, length], &positions.each)
         };
+        if self.takes_total_length {
+            call = call.cpu_input("total_length", &positions.total);
+        }
         if self.takes_first_position {
             call = call.input("first_position", &[batch], &positions.first);
         }

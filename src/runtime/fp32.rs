@@ -15,14 +15,7 @@ use ort::session::Session;
 use ort::session::builder::SessionBuilder;
 use prost::Message;
 
-use self::proto::{Attribute, Graph, Model, Node, TensorHeader};
-
-/// ONNX's numbers for element types.
-const FP32: i64 = 1;
-const FP16: i64 = 10;
-const BF16: i64 = 16;
-/// ONNX's number for an attribute that holds one integer.
-const INTEGER_ATTRIBUTE: i32 = 2;
+use super::onnx::{Attribute, BF16, FP16, FP32, Graph, Model, Node, TensorHeader};
 
 /// Opens the graph at `path` as its fp32 reference.
 pub(super) fn open(builder: SessionBuilder, path: &Path) -> Result<Session> {
@@ -96,8 +89,7 @@ fn fp32_name(weight: &str) -> String {
 }
 
 fn cast_to_fp32(weight: &str) -> Node {
-    let (name, kind) = ("to".to_owned(), INTEGER_ATTRIBUTE);
-    let to = Attribute { name, kind, integer: Some(FP32), ..Attribute::default() };
+    let to = Attribute::of_integer("to", FP32);
     Node { attributes: vec![to], ..node("Cast", &[weight], &fp32_name(weight)) }
 }
 
@@ -107,105 +99,5 @@ fn node(op_type: &str, inputs: &[&str], output: &str) -> Node {
         outputs: vec![output.to_owned()],
         op_type: op_type.to_owned(),
         ..Node::default()
-    }
-}
-
-/// The fields of `onnx.proto` that a bundle's graphs use. What isn't rewritten stays encoded, and
-/// the types of inner values are dropped, so that ONNX Runtime infers them anew.
-mod proto {
-    use prost::Message;
-
-    #[derive(Message)]
-    pub struct Model {
-        #[prost(int64, tag = 1)]
-        pub ir_version: i64,
-        #[prost(message, optional, tag = 7)]
-        pub graph: Option<Graph>,
-        #[prost(bytes, repeated, tag = 8)]
-        pub opsets: Vec<Vec<u8>>,
-    }
-
-    #[derive(Message)]
-    pub struct Graph {
-        #[prost(message, repeated, tag = 1)]
-        pub nodes: Vec<Node>,
-        #[prost(string, tag = 2)]
-        pub name: String,
-        #[prost(bytes, repeated, tag = 5)]
-        pub initializers: Vec<Vec<u8>>,
-        #[prost(message, repeated, tag = 11)]
-        pub inputs: Vec<Value>,
-        #[prost(message, repeated, tag = 12)]
-        pub outputs: Vec<Value>,
-    }
-
-    #[derive(Message)]
-    pub struct Node {
-        #[prost(string, repeated, tag = 1)]
-        pub inputs: Vec<String>,
-        #[prost(string, repeated, tag = 2)]
-        pub outputs: Vec<String>,
-        #[prost(string, tag = 3)]
-        pub name: String,
-        #[prost(string, tag = 4)]
-        pub op_type: String,
-        #[prost(message, repeated, tag = 5)]
-        pub attributes: Vec<Attribute>,
-        #[prost(string, tag = 7)]
-        pub domain: String,
-    }
-
-    #[derive(Message)]
-    pub struct Attribute {
-        #[prost(string, tag = 1)]
-        pub name: String,
-        #[prost(float, optional, tag = 2)]
-        pub float: Option<f32>,
-        #[prost(int64, optional, tag = 3)]
-        pub integer: Option<i64>,
-        #[prost(bytes, optional, tag = 4)]
-        pub text: Option<Vec<u8>>,
-        #[prost(bytes, optional, tag = 5)]
-        pub tensor: Option<Vec<u8>>,
-        #[prost(bytes, optional, tag = 6)]
-        pub subgraph: Option<Vec<u8>>,
-        #[prost(float, repeated, tag = 7)]
-        pub floats: Vec<f32>,
-        #[prost(int64, repeated, tag = 8)]
-        pub integers: Vec<i64>,
-        #[prost(bytes, repeated, tag = 9)]
-        pub texts: Vec<Vec<u8>>,
-        #[prost(int32, tag = 20)]
-        pub kind: i32,
-    }
-
-    #[derive(Message)]
-    pub struct TensorHeader {
-        #[prost(int64, tag = 2)]
-        pub element: i64,
-        #[prost(string, tag = 8)]
-        pub name: String,
-    }
-
-    #[derive(Message)]
-    pub struct Value {
-        #[prost(string, tag = 1)]
-        pub name: String,
-        #[prost(message, optional, tag = 2)]
-        pub kind: Option<ValueType>,
-    }
-
-    #[derive(Message)]
-    pub struct ValueType {
-        #[prost(message, optional, tag = 1)]
-        pub tensor: Option<TensorType>,
-    }
-
-    #[derive(Message)]
-    pub struct TensorType {
-        #[prost(int64, tag = 1)]
-        pub element: i64,
-        #[prost(bytes, optional, tag = 2)]
-        pub shape: Option<Vec<u8>>,
     }
 }

@@ -1,9 +1,9 @@
 //! Runs graphs with ONNX Runtime: sessions, device memory, the KV cache and CUDA graphs.
 //!
 //! It is told what to open by a [`SessionSpec`], and knows nothing of plans, settings or where
-//! files are kept. This is the only module that names `ort`. `unsafe` is confined to four of its
-//! files: `cuda` (the driver), `memory` (raw buffers), `binding` (tensors over those buffers) and
-//! `library` (loading shared libraries).
+//! files are kept. This is the only module that names `ort`. `unsafe` is confined to `cuda` (the
+//! driver), `kernels::nvrtc` (the compiler), `memory` (raw buffers), `binding` (tensors over those
+//! buffers) and `library` (loading shared libraries).
 
 mod binding;
 mod cache;
@@ -14,12 +14,14 @@ mod feeds;
 mod fp32;
 mod graph;
 mod head;
+mod kernels;
 mod known_answer;
 mod library;
 mod matrix;
 mod memory;
 mod messages;
 mod observer;
+mod onnx;
 mod probe;
 mod profile;
 mod providers;
@@ -36,6 +38,7 @@ pub use cuda::{Cuda, DeviceInfo};
 pub use decoder::{Decoder, Embeddings};
 pub use graph::Graph;
 pub use head::Head;
+pub use kernels::{Operators, OwnKernels, TOLERANCE as KERNEL_TOLERANCE};
 pub use known_answer::TestModel;
 pub use library::{Runtime, RuntimeFiles, load_tensorrt, release_of, set_process_environment};
 pub use matrix::{Matrix, Selection};

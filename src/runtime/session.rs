@@ -10,6 +10,7 @@ use ort::session::Session;
 use ort::session::builder::{GraphOptimizationLevel, SessionBuilder};
 
 use super::cuda::Cuda;
+use super::kernels::Operators;
 use super::library::Runtime;
 use super::memory::Device;
 use super::observer::Observer;
@@ -25,6 +26,8 @@ pub struct SessionSpec {
     pub device: Device,
     pub compiler: Option<Compiler>,
     pub attention: AttentionKernel,
+    /// What runs the nodes of voxlet's own domain, which only graphs in the own form have.
+    pub operators: Option<Operators>,
     /// Keep fp32 matmuls off TF32.
     pub full_precision: bool,
     /// Capture and replay CUDA graphs.
@@ -71,6 +74,7 @@ impl SessionSpec {
             device,
             compiler: None,
             attention: AttentionKernel::Efficient,
+            operators: None,
             full_precision: false,
             cuda_graphs: false,
             cuda_options: Options::new(),
@@ -91,11 +95,15 @@ impl SessionSpec {
         logger: Option<LoggerFunction>,
     ) -> Result<SessionBuilder> {
         let stream = self.stream_options()?;
+        let operators = self.operators.map(Operators::domain).transpose()?;
         let configure = |builder: SessionBuilder| -> Built {
             // A memory pattern is one more block for every new shape, and prompts have many.
             let mut builder = builder.with_memory_pattern(false)?;
             if let Some(capacity) = self.fixed_capacity {
                 builder = builder.with_dimension_override("capacity", capacity as i64)?;
+            }
+            if let Some(operators) = operators {
+                builder = builder.with_operators(operators)?;
             }
             if let Some(logger) = logger {
                 builder = builder.with_logger(logger)?.with_log_level(LogLevel::Verbose)?;

@@ -315,12 +315,14 @@ fn seal_of(rest: &[u8]) -> String {
 /// The options that make the plan choose `variant`.
 fn export_flags(Variant { on_gpu, dtype, quantize, form }: Variant) -> String {
     let provider = if on_gpu { "cuda" } else { "cpu" };
-    let attention = match form {
+    let form = match form {
+        Form::Own => " --kernels own",
+        Form::Fused if on_gpu => " --kernels stock",
         Form::Fused => "",
         Form::Math => " --attention math",
         Form::Standard => " --standard-ops",
     };
-    format!("--provider {provider} --dtype {dtype} --quantize {quantize}{attention}")
+    format!("--provider {provider} --dtype {dtype} --quantize {quantize}{form}")
 }
 
 /// `text` as it must be typed to reach a command as one argument.

@@ -58,11 +58,10 @@ impl ResolvedModel {
             && is_bundle(dir)
         {
             let bundle = Bundle::open(dir)?;
-            return Ok(Self {
-                name,
-                description: (&bundle).into(),
-                origin: Origin::Bundle(bundle),
-            });
+            let mut description = Description::from(&bundle);
+            let variants = bundle.variants().into_iter().map(String::from);
+            description.footprint.only_variants = Some(variants.collect());
+            return Ok(Self { name, description, origin: Origin::Bundle(bundle) });
         }
         let checkpoint = Checkpoint::new(source, home()?, offline);
         Ok(Self {

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::{Tolerance, config, cpu_config, loader, loader_with};
-use crate::config::{Config, Dtype, Quantize};
+use crate::config::{Config, Dtype, Kernels, Quantize};
 use crate::doctor::Reference;
 use crate::load::Loader;
 use crate::plan::{DECODER, Form, Plan, Variant};
@@ -12,13 +12,14 @@ use crate::store::ResolvedModel;
 /// Calls `check` with each quantized form of a model, and with fp32 on its dequantized weights.
 ///
 /// The forms are int8 and int4 under the tests' config. On the CPU, whose kernels round activations
-/// and so need wider bounds, the GPU's fp16 graphs are run too.
+/// and so need wider bounds, the GPU's fp16 graphs are run too, both stock and own.
 pub fn for_each_quantized(checkpoint: &Path, check: impl Fn(&Loader, &Loader)) {
     for quantize in [Quantize::Int8, Quantize::Int4] {
         let config = Config { quantize, standard_ops: false, ..config() };
         let mut forms = vec![loader(checkpoint, &config)];
         if !forms[0].plan.provider.is_gpu() {
             forms.push(gpu_graphs_on_cpu(checkpoint, Dtype::Fp16, quantize));
+            forms.push(own_graphs_on_cpu(checkpoint, quantize));
         }
         for form in forms {
             println!("{}", form.plan.placement(DECODER).unwrap().variant);
@@ -32,6 +33,15 @@ pub fn gpu_graphs_on_cpu(checkpoint: &Path, dtype: Dtype, quantize: Quantize) ->
     loader_with(checkpoint, &Config { quantize, ..cpu_config() }, |plan| {
         plan.dtype = dtype;
         let variant = Variant { on_gpu: true, dtype, quantize, form: Form::Fused };
+        plan.placements.values_mut().for_each(|placement| placement.variant = variant);
+    })
+}
+
+/// The graphs of voxlet's own kernels, with each of its operators in plain Rust.
+pub fn own_graphs_on_cpu(checkpoint: &Path, quantize: Quantize) -> Loader {
+    loader_with(checkpoint, &Config { quantize, ..cpu_config() }, |plan| {
+        (plan.dtype, plan.kernels) = (Dtype::Fp16, Kernels::Own);
+        let variant = Variant { on_gpu: true, dtype: Dtype::Fp16, quantize, form: Form::Own };
         plan.placements.values_mut().for_each(|placement| placement.variant = variant);
     })
 }

@@ -1,70 +1,72 @@
 #!/usr/bin/env python3
-"""Lists the kernels of one graph of a bundle, by the time that they take on the card.
+"""Runs a command, and lists the GPU kernels of its last moments by the time that they take.
 
-It needs a Python with torch and onnxruntime-gpu. For a step of eight windows:
+It needs a C compiler, and CUDA's headers and CUPTI, as a Python with torch has them:
 
-    python tests/gpu/list_kernels.py BUNDLE/decoder.gpu-fp16-none-fused.onnx batch=8
+    python tests/gpu/list_kernels.py target/release/voxlet bench -m gpa --sms 8 --runs 1
+
+Each stream is listed alone, since a codec's kernels run beside the decoder's.
 """
 
 import argparse
 import os
 import re
+import subprocess
+import sysconfig
+import tempfile
+from collections import defaultdict
+from pathlib import Path
 
-import torch
-from torch.profiler import ProfilerActivity, profile
-
-os.environ |= {"ORT_DISABLE_TELEMETRY": "1", "ORT_ENABLE_XQA": "0"}
-# ONNX Runtime's flags for the attention kernels that a T4 has.
-EFFICIENT, MATH = 2, 16
-SIZES = {"batch": 1, "length": 1, "capacity": 128, "mel_frames": 3000}
-
-parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("graph")
-parser.add_argument("sizes", nargs="*", metavar="DIMENSION=SIZE", help=f"(default: {SIZES})")
-parser.add_argument("--unfused", action="store_true", help="as for GPA's and S2-Pro's decoders")
-arguments = parser.parse_args()
-sizes = SIZES | {name: int(size) for name, size in (it.split("=") for it in arguments.sizes)}
+WHEELS = Path(sysconfig.get_path("purelib")) / "nvidia"
+TOOLKIT = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))
 
 
-def bound(session):
-    """A binding as the runtime makes it, and the tensors that it points to."""
-    binding, tensors = session.io_binding(), {}
-    inputs, outputs = session.get_inputs(), session.get_outputs()
-    for values, bind in ((inputs, binding.bind_input), (outputs, binding.bind_output)):
-        for value in values:
-            name, shape = value.name.removesuffix(".out"), [sizes.get(n, n) for n in value.shape]
-            dtype = getattr(torch, value.type.removeprefix("tensor(").removesuffix(")"))
-            if name not in tensors:
-                tensors[name] = (0.3 * torch.randn(shape, device="cuda")).to(dtype)
-            if name == "last_position":
-                tensors[name].fill_(sizes["capacity"] // 2)
-            if name == "total_length":
-                tensors[name] = tensors[name].cpu().fill_(sizes["capacity"])
-            tensor = tensors[name]
-            element = torch.empty(0, dtype=dtype).numpy().dtype
-            bind(value.name, tensor.device.type, 0, element, shape, tensor.data_ptr())
-    torch.cuda.synchronize()
-    return binding, tensors
+def build_tracer(folder):
+    cupti = next(path for root in (WHEELS, TOOLKIT) for path in root.rglob("libcupti.so.1?"))
+    includes = [f"-I{path}" for path in (cupti.parents[1] / "include", TOOLKIT / "include")]
+    source, library = Path(__file__).with_name("trace.c"), folder / "libtrace.so"
+    link = [cupti, f"-Wl,-rpath,{cupti.parent}"]
+    subprocess.run(["cc", "-shared", "-fPIC", *includes, source, *link, "-o", library], check=True)
+    return library
+
+
+def trace(command):
+    """Each kernel's start and end in nanoseconds, its stream, grid, threads and mangled name."""
+    with tempfile.TemporaryDirectory() as folder:
+        library, lines = build_tracer(Path(folder)), Path(folder) / "trace"
+        variables = {"CUDA_INJECTION64_PATH": str(library), "KERNEL_TRACE": str(lines)}
+        subprocess.run(command, env=os.environ | variables, check=True)
+        rows = (line.split(maxsplit=5) for line in lines.read_text().splitlines())
+        return [(int(start), int(end), *rest) for start, end, *rest in rows]
+
+
+def short(name):
+    plain = subprocess.run(["c++filt", name], capture_output=True, text=True).stdout
+    return re.sub(r"void |\w+::|\(anonymous namespace\)::", "", plain).strip()[:60]
 
 
 def main():
-    import onnxruntime  # It reads the environment as it loads.
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=float, default=1, help="how much of the end to list")
+    parser.add_argument("--rows", type=int, default=20, help="kernels to list for each stream")
+    parser.add_argument("command", nargs=argparse.REMAINDER)
+    arguments = parser.parse_args()
 
-    kernels = MATH if arguments.unfused else EFFICIENT | MATH
-    provider = ("CUDAExecutionProvider", {"sdpa_kernel": kernels})
-    session = onnxruntime.InferenceSession(arguments.graph, providers=[provider])
-    binding, _tensors = bound(session)
-    for _ in range(3):
-        session.run_with_iobinding(binding)
-    with profile(activities=[ProfilerActivity.CUDA], acc_events=True) as profiler:
-        session.run_with_iobinding(binding)
-
-    rows = [(it.device_time_total, it.count, it.key) for it in profiler.key_averages()]
-    rows = sorted((row for row in rows if row[0]), reverse=True)
-    print(f"{sum(row[0] for row in rows):7.0f} µs {sum(row[1] for row in rows):4} in all")
-    for microseconds, count, name in rows:
-        name = re.sub(r"void |\w+::", "", name)
-        print(f"{microseconds:7.0f} µs {count:4} {name[:70]}")
+    kernels = trace(arguments.command)
+    since = max(end for _, end, *_ in kernels) - 1e9 * arguments.seconds
+    streams = defaultdict(lambda: defaultdict(list))
+    for start, end, stream, *launch in kernels:
+        if start >= since:
+            streams[stream][tuple(launch)].append((end - start) / 1e3)
+    for stream, times in streams.items():
+        total, count = sum(map(sum, times.values())), sum(map(len, times.values()))
+        print(f"\nStream {stream}: {count} kernels, {total / 1e3:.1f} ms")
+        ranked = sorted(times.items(), key=lambda item: -sum(item[1]))
+        for (grid, threads, name), each in ranked[: arguments.rows]:
+            share, mean = sum(each) / total, sum(each) / len(each)
+            print(
+                f"{share:6.1%} {len(each):6} x {mean:7.1f} µs {grid:>11} {threads:>4} {short(name)}"
+            )
 
 
 main()

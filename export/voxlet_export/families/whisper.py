@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import attention, convolution, decoder, ops, tokenizer, transformer
+from .. import attention, convolution, decoder, ops, own_ops, tokenizer, transformer
 from ..attention import Heads
 from ..family import Family
 from ..footprint import CacheShape, Role, Task
@@ -148,18 +148,23 @@ class Whisper(Family):
         model, weights, width = self._encoder, self._weights["encoder"], self._width
         working = self._frames * (4 * self._config.size("encoder_ffn_dim") + 24 * width)
         scores = 2 * model.heads.count * self._frames**2
-        role = Role("encoder", _TASKS, "half", working, score_values=scores, feeds_decoder=True)
+        role = Role(
+            "encoder",
+            _TASKS,
+            "half",
+            working,
+            score_values=scores,
+            feeds_decoder=True,
+            many_rows=True,
+        )
         g = Graph(role, variant)
         g.vary("mel_frames", *[2 * self._frames] * 3)
-
-        def attend(index: int, joined: Value) -> Value:
-            return attention.attend_to_all(g, model.heads, *model.split(g, index, joined))
 
         bands = self._config.size("num_mel_bins")
         mel = g.transpose(g.from_host("mel", [1, bands, "mel_frames"]), 0, 2, 1)
         x = conv_stem(g, weights, mel, bands, width)
         x = g.op("Add", x, g.weight(weights.get("embed_positions.weight", self._frames, width)))
-        x = transformer.run(g, model, x, attend)
+        x = transformer.encode(g, model, x)
 
         decoder_dtype = DTYPES[variant.dtype]
         for index in range(len(self._decoder.layers)):
@@ -183,20 +188,24 @@ class Whisper(Family):
         has_spare = variant.device == "cpu" and variant.quantize != "none"
         rows = "contexts" if has_spare else "batch"
 
-        # Always in the math form: for one query it is faster than the fused kernels, and its
-        # weights are what word timestamps are made from.
+        # Never in ONNX Runtime's fused kernels: for one query the math form is faster, and word
+        # timestamps are made from its weights.
         def cross_attend(index: int, queries: Value) -> Value:
             keys, values = (
                 g.input(f"context.{name}.{index}", self._context_dims(g, name, rows), g.dtype)
                 for name in ("key", "value")
             )
-            own = _first_rows(g, queries, like=keys) if has_spare else queries
-            mixed, weights = attention.attend(
-                g, model.heads, own, keys, values, transposed_keys=_transposed(g, "key")
-            )
+            if own_ops.takes_heads(g, model.heads.size):
+                outputs = 1 + (index in aligning)
+                mixed, *weights = g.op_n(outputs, "voxlet.CrossAttention", queries, keys, values)
+            else:
+                used = _first_rows(g, queries, like=keys) if has_spare else queries
+                mixed, *weights = attention.attend(
+                    g, model.heads, used, keys, values, transposed_keys=_transposed(g, "key")
+                )
             if index in aligning:
                 dims = (rows, model.heads.count, "length", self._frames)
-                g.output(f"alignment.{index}", weights, dims, g.dtype)
+                g.output(f"alignment.{index}", weights[0], dims, g.dtype)
             if has_spare:
                 return _first_rows(g, g.op("Concat", mixed, queries, axis=0), like=queries)
             return mixed

@@ -49,6 +49,9 @@ pub struct Args {
     /// Timed passes, after one that warms up
     #[arg(long, value_name = "N", default_value_t = 3, value_parser = value_parser!(u16).range(1..))]
     runs: u16,
+    /// Run on only this many of the GPU's multiprocessors; 8 of an H100's resemble a T4
+    #[arg(long, value_name = "N", conflicts_with = "url")]
+    sms: Option<u32>,
     /// Measure speech from a running server, such as http://127.0.0.1:8080; -m names one of its models
     #[arg(long, conflicts_with_all = ["files", "load_all"])]
     url: Option<String>,
@@ -75,6 +78,11 @@ impl Args {
         let (work, streams) =
             (work::requested(&self, task, token_rate)?, usize::from(self.streams));
 
+        if let Some(count) = self.sms {
+            Host::find_gpu(&config)
+                .and_then(|(cuda, ..)| cuda.confine_to(count))
+                .context("--sms")?;
+        }
         let mut gpu = GpuWatch::start(&config);
         let host = Host::for_running(&config, &[footprint])?;
         let tasks = if self.load_all { Vec::new() } else { vec![task] };
@@ -108,6 +116,7 @@ impl Args {
             model: model.name().to_owned(),
             task,
             card: gpu.as_ref().map(|gpu| gpu.card.clone()),
+            sms: self.sms,
             threads: crate::runtime::Runtime::loaded().map_or(0, |runtime| runtime.threads()),
             streams,
             requests,

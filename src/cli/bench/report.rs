@@ -13,6 +13,8 @@ pub struct Report {
     pub task: Task,
     /// The card that really ran it, whichever was assumed.
     pub card: Option<String>,
+    /// The multiprocessors that it was confined to.
+    pub sms: Option<u32>,
     pub threads: usize,
     pub streams: usize,
     pub requests: usize,
@@ -66,8 +68,13 @@ impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { model, task, streams, requests, plan, .. } = self;
         let machine = self.card.clone().unwrap_or_else(|| format!("{} CPU threads", self.threads));
-        let (dtype, quantize, attention) = (plan.dtype, plan.quantize, plan.attention);
-        writeln!(f, "{model} on {machine}: {dtype}, quantize {quantize}, attention {attention}")?;
+        let slice = self.sms.map(|count| format!("{count} SMs of ")).unwrap_or_default();
+        let Plan { dtype, quantize, kernels, attention, .. } = plan;
+        writeln!(
+            f,
+            "{model} on {slice}{machine}: {dtype}, quantize {quantize}, attention {attention}, \
+             {kernels} kernels"
+        )?;
         writeln!(f, "{requests} requests to {task}, {streams} at a time\n")?;
         writeln!(f, "load              {:.2} s", self.load_seconds)?;
         writeln!(f, "audio             {:.1} s in {:.2} s", self.audio_seconds, self.seconds)?;

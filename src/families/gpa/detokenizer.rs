@@ -90,7 +90,8 @@ impl Detokenizer {
 
     /// The length that `tokens` are padded to. Each length is its own CUDA graph, so there are few.
     fn padded(&self, tokens: usize) -> usize {
-        let rounded = tokens.max(FIRST_HOP).next_power_of_two().min(self.config.window);
+        let step = if tokens <= FIRST_HOP { FIRST_HOP } else { 2 * FIRST_HOP };
+        let rounded = tokens.max(1).next_multiple_of(step).min(self.config.window);
         if self.graph.captures() { rounded } else { tokens }
     }
 

@@ -34,7 +34,7 @@ fn quantization_shows_its_arithmetic() {
         plan.reasons["quantize"],
         "fp16 is too slow for real time: 14.74 GB a step x 21.5 steps/s = 317 GB/s, against 224 \
          (70% of the GPU's 320); int8 is projected to reach real time: 7.48 GB a step x 21.5 \
-         steps/s = 161 GB/s, against 224 (70% of the GPU's 320)"
+         steps/s = 161 GB/s, against 208 (65% of the GPU's 320)"
     );
     assert_eq!(plan.bytes_per_step, 7_484_140_625);
     assert!(planned("orin", &s2_pro(), "").reasons["quantize"].contains("int4 is too slow"));
@@ -49,7 +49,7 @@ fn only_auto_unfuses_a_grouped_decoder_and_only_without_flash() {
         ("l4", s2_pro(), "", false),
         ("cpu", s2_pro(), "", false),
     ] {
-        let plan = planned(gpu, &model, flags);
+        let plan = planned(gpu, &model, &format!("--kernels stock {flags}"));
         assert_eq!(plan.variant().form, Form::Fused, "{gpu} {flags}");
         assert_eq!(plan.kernel == Kernel::Unfused, unfused, "{gpu} {flags}");
     }

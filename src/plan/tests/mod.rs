@@ -2,6 +2,7 @@
 
 mod budget;
 mod choices;
+mod kernels;
 mod placement;
 
 use super::*;
@@ -25,6 +26,8 @@ fn graph(task: Task, [matrix, sensitive, dense, working]: [u64; 4], reads: f64) 
         score_values: 0,
         on_host: false,
         feeds_decoder: false,
+        many_rows: false,
+        window_values: 0,
     }
 }
 
@@ -48,6 +51,7 @@ fn s2_pro() -> Footprint {
             graph(Task::Speak, [0, 0, 390, 50], 0.0),
         ],
         steps_per_second: [(Task::Speak, 21.5)].into(),
+        only_variants: None,
     }
 }
 
@@ -70,6 +74,7 @@ fn whisper() -> Footprint {
             graph(Task::Transcribe, [99, 40, 1, 5], 1.0),
         ],
         steps_per_second: [(Task::Transcribe, 5.0)].into(),
+        only_variants: None,
     }
 }
 
@@ -80,6 +85,7 @@ fn piper() -> Footprint {
         cache: None,
         graphs: vec![graph(Task::Speak, [0, 0, 16, 30], 0.0)],
         steps_per_second: [(Task::Speak, 0.0)].into(),
+        only_variants: None,
     }
 }
 
@@ -90,6 +96,7 @@ fn machine(gpu: &str) -> Machine {
         runtime_has_flash: true,
         runtime_release: (1, 31),
         kernel_faults: Vec::new(),
+        own_kernels: Ok(()),
         host_free_bytes: Some(32 << 30),
         tensorrt: Ok((10, 16)),
         plugin: Ok(()),

@@ -25,7 +25,7 @@ fn each_graph_goes_where_its_weights_and_the_settings_allow() {
     for (flags, expected) in [
         ("--provider cuda", "cuda cuda cuda cuda cpu"),
         ("--provider trt --quantize none", "tensorrt* tensorrt* tensorrt* tensorrt* cpu"),
-        ("--provider trt", "tensorrt* cuda cuda cuda cpu"),
+        ("--provider trt --quantize int8", "tensorrt* cuda cuda cuda cpu"),
         ("--provider cuda --placement encoder=trt,codec=cpu", "cpu cuda tensorrt* cuda cpu"),
         (
             "--provider trt --quantize none --placement decoder=cuda,speaker=cuda",
@@ -37,11 +37,11 @@ fn each_graph_goes_where_its_weights_and_the_settings_allow() {
     ] {
         assert_eq!(places(&planned("t4", &model(), flags)), expected, "{flags}");
     }
-    let quantized = planned("t4", &model(), "--provider tensorrt");
+    let quantized = planned("t4", &model(), "--provider tensorrt --quantize int8");
     assert!(quantized.to_string().contains("standard ops have no matmul with int8 weights"));
     assert_eq!(quantized.attention, Attention::Efficient);
     assert!(spelled(&quantized.bundle_parts()).contains(&"gpu-fp16-none-standard/codec".into()));
-    assert_eq!(spelled(&planned("t4", &model(), "").bundle_parts()), ["gpu-fp16-int8-fused"]);
+    assert_eq!(spelled(&planned("t4", &model(), "").bundle_parts()), ["gpu-fp16-int8-own"]);
     assert_eq!(places(&planned("t4", &piper(), "--provider tensorrt")), "cuda");
 }
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ... import ops
+from ... import convolution, ops
 from ...attention import Heads
 from ...footprint import Role
 from ...graph import Graph, Value
@@ -32,8 +32,7 @@ FRAME_SAMPLES = math.prod(_ENCODER_STRIDES) * 2**_HALVINGS
 
 #: The most frames that the runtime gives each graph at once, which bounds its working memory.
 _FEATURES_HOP, _QUANTIZER_HOP, _DECODER_HOP = 8, 64, 16
-#: The memory that a graph takes, in copies of its widest signal: the windows of one convolution,
-#: the smaller windows that the arena keeps from other stages, and a few signals.
+#: The quantizer's memory beside its transformer's, in copies of its widest signal.
 _SIGNAL_COPIES = 20
 
 
@@ -86,8 +85,8 @@ class Codec:
         It has four fifths of the encoder's arithmetic and a tenth of its weights.
         """
         weights, width = self._weights["encoder.block"], self._encoder_width
-        working = _SIGNAL_COPIES * _FEATURES_HOP * FRAME_SAMPLES * width
-        g = Graph(Role("codec_features", ("speak",), "half", working), variant)
+        widest = _FEATURES_HOP * FRAME_SAMPLES * width
+        g = Graph(convolution.codec_role("codec_features", widest), variant)
         s = Stream(g, _FEATURES_HOP, rate=FRAME_SAMPLES)
 
         x = g.from_host("audio", [1, s.vary("samples"), 1])
@@ -96,8 +95,8 @@ class Codec:
             block = weights[index]["block"]
             for unit, dilation in enumerate(_DILATIONS):
                 x = _residual_unit(s, block[unit], x, width, dilation)
-            x = _snake(g, block[3], x, width)
-            x = s.down(x, *_normed(block[4], 2 * width, width, 2 * stride), stride)
+            alpha = _alpha(block[3], width)
+            x = s.down(x, *_normed(block[4], 2 * width, width, 2 * stride), stride, alpha)
             width *= 2
         g.to_host("features", x, [1, "rows", width])
         return s
@@ -116,8 +115,8 @@ class Codec:
 
         x = g.from_host("features", [1, s.vary("rows"), width])
         model = self._transformer(weights["4.block.5"], width, layers)
-        x = _snake(g, weights[5], s.transformer(x, model, _ENCODER_WINDOW), width)
-        x = s.conv(x, *_normed(weights[6], self._latent, width, 3))
+        x, alpha = s.transformer(x, model, _ENCODER_WINDOW), _alpha(weights[5], width)
+        x = s.conv(x, *_normed(weights[6], self._latent, width, 3), snake_before=alpha)
 
         width = self._latent
         for index in range(_HALVINGS):
@@ -131,8 +130,8 @@ class Codec:
     def decoder(self, variant: Variant) -> Stream:
         """`codes [1, frames, codebooks]`, each inside its codebook, to `audio [1, samples, 1]`."""
         last_width = self._decoder_width >> len(_DECODER_STRIDES)
-        working = _SIGNAL_COPIES * _DECODER_HOP * FRAME_SAMPLES * last_width
-        g = Graph(Role("codec_decoder", ("speak",), "half", working), variant)
+        widest = _DECODER_HOP * FRAME_SAMPLES * last_width
+        g = Graph(convolution.codec_role("codec_decoder", widest), variant)
         s = Stream(g, _DECODER_HOP, rate=1)
 
         width = self._latent
@@ -148,12 +147,14 @@ class Codec:
         x = s.conv(x, *_normed(weights[0], width, self._latent, _KERNEL))
         for index, stride in enumerate(_DECODER_STRIDES, 1):
             block = weights[index]["block"]
-            x = _snake(g, block[0], x, width)
-            x = s.up(x, *_normed(block[1], width, width // 2, 2 * stride, transposed=True), stride)
+            alpha = _alpha(block[0], width)
+            upsample = _normed(block[1], width, width // 2, 2 * stride, transposed=True)
+            x = s.up(x, *upsample, stride, alpha)
             width //= 2
             for unit, dilation in enumerate(_DILATIONS, 2):
                 x = _residual_unit(s, block[unit], x, width, dilation)
-        x = s.conv(_snake(g, weights[5], x, width), *_normed(weights[6], 1, width, _KERNEL))
+        alpha = _alpha(weights[5], width)
+        x = s.conv(x, *_normed(weights[6], 1, width, _KERNEL), snake_before=alpha)
         g.output("audio", g.op("Tanh", g.widen(x)), [1, "samples", 1], np.float32)
         return s
 
@@ -246,16 +247,16 @@ def _normed(weights: Weights, *shape: int, transposed: bool = False) -> tuple[Te
     return weight, weights.get("conv.bias", shape[1] if transposed else shape[0])
 
 
-def _snake(g: Graph, weights: Weights, x: Value, width: int) -> Value:
-    return ops.snake(g, x, weights.get("alpha", 1, width, 1))
+def _alpha(weights: Weights, width: int) -> Tensor:
+    return weights.get("alpha", 1, width, 1)
 
 
 def _residual_unit(s: Stream, weights: Weights, x: Value, width: int, dilation: int) -> Value:
     block = weights["block"]
-    y = _snake(s.g, block[0], x, width)
-    y = s.conv(y, *_normed(block[1], width, width, _KERNEL), dilation=dilation)
-    y = s.conv(_snake(s.g, block[2], y, width), *_normed(block[3], width, width, 1))
-    return s.g.op("Add", x, y)
+    before, dilated = _alpha(block[0], width), _normed(block[1], width, width, _KERNEL)
+    after = _alpha(block[2], width)
+    y = s.conv(x, *dilated, dilation=dilation, snake_before=before, snake_after=after)
+    return convolution.conv(s.g, y, *_normed(block[3], width, width, 1), residual=x)
 
 
 def _conv_next(s: Stream, weights: Weights, x: Value, width: int) -> Value:
@@ -264,5 +265,5 @@ def _conv_next(s: Stream, weights: Weights, x: Value, width: int) -> Value:
     widen = Linear.load(weights["pwconv1"], inner, width, tolerance="dense")
     narrow = Linear.load(weights["pwconv2"], width, inner, tolerance="dense")
     y = s.depthwise(x, *_plain(weights["dwconv"], width, 1, _KERNEL))
-    y = ops.gelu(g, ops.linear(g, ops.norm(g, y, Norm.layer(weights["norm"], width, 1e-6)), widen))
+    y = ops.linear_gelu(g, ops.norm(g, y, Norm.layer(weights["norm"], width, 1e-6)), widen)
     return g.op("Add", x, ops.linear(g, y, scaled(narrow, weights.get("gamma", width))))

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ... import ops, transformer
+from ... import ops, own_ops, transformer
 from ...attention import Rotary
 from ...footprint import Role
 from ...graph import Graph, Value
@@ -55,7 +55,8 @@ def frame_graph(slow_head: Linear, fast: FastModel, variant: Variant) -> Graph:
     slow_logits = g.widen(ops.linear(g, hidden, slow_head))
     token = sampler.draw_slow(slow_logits, slow_rows)
     tokens, fast_logits = [token], []
-    attention = _FastAttention(g, fast)
+    is_own = own_ops.takes_heads(g, fast.body.heads.size, fast.body.heads.group)
+    attention = _OwnFastAttention(g, fast) if is_own else _FastAttention(g, fast)
     for draw in range(1, draws):
         x = g.op("Gather", g.weight(fast.embeddings), g.reshape(token, 0, 1))
         if draw == 1:
@@ -81,6 +82,27 @@ def _reads_per_frame(slow_head: Linear, fast: FastModel) -> float:
     one_pass = fast.head.weight.size + sum(b.entry.weight.size + b.exit.weight.size for b in blocks)
     read = slow_head.weight.size + (fast.codebooks - 1) * one_pass
     return read / (slow_head.weight.size + one_pass + fast.embeddings.size)
+
+
+class _OwnFastAttention:
+    """Attention over the frame so far in voxlet's own kernel, whose scores are fp32."""
+
+    def __init__(self, g: Graph, fast: FastModel) -> None:
+        self._g, self._fast = g, fast
+        self._caches: list[Sequence[Value]] = [() for _ in fast.body.layers]
+        self._lengths = [0 for _ in fast.body.layers]
+
+    def of_two(self, layer: int, joined: Value) -> Value:
+        self._lengths[layer] += 1
+        return self.of_one(layer, joined)
+
+    def of_one(self, layer: int, joined: Value) -> Value:
+        fast, cache, last = self._fast, self._caches[layer], self._lengths[layer]
+        mixed, *self._caches[layer] = transformer.attend_to_cache(
+            self._g, fast.body, layer, fast.rotary, joined, cache, last, fast.codebooks
+        )
+        self._lengths[layer] += 1
+        return mixed
 
 
 class _FastAttention:

@@ -7,6 +7,7 @@ at the start, and comes back as `state.N.out`.
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -39,28 +40,50 @@ class Stream:
         self.g.vary(dim, *(past + frames * self._rate for frames in (1, self._hop, self._hop)))
         return dim
 
-    def conv(self, x: Value, weight: Tensor, bias: Tensor, *, dilation: int = 1) -> Value:
+    def conv(
+        self,
+        x: Value,
+        weight: Tensor,
+        bias: Tensor,
+        *,
+        dilation: int = 1,
+        snake_before: Tensor | None = None,
+        snake_after: Tensor | None = None,
+    ) -> Value:
         _, channels, kernel = weight.shape
-        x = self._after_past(x, (kernel - 1) * dilation, channels)
-        return convolution.conv(self.g, x, weight, bias, dilation=dilation)
+        x = self._after_past(x, (kernel - 1) * dilation, channels, snake_before)
+        return convolution.conv(self.g, x, weight, bias, dilation=dilation, snake_after=snake_after)
 
-    def down(self, x: Value, weight: Tensor, bias: Tensor, stride: int) -> Value:
+    def down(
+        self,
+        x: Value,
+        weight: Tensor,
+        bias: Tensor,
+        stride: int,
+        snake_before: Tensor | None = None,
+    ) -> Value:
         _, channels, kernel = weight.shape
         self._rate //= stride
-        x = self._after_past(x, kernel - stride, channels)
+        x = self._after_past(x, kernel - stride, channels, snake_before)
         return convolution.conv(self.g, x, weight, bias, stride=stride)
 
-    def up(self, x: Value, weight: Tensor, bias: Tensor, stride: int) -> Value:
+    def up(
+        self,
+        x: Value,
+        weight: Tensor,
+        bias: Tensor,
+        stride: int,
+        snake_before: Tensor | None = None,
+    ) -> Value:
         channels, _, kernel = weight.shape
         self._rate *= stride
-        x = self._after_past(x, kernel // stride - 1, channels)
+        x = self._after_past(x, kernel // stride - 1, channels, snake_before)
         return convolution.transposed(self.g, x, weight, bias, stride)
 
     def depthwise(self, x: Value, weight: Tensor, bias: Tensor) -> Value:
         channels, _, kernel = weight.shape
-        return convolution.depthwise(
-            self.g, self._after_past(x, kernel - 1, channels), weight, bias
-        )
+        x = self._after_past(x, kernel - 1, channels, None)
+        return convolution.depthwise(self.g, x, weight, bias)
 
     def transformer(self, x: Value, model: Transformer, window: int) -> Value:
         """Each position sees itself and the `window - 1` before it.
@@ -77,28 +100,33 @@ class Stream:
         tables = [g.from_host(f"{name}.{part}", [rows, len(turns)]) for part in ("cos", "sin")]
         mask = g.input(f"{name}.mask", [rows, columns], np.float32)
 
+        def remember(y: Value) -> Value:
+            y, shape = attention.by_head(g, y, heads.size), (1, heads.count, window - 1, heads.size)
+            return self._with_state(shape, lambda past: g.op("Concat", past, y, axis=2))
+
         def attend(index: int, joined: Value) -> Value:
             queries, keys, values = model.split(g, index, joined)
             queries, keys = (
                 g.op("ms.RotaryEmbedding", y, g.ints(0), *tables, interleaved=1)
                 for y in (queries, keys)
             )
-            past = (1, heads.count, window - 1, heads.size)
-            keys, values = (
-                self._after_state(attention.by_head(g, y, heads.size), past) for y in (keys, values)
-            )
-            return attention.attend(g, heads, queries, keys, values, mask)[0]
+            return attention.attend(g, heads, queries, remember(keys), remember(values), mask)[0]
 
         return transformer.run(g, model, x, attend)
 
-    def _after_state(self, x: Value, shape: tuple[int, ...]) -> Value:
-        """`x` behind its own past, which has this shape. Time is the last axis but one."""
+    def _with_state(self, shape: tuple[int, ...], join: Callable[[Value], Value]) -> Value:
+        """Has `join` put a signal behind its past, of this shape. Time is the last axis but one."""
         g, name, axis = self.g, f"state.{self._states}", len(shape) - 2
         self._states += 1
         self.state_values += math.prod(shape)
-        joined = g.op("Concat", g.input(name, shape, g.dtype), x, axis=axis)
+        joined = join(g.input(name, shape, g.dtype))
         g.output(f"{name}.out", g.slice(joined, -shape[axis], None, axis), shape, g.dtype)
         return joined
 
-    def _after_past(self, x: Value, rows: int, channels: int) -> Value:
-        return self._after_state(x, (1, rows, channels)) if rows else x
+    def _after_past(self, x: Value, rows: int, channels: int, alpha: Tensor | None) -> Value:
+        """`x`, through a snake if there is an `alpha`, behind so many rows of its past."""
+
+        def join(past: Value | None) -> Value:
+            return convolution.conv_input(self.g, x, alpha, past=past)
+
+        return self._with_state((1, rows, channels), join) if rows else join(None)

@@ -9,9 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from ... import ops
+from ... import convolution, ops
 from ...errors import ExportError
-from ...footprint import Role
 from ...graph import Graph, Value
 from ...ops import Linear, Norm
 from ...tensors import Tensor, Weights, derive
@@ -66,14 +65,13 @@ class Detokenizer:
         # The generator and each stack open with a convolution, and each block has one.
         return reach + half * (2 + self._blocks + self._resamplers * (1 + _RESAMPLER_BLOCKS))
 
-    def _working_values(self) -> int:
-        """One convolution's windows, those that the arena keeps from other stages, and signals."""
+    def _widest_signal(self) -> int:
         length, channels = _WINDOW + self._reach() // 4, self._channels
         widest = (_WINDOW + 2 * self._reach()) * self._prenet.size("vocos_intermediate_dim")
         for stride, _ in self._stages:
             length, channels = length * stride, channels // 2
             widest = max(widest, length * channels)
-        return 20 * widest
+        return widest
 
     def graph(self, variant: Variant) -> Graph:
         """A window of `tokens`, with `reach` more on each side, to the audio of those between.
@@ -81,7 +79,7 @@ class Detokenizer:
         `inside` is 1 for a token of the clip and 0 for filler beyond its ends. `voice` is the
         global tokens' digits, scaled to between -1 and 1.
         """
-        g = Graph(Role("detokenizer", ("speak",), "half", self._working_values()), variant)
+        g = Graph(convolution.codec_role("detokenizer", self._widest_signal()), variant)
         tokens = g.input("tokens", [1, "window"], np.int64)
         mask = g.from_host("inside", [1, "window", 1])
         g.vary("window", *(count + 2 * self._reach() for count in (1, _WINDOW, _WINDOW)))
@@ -192,7 +190,7 @@ class Detokenizer:
         )
 
         def mlp(x: Value) -> Value:
-            x = ops.gelu(g, ops.linear(g, norm(x), entry))
+            x = ops.linear_gelu(g, norm(x), entry)
             return ops.linear(g, x, Linear(weight, bias, "dense"))
 
         mixed = signal.depthwise(*_affine(weights["dwconv"], width, 1, _KERNEL))
@@ -203,27 +201,27 @@ class Detokenizer:
         signal = signal.conv(*_normed_conv(weights[0], channels, self._voice_width, _KERNEL))
         for index, (stride, kernel) in enumerate(self._stages, start=1):
             stage = weights[index]["block"]
-            signal = _snake(signal, stage[0], channels)
+            alpha = _alpha(stage[0], channels)
             weight = _normed_weight(stage[1], channels, channels // 2, kernel)
             channels //= 2
-            signal = signal.upsample(weight, stage[1].get("bias", channels), stride)
+            signal = signal.upsample(weight, stage[1].get("bias", channels), stride, alpha)
             for unit, dilation in enumerate(_DILATIONS, start=2):
-                signal = signal.plus(
-                    _dilated_unit(signal, stage[unit]["block"], channels, dilation)
-                )
-        signal = _snake(signal, weights[len(self._stages) + 1], channels)
-        return signal.conv(*_normed_conv(weights[len(self._stages) + 2], 1, channels, _KERNEL))
+                signal = _residual_unit(signal, stage[unit]["block"], channels, dilation)
+        alpha = _alpha(weights[len(self._stages) + 1], channels)
+        last = _normed_conv(weights[len(self._stages) + 2], 1, channels, _KERNEL)
+        return signal.conv(*last, snake_before=alpha)
 
 
-def _dilated_unit(signal: Signal, weights: Weights, channels: int, dilation: int) -> Signal:
-    signal = _snake(signal, weights[0], channels)
-    signal = signal.conv(*_normed_conv(weights[1], channels, channels, _KERNEL), dilation=dilation)
-    signal = _snake(signal, weights[2], channels)
-    return signal.conv(*_normed_conv(weights[3], channels, channels, 1))
+def _residual_unit(signal: Signal, weights: Weights, channels: int, dilation: int) -> Signal:
+    before = _alpha(weights[0], channels)
+    dilated = _normed_conv(weights[1], channels, channels, _KERNEL)
+    after = _alpha(weights[2], channels)
+    branch = signal.conv(*dilated, dilation=dilation, snake_before=before, snake_after=after)
+    return signal.plus_pointwise(branch, *_normed_conv(weights[3], channels, channels, 1))
 
 
-def _snake(signal: Signal, weights: Weights, channels: int) -> Signal:
-    return signal.holding(ops.snake(signal.g, signal.x, weights.get("alpha", 1, channels, 1)))
+def _alpha(weights: Weights, channels: int) -> Tensor:
+    return weights.get("alpha", 1, channels, 1)
 
 
 def _norms(stack: Weights, blocks: int) -> list[Weights]:

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ... import attention, ops, transformer
+from ... import ops, transformer
 from ...attention import Heads, Rotary
 from ...footprint import Role
-from ...graph import Graph, Value
+from ...graph import Graph
 from ...ops import Linear, Norm
 from ...source import Source
 from ...transformer import Transformer
@@ -66,7 +66,10 @@ class Encoder:
         working = _FRAMES * (3 * model.layers[0].mlp.entry.weight.shape[0] + 10 * model.width)
         # Scores and their softmax in fp32, each the size of two 16-bit values.
         scores = 4 * heads.count * _FRAMES**2
-        g = Graph(Role("encoder", ("transcribe",), "half", working, score_values=scores), variant)
+        role = Role(
+            "encoder", ("transcribe",), "half", working, score_values=scores, many_rows=True
+        )
+        g = Graph(role, variant)
         mel = g.from_host("mel", [1, "mel_frames", self._bands])
         positions = g.input("positions", [1, "frames"], np.int64)
         merged = g.input("merged", ["rows", self._merge], np.int64)
@@ -75,13 +78,8 @@ class Encoder:
         g.vary("rows", 1, _FRAMES // 2 // self._merge, _FRAMES // self._merge)
         rotary = Rotary.build(_FRAMES, heads.size // 2, _ROPE_BASE, adjacent=True)
 
-        def attend(index: int, joined: Value) -> Value:
-            queries, keys, values = model.split(g, index, joined)
-            queries, keys = (rotary.turn(g, x, positions, heads.count) for x in (queries, keys))
-            return attention.attend_to_all(g, heads, queries, keys, values)
-
         x = conv_stem(g, self._stem, mel, self._bands, model.width)
-        x = transformer.run(g, model, x, attend)
+        x = transformer.encode(g, model, x, lambda y: rotary.turn(g, y, positions, heads.count))
         g.output("frames", x, [1, "frames", model.width], g.dtype)
 
         x = g.op("Concat", x, g.constant(np.zeros((1, 1, model.width))), axis=1)

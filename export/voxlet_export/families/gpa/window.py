@@ -35,31 +35,42 @@ class Signal:
         return self.holding(function(self.x))
 
     def cropped(self, margin: int) -> Value:
-        return self._crop(self.x, self.margin - margin)
+        return convolution.crop(self.g, self.x, self.margin - margin)
 
     def plus(self, branch: Signal) -> Signal:
         return branch.holding(self.g.op("Add", self.cropped(branch.margin), branch.x))
 
-    def conv(self, weight: Tensor, bias: Tensor, *, dilation: int = 1) -> Signal:
-        reach = dilation * (weight.shape[2] // 2)
-        x = self._masked() if reach else self.x
-        x = convolution.conv(self.g, x, weight, bias, dilation=dilation)
-        return replace(self, x=x, margin=self.margin - reach)
+    def conv(
+        self,
+        weight: Tensor,
+        bias: Tensor,
+        *,
+        dilation: int = 1,
+        snake_before: Tensor | None = None,
+        snake_after: Tensor | None = None,
+    ) -> Signal:
+        x = self._masked(snake_before)
+        x = convolution.conv(self.g, x, weight, bias, dilation=dilation, snake_after=snake_after)
+        return replace(self, x=x, margin=self.margin - dilation * (weight.shape[2] // 2))
+
+    def plus_pointwise(self, branch: Signal, weight: Tensor, bias: Tensor) -> Signal:
+        """Itself plus a convolution of `branch` whose kernel is one row."""
+        margin = self.margin - branch.margin
+        x = convolution.conv(
+            self.g, branch.x, weight, bias, residual=self.x, residual_margin=margin
+        )
+        return branch.holding(x)
 
     def depthwise(self, weight: Tensor, bias: Tensor) -> Signal:
-        x = convolution.depthwise(self.g, self._masked(), weight, bias)
+        x = convolution.depthwise(self.g, self._masked(None), weight, bias)
         return replace(self, x=x, margin=self.margin - weight.shape[2] // 2)
 
-    def upsample(self, weight: Tensor, bias: Tensor, stride: int) -> Signal:
+    def upsample(self, weight: Tensor, bias: Tensor, stride: int, snake_before: Tensor) -> Signal:
         g, overlap = self.g, weight.shape[2] - stride
-        x = convolution.transposed(g, self._masked(), weight, bias, stride)
+        x = convolution.transposed(g, self._masked(snake_before), weight, bias, stride)
         mask = g.reshape(g.op("Mul", self.mask, g.constant(np.ones(stride))), 1, -1, 1)
         return Signal(g, x, self.margin * stride - overlap // 2, mask, self.mask_margin * stride)
 
-    def _masked(self) -> Value:
-        return self.g.op("Mul", self.x, self._crop(self.mask, self.mask_margin - self.margin))
-
-    def _crop(self, x: Value, count: int) -> Value:
-        if count < 0:
-            raise ValueError("the window's margin is narrower than its layers' reach")
-        return self.g.slice(x, count, -count, axis=1) if count else x
+    def _masked(self, alpha: Tensor | None) -> Value:
+        margin = self.mask_margin - self.margin
+        return convolution.conv_input(self.g, self.x, alpha, mask=self.mask, mask_margin=margin)

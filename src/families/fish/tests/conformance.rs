@@ -345,6 +345,7 @@ fn the_real_model_is_planned_from_its_config_alone() {
         runtime_has_flash: true,
         runtime_release: (1, 31),
         kernel_faults: Vec::new(),
+        own_kernels: Ok(()),
         host_free_bytes: None,
     };
     let workload = Workload { tasks: Vec::new(), wanted_slots: 1 };

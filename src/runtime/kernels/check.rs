@@ -1,0 +1,153 @@
+//! The known-answer test that the kernels must pass before a model uses them.
+
+use anyhow::{Context, Result};
+use half::f16;
+use half::slice::HalfFloatSliceExt;
+use ort::operator::OperatorDomain;
+use ort::value::{DynValue, Tensor, TensorElementType};
+use prost::Message;
+
+use super::cases::{Case, Folded, Heads, Positions};
+use super::domain::{self, DOMAIN};
+use super::matmul::{BLOCKS_PER_SM, TILE};
+use super::operator::{F16, Launcher};
+use super::programs::{MATVEC_BLOCKS, OwnKernels};
+use super::reference::Values;
+use crate::runtime::library::Runtime;
+use crate::runtime::memory::Device;
+use crate::runtime::onnx::{Attribute, FP16, Graph, Model, Node, Opset, Value};
+use crate::runtime::session::SessionSpec;
+
+/// The largest error that rounding to fp16 explains, as a share of an output's largest value.
+pub const TOLERANCE: f32 = 0.005;
+/// The test sizes its grids for a GPU this small, so that small matrices reach every kernel.
+pub const MULTIPROCESSORS: usize = 2;
+
+impl OwnKernels {
+    /// Runs every matmul and codec kernel, and attention with a model's heads, through ONNX Runtime.
+    /// Gives the largest error against plain Rust, to be compared with [`TOLERANCE`].
+    pub fn error(
+        &'static self,
+        runtime: &'static Runtime,
+        heads: usize,
+        kv_heads: usize,
+        size: usize,
+    ) -> Result<f32> {
+        let cases = load_cases(Heads { count: heads, kv_count: kv_heads, size })?;
+        let launcher = Launcher { kernels: self, multiprocessors: MULTIPROCESSORS };
+        let spec = SessionSpec::new(runtime, Device::Cuda(self.cuda));
+        // On a new thread. When that ends, the model's thread can reuse its CUDA stream.
+        let run = || errors(&spec, domain::on_gpu(launcher)?, &cases);
+        let errors = std::thread::scope(|scope| scope.spawn(run).join());
+        Ok(errors.ok().context("a test kernel crashed")??.into_iter().fold(0.0, f32::max))
+    }
+}
+
+pub fn load_cases(heads: Heads) -> Result<Vec<Case>> {
+    let mut cases = Vec::new();
+    for bits in [16, 8, 4] {
+        use Folded::{Gelu, NormAndSwiglu, NormAndTail, Nothing, Residual};
+        let folded = [NormAndSwiglu, Residual, NormAndTail, Gelu, Nothing];
+        for ((tiles, row_tiles), folded) in
+            MATVEC_BLOCKS.into_iter().zip(folded.into_iter().cycle())
+        {
+            let outputs = BLOCKS_PER_SM * MULTIPROCESSORS * tiles * TILE - 2;
+            cases.push(Case::matmul(bits, [8 * row_tiles - 1, outputs, 288], folded)?);
+        }
+        cases.push(Case::matmul(bits, [130, 100, 160], NormAndSwiglu)?);
+        cases.push(Case::matmul(bits, [250, 290, 96], Residual)?);
+    }
+    cases.push(Case::matmul(16, [130, 100, 96], Folded::Window { stride: 1, dilation: 3 })?);
+    cases.extend([Case::snake(9, 0, 24)?, Case::snake(9, 4, 24)?, Case::depthwise(9, 24, 7)?]);
+
+    // Other heads keep the stock attention, whose own test covers them.
+    if Case::cached_attention(heads, Positions::Plain, &[0], 1).is_ok() {
+        // Two groups show a wrong mapping of heads as well as all of them would.
+        let kv_count = heads.kv_count.min(2);
+        let heads = Heads { count: heads.count / heads.kv_count * kv_count, kv_count, ..heads };
+        for positions in
+            [Positions::Plain, Positions::RotatedHalves, Positions::NormedAndRotatedPairs]
+        {
+            cases.push(Case::cached_attention(heads, positions, &[0, 270, 37], 1)?);
+            cases.push(Case::cached_attention(heads, positions, &[21], 40)?);
+        }
+        cases.push(Case::cross_attention([2, 9, 2, heads.size], 300)?);
+    }
+    cases.extend([Case::attention([1, 140, 2, 64], true)?, Case::bias_gelu(9, 24)?]);
+    Ok(cases)
+}
+
+/// Runs the cases side by side in one graph, and gives each one's error; infinite for a NaN.
+pub fn errors(spec: &SessionSpec, operators: OperatorDomain, cases: &[Case]) -> Result<Vec<f32>> {
+    let (model, feeds) = graph_of(cases)?;
+    spec.device.enter(|| {
+        let builder = spec.builder(false, None)?.with_operators(operators);
+        let mut session =
+            builder.map_err(ort::Error::<()>::from)?.commit_from_memory(&model.encode_to_vec())?;
+        let outputs = session.run(feeds)?;
+        let mut errors = vec![0f32; cases.len()];
+        for (index, case) in cases.iter().enumerate() {
+            for (output, expected) in case.expected.iter().enumerate() {
+                let actual = outputs[format!("{index}.{output}")].try_extract_tensor::<f16>()?.1;
+                errors[index] = errors[index].max(relative_error(&actual.to_f32_vec(), expected));
+            }
+        }
+        Ok(errors)
+    })
+}
+
+pub fn relative_error(actual: &[f32], expected: &[f32]) -> f32 {
+    if actual.len() != expected.len() || actual.iter().any(|value| value.is_nan()) {
+        return f32::INFINITY;
+    }
+    let largest = |values: &mut dyn Iterator<Item = f32>| values.map(f32::abs).fold(0.0, f32::max);
+    largest(&mut actual.iter().zip(expected).map(|(a, b)| a - b))
+        / largest(&mut expected.iter().copied())
+}
+
+/// The graph, and the values of its inputs. Case N has the inputs `N.NAME` and outputs `N.0` on.
+///
+/// It is written as a file would be, since ONNX Runtime's model editor takes no custom operators.
+fn graph_of(cases: &[Case]) -> Result<(Model, Vec<(String, DynValue)>)> {
+    let (mut graph, mut feeds) = (Graph { name: "cases".into(), ..Graph::default() }, Vec::new());
+    for (index, case) in cases.iter().enumerate() {
+        let mut node =
+            Node { op_type: case.operator.into(), domain: DOMAIN.into(), ..Node::default() };
+        for &(slot, element) in case.slots {
+            let Some(at) = case.shapes.iter().position(|(name, _)| *name == slot) else {
+                node.inputs.push(String::new());
+                continue;
+            };
+            let name = format!("{index}.{slot}");
+            let number = ort::sys::ONNXTensorElementDataType::from(element) as i64;
+            graph.inputs.push(Value::tensor(&name, number));
+            feeds.push((
+                name.clone(),
+                tensor(element, case.shapes[at].1.clone(), &case.values[at].1)?,
+            ));
+            node.inputs.push(name);
+        }
+        node.outputs.extend((0..case.expected.len()).map(|output| format!("{index}.{output}")));
+        graph.outputs.extend(node.outputs.iter().map(|name| Value::tensor(name, FP16)));
+        node.attributes.extend(case.attributes.iter().map(|&(name, value)| match value.fract() {
+            0.0 => Attribute::of_integer(name, value as i64),
+            _ => Attribute::of_float(name, value as f32),
+        }));
+        graph.nodes.push(node);
+    }
+    let opsets =
+        [("", 18), (DOMAIN, 1)].map(|(domain, version)| Opset { domain: domain.into(), version });
+    Ok((Model { ir_version: 10, graph: Some(graph), opsets: opsets.into() }, feeds))
+}
+
+fn tensor(element: TensorElementType, shape: Vec<usize>, values: &Values) -> Result<DynValue> {
+    Ok(match values {
+        Values::Floats(values) if element == F16 => {
+            let narrow = Vec::from_iter(values.iter().copied().map(f16::from_f32));
+            Tensor::from_array((shape, narrow))?.into_dyn()
+        }
+        Values::Floats(values) => Tensor::from_array((shape, values.clone()))?.into_dyn(),
+        Values::Bytes(values) => Tensor::from_array((shape, values.clone()))?.into_dyn(),
+        Values::Integers(values) => Tensor::from_array((shape, values.clone()))?.into_dyn(),
+    })
+}

@@ -1,0 +1,310 @@
+//! `MatMul`: a linear layer or a convolution, with its neighbours folded in. See `cuda/matmul.cuh`.
+
+use anyhow::{Context, Result, ensure};
+use ort::value::TensorElementType;
+
+use super::operator::{Address, Addresses, F16, F32, Node, Operator, Queue, U8};
+use super::programs::Program;
+
+/// Outputs in a tile and in a panel, and inputs in a step.
+pub const TILE: usize = 16;
+pub const PANEL: usize = 64;
+pub const STEP: usize = 32;
+/// The outputs of one block of `gemm`.
+const GEMM_OUTPUTS: usize = 96;
+/// The most rows whose norm is folded into `matvec`, and the most that one of its blocks takes.
+const FOLDED_NORM_ROWS: usize = 8;
+const MATVEC_ROWS: usize = 32;
+/// Blocks of `matvec` are made narrower until each SM has this many. Like the warps in a block, it
+/// fits GPA's and S2-Pro's layers best on both 8 and 132 SMs.
+pub const BLOCKS_PER_SM: usize = 3;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[repr(i32)]
+pub enum Activation {
+    None,
+    Gelu,
+    Swiglu,
+    Snake,
+}
+
+/// A packed weight matrix, and the names of its inputs.
+#[derive(Clone, Copy)]
+pub struct Matrix {
+    pub bits: usize,
+    pub outputs: usize,
+    pub codes: &'static str,
+    pub scales: &'static str,
+}
+
+impl Matrix {
+    /// The inputs that share a scale.
+    pub fn group(&self) -> usize {
+        if self.bits == 8 { 4 * STEP } else { STEP }
+    }
+
+    /// How many bytes of codes, how many scales, and how many bytes of zero points it has.
+    pub fn sizes(&self, inputs: usize) -> [usize; 3] {
+        let outputs = self.outputs.next_multiple_of(PANEL);
+        let scales = outputs * inputs.div_ceil(self.group());
+        [outputs * inputs * self.bits / 8, scales, scales / 2]
+    }
+}
+
+pub struct MatMul {
+    /// One, or two whose outputs lie side by side.
+    pub matrices: Vec<Matrix>,
+    /// The result's shape but for its last axis.
+    leading: Vec<usize>,
+    pub rows: usize,
+    pub channels: usize,
+    pub kernel: usize,
+    pub stride: usize,
+    pub dilation: usize,
+    pub activation: Activation,
+    pub epsilon: f32,
+    pub residual_margin: usize,
+    /// It has a norm that is a kernel of its own, whose result is the second output.
+    pub norms_apart: bool,
+}
+
+#[repr(C)]
+struct Parameters {
+    x: Address,
+    codes: Address,
+    scales: Address,
+    zeros: Address,
+    bias: Address,
+    gains: Address,
+    gain_scale: Address,
+    alpha: Address,
+    residual: Address,
+    y: Address,
+    rows: i32,
+    inputs: i32,
+    outputs: i32,
+    y_stride: i32,
+    x_stride: i32,
+    gap: i32,
+    run_steps: i32,
+    activation: Activation,
+    epsilon: f32,
+}
+
+#[repr(C)]
+struct NormParameters {
+    x: Address,
+    gains: Address,
+    gain_scale: Address,
+    y: Address,
+    rows: i32,
+    inputs: i32,
+    epsilon: f32,
+}
+
+impl Operator for MatMul {
+    const NAME: &'static str = "MatMul";
+    const INPUTS: &'static [(&'static str, TensorElementType)] = &[
+        ("x", F16),
+        ("codes", U8),
+        ("scales", F16),
+        ("zeros", U8),
+        ("bias", F16),
+        ("gains", F16),
+        ("gain_scale", F32),
+        ("alpha", F32),
+        ("residual", F16),
+        ("tail_codes", U8),
+        ("tail_scales", F16),
+    ];
+    /// A node with a norm has a second, as scratch.
+    const OUTPUTS: usize = 2;
+    const ATTRIBUTES: &'static [&'static str] = &[
+        "bits",
+        "outputs",
+        "tail_outputs",
+        "activation",
+        "epsilon",
+        "kernel",
+        "stride",
+        "dilation",
+        "residual_margin",
+    ];
+
+    fn new(node: &Node) -> Result<Self> {
+        let (&channels, leading) = node.shape("x")?.split_last().context("x is a scalar")?;
+        let [kernel, stride, dilation] =
+            ["kernel", "stride", "dilation"].map(|it| node.count(it).max(1));
+        let mut leading = leading.to_vec();
+        if (kernel, stride) != (1, 1) {
+            let ([batch, time, _], reach) = (node.dims("x")?, (kernel - 1) * dilation);
+            ensure!(batch == 1 && time > reach, "x is not one signal of more than {reach} rows");
+            leading[1] = (time - reach).div_ceil(stride);
+        }
+        let (bits, outputs) = (node.count("bits"), node.count("outputs"));
+        let mut matrices = vec![Matrix { bits, outputs, codes: "codes", scales: "scales" }];
+        if let outputs @ 1.. = node.count("tail_outputs") {
+            matrices.push(Matrix { bits: 8, outputs, codes: "tail_codes", scales: "tail_scales" });
+        }
+        let activations =
+            [Activation::None, Activation::Gelu, Activation::Swiglu, Activation::Snake];
+        let rows = leading.iter().product();
+        let matmul = Self {
+            matrices,
+            rows,
+            norms_apart: node.has("gains") && rows > FOLDED_NORM_ROWS,
+            leading,
+            channels,
+            kernel,
+            stride,
+            dilation,
+            activation: *activations.get(node.count("activation")).context("unknown activation")?,
+            epsilon: node.float("epsilon"),
+            residual_margin: node.count("residual_margin"),
+        };
+        matmul.check(node).map(|()| matmul)
+    }
+
+    fn output_shapes(&self) -> Vec<Vec<usize>> {
+        let normed_rows = if self.norms_apart { self.rows } else { 0 };
+        vec![[&self.leading[..], &[self.width()]].concat(), vec![normed_rows, self.channels]]
+    }
+
+    fn launch(&self, at: &Addresses, gpu: &Queue) -> Result<()> {
+        let (x, gains) = match self.norms_apart {
+            true => (self.launch_norm(at, gpu)?, Address::default()),
+            false => (at.input("x"), at.input("gains")),
+        };
+        let mut first = 0;
+        for matrix in &self.matrices {
+            let parameters = Parameters {
+                x,
+                codes: at.input(matrix.codes),
+                scales: at.input(matrix.scales),
+                zeros: at.input("zeros"),
+                bias: at.input("bias").skip(first),
+                gains,
+                gain_scale: at.input("gain_scale"),
+                alpha: at.input("alpha"),
+                residual: at.input("residual").skip(self.residual_margin * self.width()),
+                y: at.output(0).skip(first),
+                rows: self.rows as i32,
+                inputs: self.inputs() as i32,
+                outputs: matrix.outputs as i32,
+                y_stride: self.width() as i32,
+                x_stride: (self.stride * self.channels) as i32,
+                gap: ((self.dilation - 1) * self.channels) as i32,
+                run_steps: (self.channels / STEP) as i32,
+                activation: self.activation,
+                epsilon: self.epsilon,
+            };
+            let (program, grid, warps) = self.grid(matrix, gpu.multiprocessors());
+            gpu.launch(program, grid, warps, &parameters)?;
+            first += matrix.outputs;
+        }
+        Ok(())
+    }
+}
+
+impl MatMul {
+    pub fn inputs(&self) -> usize {
+        self.kernel * self.channels
+    }
+
+    pub fn outputs(&self) -> usize {
+        self.matrices.iter().map(|matrix| matrix.outputs).sum()
+    }
+
+    /// The values in a row of the result.
+    pub fn width(&self) -> usize {
+        self.outputs() / if self.activation == Activation::Swiglu { 2 } else { 1 }
+    }
+
+    /// Gives the address of the normed rows.
+    fn launch_norm(&self, at: &Addresses, gpu: &Queue) -> Result<Address> {
+        ensure!(at.outputs.len() == Self::OUTPUTS, "a norm needs the second output");
+        let parameters = NormParameters {
+            x: at.input("x"),
+            gains: at.input("gains"),
+            gain_scale: at.input("gain_scale"),
+            y: at.output(1),
+            rows: self.rows as i32,
+            inputs: self.channels as i32,
+            epsilon: self.epsilon,
+        };
+        gpu.launch(Program::RmsNorm, [self.rows.div_ceil(4), 1, 1], 4, &parameters)?;
+        Ok(parameters.y)
+    }
+
+    fn check(&self, node: &Node) -> Result<()> {
+        let (inputs, outputs, first) = (self.inputs(), self.outputs(), self.matrices[0]);
+        let run = if self.dilation > 1 { STEP } else { 8 };
+        ensure!(
+            inputs > 0 && inputs.is_multiple_of(STEP) && self.channels.is_multiple_of(run),
+            "a row of {} x {} values isn't made of whole steps",
+            self.kernel,
+            self.channels
+        );
+        for matrix in &self.matrices {
+            let [codes, scales, zeros] = matrix.sizes(inputs);
+            ensure!([16, 8, 4].contains(&matrix.bits), "weights can't have {} bits", matrix.bits);
+            node.require(matrix.codes, codes)?;
+            if matrix.bits < 16 {
+                node.require(matrix.scales, scales)?;
+            }
+            if matrix.bits == 4 {
+                node.require("zeros", zeros)?;
+            }
+        }
+        node.allow("bias", outputs)?;
+        if node.has("gains") {
+            ensure!(
+                [self.kernel, self.stride, self.dilation] == [1; 3],
+                "a convolution can't have a norm"
+            );
+            node.require("gains", inputs)?;
+            node.require("gain_scale", 1)?;
+        }
+        if self.activation == Activation::Snake {
+            node.require("alpha", outputs)?;
+        }
+        node.allow("residual", (self.rows + 2 * self.residual_margin) * outputs)?;
+
+        let (has_tail, has_residual) = (self.matrices.len() > 1, node.has("residual"));
+        let is_activated = self.activation != Activation::None;
+        let clashes = has_residual && (is_activated || has_tail || node.has("gains"));
+        ensure!(!(clashes || has_tail && is_activated), "these parts can't be folded together");
+        let needs_pairs = has_tail || has_residual || self.activation == Activation::Swiglu;
+        ensure!(!needs_pairs || first.outputs.is_multiple_of(2), "the outputs must be even");
+        Ok(())
+    }
+
+    /// The kernel, its grid and the warps in a block.
+    pub fn grid(&self, matrix: &Matrix, multiprocessors: usize) -> (Program, [usize; 3], usize) {
+        let Matrix { bits, outputs, .. } = *matrix;
+        let gemm =
+            |row_tiles| [self.rows.div_ceil(16 * row_tiles), outputs.div_ceil(GEMM_OUTPUTS), 1];
+        let ([short, columns, _], [tall, ..]) = (gemm(4), gemm(8));
+        let fills_gpu = self.rows > MATVEC_ROWS && 2 * short * columns >= multiprocessors;
+        if fills_gpu || self.dilation > 1 {
+            // Tall blocks read the weights half as often, but pad the rows more and share out worse.
+            let pads_little = 2 * tall - short <= short / 16;
+            let row_tiles =
+                if pads_little && tall * columns >= 4 * multiprocessors { 8 } else { 4 };
+            return (Program::Gemm { bits, row_tiles }, gemm(row_tiles), 4);
+        }
+        let row_tiles = self.rows.div_ceil(8).next_power_of_two().min(MATVEC_ROWS / 8);
+        let grid = |tiles| [self.rows.div_ceil(8 * row_tiles), outputs.div_ceil(TILE * tiles), 1];
+        let blocks = |tiles| grid(tiles).iter().product::<usize>();
+        // Wider blocks read x less often, but there must be enough of them to share out evenly.
+        let is_enough = |&tiles: &usize| blocks(tiles) >= BLOCKS_PER_SM * multiprocessors;
+        let tiles = [4, 2].into_iter().find(is_enough).unwrap_or(row_tiles.min(2));
+        // Fewer warps have less to add up at the end, but the GPU needs many loads in flight.
+        let warps = match blocks(tiles) / multiprocessors.max(1) {
+            ..BLOCKS_PER_SM => 8,
+            BLOCKS_PER_SM..16 => 4,
+            _ => 2,
+        };
+        (Program::Matvec { bits, tiles, row_tiles }, grid(tiles), warps)
+    }
+}

@@ -1,0 +1,52 @@
+//! voxlet's own CUDA kernels, as ONNX Runtime operators in the domain `voxlet`.
+//!
+//! The kernels are in `cuda/`, and use only what sm_75 has. `programs` compiles them with `nvrtc`
+//! and caches the result. Each operator has a file that checks its inputs' shapes and launches its
+//! kernels, as `operator` asks, and `domain` registers it. `reference` computes the same in plain
+//! Rust, which `check` and the tests compare the kernels with on the nodes of `cases`.
+//! `export/voxlet_export/own_ops.py` writes a model's nodes.
+
+mod attention;
+mod bias_gelu;
+mod cached_attention;
+mod cases;
+mod check;
+mod cross_attention;
+mod depthwise;
+mod domain;
+mod matmul;
+mod nvrtc;
+mod operator;
+mod programs;
+mod reference;
+mod snake;
+#[cfg(test)]
+mod tests;
+
+pub use self::check::TOLERANCE;
+pub use self::programs::OwnKernels;
+
+use anyhow::Result;
+use ort::operator::OperatorDomain;
+
+use self::operator::Launcher;
+
+/// Where a session's nodes of voxlet's domain run.
+#[derive(Clone, Copy)]
+pub enum Operators {
+    Gpu(&'static OwnKernels),
+    /// In plain Rust, so that a test can run the graphs without a GPU.
+    #[cfg(test)]
+    Cpu,
+}
+
+impl Operators {
+    /// Call it inside `Device::enter`, on the thread that will run the session.
+    pub(super) fn domain(self) -> Result<OperatorDomain> {
+        match self {
+            Self::Gpu(kernels) => domain::on_gpu(Launcher::new(kernels)?),
+            #[cfg(test)]
+            Self::Cpu => domain::on_cpu(),
+        }
+    }
+}

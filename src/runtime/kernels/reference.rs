@@ -1,0 +1,294 @@
+//! Each operator in plain fp32 arithmetic. It serves only to test the kernels and the graphs.
+
+use std::cell::OnceCell;
+
+use anyhow::{Context, Result};
+use half::f16;
+use ndarray::{Array, Array1, Array2, Array3, Array4, ArrayView, ArrayView1, ArrayView2, Axis};
+use ndarray::{Dimension, IntoDimension, s};
+
+use super::attention::Attention;
+use super::bias_gelu::BiasGelu;
+use super::cached_attention::CachedAttention;
+use super::cross_attention::CrossAttention;
+use super::depthwise::Depthwise;
+use super::matmul::{Activation, MatMul, Matrix, PANEL, STEP, TILE};
+use super::snake::Snake;
+
+pub trait Reference {
+    /// Each output's values, in row-major order.
+    fn reference(&self, inputs: &Inputs) -> Result<Vec<Vec<f32>>>;
+}
+
+pub enum Values {
+    Floats(Vec<f32>),
+    Bytes(Vec<u8>),
+    Integers(Vec<i32>),
+}
+
+pub struct Inputs<'a> {
+    pub values: &'a [(&'static str, Values)],
+    /// A node's weight matrix, which is the same in all its runs.
+    pub unpacked: &'a OnceCell<Array2<f32>>,
+}
+
+impl Inputs<'_> {
+    fn get(&self, input: &str) -> Option<&Values> {
+        self.values.iter().find(|(name, _)| *name == input).map(|(_, values)| values)
+    }
+
+    fn floats(&self, input: &str) -> Option<&[f32]> {
+        if let Values::Floats(values) = self.get(input)? { Some(values) } else { None }
+    }
+
+    fn bytes(&self, input: &str) -> &[u8] {
+        if let Some(Values::Bytes(values)) = self.get(input) { values } else { &[] }
+    }
+
+    fn vector(&self, input: &str) -> Option<ArrayView1<'_, f32>> {
+        self.floats(input).map(ArrayView1::from)
+    }
+
+    fn array<S: IntoDimension>(&self, input: &str, shape: S) -> Result<ArrayView<'_, f32, S::Dim>> {
+        let values = self.floats(input).with_context(|| format!("{input} is missing"))?;
+        Ok(ArrayView::from_shape(shape.into_dimension(), values)?)
+    }
+
+    /// As a matrix with so many columns.
+    fn rows(&self, input: &str, columns: usize) -> Result<ArrayView2<'_, f32>> {
+        self.array(input, (self.floats(input).map_or(0, <[f32]>::len) / columns, columns))
+    }
+}
+
+impl Reference for MatMul {
+    fn reference(&self, inputs: &Inputs) -> Result<Vec<Vec<f32>>> {
+        let signal = inputs.rows("x", self.channels)?;
+        let mut x = Array2::zeros((self.rows, self.inputs()));
+        for (tap, mut columns) in x.axis_chunks_iter_mut(Axis(1), self.channels).enumerate() {
+            let rows = signal.slice(s![tap * self.dilation..;self.stride, ..]);
+            columns.assign(&rows.slice(s![..self.rows, ..]));
+        }
+        if let (Some(gains), Some(scale)) = (inputs.vector("gains"), inputs.vector("gain_scale")) {
+            for mut row in x.rows_mut() {
+                let normed = rms_norm(row.view(), (&gains * &scale).view(), self.epsilon);
+                row.assign(&normed);
+            }
+        }
+        let weights = inputs.unpacked.get_or_init(|| {
+            let (first, tail) = (self.matrices[0], self.matrices[self.matrices.len() - 1]);
+            Array2::from_shape_fn((self.outputs(), self.inputs()), |(output, input)| {
+                match output.checked_sub(first.outputs) {
+                    None => weight(&first, inputs, self.inputs(), output, input),
+                    Some(output) => weight(&tail, inputs, self.inputs(), output, input),
+                }
+            })
+        });
+        let mut y = x.dot(&weights.t());
+        if let Some(bias) = inputs.vector("bias") {
+            y += &bias;
+        }
+        if let Ok(residual) = inputs.rows("residual", self.outputs()) {
+            y += &residual.slice(s![self.residual_margin..self.residual_margin + self.rows, ..]);
+        }
+        match self.activation {
+            Activation::None => {}
+            Activation::Gelu => y.mapv_inplace(gelu),
+            Activation::Snake => y.zip_mut_with(&inputs.array("alpha", self.outputs())?, snake),
+            Activation::Swiglu => {
+                let gates = y.slice(s![.., ..;2]).mapv(|gate| gate / (1.0 + (-gate).exp()));
+                y = gates * y.slice(s![.., 1..;2]);
+            }
+        }
+        Ok(if self.norms_apart { vec![flat(y), flat(x)] } else { vec![flat(y)] })
+    }
+}
+
+/// One weight, from the layout that `cuda/matmul.cuh` draws. A row has `width` of them.
+fn weight(matrix: &Matrix, inputs: &Inputs, width: usize, output: usize, input: usize) -> f32 {
+    let (panel, tile, quad, bottom) =
+        (output / PANEL, output % PANEL / TILE, output % TILE / 2, output % 2);
+    let step = panel * width / STEP + input / STEP;
+    let (lane, pair, second) = (quad * 4 + input % STEP / 8, input % 8 / 2, input % 2);
+    let codes = &inputs.bytes(matrix.codes)[(step * 4 + tile) * TILE * STEP * matrix.bits / 8..];
+    if matrix.bits == 16 {
+        let at = 2 * ((pair / 2 * 32 + lane) * 8 + pair % 2 * 4 + bottom * 2 + second);
+        return f16::from_le_bytes([codes[at], codes[at + 1]]).into();
+    }
+    let group = panel * width.div_ceil(matrix.group()) + input / matrix.group();
+    let place = (group * 8 + quad) * 4 + tile;
+    let scale = inputs.floats(matrix.scales).map_or(0.0, |scales| scales[2 * place + bottom]);
+    let nibble = |byte: u8| f32::from(byte >> (4 * bottom) & 15);
+    scale
+        * match matrix.bits {
+            8 => f32::from(codes[lane * 16 + pair * 4 + bottom * 2 + second]) - 128.0,
+            _ => {
+                let code = codes[lane * 8 + pair / 2 * 4 + second * 2 + pair % 2];
+                nibble(code) - nibble(inputs.bytes("zeros")[place])
+            }
+        }
+}
+
+impl Reference for Attention {
+    fn reference(&self, inputs: &Inputs) -> Result<Vec<Vec<f32>>> {
+        let Self { batch, length, heads, size, joined } = *self;
+        let part = |index: usize, name| {
+            let mut part = match joined {
+                true => inputs
+                    .array("queries", (batch, length, 3, heads, size))?
+                    .index_axis_move(Axis(2), index),
+                false => inputs.array(name, (batch, length, heads, size))?,
+            }
+            .to_owned();
+            if let Ok(bias) = inputs.array("bias", (3, heads, size)) {
+                part += &bias.index_axis(Axis(0), index);
+            }
+            anyhow::Ok(part)
+        };
+        let (queries, keys, values) = (part(0, "queries")?, part(1, "keys")?, part(2, "values")?);
+        let mut out = Array4::zeros(queries.dim());
+        for (row, head) in ndarray::indices((batch, heads)) {
+            let at = s![row, .., head, ..];
+            let weights = softmax(queries.slice(at), keys.slice(at), length);
+            out.slice_mut(at).assign(&weights.dot(&values.slice(at)));
+        }
+        Ok(vec![flat(out)])
+    }
+}
+
+impl Reference for CrossAttention {
+    fn reference(&self, inputs: &Inputs) -> Result<Vec<Vec<f32>>> {
+        let Self { batch, length, heads, frames, size } = *self;
+        let queries = inputs.array("queries", (batch, length, heads, size))?;
+        let keys = inputs.array("keys", (batch, heads, frames, size))?;
+        let values = inputs.array("values", keys.dim())?;
+        let mut out = Array4::zeros(queries.dim());
+        let mut all_weights = Array4::zeros((batch, heads, length, frames));
+        for (row, head) in ndarray::indices((batch, heads)) {
+            let (by_position, by_head) = (s![row, .., head, ..], s![row, head, .., ..]);
+            let weights = softmax(queries.slice(by_position), keys.slice(by_head), frames);
+            out.slice_mut(by_position).assign(&weights.dot(&values.slice(by_head)));
+            all_weights.slice_mut(by_head).assign(&weights);
+        }
+        Ok(vec![flat(out), flat(all_weights)])
+    }
+}
+
+impl Reference for CachedAttention {
+    fn reference(&self, inputs: &Inputs) -> Result<Vec<Vec<f32>>> {
+        let Self { batch, length, heads, kv_heads, size, capacity, .. } = *self;
+        let joined = inputs.array("joined", (batch, length, heads + 2 * kv_heads, size))?;
+        let shape = (batch, kv_heads, capacity, size);
+        let [mut keys, mut values] = ["keys", "values"].map(|name| {
+            inputs.array(name, shape).map_or_else(|_| Array4::zeros(shape), |it| it.to_owned())
+        });
+        let mut out = Array4::zeros((batch, length, heads, size));
+        for row in 0..batch {
+            let end = 1 + match inputs.get("last_positions") {
+                Some(Values::Integers(last)) => last[row] as usize,
+                _ => self.last,
+            };
+            let first = end - length;
+            let mut queries = Array3::zeros((heads, length, size));
+            for (index, head) in ndarray::indices((length, heads + 2 * kv_heads)) {
+                let (x, position) = (joined.slice(s![row, index, head, ..]), first + index);
+                if head < heads {
+                    let query = self.norm_and_rotate(inputs, x, "query_gains", position);
+                    queries.slice_mut(s![head, index, ..]).assign(&query);
+                } else if head < heads + kv_heads {
+                    let key = self.norm_and_rotate(inputs, x, "key_gains", position);
+                    keys.slice_mut(s![row, head - heads, position, ..]).assign(&key);
+                } else {
+                    values.slice_mut(s![row, head - heads - kv_heads, position, ..]).assign(&x);
+                }
+            }
+            for (head, queries) in queries.outer_iter().enumerate() {
+                let held = s![row, head / (heads / kv_heads), ..end, ..];
+                let weights = softmax(queries, keys.slice(held), first + 1);
+                out.slice_mut(s![row, .., head, ..]).assign(&weights.dot(&values.slice(held)));
+            }
+        }
+        Ok(vec![flat(out), flat(keys), flat(values)])
+    }
+}
+
+impl CachedAttention {
+    fn norm_and_rotate(
+        &self,
+        inputs: &Inputs,
+        x: ArrayView1<f32>,
+        gains: &str,
+        position: usize,
+    ) -> Array1<f32> {
+        let mut x =
+            inputs.vector(gains).map_or(x.to_owned(), |gains| rms_norm(x, gains, self.epsilon));
+        let (Some(cos), Some(sin)) = (inputs.floats("cos"), inputs.floats("sin")) else { return x };
+        let pairs = self.size / 2;
+        for pair in 0..pairs {
+            let (a, b) =
+                if self.adjacent { (2 * pair, 2 * pair + 1) } else { (pair, pair + pairs) };
+            let (cos, sin) = (cos[position * pairs + pair], sin[position * pairs + pair]);
+            (x[a], x[b]) = (x[a] * cos - x[b] * sin, x[b] * cos + x[a] * sin);
+        }
+        x
+    }
+}
+
+impl Reference for BiasGelu {
+    fn reference(&self, inputs: &Inputs) -> Result<Vec<Vec<f32>>> {
+        let sums = &inputs.rows("x", self.channels)? + &inputs.rows("bias", self.channels)?;
+        Ok(vec![flat(sums.mapv(gelu))])
+    }
+}
+
+impl Reference for Snake {
+    fn reference(&self, inputs: &Inputs) -> Result<Vec<Vec<f32>>> {
+        let mut y = inputs.rows("x", self.channels)?.to_owned();
+        y.zip_mut_with(&inputs.array("alpha", self.channels)?, snake);
+        if let Ok(mask) = inputs.rows("mask", 1) {
+            y *= &mask.slice(s![self.mask_margin..self.mask_margin + self.rows, ..]);
+        }
+        Ok(vec![[inputs.floats("past").unwrap_or_default(), &flat(y)].concat()])
+    }
+}
+
+impl Reference for Depthwise {
+    fn reference(&self, inputs: &Inputs) -> Result<Vec<Vec<f32>>> {
+        let (x, taps) = (inputs.rows("x", self.channels)?, inputs.rows("taps", self.channels)?);
+        let mut y =
+            Array2::zeros((self.rows, self.channels)) + inputs.rows("bias", self.channels)?;
+        for (first, tap) in taps.outer_iter().enumerate() {
+            y += &(&x.slice(s![first..first + self.rows, ..]) * &tap);
+        }
+        Ok(vec![flat(y)])
+    }
+}
+
+/// Attention weights `[queries, keys]`. The first query sees the first `seen` keys, and each later
+/// query one more.
+fn softmax(queries: ArrayView2<f32>, keys: ArrayView2<f32>, seen: usize) -> Array2<f32> {
+    let scale = (queries.ncols() as f32).sqrt().recip();
+    let mut weights = queries.dot(&keys.t());
+    for (index, mut row) in weights.outer_iter_mut().enumerate() {
+        row.slice_mut(s![keys.nrows().min(seen + index)..]).fill(f32::NEG_INFINITY);
+        let largest = row.fold(f32::NEG_INFINITY, |largest, &score| largest.max(score));
+        row.mapv_inplace(|score| ((score - largest) * scale).exp());
+        row /= row.sum();
+    }
+    weights
+}
+
+fn rms_norm(x: ArrayView1<f32>, gains: ArrayView1<f32>, epsilon: f32) -> Array1<f32> {
+    &x * &gains / (x.dot(&x) / x.len() as f32 + epsilon).sqrt()
+}
+
+fn gelu(x: f32) -> f32 {
+    0.5 * x * (1.0 + libm::erff(x * std::f32::consts::FRAC_1_SQRT_2))
+}
+
+fn snake(x: &mut f32, alpha: &f32) {
+    *x += (alpha * *x).sin().powi(2) / (alpha + 1e-9);
+}
+
+fn flat<D: Dimension>(array: Array<f32, D>) -> Vec<f32> {
+    array.into_iter().collect()
+}
