@@ -10,7 +10,7 @@ device: 0
 # `voxlet plan` shows each choice and its reason. To override them:
 # quantize: none
 # max_seq_len: 8192     # KV positions in each slot; Whisper takes 448 at most
-# memory_limit: 20GiB   # leave room for other programs on the card
+# memory_limit: 20GiB   # leave room for other programs on the GPU
 
 # `voxlet serve` only. Every key: docs/server.md. One plan covers all the models.
 server:

@@ -135,7 +135,7 @@ pub fn maximum(values: &[f32]) -> f32 {
     lanes.iter().chain(rest).fold(f32::NEG_INFINITY, larger)
 }
 
-/// A model's output holds NaN or infinity. The engine adds the cure that fits the card.
+/// A model's output holds NaN or infinity. The engine adds the cure that fits the GPU.
 #[derive(Debug)]
 pub struct NonFinite;
 

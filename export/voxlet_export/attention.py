@@ -1,4 +1,4 @@
-"""Attention in two forms: ONNX Runtime's fused kernels, and plain products with a softmax."""
+"""Attention in two forms: ONNX Runtime's fused kernels, and plain matmuls with a softmax."""
 
 from __future__ import annotations
 
@@ -64,7 +64,7 @@ class Rotary:
 
         return cls(table(np.cos), table(np.sin), adjacent)
 
-    def turn(self, g: Graph, x: Value, positions: Value, heads: int) -> Value:
+    def rotate(self, g: Graph, x: Value, positions: Value, heads: int) -> Value:
         """Rotate `x [batch, length, heads * size]` by `positions [batch, length]` (int64)."""
         return g.op(
             "ms.RotaryEmbedding",
@@ -102,7 +102,7 @@ def attend(
     `[batch, kv_heads, length * group, positions]`.
     """
     if transposed_keys:
-        # Next to the product it would be fused in, and a scale rules out the CPU's fastest kernel.
+        # Next to the matmul it would be fused in, and a scale rules out the CPU's fastest kernel.
         queries = g.op("Mul", queries, g.constant(heads.size**-0.5))
     rows = by_head(g, queries, heads.group * heads.size)
     if heads.group > 1:
@@ -112,7 +112,7 @@ def attend(
     if transposed_keys:
         scores = g.op("MatMul", rows, keys)
     else:
-        # The scale is applied to the product's fp32 sums, before they are rounded.
+        # The scale is applied to the matmul's fp32 sums, before they are rounded.
         scores = g.op("ms.FusedMatMul", rows, keys, transB=1, alpha=heads.size**-0.5)
     weights = g.op("Softmax", scores if mask is None else g.op("Add", scores, mask), axis=-1)
     if heads.wide_scores:

@@ -52,7 +52,7 @@ def export(
             if not manifest:
                 writer.add_model(model)
             elif damaged:
-                writer.mend(model, damaged)
+                writer.repair(model, damaged)
             for variant, names in _missing(writer.manifest, variants, graphs).items():
                 writer.add_graphs(model, variant, names)
             writer.finish()
@@ -113,7 +113,7 @@ class _Writer:
             "family": model.name,
             "source": {"name": source.name, "revision": source.revision()},
             "footprint": model.footprint(),
-            "model": model.facts(),
+            "model": model.model_config(),
             "tables": {name: self._add_table(name, t) for name, t in model.tables().items()},
         }
         licences = {
@@ -131,7 +131,7 @@ class _Writer:
         for name, content in model.ready_graphs().items():
             graphs[name] = self._write(f"{name}.onnx", content)
 
-    def mend(self, model: Family, damaged: set[str]) -> None:
+    def repair(self, model: Family, damaged: set[str]) -> None:
         """Export all that the bundle holds once more, which writes only the `damaged` files."""
         print(f"Replacing what is damaged: {', '.join(sorted(damaged))}", file=sys.stderr)
         for name in damaged:
@@ -160,12 +160,14 @@ class _Writer:
         stored = [g.stored[name] for name in sorted(g.stored)]
         offsets: dict[Value, int] = {}
         layout, size = hashlib.sha256(), 0
-        for slot in (slot for item in stored for slot in item.slots):
+        for slot in (slot for item in stored for slot in item.initializers):
             offsets[slot.value] = size
             size += _aligned(slot.bytes)
             layout.update(f"{slot.value.name} {slot.dtype} {slot.shape}\n".encode())
 
-        parts = [Part(sum(_aligned(s.bytes) for s in item.slots), item.arrays) for item in stored]
+        parts = [
+            Part(sum(_aligned(s.bytes) for s in item.initializers), item.arrays) for item in stored
+        ]
         name = f"{g.role.name}.{layout.hexdigest()[:12]}.weights"
         weights = self._write_arrays(name, parts, f"{g.role.name} for {g.variant}", _ALIGNMENT)
         file = self._write(f"{g.role.name}.{g.variant}.onnx", g.serialize(weights, offsets))

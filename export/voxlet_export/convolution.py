@@ -16,7 +16,7 @@ from . import ops, own_ops
 from .footprint import Role
 from .graph import Graph, Value
 from .ops import Linear
-from .own_ops import Window
+from .own_ops import ConvWindow
 from .tensors import Array, Tensor, derive
 
 #: A codec graph's memory in copies of its widest signal: one convolution's windows with the smaller
@@ -51,7 +51,7 @@ def conv(
     outputs, channels, kernel = weight.shape
     shape = (outputs, kernel * channels)
     matrix = derive(f"{weight.name}.matrix", shape, lambda w: w.transpose(0, 2, 1), weight)
-    window = Window(kernel, stride, dilation)
+    window = ConvWindow(kernel, stride, dilation)
     if own_ops.takes_window(g, window, channels):
         return own_ops.matmul(
             g,
@@ -127,14 +127,14 @@ def transposed(g: Graph, x: Value, weight: Tensor, bias: Tensor, stride: int) ->
     matrix = derive(f"{weight.name}.matrix", (stride * outputs, taps * channels), rearrange, weight)
     # The first `spare` outputs lie in a window that begins at row -1, which meets only zeros there.
     first = -1 if spare else 0
-    if own_ops.takes_window(g, Window(taps), channels):
+    if own_ops.takes_window(g, ConvWindow(taps), channels):
         if spare:
             x = g.reshape(_windows(g, x, 1, first=first), 1, -1, channels)
         biases = derive(
             f"{bias.name}.tiled", (stride * outputs,), lambda b: np.tile(b, stride), bias
         )
         packed = own_ops.pack(g, matrix, "dense", 16, None)
-        y = g.reshape(own_ops.matmul(g, x, packed, biases, window=Window(taps)), 1, -1, outputs)
+        y = g.reshape(own_ops.matmul(g, x, packed, biases, window=ConvWindow(taps)), 1, -1, outputs)
         return g.slice(y, stride - spare, None, axis=1) if spare else y
     rows = g.reshape(_windows(g, x, taps, first=first), 1, -1, taps * channels)
     y = g.reshape(ops.linear(g, rows, Linear(matrix, None, "dense")), 1, -1, outputs)

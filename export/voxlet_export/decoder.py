@@ -142,8 +142,8 @@ def _math_attention(g: Graph, model: Transformer, rotary: Rotary | None) -> Atte
     def attend(index: int, joined: Value) -> Value:
         queries, keys, values = model.split(g, index, joined)
         if rotary:
-            queries = rotary.turn(g, queries, positions, heads.count)
-            keys = rotary.turn(g, keys, positions, heads.kv_count)
+            queries = rotary.rotate(g, queries, positions, heads.count)
+            keys = rotary.rotate(g, keys, positions, heads.kv_count)
         keys, values = (
             g.op("ScatterElements", past, targets, attention.by_head(g, new, heads.size), axis=2)
             for past, new in zip(cache[index], (keys, values), strict=True)

@@ -45,7 +45,7 @@ class Family(ABC):
         """Every graph of the model. This must not read a tensor's values."""
 
     @abstractmethod
-    def facts(self) -> dict[str, Any]:
+    def model_config(self) -> dict[str, Any]:
         """The dimensions and token ids that the runtime needs: the manifest's `model`."""
 
     @abstractmethod

@@ -33,7 +33,7 @@ _PLANNED_DIMS = ("batch", "length", "capacity")
 
 
 @dataclass(frozen=True)
-class Slot:
+class Initializer:
     """One array of a weight file, and the graph value that it feeds."""
 
     value: Value
@@ -46,17 +46,19 @@ class Slot:
 
 
 @dataclass(frozen=True)
-class Stored:
+class StoredTensor:
     """Arrays that are computed together from one tensor, such as codes and their scales."""
 
-    slots: list[Slot]
+    initializers: list[Initializer]
     compute: Callable[[], Sequence[Array]]
 
     def arrays(self) -> list[Array]:
-        pairs = zip(self.slots, self.compute(), strict=True)
+        pairs = zip(self.initializers, self.compute(), strict=True)
         return [
-            narrow(values, slot.dtype, str(slot.value.name)).reshape(slot.shape)
-            for slot, values in pairs
+            narrow(values, initializer.dtype, str(initializer.value.name)).reshape(
+                initializer.shape
+            )
+            for initializer, values in pairs
         ]
 
 
@@ -80,7 +82,7 @@ class Graph:
         self.dtype = DTYPES[
             {"planned": variant.dtype, "half": half, "full": "fp32"}[role.precision]
         ]
-        self.stored: dict[str, Stored] = {}
+        self.stored: dict[str, StoredTensor] = {}
         self.weight_values: Counter[Tolerance] = Counter()
         #: How many weights take more than a mebibyte at 16 bits.
         self.large_arrays = 0
@@ -181,19 +183,21 @@ class Graph:
         A tensor that is stored twice is kept once.
         """
         if tensor.name not in self.stored:
-            slots = [
-                Slot(_typed(Value(name=tensor.name + suffix), shape, dtype), shape, dtype)
+            initializers = [
+                Initializer(_typed(Value(name=tensor.name + suffix), shape, dtype), shape, dtype)
                 for suffix, (shape, dtype) in layout.items()
             ]
-            self.stored[tensor.name] = Stored(slots, lambda: encode(tensor.read()))
+            self.stored[tensor.name] = StoredTensor(initializers, lambda: encode(tensor.read()))
             self.weight_values[tolerance] += tensor.size
             self.large_arrays += tensor.size > 2**19
             if tolerance != "dense":
                 self.largest_matrix = max(self.largest_matrix, tensor.size)
-        slots = self.stored[tensor.name].slots
-        if [(slot.shape, slot.dtype) for slot in slots] != list(layout.values()):
+        initializers = self.stored[tensor.name].initializers
+        if [(initializer.shape, initializer.dtype) for initializer in initializers] != list(
+            layout.values()
+        ):
             raise ValueError(f"{tensor.name} is stored in two different layouts")
-        return [slot.value for slot in slots]
+        return [initializer.value for initializer in initializers]
 
     def cast(self, x: Value, dtype: DTypeLike) -> Value:
         return self.op("Cast", x, to=int(ir.DataType.from_numpy(np.dtype(dtype))))
@@ -222,16 +226,18 @@ class Graph:
 
     def serialize(self, weight_file: str, offsets: dict[Value, int]) -> bytes:
         """The graph file, which finds each stored array at its offset in `weight_file`."""
-        for slot in (slot for stored in self.stored.values() for slot in stored.slots):
-            slot.value.const_value = ir.ExternalTensor(
+        for initializer in (
+            initializer for stored in self.stored.values() for initializer in stored.initializers
+        ):
+            initializer.value.const_value = ir.ExternalTensor(
                 weight_file,
-                offsets[slot.value],
-                slot.bytes,
-                ir.DataType.from_numpy(slot.dtype),
-                shape=ir.Shape(slot.shape),
-                name=str(slot.value.name),
+                offsets[initializer.value],
+                initializer.bytes,
+                ir.DataType.from_numpy(initializer.dtype),
+                shape=ir.Shape(initializer.shape),
+                name=str(initializer.value.name),
             )
-            self._graph.register_initializer(slot.value)
+            self._graph.register_initializer(initializer.value)
         model = ir.Model(self._graph, ir_version=_IR_VERSION, producer_name="voxlet")
         encoded: bytes = ir.to_proto(model).SerializeToString()
         return encoded

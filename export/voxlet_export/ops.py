@@ -46,14 +46,14 @@ class Linear:
 
     @classmethod
     def join(cls, *parts: Linear) -> Linear:
-        """One product that gives the parts' outputs side by side."""
+        """One matmul that gives the parts' outputs side by side."""
         name = f"{parts[0].weight.name}.joined"
         biases = [part.bias or zeros(part.weight.shape[0]) for part in parts]
         bias = stack(f"{name}.bias", *biases) if any(part.bias for part in parts) else None
         return cls(stack(name, *(part.weight for part in parts)), bias, parts[0].tolerance)
 
     def part(self, outputs: Sequence[int], label: str, tolerance: Tolerance) -> Linear:
-        """The product that gives these outputs alone."""
+        """The matmul that gives these outputs alone."""
         weight, bias = (
             self.weight.rows(outputs, label),
             self.bias and self.bias.rows(outputs, label),
@@ -96,9 +96,9 @@ def linear(g: Graph, x: Value, layer: Linear) -> Value:
     if padding := -outputs % _OUTPUT_ALIGNMENT:
         blank = zeros(padding, inputs, dtype=layer.weight.dtype)
         padded = stack(f"{layer.weight.name}.padded", layer.weight, blank)
-        y = g.slice(_product(g, x, replace(layer, weight=padded)), 0, outputs, axis=-1)
+        y = g.slice(_matmul(g, x, replace(layer, weight=padded)), 0, outputs, axis=-1)
     else:
-        y = _product(g, x, layer)
+        y = _matmul(g, x, layer)
     return g.op("Add", y, g.weight(layer.bias)) if layer.bias else y
 
 
@@ -167,7 +167,7 @@ def _bits(g: Graph, layer: Linear) -> int | None:
     return 4 if g.variant.quantize == "int4" and layer.tolerance == "matrix" else 8
 
 
-def _product(g: Graph, x: Value, layer: Linear) -> Value:
+def _matmul(g: Graph, x: Value, layer: Linear) -> Value:
     outputs, inputs = layer.weight.shape
     bits = _bits(g, layer)
     block = bits and quantize.block_size(inputs, bits)
@@ -202,7 +202,7 @@ def _product(g: Graph, x: Value, layer: Linear) -> Value:
 
 
 def _dynamic_int8(g: Graph, x: Value, layer: Linear) -> Value:
-    """The CPU's fastest product for many rows, for graphs that see one request at a time.
+    """The CPU's fastest matmul for many rows, for graphs that see one request at a time.
 
     Its kernel rounds all of `x` on one grid, where a few huge values would leave nothing of the
     rest. A norm's output has even rows but strong channels, and any other input has strong rows.
@@ -210,7 +210,7 @@ def _dynamic_int8(g: Graph, x: Value, layer: Linear) -> Value:
     outputs, inputs = layer.weight.shape
     bias = g.weight(layer.bias, np.float32) if layer.bias else None
 
-    def product(x: Value, weight: Tensor, bias: Value | None = None) -> Value:
+    def matmul(x: Value, weight: Tensor, bias: Value | None = None) -> Value:
         layout: Layout = {
             ".int7": ((inputs, outputs), np.dtype(np.int8)),
             ".scales": ((outputs,), np.dtype(np.float32)),
@@ -223,10 +223,10 @@ def _dynamic_int8(g: Graph, x: Value, layer: Linear) -> Value:
     if normed and layer.input_power:
         gains = derive(f"{weight.name}.gains", (inputs,), quantize.gains, weight, layer.input_power)
         weight = derive(f"{weight.name}.balanced", weight.shape, np.divide, weight, gains)
-        return g.narrow(product(g.op("Mul", x, g.weight(gains, np.float32)), weight, bias))
+        return g.narrow(matmul(g.op("Mul", x, g.weight(gains, np.float32)), weight, bias))
     peaks = g.op("ReduceMax", g.op("Abs", x), g.ints(-1))
     peaks = g.op("Max", peaks, g.constant(_SMALLEST_PEAK, np.float32))
-    y = g.op("Mul", product(g.op("Div", x, peaks), weight), peaks)
+    y = g.op("Mul", matmul(g.op("Div", x, peaks), weight), peaks)
     return g.narrow(g.op("Add", y, bias) if bias else y)
 
 

@@ -35,7 +35,7 @@ class Packed:
 
 
 @dataclass(frozen=True)
-class Window:
+class ConvWindow:
     """The rows of a signal `[1, time, channels]` that a convolution takes as one row."""
 
     kernel: int = 1
@@ -61,7 +61,7 @@ def takes_matrix(g: Graph, inputs: int, bits: int) -> bool:
     return bits == 16 or quantize.block_size(inputs, bits) == min(inputs, packing.GROUP[bits])
 
 
-def takes_window(g: Graph, window: Window, channels: int) -> bool:
+def takes_window(g: Graph, window: ConvWindow, channels: int) -> bool:
     whole_steps = window.dilation == 1 or channels % packing.STEP == 0
     matrix = takes_matrix(g, window.kernel * channels, 16)
     return takes_channels(g, channels) and whole_steps and matrix
@@ -89,7 +89,7 @@ def matmul(
     bias: Tensor | None,
     *,
     tail: Packed | None = None,
-    window: Window | None = None,
+    window: ConvWindow | None = None,
     rms_norm: tuple[Tensor, float] | None = None,
     activation: Activation = "none",
     alpha: Tensor | None = None,
@@ -120,7 +120,7 @@ def matmul(
         activation=get_args(Activation).index(activation),
         epsilon=float(epsilon),
         residual_margin=residual_margin,
-        **asdict(window or Window()),
+        **asdict(window or ConvWindow()),
     )[0]
 
 

@@ -1,4 +1,4 @@
-"""Seeded random checkpoints in a family's real layout, for tests and for sizing up a card."""
+"""Seeded random checkpoints in a family's real layout, for tests and for sizing up a GPU."""
 
 import math
 import zlib

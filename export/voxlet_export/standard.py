@@ -1,7 +1,7 @@
 """Rewrites a graph of the math form in ONNX's own ops, for TensorRT and for plugin providers.
 
 The weights are untouched, so both forms read one file. Types are explicit, since TensorRT builds
-what the graph says: norms, softmax and GELU compute in fp32. An fp16 graph has no matrix product in
+what the graph says: norms, softmax and GELU compute in fp32. An fp16 graph has no matmul in
 fp32, which Turing's tensor cores lack and TensorRT-RTX refuses there. No shape is computed with, so
 the result also runs whole on the CUDA provider, under CUDA graphs.
 """
@@ -67,8 +67,8 @@ class _Lowering:
         self._rotations: dict[tuple[object, ...], tuple[Value, Value]] = {}
         self._first_position: Value | None = None
         self.rewrites: dict[str, Callable[..., Value | Sequence[Value]]] = {
-            "FusedMatMul": self._product,
-            "MatMul": self._product,
+            "FusedMatMul": self._matmul,
+            "MatMul": self._matmul,
             "Gelu": self._gelu,
             "QuickGelu": self._swish,
             "Softmax": self._softmax,
@@ -116,7 +116,7 @@ class _Lowering:
         source = _input(node, 0) if node and node.op_type == "Cast" else None
         return source if source and self._type(source) == np.float16 else None
 
-    def _product(self, x: Value, y: Value, *, transB: int = 0, alpha: float = 1) -> Value:
+    def _matmul(self, x: Value, y: Value, *, transB: int = 0, alpha: float = 1) -> Value:
         """Only attention's scores have an `alpha`. Scaling first keeps their sums inside fp16."""
         g = self._g
         if g.dtype != np.float16 or self._type(x) != _FP32:
@@ -130,7 +130,7 @@ class _Lowering:
         return g.op("ReduceSum", g.op("Mul", rows, columns), g.ints(-1), keepdims=0)
 
     def _wide_scores(self, queries: Value, keys: Value, alpha: float) -> Value:
-        """Scores in fp32 from a product in fp16, each less its row's first, which softmax ignores.
+        """Scores in fp32 from a matmul in fp16, each less its row's first, which softmax ignores.
 
         Large scores mostly come from a bias that all keys share, and fp16 would round away the
         differences between them.

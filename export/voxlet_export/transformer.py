@@ -60,7 +60,7 @@ class Transformer:
         return queries, keys, values
 
 
-#: Given a layer's index and its block's entry product, gives the input of the block's exit.
+#: Given a layer's index and its block's entry matmul, gives the input of the block's exit.
 Attend = Callable[[int, Value], Value]
 
 

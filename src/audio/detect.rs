@@ -25,7 +25,7 @@ const MOVEMENT: f32 = 1.6;
 const EVIDENCE: u32 = 6;
 const RECENT: u32 = (1 << 24) - 1;
 
-pub struct Detector {
+pub struct SpeechDetector {
     network: Box<earshot::Detector>,
     peak: f32,
     band: SpeechBand,
@@ -35,7 +35,7 @@ pub struct Detector {
     evidence: u32,
 }
 
-impl Detector {
+impl SpeechDetector {
     pub fn new() -> Self {
         let network = Box::default();
         Self { network, peak: 0.0, band: SpeechBand::default(), levels: [0.0; 4], evidence: 0 }

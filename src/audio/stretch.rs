@@ -209,8 +209,11 @@ mod tests {
         let both = [0.6, 1.6].map(|speed| stretch(&speech, 16_000, speed)).concat();
         let whisper = testing::engine("whisper-base", &testing::config());
         let options = TranscribeOptions::new().language("en");
-        let heard = whisper.transcribe(Audio::samples(both, 16_000), &options).unwrap().text;
-        assert!(testing::word_error_rate(&[said, said].join(" "), &heard) < 0.1, "{heard}");
+        let transcript = whisper.transcribe(Audio::samples(both, 16_000), &options).unwrap().text;
+        assert!(
+            testing::word_error_rate(&[said, said].join(" "), &transcript) < 0.1,
+            "{transcript}"
+        );
     }
 
     #[test]

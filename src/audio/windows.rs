@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use super::detect::{Detector, FRAME, LAG};
+use super::detect::{FRAME, LAG, SpeechDetector};
 use super::energy;
 
 const fn frames(milliseconds: usize) -> usize {
@@ -53,7 +53,7 @@ impl SpeechWindow {
 /// Packs a stream into full windows that are cut in pauses. Holds about one window of audio.
 pub struct WindowCutter {
     max_samples: usize,
-    detector: Option<Detector>,
+    detector: Option<SpeechDetector>,
     /// The audio not yet returned or dropped, which begins at `start` in the recording.
     samples: VecDeque<f32>,
     start: u64,
@@ -70,7 +70,7 @@ struct Frame {
 impl WindowCutter {
     /// Keeps only windows with speech, and drops long silences between them.
     pub fn new(max_samples: usize) -> Self {
-        Self { detector: Some(Detector::new()), ..Self::without_detection(max_samples) }
+        Self { detector: Some(SpeechDetector::new()), ..Self::without_detection(max_samples) }
     }
 
     /// Keeps every sample. A limit of less than one 16 ms frame is raised to that.

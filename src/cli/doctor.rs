@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::settings::ModelArgs;
 use super::{DEFAULT_RECOGNISER, terminal};
-use crate::doctor::Report;
+use crate::doctor::DoctorReport;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -22,7 +22,7 @@ impl Args {
     pub fn run(self) -> Result<()> {
         let config = self.model.config()?;
         let model = config.model.as_deref().unwrap_or(DEFAULT_RECOGNISER);
-        let report = Report::new(&config, self.check.then_some(model))?;
+        let report = DoctorReport::new(&config, self.check.then_some(model))?;
         terminal::print_report(&report, self.json)?;
         report.into_result()
     }

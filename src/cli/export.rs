@@ -11,12 +11,12 @@ use crate::load::Host;
 use crate::plan::{self, Footprint, Machine, Plan, TENSORRT_FOR_DECODERS, Workload};
 use crate::store::{self, ResolvedModel, RuntimeBuild};
 
-const NO_CARD: &str =
-    "this machine has no card to export for (name the target's, as in `--assume-gpu t4`)";
+const NO_GPU: &str =
+    "this machine has no GPU to export for (name the target's, as in `--assume-gpu t4`)";
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The bundle to write or extend, for the planned card and for the CPU [default: voxlet's store]
+    /// The bundle to write or extend, for the planned GPU and for the CPU [default: voxlet's store]
     #[arg(short, long, value_name = "DIR")]
     out: Option<PathBuf>,
     /// Put this build of ONNX Runtime and voxlet itself in DIR, for a machine that has neither
@@ -37,9 +37,9 @@ impl Args {
             machine.own_kernels = Ok(());
         }
         let plans_for = |config: &Config| plans_for(config, &machine, model.footprint());
-        let lacks_card = machine.gpu.is_err() && config.provider.iter().any(|it| it.is_gpu());
+        let lacks_gpu = machine.gpu.is_err() && config.provider.iter().any(|it| it.is_gpu());
         let mut plans = plans_for(&config)
-            .map_err(|error| if lacks_card { error.context(NO_CARD) } else { error })?;
+            .map_err(|error| if lacks_gpu { error.context(NO_GPU) } else { error })?;
         plans.iter().try_for_each(Plan::require_fit)?;
         if self.out.is_some() && plans.iter().any(|plan| plan.provider.is_gpu()) {
             // These share the planned weights. One that the settings rule out is left out.

@@ -9,9 +9,9 @@ use anyhow::{Result, bail};
 use super::is_dash;
 
 /// Files by device and inode, so that they are known under any name.
-pub struct Inputs(HashSet<(u64, u64)>);
+pub struct InputFiles(HashSet<(u64, u64)>);
 
-impl Inputs {
+impl InputFiles {
     /// These, and the file that standard input may come from.
     pub fn new<'a>(named: impl IntoIterator<Item = &'a PathBuf>) -> Self {
         let paths = named.into_iter().map(PathBuf::as_path).chain([Path::new("/dev/stdin")]);

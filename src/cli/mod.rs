@@ -61,11 +61,11 @@ enum Command {
     Bench(bench::Args),
     /// Store, list and remove voices for cloning
     #[command(subcommand)]
-    Voices(voices::Command),
+    Voices(voices::VoicesCommand),
     /// List and remove models
     #[command(subcommand)]
-    Models(models::Command),
-    /// Write a checkpoint with random weights, to try a card without a download
+    Models(models::ModelsCommand),
+    /// Write a checkpoint with random weights, to try a GPU without a download
     Random(random::Args),
     /// Print a script that completes voxlet's commands in a shell
     Completions { shell: clap_complete::Shell },

@@ -7,7 +7,7 @@ use crate::config::ByteSize;
 use crate::store::{self, ListedModel};
 
 #[derive(clap::Subcommand)]
-pub enum Command {
+pub enum ModelsCommand {
     /// List the catalog and what is stored
     List {
         /// Print one line of JSON for each model
@@ -18,7 +18,7 @@ pub enum Command {
     Remove { name: String },
 }
 
-impl Command {
+impl ModelsCommand {
     pub fn run(self) -> Result<()> {
         match self {
             Self::List { json: true } => store::list_models()?

@@ -25,7 +25,7 @@ pub struct Args {
 }
 
 #[derive(Serialize)]
-struct Report<'a> {
+struct PlanReport<'a> {
     model: &'a str,
     #[serde(flatten)]
     plan: &'a Plan,
@@ -51,7 +51,7 @@ impl Args {
             if index > 0 && !self.json {
                 terminal::print_line("")?;
             }
-            terminal::print_report(&Report { model: model.name(), plan }, self.json)?;
+            terminal::print_report(&PlanReport { model: model.name(), plan }, self.json)?;
         }
         match models.iter().zip(&plans).find(|(_, plan)| !plan.fits()) {
             Some((_, plan)) if self.json => plan.require_fit(),
@@ -61,7 +61,7 @@ impl Args {
     }
 }
 
-impl fmt::Display for Report<'_> {
+impl fmt::Display for PlanReport<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:<14} {}\n{}", "model", self.model, self.plan)
     }

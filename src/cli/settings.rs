@@ -70,7 +70,7 @@ pub struct EngineArgs {
     /// Run the graphs that TensorRT would get, whatever the provider
     #[arg(long)]
     standard_ops: bool,
-    /// The card's number, or a provider with or without one: 1, cpu, cuda, cuda:1
+    /// The GPU's number, or a provider with or without one: 1, cpu, cuda, cuda:1
     #[arg(long)]
     device: Option<String>,
     /// auto, fp32, fp16 or bf16
@@ -94,8 +94,8 @@ pub struct EngineArgs {
     /// The most memory to take, such as 6GiB [default: what is free]
     #[arg(long, value_name = "SIZE")]
     memory_limit: Option<String>,
-    /// Plan for and behave as another card: a name such as t4, or 7.5:16GiB
-    #[arg(long, value_name = "CARD")]
+    /// Plan for and behave as another GPU: a name such as t4, or 7.5:16GiB
+    #[arg(long, value_name = "GPU")]
     assume_gpu: Option<String>,
     /// Requests that decode at once [default: what the work can use]
     #[arg(long, value_name = "N")]
@@ -114,10 +114,10 @@ pub struct EngineArgs {
 impl EngineArgs {
     pub fn config(&self) -> Result<Config> {
         let mut config = read_config(self.config.as_deref())?;
-        let (device_provider, card) = self.device.as_deref().map(split_device).unwrap_or_default();
+        let (device_provider, gpu) = self.device.as_deref().map(split_device).unwrap_or_default();
         let flags = [
             ("device", "provider", device_provider),
-            ("device", "device", card),
+            ("device", "device", gpu),
             ("provider", "provider", self.provider.as_deref()),
             ("placement", "placement", self.placement.as_deref()),
             ("plugin", "plugin", self.plugin.as_deref()),
@@ -143,10 +143,10 @@ impl EngineArgs {
     }
 }
 
-/// The provider and the card in PyTorch's spelling of a device.
+/// The provider and the GPU in PyTorch's spelling of a device.
 fn split_device(device: &str) -> (Option<&str>, Option<&str>) {
     match device.split_once(':') {
-        Some((provider, card)) => (Some(provider), Some(card)),
+        Some((provider, gpu)) => (Some(provider), Some(gpu)),
         None if device.starts_with(|first: char| first.is_ascii_digit()) => (None, Some(device)),
         None => (Some(device), None),
     }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 
-use super::inputs::Inputs;
+use super::inputs::InputFiles;
 use super::settings::{DecodingArgs, ModelArgs};
 use super::{DEFAULT_SPEAKER, is_dash, terminal, voices};
 use crate::audio::{AudioFile, AudioFormat, Encoder};
@@ -69,7 +69,7 @@ impl Args {
     pub fn run(self) -> Result<()> {
         let (model, config) = self.model.resolve(DEFAULT_SPEAKER)?;
         let inputs =
-            Inputs::new(self.file.iter().chain(&self.reference).chain(&self.prompt_tokens));
+            InputFiles::new(self.file.iter().chain(&self.reference).chain(&self.prompt_tokens));
         inputs.check_output(&self.output)?;
         let (text, format) = (self.read_text()?, self.format()?);
         let mut options = SpeakOptions {

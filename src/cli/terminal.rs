@@ -28,11 +28,11 @@ pub fn start_log(verbose: bool, quiet: bool, as_json: bool) {
     if quiet {
         BARS.set_draw_target(ProgressDrawTarget::hidden());
     }
-    let lines = tracing_subscriber::fmt::layer().with_writer(|| AboveBars);
+    let lines = tracing_subscriber::fmt::layer().with_writer(|| LogWriter);
     let lines = if as_json {
         lines.json().flatten_event(true).with_target(false).with_span_list(false).boxed()
     } else {
-        lines.event_format(Plain).boxed()
+        lines.event_format(PlainFormat).boxed()
     };
     let ours = Targets::new().with_target("voxlet", level);
     let _ = tracing_subscriber::registry().with(lines.with_filter(ours)).try_init();
@@ -61,9 +61,9 @@ pub fn print_report(report: &(impl Display + Serialize), as_json: bool) -> Resul
 
 /// The message alone, after `warning:` or `error:` where that applies, and then with flags for
 /// the settings that it names. A message that is logged in a request's span gets the request's id.
-struct Plain;
+struct PlainFormat;
 
-impl<S, N> FormatEvent<S, N> for Plain
+impl<S, N> FormatEvent<S, N> for PlainFormat
 where
     S: Subscriber + for<'a> LookupSpan<'a>,
     N: for<'a> FormatFields<'a> + 'static,
@@ -90,9 +90,9 @@ where
     }
 }
 
-struct AboveBars;
+struct LogWriter;
 
-impl Write for AboveBars {
+impl Write for LogWriter {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         // A message that nobody reads is no reason to stop.
         let _ = BARS.suspend(|| io::stderr().write_all(bytes));

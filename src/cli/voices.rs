@@ -13,7 +13,7 @@ use crate::plan::Task;
 use crate::store::{Voice, Voices};
 
 #[derive(clap::Subcommand)]
-pub enum Command {
+pub enum VoicesCommand {
     /// Store a recording as a voice; with -m, also encode it for that model now
     Add {
         name: String,
@@ -75,7 +75,7 @@ pub fn stored(config: &Config) -> Result<Voices> {
     Ok(config.server.voices_dir.as_ref().map_or_else(Voices::open, |dir| Ok(Voices::at(dir)))?)
 }
 
-impl Command {
+impl VoicesCommand {
     pub fn run(self) -> Result<()> {
         match self {
             Self::Add { name, audio, text, force, model } => {

@@ -91,7 +91,7 @@ fn address<'de, D: Deserializer<'de>>(d: D) -> Result<SocketAddr, D::Error> {
     })
 }
 
-/// Each as a browser spells it in `Origin`, or `*`.
+/// Parses CORS origins, each into the form that a browser sends in `Origin`, or `*`.
 fn origins<'de, D: Deserializer<'de>>(d: D) -> Result<Vec<String>, D::Error> {
     let is_host = |host: &str| host.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'/');
     value::list_of(d, |text| {

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use super::check_report::{CheckReport, Speed};
-use super::reference::Reference;
+use super::reference::Fp32Reference;
 use crate::config::{Config, Kernels};
 use crate::engine::Engine;
 use crate::load::{Host, Loader};
-use crate::measure::{GpuWatch, Work, peak_host_bytes};
+use crate::measure::{GpuMemoryMonitor, Work, peak_host_bytes};
 use crate::options::Decoding;
 use crate::plan::{self, Plan, Task, Workload};
 use crate::runtime::{Mode, Observer};
@@ -56,7 +56,7 @@ fn measure(
     observer: &Arc<Observer>,
     report: &mut CheckReport,
 ) -> Result<Plan> {
-    let watch = GpuWatch::start(config);
+    let watch = GpuMemoryMonitor::start(config);
     let host = Host::for_running(config, &[model.footprint()])?;
     let workload = Workload { tasks: Vec::new(), wanted_slots: 1 };
     let plan = plan::plan(config, &host.machine, model.footprint(), &workload)?;
@@ -69,7 +69,7 @@ fn measure(
     report.plan = Some(loader.current_plan());
     let engine = recorded?;
     report.speeds = time(model, &engine)?;
-    let on_gpu = watch.map(GpuWatch::finish).filter(|_| plan.provider.is_gpu());
+    let on_gpu = watch.map(GpuMemoryMonitor::finish).filter(|_| plan.provider.is_gpu());
     report.peak_bytes = on_gpu.or_else(peak_host_bytes);
     Ok(loader.current_plan())
 }
@@ -114,8 +114,8 @@ fn compare(
     checked: &Plan,
     config: &Config,
     observer: &Arc<Observer>,
-) -> Result<Reference> {
-    let (reference, loader) = Reference::load(model, checked, config)?;
+) -> Result<Fp32Reference> {
+    let (reference, loader) = Fp32Reference::load(model, checked, config)?;
     tracing::info!("Comparing with {reference}");
     observe(model, loader, observer, Mode::Compare).map(|_| reference)
 }

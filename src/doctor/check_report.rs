@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::Serialize;
 
-use super::reference::Reference;
+use super::reference::Fp32Reference;
 use crate::config::{ByteSize, Config, Dtype, Kernels, Provider, Quantize};
 use crate::plan::{Placement, Plan, Task};
 use crate::runtime::GraphStats;
@@ -29,7 +29,7 @@ pub struct CheckReport {
     pub verdict: Verdict,
     pub plan: Option<Plan>,
     /// What the graphs were compared with.
-    pub reference: Option<Reference>,
+    pub reference: Option<Fp32Reference>,
     graphs: Vec<GraphReport>,
     pub speeds: Vec<Speed>,
     /// With ONNX Runtime's kernels, if `speeds` are with voxlet's own.

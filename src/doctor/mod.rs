@@ -14,7 +14,7 @@ use serde::{Serialize, Serializer};
 
 use self::check_report::{CheckReport, Verdict};
 #[cfg(test)]
-pub use self::reference::Reference;
+pub use self::reference::Fp32Reference;
 use crate::config::{ByteSize, Config, Provider};
 use crate::load::Host;
 use crate::plan::{self, Footprint, Plan, Workload};
@@ -23,7 +23,7 @@ use crate::store::{self, ResolvedModel, RuntimeBuild};
 
 /// It displays as the text of `voxlet doctor`, or as Markdown if a model was checked.
 #[derive(Serialize)]
-pub struct Report {
+pub struct DoctorReport {
     version: &'static str,
     home: PathBuf,
     gpu: String,
@@ -41,7 +41,7 @@ pub struct Report {
     check: Option<CheckReport>,
 }
 
-impl Report {
+impl DoctorReport {
     /// Describes the machine, and runs the check on `checked_model` if one is named.
     pub fn new(config: &Config, checked_model: Option<&str>) -> Result<Self> {
         // The check goes first, so that it chooses the runtime and finds the GPU idle.
@@ -129,7 +129,7 @@ fn find_program(name: &str) -> Option<PathBuf> {
     std::env::split_paths(&path).map(|dir| dir.join(name)).find(|file| file.is_file())
 }
 
-impl Report {
+impl DoctorReport {
     fn write_check(&self, f: &mut fmt::Formatter<'_>, check: &CheckReport) -> fmt::Result {
         writeln!(f, "### voxlet doctor --check\n")?;
         writeln!(f, "- voxlet {} on {}", self.version, std::env::consts::ARCH)?;
@@ -139,7 +139,7 @@ impl Report {
     }
 }
 
-impl fmt::Display for Report {
+impl fmt::Display for DoctorReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if let Some(check) = &self.check {
             return self.write_check(f, check);

@@ -13,7 +13,7 @@ use crate::store::ResolvedModel;
 /// Where the fp32 run gets its graphs and weights.
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Reference {
+pub enum Fp32Reference {
     /// The CPU's fp32 variant. Its graphs are built apart from the checked ones.
     Fp32Variant,
     /// The checked graphs, on their dequantized weights. Against the original weights, the cost of
@@ -23,7 +23,7 @@ pub enum Reference {
     WidenedWeights,
 }
 
-impl Reference {
+impl Fp32Reference {
     /// The best reference for a `checked` plan of `model`, and a loader for it.
     pub fn load(model: &ResolvedModel, checked: &Plan, config: &Config) -> Result<(Self, Loader)> {
         let config = Config {
@@ -66,7 +66,7 @@ fn is_fp32_on_cpu(plan: &Plan) -> bool {
     plan.dtype == Dtype::Fp32 && plan.placements.values().all(|it| it.provider == Provider::Cpu)
 }
 
-impl fmt::Display for Reference {
+impl fmt::Display for Fp32Reference {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Fp32Variant => "the model's fp32 graphs, on the CPU",

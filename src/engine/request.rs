@@ -16,7 +16,7 @@ pub const THREAD_STOPPED: &str = "the model's thread has stopped";
 /// An output, the end of the job (`None`), or its failure.
 type Message = Result<Option<JobOutput>>;
 
-pub struct Request {
+pub struct QueuedJob {
     pub job: Job,
     pub outbox: Outbox,
     /// The span in which the job was submitted. The scheduler enters it for this job's own work.
@@ -25,7 +25,7 @@ pub struct Request {
     pub in_flight: Arc<()>,
 }
 
-impl Request {
+impl QueuedJob {
     /// The job pauses when `max_unread` outputs are waiting for the handle to read them.
     pub fn new(job: Job, max_unread: usize, in_flight: Arc<()>) -> (Self, JobHandle) {
         let (sender, receiver) = sync_channel(max_unread);

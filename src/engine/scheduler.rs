@@ -13,14 +13,15 @@ use tracing::Span;
 
 use super::activity::Activity;
 use super::pace::Pace;
-use super::request::{Outbox, Request};
+use super::request::{Outbox, QueuedJob};
 use super::slots::Slots;
 use crate::error::ErrorKind;
-use crate::families::{Job, Model, Next, Progress};
+use crate::families::{Job, Model, Next, StepResult};
 
 /// How long a job whose reader has stopped may keep its slot while others wait for one.
 const READER_TIMEOUT: Duration = Duration::from_secs(30);
-/// While a stream is short of audio, a prompt is followed by steps for this many times as long.
+/// While a stream is short of audio, each prompt is followed by steps alone, for this many times
+/// the prompt's duration.
 const CATCH_UP: u32 = 3;
 /// A stream that is this far ahead of real time is not short of audio. Codecs render in blocks, so a
 /// listener runs out before the lead does.
@@ -63,7 +64,7 @@ enum Prompt {
 pub struct Scheduler {
     model: Box<dyn Model>,
     slots: Slots,
-    queue: VecDeque<Request>,
+    queue: VecDeque<QueuedJob>,
     /// By slot.
     running: BTreeMap<usize, Running>,
     /// The outboxes of jobs that have ended, until their readers have taken everything.
@@ -101,7 +102,7 @@ impl Scheduler {
     }
 
     /// Runs until the inbox is closed.
-    pub fn serve(mut self, inbox: &Receiver<Request>) {
+    pub fn serve(mut self, inbox: &Receiver<QueuedJob>) {
         loop {
             self.queue.extend(inbox.try_iter());
             if self.turn() {
@@ -155,7 +156,7 @@ impl Scheduler {
         let decoding = self.running.values().filter(|job| is_catching_up && job.can_step());
         let least_lead = decoding.map(lead).min().unwrap_or(SAFE_LEAD);
 
-        // A prefill waits only for a stream that needs the time more than its own does.
+        // A prefill is held back only for a stream that has less audio buffered than its own.
         let may_prefill = |job: &Running| job.outbox.is_empty() && lead(job) <= least_lead;
         let asking = self.running.iter().filter(|(_, job)| may_prefill(job));
         let earliest = asking.filter_map(|(&slot, job)| Some((job.wants_prefill?, slot))).min();
@@ -188,9 +189,9 @@ impl Scheduler {
     }
 
     /// Gives the first job in the queue a slot, and runs its first prompt.
-    fn start_next_job(&mut self) -> Option<(usize, Result<Progress>)> {
+    fn start_next_job(&mut self) -> Option<(usize, Result<StepResult>)> {
         let slot = self.slots.acquire(self.model.prefix_key(&self.queue.front()?.job))?;
-        let Request { job, outbox, span, in_flight } = self.queue.pop_front()?;
+        let QueuedJob { job, outbox, span, in_flight } = self.queue.pop_front()?;
         let is_speech = matches!(job, Job::Speak(_));
         let started = span.in_scope(|| self.model.start(slot, job));
         let running = Running {
@@ -202,7 +203,7 @@ impl Scheduler {
             steps: 0,
         };
         self.running.insert(slot, running);
-        Some((slot, started.map(|()| Progress::without_output(Next::Step))))
+        Some((slot, started.map(|()| StepResult::without_output(Next::Step))))
     }
 
     /// Says whether any job was ready. A step serves many requests, so it runs in no one's span.
@@ -230,11 +231,11 @@ impl Scheduler {
         true
     }
 
-    /// Takes what a prompt or a step gave a slot's job.
-    fn record(&mut self, slot: usize, report: Result<Progress>) {
+    /// Passes the outputs of a prompt or a step to the job's reader, and notes what it needs next.
+    fn record(&mut self, slot: usize, report: Result<StepResult>) {
         let Some(job) = self.running.get_mut(&slot) else { return };
         match report {
-            Ok(Progress { outputs, next }) => {
+            Ok(StepResult { outputs, next }) => {
                 job.outbox.push(outputs);
                 match next {
                     Next::Step => job.wants_prefill = None,

@@ -15,10 +15,10 @@ pub struct WindowReader {
     samples_read: u64,
     at_end: bool,
     window_samples: usize,
-    method: Method,
+    method: Windowing,
 }
 
-enum Method {
+enum Windowing {
     /// Windows end in pauses, so they are independent of each other.
     AtPauses { windows: Box<WindowCutter>, ready: VecDeque<SpeechWindow>, detects_speech: bool },
     /// As in Whisper's reference implementation, each window starts where the model stopped in the
@@ -29,7 +29,7 @@ enum Method {
 impl WindowReader {
     pub fn open(audio: Audio, transcriber: &Transcriber, detects_speech: bool) -> Result<Self> {
         let window_samples = transcriber.window_samples;
-        let at_pauses = |windows| Method::AtPauses {
+        let at_pauses = |windows| Windowing::AtPauses {
             windows: Box::new(windows),
             ready: VecDeque::new(),
             detects_speech,
@@ -37,7 +37,7 @@ impl WindowReader {
         let method = match (detects_speech, transcriber.resumes) {
             (true, _) => at_pauses(WindowCutter::new(window_samples)),
             (false, false) => at_pauses(WindowCutter::without_detection(window_samples)),
-            (false, true) => Method::Sliding(SpeechWindow::default()),
+            (false, true) => Windowing::Sliding(SpeechWindow::default()),
         };
         let reader = Reader::open(audio, ASR_SAMPLE_RATE)?;
         Ok(Self { reader, samples_read: 0, at_end: false, window_samples, method })
@@ -53,14 +53,14 @@ impl WindowReader {
 
     /// Whether a window can be cut only once the last has been transcribed.
     pub fn is_sequential(&self) -> bool {
-        matches!(self.method, Method::Sliding(_))
+        matches!(self.method, Windowing::Sliding(_))
     }
 
     pub fn is_exhausted(&self) -> bool {
         self.at_end
             && match &self.method {
-                Method::AtPauses { ready, .. } => ready.is_empty(),
-                Method::Sliding(pending) => pending.samples.is_empty(),
+                Windowing::AtPauses { ready, .. } => ready.is_empty(),
+                Windowing::Sliding(pending) => pending.samples.is_empty(),
             }
     }
 
@@ -73,11 +73,13 @@ impl WindowReader {
         self.at_end = block.is_none();
         self.samples_read += block.as_ref().map_or(0, Vec::len) as u64;
         match (&mut self.method, block) {
-            (Method::AtPauses { windows, ready, .. }, Some(block)) => {
+            (Windowing::AtPauses { windows, ready, .. }, Some(block)) => {
                 ready.extend(windows.push(&block))
             }
-            (Method::AtPauses { windows, ready, .. }, None) => ready.extend(windows.finish()),
-            (Method::Sliding(pending), block) => pending.samples.extend(block.unwrap_or_default()),
+            (Windowing::AtPauses { windows, ready, .. }, None) => ready.extend(windows.finish()),
+            (Windowing::Sliding(pending), block) => {
+                pending.samples.extend(block.unwrap_or_default())
+            }
         }
         Ok(None)
     }
@@ -88,12 +90,12 @@ impl WindowReader {
         let mut rest = window.rest(sample)?;
         let length = rest.samples.len();
         match &mut self.method {
-            Method::AtPauses { detects_speech, .. } => {
+            Windowing::AtPauses { detects_speech, .. } => {
                 let is_worth_a_job =
                     length >= SHORTEST_REST && (!*detects_speech || has_speech(&rest.samples));
                 is_worth_a_job.then_some(rest)
             }
-            Method::Sliding(pending) => {
+            Windowing::Sliding(pending) => {
                 if !self.at_end || length + pending.samples.len() >= SHORTEST_REST {
                     rest.samples.append(&mut pending.samples);
                     *pending = rest;
@@ -105,8 +107,8 @@ impl WindowReader {
 
     fn take_window(&mut self) -> Option<SpeechWindow> {
         match &mut self.method {
-            Method::AtPauses { ready, .. } => ready.pop_front(),
-            Method::Sliding(pending) => {
+            Windowing::AtPauses { ready, .. } => ready.pop_front(),
+            Windowing::Sliding(pending) => {
                 let length = pending.samples.len().min(self.window_samples);
                 (length == self.window_samples || self.at_end).then(|| {
                     let start = pending.start;

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 
 use super::activity::Activity;
 use super::pace::Pace;
-use super::request::{JobHandle, Request, THREAD_STOPPED};
+use super::request::{JobHandle, QueuedJob, THREAD_STOPPED};
 use super::scheduler::Scheduler;
 use crate::families::{Capabilities, Job, Model};
 use crate::plan::Plan;
@@ -18,7 +18,7 @@ const MAX_UNREAD_OUTPUTS: usize = 512;
 
 pub struct Worker {
     /// `None` only while dropping.
-    running: Option<(Sender<Request>, JoinHandle<()>)>,
+    running: Option<(Sender<QueuedJob>, JoinHandle<()>)>,
     activity: Arc<Mutex<Activity>>,
     slots: usize,
     /// Each queued or running job holds a clone, so the reference count is one more than the jobs.
@@ -52,7 +52,8 @@ impl Worker {
 
     /// Queues a job, which carries the current tracing span with it.
     pub fn submit(&self, job: Job) -> Result<JobHandle> {
-        let (request, handle) = Request::new(job, MAX_UNREAD_OUTPUTS, Arc::clone(&self.in_flight));
+        let (request, handle) =
+            QueuedJob::new(job, MAX_UNREAD_OUTPUTS, Arc::clone(&self.in_flight));
         let (requests, _) = self.running.as_ref().context(THREAD_STOPPED)?;
         requests.send(request).ok().context(THREAD_STOPPED)?;
         Ok(handle)

@@ -22,7 +22,7 @@ pub trait Model {
     fn start(&mut self, slot: usize, job: Job) -> Result<()>;
 
     /// Runs the prompt that the slot asked for with [`Next::Prefill`].
-    fn prefill(&mut self, slot: usize) -> Result<Progress> {
+    fn prefill(&mut self, slot: usize) -> Result<StepResult> {
         bail!("slot {slot} has no prompt to run")
     }
 
@@ -30,7 +30,7 @@ pub trait Model {
     ///
     /// An inner error fails one job, and an outer error fails all of them. A slot that is in use
     /// but not listed is waiting for a prompt or for its reader, and must be left as it is.
-    fn step(&mut self, slots: &[usize]) -> Result<Vec<Result<Progress>>>;
+    fn step(&mut self, slots: &[usize]) -> Result<Vec<Result<StepResult>>>;
 
     /// Frees a slot whose job has finished, failed (even in `start`) or been cancelled.
     fn release(&mut self, slot: usize) -> Result<()>;
@@ -42,12 +42,12 @@ pub trait Model {
 }
 
 /// What a step or a prefill gave one job.
-pub struct Progress {
+pub struct StepResult {
     pub outputs: Vec<JobOutput>,
     pub next: Next,
 }
 
-impl Progress {
+impl StepResult {
     pub fn without_output(next: Next) -> Self {
         Self { outputs: Vec::new(), next }
     }

@@ -10,18 +10,18 @@ use crate::runtime::Cuda;
 
 const POLL: Duration = Duration::from_millis(20);
 
-/// Follows how much less is free on the card than with an idle CUDA context. Other processes on
-/// the card count too.
-pub struct GpuWatch {
-    pub card: String,
+/// Follows how much less is free on the GPU than with an idle CUDA context. Other processes on
+/// the GPU count too.
+pub struct GpuMemoryMonitor {
+    pub name: String,
     cuda: Cuda,
     idle: u64,
     least: u64,
     polling: Option<(Sender<()>, JoinHandle<u64>)>,
 }
 
-impl GpuWatch {
-    /// Call it before anything is loaded. `None` when no card will be used.
+impl GpuMemoryMonitor {
+    /// Call it before anything is loaded. `None` when no GPU will be used.
     pub fn start(config: &Config) -> Option<Self> {
         let (cuda, gpu, _) = Host::find_gpu(config).ok()?;
         let (idle, (stop, stopped)) = (free(cuda), channel());
@@ -32,7 +32,7 @@ impl GpuWatch {
             }
             least
         });
-        Some(Self { card: gpu.name, cuda, idle, least: idle, polling: Some((stop, thread)) })
+        Some(Self { name: gpu.name, cuda, idle, least: idle, polling: Some((stop, thread)) })
     }
 
     /// Asking the driver holds up other calls, so timed work goes unwatched. It repeats work that

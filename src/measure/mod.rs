@@ -3,5 +3,5 @@
 mod memory;
 mod work;
 
-pub use memory::{GpuWatch, peak_host_bytes};
+pub use memory::{GpuMemoryMonitor, peak_host_bytes};
 pub use work::{SECONDS, TEXT, Timing, Work, built_in_voice};

@@ -9,8 +9,8 @@ use anyhow::Result;
 
 use super::attention::{AttentionChoice, Kernel};
 use super::kernels::choose_kernels;
-use super::memory::{self, Layout};
-use super::placement::Routes;
+use super::memory::{self, MemoryLayout};
+use super::placement::GraphRoutes;
 use super::policy::{self, AS_SET, Reasoned};
 use super::speed;
 use super::variant::{Form, Variant};
@@ -28,18 +28,18 @@ pub fn fit(
     machine: &Machine,
     models: &[(&Footprint, Workload)],
 ) -> Result<Vec<Plan>> {
-    let routes = models.iter().map(|(footprint, _)| Routes::new(config, machine, footprint));
+    let routes = models.iter().map(|(footprint, _)| GraphRoutes::new(config, machine, footprint));
     let routes = routes.collect::<Result<Vec<_>>>()?;
-    let mut group = Group { config, machine, drafts: Vec::new() };
+    let mut group = PlanGroup { config, machine, drafts: Vec::new() };
     for ((footprint, workload), routes) in models.iter().zip(&routes) {
         let (own, exemptions) = settings_for(footprint, config, models);
-        let mut draft = Draft::new(&own, machine, routes, workload)?;
+        let mut draft = DraftPlan::new(&own, machine, routes, workload)?;
         draft.reasons.extend(exemptions);
         draft.loads_libraries = group.drafts.iter().all(|other| !other.shares_device(&draft));
         group.drafts.push(draft);
     }
     group.narrow_weights();
-    group.deal_slots();
+    group.distribute_slots();
     Ok((0..models.len()).map(|index| group.finish(index)).collect())
 }
 
@@ -67,9 +67,9 @@ fn settings_for(
 }
 
 /// One model, whose quantization and slots are still open.
-struct Draft<'a> {
+struct DraftPlan<'a> {
     provider: Provider,
-    routes: &'a Routes,
+    routes: &'a GraphRoutes,
     attention: AttentionChoice<'a>,
     kernel: Kernel,
     kernels: Kernels,
@@ -84,11 +84,11 @@ struct Draft<'a> {
     reasons: BTreeMap<&'static str, String>,
 }
 
-impl<'a> Draft<'a> {
+impl<'a> DraftPlan<'a> {
     fn new(
         config: &Config,
         machine: &'a Machine,
-        routes: &'a Routes,
+        routes: &'a GraphRoutes,
         workload: &Workload,
     ) -> Result<Self> {
         let footprint = &routes.footprint;
@@ -156,8 +156,8 @@ impl<'a> Draft<'a> {
         }
     }
 
-    fn layout(&self) -> Layout<'_> {
-        Layout {
+    fn layout(&self) -> MemoryLayout<'_> {
+        MemoryLayout {
             footprint: self.attention.footprint,
             tasks: &self.tasks,
             on_gpu: self.attention.gpu.is_some(),
@@ -196,7 +196,7 @@ impl<'a> Draft<'a> {
                 if self.quantize != None {
                     self.note_quantization("the bundle has no wider weights".into());
                 }
-                while let (false, why) = self.keeps_up()
+                while let (false, why) = self.reaches_real_time()
                     && self.has_faster_weights()
                 {
                     self.narrow(why);
@@ -241,31 +241,31 @@ impl<'a> Draft<'a> {
 
     fn has_faster_weights(&self) -> bool {
         let cost = |quantize| {
-            Layout { quantize, ..self.layout() }.traffic().0 / self.attainable_share(quantize)
+            MemoryLayout { quantize, ..self.layout() }.traffic().0 / self.attainable_share(quantize)
         };
         self.narrower.iter().any(|&quantize| cost(quantize) < cost(self.quantize))
     }
 
     /// Whether the GPU can read the weights fast enough for real time, with the arithmetic.
-    fn keeps_up(&self) -> Reasoned<bool> {
+    fn reaches_real_time(&self) -> Reasoned<bool> {
         let Some(peak) = self.attention.gpu.and_then(|gpu| gpu.bandwidth) else {
             return (true, "the GPU's bandwidth is unknown, so speed isn't projected".into());
         };
         let (bytes, steps) = self.layout().traffic();
         let share = self.attainable_share(self.quantize);
-        let keeps_up = bytes * steps <= peak * share;
+        let reaches_real_time = bytes * steps <= peak * share;
         let reason = format!(
             "{} is {} real time: {:.2} GB a step x {steps:.1} steps/s = {:.0} GB/s, against {:.0} \
              ({:.0}% of the GPU's {:.0})",
             self.weights_name(),
-            if keeps_up { "projected to reach" } else { "too slow for" },
+            if reaches_real_time { "projected to reach" } else { "too slow for" },
             bytes / 1e9,
             bytes * steps / 1e9,
             peak * share / 1e9,
             share * 100.0,
             peak / 1e9,
         );
-        (keeps_up, reason)
+        (reaches_real_time, reason)
     }
 
     fn weights_name(&self) -> String {
@@ -277,13 +277,13 @@ impl<'a> Draft<'a> {
 }
 
 /// Models that are planned together.
-struct Group<'a> {
+struct PlanGroup<'a> {
     config: &'a Config,
     machine: &'a Machine,
-    drafts: Vec<Draft<'a>>,
+    drafts: Vec<DraftPlan<'a>>,
 }
 
-impl Group<'_> {
+impl PlanGroup<'_> {
     /// Until they fit, quantizes the model with the widest weights, and of those the largest.
     fn narrow_weights(&mut self) {
         while let Some(index) = (0..self.drafts.len())
@@ -296,14 +296,14 @@ impl Group<'_> {
         }
         for draft in self.drafts.iter_mut().filter(|draft| draft.provider.is_gpu()) {
             if draft.attention.footprint.cache.is_some() {
-                draft.note_quantization(draft.keeps_up().1);
+                draft.note_quantization(draft.reaches_real_time().1);
             }
             draft.reasons.entry("quantize").or_insert_with(|| "the widest that fits".into());
         }
     }
 
     /// Gives each model one more slot in turn, while it wants one and the slot fits.
-    fn deal_slots(&mut self) {
+    fn distribute_slots(&mut self) {
         let mut wanting: Vec<usize> = (0..self.drafts.len()).collect();
         while !wanting.is_empty() {
             wanting.retain(|&index| self.add_slot(index));

@@ -32,7 +32,7 @@ const INT4_BYTES: f64 = 0.5 + 2.5 / 32.0;
 
 /// A model with every choice made.
 #[derive(Clone, Copy)]
-pub struct Layout<'a> {
+pub struct MemoryLayout<'a> {
     pub footprint: &'a Footprint,
     pub tasks: &'a [Task],
     pub on_gpu: bool,
@@ -47,7 +47,7 @@ pub struct Layout<'a> {
     pub slots: usize,
 }
 
-impl Layout<'_> {
+impl MemoryLayout<'_> {
     pub fn total_bytes(&self) -> u64 {
         sum([self.weight_bytes(), self.kv_bytes(), self.context_bytes(), self.working_bytes()])
     }

@@ -44,14 +44,14 @@ impl Placement {
 }
 
 /// Where a model's graphs are meant to run, which quantization may yet change.
-pub struct Routes {
+pub struct GraphRoutes {
     pub provider: Reasoned<Provider>,
     /// The model's footprint, with each graph priced where it runs.
     pub footprint: Footprint,
-    routes: Vec<Route>,
+    routes: Vec<GraphRoute>,
 }
 
-struct Route {
+struct GraphRoute {
     name: String,
     provider: Provider,
     reason: String,
@@ -64,13 +64,13 @@ struct Route {
     moved_to_host: bool,
 }
 
-impl Routes {
+impl GraphRoutes {
     pub fn new(config: &Config, machine: &Machine, footprint: &Footprint) -> Result<Self> {
         let provider = policy::provider(config, machine, footprint)?;
         let shared_memory = machine.gpu.as_ref().is_ok_and(|gpu| gpu.integrated);
         let (mut priced, mut routes) = (footprint.clone(), Vec::new());
         for graph in &mut priced.graphs {
-            let route = Route::new(config, machine, provider.0, footprint.prebuilt, graph)?;
+            let route = GraphRoute::new(config, machine, provider.0, footprint.prebuilt, graph)?;
             route.price(graph);
             graph.on_host = !route.provider.is_gpu() && !shared_memory;
             routes.push(route);
@@ -105,7 +105,7 @@ impl Routes {
     }
 }
 
-impl Route {
+impl GraphRoute {
     fn new(
         config: &Config,
         machine: &Machine,

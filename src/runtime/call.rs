@@ -8,19 +8,19 @@ use ndarray::{Array, ArrayD, Dimension};
 use super::memory::{Element, View};
 
 /// A type that can be passed from the host.
-pub trait Scalar: bytemuck::Pod {
+pub trait HostScalar: bytemuck::Pod {
     const ELEMENT: Element;
 }
 
-impl Scalar for f32 {
+impl HostScalar for f32 {
     const ELEMENT: Element = Element::F32;
 }
 
-impl Scalar for i32 {
+impl HostScalar for i32 {
     const ELEMENT: Element = Element::I32;
 }
 
-impl Scalar for i64 {
+impl HostScalar for i64 {
     const ELEMENT: Element = Element::I64;
 }
 
@@ -51,12 +51,12 @@ impl<'a> Call<'a> {
     }
 
     /// An input that is copied from the host.
-    pub fn input<T: Scalar>(self, name: &'a str, shape: &[usize], values: &'a [T]) -> Self {
+    pub fn input<T: HostScalar>(self, name: &'a str, shape: &[usize], values: &'a [T]) -> Self {
         self.with_host_input(name, shape, values, false)
     }
 
     /// An input that stays on the CPU because that is where kernels read it, such as a length.
-    pub fn cpu_input<T: Scalar>(self, name: &'a str, values: &'a [T]) -> Self {
+    pub fn cpu_input<T: HostScalar>(self, name: &'a str, values: &'a [T]) -> Self {
         self.with_host_input(name, &[values.len()], values, true)
     }
 
@@ -105,7 +105,7 @@ impl<'a> Call<'a> {
         Signature { numbers, fetches: self.fetches.join(" ") }
     }
 
-    fn with_host_input<T: Scalar>(
+    fn with_host_input<T: HostScalar>(
         mut self,
         name: &'a str,
         shape: &[usize],

@@ -15,11 +15,12 @@ use ort::session::Session;
 use ort::session::builder::SessionBuilder;
 use prost::Message;
 
-use super::onnx::{Attribute, BF16, FP16, FP32, Graph, Model, Node, TensorHeader};
+use super::onnx::{Attribute, BF16, FP16, FP32, GraphProto, ModelProto, NodeProto, TensorHeader};
 
 /// Opens the graph at `path` as its fp32 reference.
 pub(super) fn open(builder: SessionBuilder, path: &Path) -> Result<Session> {
-    let mut model = Model::decode(&*std::fs::read(path)?).context("it is not an ONNX model")?;
+    let mut model =
+        ModelProto::decode(&*std::fs::read(path)?).context("it is not an ONNX model")?;
     rewrite(model.graph.as_mut().context("it has no graph")?)?;
     let weights = path.parent().and_then(Path::to_str).context("its folder's name is not UTF-8")?;
     let builder =
@@ -27,7 +28,7 @@ pub(super) fn open(builder: SessionBuilder, path: &Path) -> Result<Session> {
     Ok(builder.map_err(ort::Error::<()>::from)?.commit_from_memory(&model.encode_to_vec())?)
 }
 
-fn rewrite(graph: &mut Graph) -> Result<()> {
+fn rewrite(graph: &mut GraphProto) -> Result<()> {
     let values = graph.inputs.iter_mut().chain(&mut graph.outputs);
     for tensor in values.filter_map(|value| value.kind.as_mut()?.tensor.as_mut()) {
         tensor.element = widened(tensor.element);
@@ -62,7 +63,7 @@ fn rewrite(graph: &mut Graph) -> Result<()> {
 }
 
 /// `x @ (codes * scales) + bias`, with codes `[in, out]` and a scale for each output.
-fn dequantized_matmul(quantized: &Node) -> Result<Vec<Node>> {
+fn dequantized_matmul(quantized: &NodeProto) -> Result<Vec<NodeProto>> {
     let ([x, codes, scales, optional @ ..], [y]) = (&quantized.inputs[..], &quantized.outputs[..])
     else {
         bail!("node {} lacks an input or its output", quantized.name);
@@ -88,16 +89,16 @@ fn fp32_name(weight: &str) -> String {
     format!("{weight}.as_fp32")
 }
 
-fn cast_to_fp32(weight: &str) -> Node {
+fn cast_to_fp32(weight: &str) -> NodeProto {
     let to = Attribute::of_integer("to", FP32);
-    Node { attributes: vec![to], ..node("Cast", &[weight], &fp32_name(weight)) }
+    NodeProto { attributes: vec![to], ..node("Cast", &[weight], &fp32_name(weight)) }
 }
 
-fn node(op_type: &str, inputs: &[&str], output: &str) -> Node {
-    Node {
+fn node(op_type: &str, inputs: &[&str], output: &str) -> NodeProto {
+    NodeProto {
         inputs: inputs.iter().map(|&input| input.to_owned()).collect(),
         outputs: vec![output.to_owned()],
         op_type: op_type.to_owned(),
-        ..Node::default()
+        ..NodeProto::default()
     }
 }

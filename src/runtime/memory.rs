@@ -245,7 +245,7 @@ impl View<'_> {
         self.shape.iter().product::<usize>() * self.element.bytes()
     }
 
-    fn place(&self) -> Place {
+    fn place(&self) -> DeviceAddress {
         match self.device {
             Device::Cuda(cuda) if !self.on_host => (self.address, Some(cuda)),
             _ => (self.address, None),
@@ -254,11 +254,11 @@ impl View<'_> {
 }
 
 /// An address, and the GPU that it is on unless it is the host's.
-type Place = (u64, Option<Cuda>);
+type DeviceAddress = (u64, Option<Cuda>);
 
 /// # Safety
 /// Both ranges are allocated, and they are apart.
-unsafe fn transfer(to: Place, from: Place, bytes: usize) -> Result<()> {
+unsafe fn transfer(to: DeviceAddress, from: DeviceAddress, bytes: usize) -> Result<()> {
     // SAFETY: the caller's promise.
     unsafe {
         match (to.1, from.1) {

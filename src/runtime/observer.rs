@@ -61,10 +61,10 @@ impl GraphStats {
 }
 
 #[derive(Default)]
-pub struct Observer(Mutex<State>);
+pub struct Observer(Mutex<ObserverState>);
 
 #[derive(Default)]
-struct State {
+struct ObserverState {
     mode: Mode,
     stats: BTreeMap<String, GraphStats>,
     /// Each graph's outputs, end to end, since two plans may cut a prompt at different places.
@@ -89,7 +89,7 @@ impl Observer {
     }
 
     pub(super) fn observe(&self, graph: &str, outputs: &mut Outputs) {
-        let State { mode, stats, recordings } = &mut *self.state();
+        let ObserverState { mode, stats, recordings } = &mut *self.state();
         let stats = stats.entry(graph.to_owned()).or_default();
         let key = |output: &str| (graph.to_owned(), output.to_owned());
         if *mode == Mode::Record {
@@ -129,7 +129,7 @@ impl Observer {
         }
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
+    fn state(&self) -> MutexGuard<'_, ObserverState> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -11,11 +11,11 @@ pub const FP16: i64 = 10;
 pub const BF16: i64 = 16;
 
 #[derive(Message)]
-pub struct Model {
+pub struct ModelProto {
     #[prost(int64, tag = 1)]
     pub ir_version: i64,
     #[prost(message, optional, tag = 7)]
-    pub graph: Option<Graph>,
+    pub graph: Option<GraphProto>,
     #[prost(message, repeated, tag = 8)]
     pub opsets: Vec<Opset>,
 }
@@ -29,21 +29,21 @@ pub struct Opset {
 }
 
 #[derive(Message)]
-pub struct Graph {
+pub struct GraphProto {
     #[prost(message, repeated, tag = 1)]
-    pub nodes: Vec<Node>,
+    pub nodes: Vec<NodeProto>,
     #[prost(string, tag = 2)]
     pub name: String,
     #[prost(bytes, repeated, tag = 5)]
     pub initializers: Vec<Vec<u8>>,
     #[prost(message, repeated, tag = 11)]
-    pub inputs: Vec<Value>,
+    pub inputs: Vec<ValueInfoProto>,
     #[prost(message, repeated, tag = 12)]
-    pub outputs: Vec<Value>,
+    pub outputs: Vec<ValueInfoProto>,
 }
 
 #[derive(Message)]
-pub struct Node {
+pub struct NodeProto {
     #[prost(string, repeated, tag = 1)]
     pub inputs: Vec<String>,
     #[prost(string, repeated, tag = 2)]
@@ -101,14 +101,14 @@ pub struct TensorHeader {
 }
 
 #[derive(Message)]
-pub struct Value {
+pub struct ValueInfoProto {
     #[prost(string, tag = 1)]
     pub name: String,
     #[prost(message, optional, tag = 2)]
     pub kind: Option<ValueType>,
 }
 
-impl Value {
+impl ValueInfoProto {
     /// A tensor of any shape.
     pub fn tensor(name: &str, element: i64) -> Self {
         let tensor = Some(TensorType { element, shape: None });

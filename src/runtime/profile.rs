@@ -5,14 +5,14 @@ use anyhow::{Result, ensure};
 use super::call::Call;
 
 /// The least, the usual and the largest size.
-type Sizes = [usize; 3];
+type SizeRange = [usize; 3];
 
 /// Each input whose shape varies, with the sizes of its dimensions.
 #[derive(Clone, Debug)]
-pub struct Profile(Vec<(String, Vec<Sizes>)>);
+pub struct Profile(Vec<(String, Vec<SizeRange>)>);
 
 impl Profile {
-    pub fn new(inputs: Vec<(String, Vec<Sizes>)>) -> Self {
+    pub fn new(inputs: Vec<(String, Vec<SizeRange>)>) -> Self {
         Self(inputs)
     }
 
@@ -46,7 +46,7 @@ impl Profile {
         Ok(())
     }
 
-    fn of(&self, input: &str) -> Option<&[Sizes]> {
+    fn of(&self, input: &str) -> Option<&[SizeRange]> {
         self.0.iter().find(|(name, _)| name == input).map(|(_, sizes)| sizes.as_slice())
     }
 }

@@ -64,7 +64,7 @@ pub enum AttentionKernel {
     Unfused,
 }
 
-type Built = Result<SessionBuilder, ort::Error<SessionBuilder>>;
+type BuilderResult = Result<SessionBuilder, ort::Error<SessionBuilder>>;
 
 impl SessionSpec {
     /// A session on the device's own provider, with nothing optional.
@@ -96,7 +96,7 @@ impl SessionSpec {
     ) -> Result<SessionBuilder> {
         let stream = self.stream_options()?;
         let operators = self.operators.map(Operators::domain).transpose()?;
-        let configure = |builder: SessionBuilder| -> Built {
+        let configure = |builder: SessionBuilder| -> BuilderResult {
             // A memory pattern is one more block for every new shape, and prompts have many.
             let mut builder = builder.with_memory_pattern(false)?;
             if let Some(capacity) = self.fixed_capacity {
@@ -134,7 +134,7 @@ impl SessionSpec {
         builder: SessionBuilder,
         compiler: &Compiler,
         stream: &Options,
-    ) -> Built {
+    ) -> BuilderResult {
         let builder = match (compiler, self.device) {
             (Compiler::TensorRt(options), Device::Cuda(cuda)) => {
                 let options = [&options[..], stream].concat();
@@ -151,7 +151,7 @@ impl SessionSpec {
     }
 
     /// A session that names no provider may be given any loaded plugin that runs on the CPU.
-    fn add_cpu(&self, builder: SessionBuilder) -> Built {
+    fn add_cpu(&self, builder: SessionBuilder) -> BuilderResult {
         let mut devices = self.runtime.environment.devices();
         let own = devices.find(|device| device.ep().is_ok_and(|name| name == CPU_PROVIDER));
         builder.with_prepacking(self.prepack)?.with_devices(own, None)
@@ -163,7 +163,7 @@ impl SessionSpec {
         cuda: Cuda,
         stream: &Options,
         cpu_fallback: bool,
-    ) -> Built {
+    ) -> BuilderResult {
         let kernels = match self.attention {
             AttentionKernel::Flash => {
                 AttentionBackend::FLASH_ATTENTION

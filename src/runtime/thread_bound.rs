@@ -5,20 +5,20 @@ use std::thread::JoinHandle;
 
 use anyhow::{Context, Result};
 
-type Work<T> = Box<dyn FnOnce(&mut T) + Send>;
+type BoxedCall<T> = Box<dyn FnOnce(&mut T) + Send>;
 
 const STOPPED: &str = "a model's thread has stopped";
 
 pub struct ThreadBound<T> {
     /// `None` only while dropping.
-    running: Option<(Sender<Work<T>>, JoinHandle<()>)>,
+    running: Option<(Sender<BoxedCall<T>>, JoinHandle<()>)>,
 }
 
 impl<T: 'static> ThreadBound<T> {
     /// Makes the value on its new thread, and waits for it.
     pub fn spawn(name: &str, make: impl FnOnce() -> Result<T> + Send + 'static) -> Result<Self> {
         // Callers wait for their turn, so this holds at most one item for each of them.
-        let (sender, inbox) = channel::<Work<T>>();
+        let (sender, inbox) = channel::<BoxedCall<T>>();
         let (report, made) = sync_channel(1);
         let thread =
             std::thread::Builder::new().name(name.to_owned()).spawn(move || match make() {

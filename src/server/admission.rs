@@ -19,17 +19,17 @@ const POLL: Duration = Duration::from_millis(2);
 pub struct Admission {
     capacity: usize,
     queue_timeout: Duration,
-    in_flight: Count,
-    waiting: Count,
-    streams: Count,
+    in_flight: Counter,
+    waiting: Counter,
+    streams: Counter,
     /// Held by the first waiting stream. Tokio's mutex is fair, so streams start in order of arrival.
     queue: Mutex<()>,
 }
 
 /// Counts a request as in flight, and speech also as a stream, until it is dropped.
 pub struct Permit {
-    _place: Claim,
-    _stream: Option<Claim>,
+    _place: CounterGuard,
+    _stream: Option<CounterGuard>,
 }
 
 impl Admission {
@@ -72,31 +72,31 @@ impl Admission {
         self.streams.get()
     }
 
-    fn take_place(&self) -> Result<Claim> {
+    fn take_place(&self) -> Result<CounterGuard> {
         let full = || ApiError::busy("the model's queue is full; try again shortly");
         self.in_flight.claim(self.capacity).ok_or_else(full)
     }
 }
 
-/// How many of its [`Claim`]s are alive.
+/// How many of its [`CounterGuard`]s are alive.
 #[derive(Default)]
-struct Count(Arc<AtomicUsize>);
+struct Counter(Arc<AtomicUsize>);
 
-struct Claim(Arc<AtomicUsize>);
+struct CounterGuard(Arc<AtomicUsize>);
 
-impl Count {
+impl Counter {
     fn get(&self) -> usize {
         self.0.load(Ordering::Relaxed)
     }
 
-    fn claim(&self, limit: usize) -> Option<Claim> {
+    fn claim(&self, limit: usize) -> Option<CounterGuard> {
         let one_more = |count| (count < limit).then_some(count + 1);
         let claimed = self.0.fetch_update(Ordering::Relaxed, Ordering::Relaxed, one_more);
-        claimed.ok().map(|_| Claim(Arc::clone(&self.0)))
+        claimed.ok().map(|_| CounterGuard(Arc::clone(&self.0)))
     }
 }
 
-impl Drop for Claim {
+impl Drop for CounterGuard {
     fn drop(&mut self) {
         self.0.fetch_sub(1, Ordering::Relaxed);
     }

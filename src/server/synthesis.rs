@@ -166,18 +166,18 @@ impl AudioSender<'_> {
             .try_acquire_many_owned(bytes.len().try_into()?)
             .or_else(|_| Handle::current().block_on(Arc::clone(&self.own).acquire_owned()))
             .context("the server is stopping")?;
-        self.parts.send(Bytes::from_owner(Unread { bytes, _reserved: reserved }))
+        self.parts.send(Bytes::from_owner(UnreadAudio { bytes, _reserved: reserved }))
     }
 }
 
 /// A block of audio that returns its share of the budget once it has been written to the socket, or
 /// the client has left.
-struct Unread {
+struct UnreadAudio {
     bytes: Vec<u8>,
     _reserved: OwnedSemaphorePermit,
 }
 
-impl AsRef<[u8]> for Unread {
+impl AsRef<[u8]> for UnreadAudio {
     fn as_ref(&self) -> &[u8] {
         &self.bytes
     }

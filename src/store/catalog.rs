@@ -10,7 +10,7 @@ static FILES: Dir = include_dir!("$CARGO_MANIFEST_DIR/models");
 /// One known model.
 #[derive(Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Entry {
+pub struct CatalogEntry {
     /// The stem of its file.
     #[serde(skip)]
     pub name: &'static str,
@@ -24,12 +24,12 @@ pub struct Entry {
 }
 
 /// Every known model, in order of name.
-pub fn entries() -> &'static [Entry] {
-    static ENTRIES: LazyLock<Vec<Entry>> = LazyLock::new(|| {
+pub fn entries() -> &'static [CatalogEntry] {
+    static ENTRIES: LazyLock<Vec<CatalogEntry>> = LazyLock::new(|| {
         let parse = |file: &'static include_dir::File| {
             let name = file.path().to_str()?.strip_suffix(".yaml")?;
             let entry = serde_yaml::from_slice(file.contents()).expect("a valid catalog file");
-            Some(Entry { name, ..entry })
+            Some(CatalogEntry { name, ..entry })
         };
         let mut entries: Vec<_> = FILES.files().filter_map(parse).collect();
         entries.sort_by_key(|entry| entry.name);
@@ -39,7 +39,7 @@ pub fn entries() -> &'static [Entry] {
 }
 
 /// The model with this name or Hugging Face id, in any case.
-pub fn find(name: &str) -> Option<&'static Entry> {
+pub fn find(name: &str) -> Option<&'static CatalogEntry> {
     entries().iter().find(|entry| {
         entry.name.eq_ignore_ascii_case(name) || entry.source.eq_ignore_ascii_case(name)
     })

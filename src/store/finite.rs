@@ -47,7 +47,7 @@ struct TensorProto {
 }
 
 /// Bytes of a weight file: its name, an offset and a length.
-type Span = (String, u64, u64);
+type ByteRange = (String, u64, u64);
 
 impl TensorProto {
     fn float_type(&self) -> Option<Dtype> {
@@ -59,7 +59,7 @@ impl TensorProto {
         }
     }
 
-    fn span(&self) -> Option<Span> {
+    fn span(&self) -> Option<ByteRange> {
         let number = |key| self.external_data.get(key)?.parse().ok();
         let file = self.external_data.get("location")?.clone();
         Some((file, number("offset").unwrap_or(0), number("length")?))
@@ -69,7 +69,7 @@ impl TensorProto {
 /// Reads the weights of graphs, and those that several graphs share only once.
 #[derive(Default)]
 pub struct WeightScan {
-    seen: HashSet<Span>,
+    seen: HashSet<ByteRange>,
 }
 
 impl WeightScan {

@@ -16,10 +16,10 @@ pub fn cache(home: &Path) -> Option<PathBuf> {
 pub fn show_licence(id: &str) {
     let page = format!("https://huggingface.co/{}", split(id).0);
     match catalog::find(id) {
-        Some(catalog::Entry { name, licence, notice: Some(notice), .. }) => {
+        Some(catalog::CatalogEntry { name, licence, notice: Some(notice), .. }) => {
             tracing::warn!("{name} comes from {page}. Licence: {licence}. {notice}");
         }
-        Some(catalog::Entry { name, licence, .. }) => {
+        Some(catalog::CatalogEntry { name, licence, .. }) => {
             tracing::info!("{name} comes from {page}. Licence: {licence}");
         }
         None => tracing::info!("{id} is not in voxlet's catalog; see {page} for its licence"),

@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::bundle::Bundle;
 use super::disk::{self, FolderLock};
 use super::model::{BUNDLES, DESCRIPTIONS, lock_model};
-use super::source::Source;
+use super::source::CheckpointSource;
 use super::{catalog, home, hub, nearest};
 use crate::error::reject;
 
@@ -55,7 +55,7 @@ fn list(home: &Path) -> Vec<ListedModel> {
     for dir in stored(home, BUNDLES) {
         let bundle = Bundle::open(&dir).ok();
         let hub = hub_source(&dir);
-        let name = hub.as_ref().map_or(disk::file_name(&dir), Source::name);
+        let name = hub.as_ref().map_or(disk::file_name(&dir), CheckpointSource::name);
         let at = models.iter().position(|model| model.name == name).unwrap_or_else(|| {
             let source = bundle.as_ref().map(Bundle::source).unwrap_or_default();
             models.push(ListedModel {
@@ -76,7 +76,8 @@ fn list(home: &Path) -> Vec<ListedModel> {
 fn remove(home: &Path, name: &str) -> Result<u64> {
     let listed = stored(home, BUNDLES).find(|dir| disk::file_name(dir) == name);
     // A checkpoint folder may have been deleted since its export.
-    let source = Source::parse(name).or_else(|_| std::path::absolute(name).map(Source::Local))?;
+    let source = CheckpointSource::parse(name)
+        .or_else(|_| std::path::absolute(name).map(CheckpointSource::Local))?;
     let prefix = if listed.is_some() { name.to_owned() } else { source.key() };
 
     let mut freed = 0;
@@ -87,7 +88,7 @@ fn remove(home: &Path, name: &str) -> Result<u64> {
             FolderLock::acquire(&home.join(folder))?.remove(disk::file_name(&path))?;
         }
     }
-    if let Source::Hub(id) = &source {
+    if let CheckpointSource::Hub(id) = &source {
         freed += hub::remove(home, id)?;
     }
     if freed == 0 {
@@ -105,11 +106,11 @@ fn stored(home: &Path, folder: &str) -> impl Iterator<Item = PathBuf> + use<> {
 }
 
 /// The Hugging Face id that a stored bundle was made from, if it was made from one.
-fn hub_source(dir: &Path) -> Option<Source> {
+fn hub_source(dir: &Path) -> Option<CheckpointSource> {
     let recorded = Bundle::open(dir).ok().map(|bundle| bundle.source().to_owned());
     let recorded = recorded.filter(|name| Path::new(name).is_relative());
     let ids = catalog::entries().iter().map(|entry| entry.source.clone()).chain(recorded);
-    ids.map(Source::Hub).find(|source| disk::file_name(dir).starts_with(&source.key()))
+    ids.map(CheckpointSource::Hub).find(|source| disk::file_name(dir).starts_with(&source.key()))
 }
 
 #[cfg(all(test, unix))]
@@ -119,7 +120,7 @@ mod tests {
     use super::*;
     use crate::store::bundle::tests::{VARIANT, assert_fails, write_bundle};
 
-    fn store(home: &Path, source: &Source) -> PathBuf {
+    fn store(home: &Path, source: &CheckpointSource) -> PathBuf {
         let dir = home.join(BUNDLES).join(source.stored_name());
         write_bundle(&dir, |m| m["source"]["name"] = source.argument().to_str().into());
         dir
@@ -140,7 +141,7 @@ mod tests {
     fn removal_frees_what_the_list_shows() {
         let home = tempfile::tempdir().unwrap();
         let home = home.path();
-        let bundle = store(home, &Source::parse("whisper-base").unwrap());
+        let bundle = store(home, &CheckpointSource::parse("whisper-base").unwrap());
         let blob = download(home, "models--openai--whisper-base", "model.safetensors");
         let models = list(home);
         assert_eq!(models.len(), catalog::entries().len());
@@ -169,7 +170,7 @@ mod tests {
         assert_fails(remove(home, path), "nothing is stored");
 
         for by_path in [true, false] {
-            let bundle = store(home, &Source::parse(path).unwrap());
+            let bundle = store(home, &CheckpointSource::parse(path).unwrap());
             let listed = list(home).pop().unwrap().name;
             assert_eq!(listed, disk::file_name(&bundle));
             remove(home, if by_path { path } else { &listed }).unwrap();

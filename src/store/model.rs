@@ -10,7 +10,7 @@ use serde::Deserialize;
 use super::bundle::{Bundle, MANIFEST, shell_quote};
 use super::disk::{self, FolderLock};
 use super::exporter::Exporter;
-use super::source::Source;
+use super::source::CheckpointSource;
 use super::{checksums, home, hub};
 use crate::error::reject;
 use crate::plan::{BundlePart, Footprint};
@@ -24,11 +24,11 @@ pub(super) const DESCRIPTIONS: &str = "descriptions";
 pub struct ResolvedModel {
     name: String,
     description: Description,
-    origin: Origin,
+    origin: ModelOrigin,
 }
 
 #[derive(Clone, Debug)]
-enum Origin {
+enum ModelOrigin {
     /// The user's own bundle folder, which voxlet only reads.
     Bundle(Bundle),
     Checkpoint(Checkpoint),
@@ -42,7 +42,7 @@ struct Description {
 
 #[derive(Clone, Debug)]
 struct Checkpoint {
-    source: Source,
+    source: CheckpointSource,
     home: PathBuf,
     stored_name: String,
     offline: bool,
@@ -52,22 +52,22 @@ struct Checkpoint {
 impl ResolvedModel {
     /// Finds a model by catalog name, Hugging Face id or path. Fetches config files at most.
     pub fn resolve(name: &str, offline: bool) -> Result<Self> {
-        let source = Source::parse(name)?;
+        let source = CheckpointSource::parse(name)?;
         let name = source.name().to_owned();
-        if let Source::Local(dir) = &source
+        if let CheckpointSource::Local(dir) = &source
             && is_bundle(dir)
         {
             let bundle = Bundle::open(dir)?;
             let mut description = Description::from(&bundle);
             let variants = bundle.variants().into_iter().map(String::from);
             description.footprint.only_variants = Some(variants.collect());
-            return Ok(Self { name, description, origin: Origin::Bundle(bundle) });
+            return Ok(Self { name, description, origin: ModelOrigin::Bundle(bundle) });
         }
         let checkpoint = Checkpoint::new(source, home()?, offline);
         Ok(Self {
             name,
             description: checkpoint.describe()?,
-            origin: Origin::Checkpoint(checkpoint),
+            origin: ModelOrigin::Checkpoint(checkpoint),
         })
     }
 
@@ -87,19 +87,19 @@ impl ResolvedModel {
     /// A bundle that has `variants`, downloaded and exported first if need be.
     pub fn bundle(&self, variants: &[BundlePart]) -> Result<Bundle> {
         match &self.origin {
-            Origin::Checkpoint(checkpoint) => checkpoint.store(variants),
-            Origin::Bundle(_) => self.export(None, variants),
+            ModelOrigin::Checkpoint(checkpoint) => checkpoint.store(variants),
+            ModelOrigin::Bundle(_) => self.export(None, variants),
         }
     }
 
     /// Makes `out`, or else the stored bundle, hold all of `variants`, and mends its damaged files.
     pub fn export(&self, out: Option<&Path>, variants: &[BundlePart]) -> Result<Bundle> {
         match (&self.origin, out) {
-            (Origin::Checkpoint(checkpoint), Some(out)) => checkpoint.export(out, variants),
-            (Origin::Checkpoint(checkpoint), None) => {
-                checkpoint.mend(checkpoint.store(variants)?, variants)
+            (ModelOrigin::Checkpoint(checkpoint), Some(out)) => checkpoint.export(out, variants),
+            (ModelOrigin::Checkpoint(checkpoint), None) => {
+                checkpoint.verify_and_repair(checkpoint.store(variants)?, variants)
             }
-            (Origin::Bundle(bundle), Some(out))
+            (ModelOrigin::Bundle(bundle), Some(out))
                 if !out.canonicalize().is_ok_and(|out| out == bundle.dir()) =>
             {
                 reject!(
@@ -109,7 +109,7 @@ impl ResolvedModel {
                     bundle.source()
                 )
             }
-            (Origin::Bundle(bundle), _) => {
+            (ModelOrigin::Bundle(bundle), _) => {
                 variants.iter().try_for_each(|variant| bundle.require(variant))?;
                 bundle.verify_once()?;
                 Ok(bundle.clone())
@@ -133,7 +133,7 @@ impl From<&Bundle> for Description {
 }
 
 impl Checkpoint {
-    fn new(source: Source, home: PathBuf, offline: bool) -> Self {
+    fn new(source: CheckpointSource, home: PathBuf, offline: bool) -> Self {
         let stored_name = source.stored_name();
         Self { source, home, stored_name, offline, licence_shown: Arc::new(Once::new()) }
     }
@@ -151,7 +151,7 @@ impl Checkpoint {
             return Ok(description);
         }
         let mut json = self.exporter()?.describe(self.source.argument());
-        if let (Source::Hub(id), None) = (&self.source, self.source.catalog_entry()) {
+        if let (CheckpointSource::Hub(id), None) = (&self.source, self.source.catalog_entry()) {
             json = json
                 .with_context(|| format!("{id} is not a folder, so it was taken as a model id"));
         }
@@ -229,7 +229,7 @@ impl Checkpoint {
     }
 
     /// Also finds damage that left no trace in a file's times, as a failing disk's does.
-    fn mend(&self, stored: Bundle, variants: &[BundlePart]) -> Result<Bundle> {
+    fn verify_and_repair(&self, stored: Bundle, variants: &[BundlePart]) -> Result<Bundle> {
         match stored.verify() {
             Ok(()) => Ok(stored),
             Err(damage) => {
@@ -261,7 +261,7 @@ impl Checkpoint {
 
     /// The exporter, once the user has been told the terms of what it may download.
     fn exporter(&self) -> Result<Exporter> {
-        if let (Source::Hub(id), false) = (&self.source, self.offline) {
+        if let (CheckpointSource::Hub(id), false) = (&self.source, self.offline) {
             self.licence_shown.call_once(|| hub::show_licence(id));
         }
         Exporter::set_up(&self.home, self.offline)
@@ -280,7 +280,7 @@ mod tests {
     use crate::store::bundle::tests::{GPU_VARIANT, VARIANT, assert_fails, write_bundle};
 
     fn whisper_base(home: &Path) -> Checkpoint {
-        Checkpoint::new(Source::parse("whisper-base").unwrap(), home.to_owned(), true)
+        Checkpoint::new(CheckpointSource::parse("whisper-base").unwrap(), home.to_owned(), true)
     }
 
     #[test]
@@ -297,7 +297,7 @@ mod tests {
     fn only_the_same_source_is_superseded() {
         let home = tempfile::tempdir().unwrap();
         let checkpoint = whisper_base(home.path());
-        let other = Source::Hub("someone/whisper-base".into()).stored_name();
+        let other = CheckpointSource::Hub("someone/whisper-base".into()).stored_name();
         let names = [checkpoint.stored_name.clone(), other, checkpoint.source.key() + "00000000"];
         let dirs = names.map(|name| home.path().join(BUNDLES).join(name));
         dirs.iter().for_each(|dir| write_bundle(dir, |_| ()));

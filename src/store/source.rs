@@ -16,14 +16,14 @@ const CHECKPOINT_FILES: [&str; 8] =
 
 /// Where a checkpoint comes from.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Source {
+pub enum CheckpointSource {
     /// `owner/repo`, or `owner/repo/path/voice.onnx`.
     Hub(String),
     /// The canonical path of a folder, or of a Piper voice.
     Local(PathBuf),
 }
 
-impl Source {
+impl CheckpointSource {
     /// Works out what the user meant by `name`, without touching the network.
     pub fn parse(name: &str) -> Result<Self> {
         let path = Path::new(name);
@@ -67,7 +67,7 @@ impl Source {
         }
     }
 
-    pub fn catalog_entry(&self) -> Option<&'static catalog::Entry> {
+    pub fn catalog_entry(&self) -> Option<&'static catalog::CatalogEntry> {
         match self {
             Self::Hub(id) => catalog::find(id),
             Self::Local(_) => None,
@@ -142,17 +142,17 @@ mod tests {
 
     #[test]
     fn names_ids_and_slips_are_told_apart() {
-        let hub = |id: &str| Source::Hub(id.to_owned());
-        assert_eq!(Source::parse("Whisper-Base").unwrap(), hub("openai/whisper-base"));
-        assert_eq!(Source::parse("openai/whisper-base").unwrap().name(), "whisper-base");
-        assert_eq!(Source::parse("a/b").unwrap(), hub("a/b"));
-        assert_eq!(Source::parse("a/b/c/d.onnx").unwrap(), hub("a/b/c/d.onnx"));
-        assert_fails(Source::parse("wisper-base"), "Did you mean whisper-base?");
-        assert_fails(Source::parse("large-v3"), "Did you mean whisper-large-v3?");
-        assert_fails(Source::parse(""), "no model or folder");
-        assert_fails(Source::parse("Cargo.toml"), "give its folder");
+        let hub = |id: &str| CheckpointSource::Hub(id.to_owned());
+        assert_eq!(CheckpointSource::parse("Whisper-Base").unwrap(), hub("openai/whisper-base"));
+        assert_eq!(CheckpointSource::parse("openai/whisper-base").unwrap().name(), "whisper-base");
+        assert_eq!(CheckpointSource::parse("a/b").unwrap(), hub("a/b"));
+        assert_eq!(CheckpointSource::parse("a/b/c/d.onnx").unwrap(), hub("a/b/c/d.onnx"));
+        assert_fails(CheckpointSource::parse("wisper-base"), "Did you mean whisper-base?");
+        assert_fails(CheckpointSource::parse("large-v3"), "Did you mean whisper-large-v3?");
+        assert_fails(CheckpointSource::parse(""), "no model or folder");
+        assert_fails(CheckpointSource::parse("Cargo.toml"), "give its folder");
         for path in ["./a", "/no/such", "../a", "a/b/c", "a/b/", "v.onnx", "a/v.onnx", "src/a"] {
-            assert_fails(Source::parse(path), "no such file or folder");
+            assert_fails(CheckpointSource::parse(path), "no such file or folder");
         }
     }
 
@@ -162,7 +162,7 @@ mod tests {
         fs::create_dir(dir.path().join("codec")).unwrap();
         let weights = dir.path().join("codec/model.safetensors");
         fs::write(&weights, "one").unwrap();
-        let source = Source::parse(dir.path().to_str().unwrap()).unwrap();
+        let source = CheckpointSource::parse(dir.path().to_str().unwrap()).unwrap();
         let before = source.stored_name();
 
         fs::write(dir.path().join("hello.wav"), "output").unwrap();

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::{Tolerance, config, cpu_config, loader, loader_with};
 use crate::config::{Config, Dtype, Kernels, Quantize};
-use crate::doctor::Reference;
+use crate::doctor::Fp32Reference;
 use crate::load::Loader;
 use crate::plan::{DECODER, Form, Plan, Variant};
 use crate::store::ResolvedModel;
@@ -49,7 +49,7 @@ pub fn own_graphs_on_cpu(checkpoint: &Path, quantize: Quantize) -> Loader {
 /// What `doctor --check` compares a plan of this model with.
 pub fn reference(checkpoint: &Path, checked: &Plan) -> Loader {
     let model = ResolvedModel::resolve(checkpoint.to_str().unwrap(), false).unwrap();
-    Reference::load(&model, checked, &config()).unwrap().1
+    Fp32Reference::load(&model, checked, &config()).unwrap().1
 }
 
 /// What rounding activations costs a small transformer, against fp32 on the same weights.

@@ -19,19 +19,19 @@ const BLOCK_HTML: &str = "br hr p div img center details summary blockquote pre 
                           thead tbody tr td th h1 h2 h3 h4 h5 h6 html body";
 
 /// A paragraph, heading, list item, table row or line of code, on one line.
-pub(super) struct Block {
+pub(super) struct TextBlock {
     pub text: String,
     pub ends_paragraph: bool,
 }
 
 /// The blocks of `text`, in order. None is empty.
-pub(super) fn blocks(text: &str) -> Vec<Block> {
+pub(super) fn blocks(text: &str) -> Vec<TextBlock> {
     let source = shield(&without_comments(&clean(text)));
     let options = Options::ENABLE_TABLES
         | Options::ENABLE_STRIKETHROUGH
         | Options::ENABLE_TASKLISTS
         | Options::ENABLE_FOOTNOTES;
-    let mut reader = Reader::default();
+    let mut reader = MarkdownReader::default();
     for (event, span) in
         TextMergeWithOffset::new(Parser::new_ext(&source, options).into_offset_iter())
     {
@@ -42,8 +42,8 @@ pub(super) fn blocks(text: &str) -> Vec<Block> {
 }
 
 #[derive(Default)]
-struct Reader {
-    blocks: Vec<Block>,
+struct MarkdownReader {
+    blocks: Vec<TextBlock>,
     line: String,
     /// A wrapped line has ended, and what joins it to the next depends on how that starts.
     wrapped: bool,
@@ -53,7 +53,7 @@ struct Reader {
     number: Option<(u64, u64)>,
 }
 
-impl Reader {
+impl MarkdownReader {
     fn read(&mut self, event: Event, source: &str) {
         match event {
             Event::Text(code) if self.in_code => {
@@ -125,7 +125,7 @@ impl Reader {
         // Entities such as `&shy;` have become characters since the text was cleaned.
         let text = single_spaced(&clean(&line));
         if !text.is_empty() {
-            self.blocks.push(Block { text, ends_paragraph: false });
+            self.blocks.push(TextBlock { text, ends_paragraph: false });
         }
     }
 
@@ -233,7 +233,7 @@ mod tests {
 
     /// The blocks, each followed by `¶` if it ends a paragraph and `/` if not.
     fn outline(text: &str) -> String {
-        let mark = |block: Block| block.text + if block.ends_paragraph { "¶" } else { "/" };
+        let mark = |block: TextBlock| block.text + if block.ends_paragraph { "¶" } else { "/" };
         blocks(text).into_iter().map(mark).collect()
     }
 

@@ -51,7 +51,8 @@ pub(crate) fn check_size(text: &str) -> Result<()> {
 pub(crate) fn prepare(text: &str, style: &Style) -> Result<Vec<Piece>> {
     check_size(text)?;
     let blocks = markdown::blocks(text);
-    let mut language = english::Detector::new(blocks.iter().map(|block| block.text.as_str()));
+    let mut language =
+        english::EnglishDetector::new(blocks.iter().map(|block| block.text.as_str()));
     let mut packer = Packer { style, pieces: Vec::new(), speaker: "", open: None };
     for block in &blocks {
         for (speaker, turn) in tags::turns(&block.text) {

@@ -81,7 +81,7 @@ class Llama(Family):
         head = Linear(self.embedding, tolerance="sensitive")
         yield decoder.head_graph("head", head, variant, "speak")
 
-    def facts(self):
+    def model_config(self):
         return {}
 
     def files(self):

@@ -1,4 +1,4 @@
-"""The products over gathered rows, against ONNX Runtime's own convolutions."""
+"""The matmuls over gathered rows, against ONNX Runtime's own convolutions."""
 
 import numpy as np
 import onnxruntime
@@ -28,7 +28,7 @@ def compare(tmp_path, shape, outputs, ours, op, **attributes):
     offsets = {}
     with (tmp_path / "weights").open("wb") as file:
         for stored in g.stored.values():
-            offsets[stored.slots[0].value] = file.tell()
+            offsets[stored.initializers[0].value] = file.tell()
             file.write(stored.arrays()[0].tobytes())
     (tmp_path / "graph.onnx").write_bytes(g.serialize("weights", offsets))
     session = onnxruntime.InferenceSession(tmp_path / "graph.onnx")

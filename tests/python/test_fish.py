@@ -75,16 +75,16 @@ def test_the_unrolled_passes_share_their_weights_at_8_bits(kit, tmp_path):
     variant = Variant("gpu", "fp16", "int4")
     bundle.export(Folder(kit / "checkpoint"), tmp_path / "bundle", [variant])
 
-    def products(name):
+    def matmuls(name):
         path = tmp_path / f"bundle/{name}.{variant}.onnx"
         nodes = onnx.load(path, load_external_data=False).graph.node
         quantized = [node for node in nodes if node.op_type == "MatMulNBits"]
         bits = {onnx.helper.get_node_attr_value(node, "bits") for node in quantized}
         return bits, len(quantized), len({node.input[1] for node in quantized})
 
-    # Two layers of four products and a head, in nine passes; and the slow head.
-    assert products("frame") == ({8}, 9 * 9 + 1, 9 + 1)
-    assert 4 in products("decoder")[0]
+    # Two layers of four matmuls and a head, in nine passes; and the slow head.
+    assert matmuls("frame") == ({8}, 9 * 9 + 1, 9 + 1)
+    assert 4 in matmuls("decoder")[0]
 
 
 def test_the_bundle_keeps_the_licence_and_a_notice(checkpoint, tmp_path):

@@ -42,8 +42,8 @@ def change(path, **values):
     path.write_text(dump({key: value for key, value in merged.items() if value is not ...}))
 
 
-def facts(checkpoint):
-    return open_model(Folder(checkpoint)).facts()
+def model_config(checkpoint):
+    return open_model(Folder(checkpoint)).model_config()
 
 
 def ids(rows):
@@ -89,7 +89,7 @@ def test_a_missing_or_misshapen_tensor_is_named(kit, checkpoint, tmp_path, file,
 def test_every_end_token_ends_text_and_speech_has_three(checkpoint, end, stops):
     for file in ("config.json", "generation_config.json"):
         change(checkpoint / file, eos_token_id=end)
-    tokens = facts(checkpoint)["tokens"]
+    tokens = model_config(checkpoint)["tokens"]
     assert tokens["text"]["stops"] == stops
     assert ids(tokens["text"]) == [*range(798), *stops]
     assert ids(tokens["speech"]) == [*range(4921, 4921 + 8192), 798, 800, 820]
@@ -97,28 +97,28 @@ def test_every_end_token_ends_text_and_speech_has_three(checkpoint, end, stops):
 
 def test_sampling_follows_the_generation_config(checkpoint):
     change(checkpoint / "generation_config.json", top_k=20, top_p=0.8)
-    assert [facts(checkpoint)[key] for key in ("top_k", "top_p")] == [20, 0.8]
+    assert [model_config(checkpoint)[key] for key in ("top_k", "top_p")] == [20, 0.8]
     (checkpoint / "generation_config.json").unlink()
-    assert [facts(checkpoint)[key] for key in ("top_k", "top_p")] == [50, 1.0]
+    assert [model_config(checkpoint)[key] for key in ("top_k", "top_p")] == [50, 1.0]
 
 
 def test_the_codec_s_top_level_values_are_read_or_assumed(checkpoint):
-    config, before = checkpoint / CODEC / "config.yaml", facts(checkpoint)
+    config, before = checkpoint / CODEC / "config.yaml", model_config(checkpoint)
     change(config, ref_segment_duration=2.5, volume_normalize=False)
-    assert facts(checkpoint)["speaker"] == before["speaker"] | {
+    assert model_config(checkpoint)["speaker"] == before["speaker"] | {
         "samples": 40000,
         "normalize": False,
     }
     keys = ("sample_rate", "ref_segment_duration", "latent_hop_length", "volume_normalize")
     change(config, **dict.fromkeys(keys, ...))
-    assert facts(checkpoint) == before
+    assert model_config(checkpoint) == before
 
 
 @pytest.mark.parametrize("special", [True, False])
 def test_special_flags_make_no_difference(checkpoint, special):
     def exported():
         model = open_model(Folder(checkpoint))
-        return model.facts(), model.files()
+        return model.model_config(), model.files()
 
     before, path = exported(), checkpoint / "tokenizer.json"
     added = json.loads(path.read_text())["added_tokens"]

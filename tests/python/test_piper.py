@@ -18,7 +18,7 @@ def export(voice, out, variant="cpu-fp32-none-math"):
     return main(["export", str(voice), "--out", str(out), "--variant", variant])
 
 
-def facts(folder, **changes):
+def model_config(folder, **changes):
     toy_voice.write(folder, **changes)
     assert export(folder, folder / "out") == 0
     return json.loads((folder / "out/manifest.json").read_text())["model"]
@@ -44,19 +44,19 @@ def test_noise_comes_from_the_host_and_speed_follows_rounding(tmp_path):
 
 
 def test_symbols_follow_the_phoneme_map_and_carry_their_pads(tmp_path):
-    model = facts(tmp_path, phoneme_map={"c": ["b", "a"]})
+    model = model_config(tmp_path, phoneme_map={"c": ["b", "a"]})
     assert (model["start"], model["end"]) == ([1, 0], [2])
     assert model["symbols"] == {"a": [3, 0], "b": [4, 0], "c": [4, 0, 3, 0]}
     assert model["scales"] == [0.667, 3.5, 0.8]
 
 
 def test_a_cluster_is_a_symbol_only_if_the_voice_says_so(tmp_path):
-    assert facts(tmp_path, vowel_clusters=[["a", "b"]])["symbols"]["ab"] == [6, 0]
+    assert model_config(tmp_path, vowel_clusters=[["a", "b"]])["symbols"]["ab"] == [6, 0]
 
 
 @pytest.mark.parametrize(("voice", "english"), [("en", True), ("en-us", True), ("de", False)])
 def test_the_language_is_espeaks(tmp_path, voice, english):
-    model = facts(tmp_path, phoneme_type="espeak", espeak={"voice": voice})
+    model = model_config(tmp_path, phoneme_type="espeak", espeak={"voice": voice})
     assert (model["espeak_voice"], model["english"]) == (voice, english)
 
 

@@ -20,9 +20,9 @@ def draw(*shape, seed=0):
 
 
 def applied(folder, weight, bits, bias=None, **hints):
-    """The matrix `[out, in]` that a quantized product really multiplies by, plus any bias."""
+    """The matrix `[out, in]` that a quantized matmul really multiplies by, plus any bias."""
     outputs, inputs = weight.shape
-    g = Graph(Role("product", (), "planned", 0), Variant("gpu", "fp32", bits))
+    g = Graph(Role("matmul", (), "planned", 0), Variant("gpu", "fp32", bits))
     layer = Linear(Tensor.of("w", weight), None if bias is None else Tensor.of("b", bias), **hints)
     g.to_host("y", ops.linear(g, g.from_host("x", ["n", inputs]), layer), ["n", outputs])
     return run(folder, g, np.eye(inputs, dtype=np.float32)).T
@@ -32,7 +32,7 @@ def run(folder, g, x):
     offsets = {}
     with (folder / "weights").open("wb") as file:
         for stored in g.stored.values():
-            for slot, values in zip(stored.slots, stored.arrays(), strict=True):
+            for slot, values in zip(stored.initializers, stored.arrays(), strict=True):
                 offsets[slot.value] = file.tell()
                 file.write(values.tobytes() + bytes(-values.nbytes % 64))
     (folder / "graph.onnx").write_bytes(g.serialize("weights", offsets))
@@ -86,9 +86,9 @@ def test_sensitive_outputs_keep_eight_bits(tmp_path):
     assert error(result[16:], weight[16:]) < 0.007 < error(result[:16], weight[:16]) < 0.08
 
 
-def encoder_product(folder, x, layer, norm=None):
-    """An encoder's int8 product on the CPU, perhaps after a norm."""
-    g = Graph(Role("product", (), "planned", 0), Variant("cpu", "fp32", "int8"))
+def encoder_matmul(folder, x, layer, norm=None):
+    """An encoder's int8 matmul on the CPU, perhaps after a norm."""
+    g = Graph(Role("matmul", (), "planned", 0), Variant("cpu", "fp32", "int8"))
     value = g.from_host("x", x.shape)
     y = ops.linear(g, ops.norm(g, value, norm) if norm else value, layer)
     g.to_host("y", y, [len(x), layer.weight.shape[0]])
@@ -98,7 +98,7 @@ def encoder_product(folder, x, layer, norm=None):
 def test_a_huge_row_leaves_an_encoders_other_rows_their_precision(tmp_path):
     x, weight, bias = draw(20, 128), draw(16, 128, seed=1), draw(16, seed=2)
     x[0], x[1] = 1000 * x[0], 0
-    y = encoder_product(tmp_path, x, Linear(Tensor.of("w", weight), Tensor.of("b", bias)))
+    y = encoder_matmul(tmp_path, x, Linear(Tensor.of("w", weight), Tensor.of("b", bias)))
     assert error(y[1:], x[1:] @ weight.T + bias) < 0.03
 
 
@@ -106,7 +106,7 @@ def test_a_norms_strong_channel_leaves_the_others_their_precision(tmp_path):
     x, weight, gain = draw(20, 128), draw(16, 128, seed=1), np.ones(128, np.float32)
     gain[0], weight[:, 0] = 30, weight[:, 0] / 30
     layer = Linear(Tensor.of("w", weight), input_power=Tensor.of("power", gain**2))
-    y = encoder_product(tmp_path, x, layer, Norm(Tensor.of("gain", gain), None, 0.0))
+    y = encoder_matmul(tmp_path, x, layer, Norm(Tensor.of("gain", gain), None, 0.0))
     normed = gain * x / np.sqrt(np.mean(x**2, axis=1, keepdims=True))
     assert error(y, normed @ weight.T) < 0.03
 

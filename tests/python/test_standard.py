@@ -15,7 +15,7 @@ from voxlet_export.graph import Graph
 from voxlet_export.variant import Variant
 
 STANDARD, FUSED = "gpu-fp16-none-standard", "gpu-fp16-none-fused"
-#: These compute in fp32 and stay on the CPU. TensorRT-RTX has no fp32 product for Turing.
+#: These compute in fp32 and stay on the CPU. TensorRT-RTX has no fp32 matmul for Turing.
 HOST_GRAPHS = {"speaker", "codec_quantizer"}
 
 
@@ -80,9 +80,9 @@ def test_scores_in_fp16_keep_the_differences_under_a_large_shared_bias():
     queries, keys = g.input("q", [1, 1, 64], g.dtype), g.input("k", [1, 1, 9, 64], g.dtype)
     g.output("weights", attention.attend(g, heads, queries, keys, keys)[1], [1, 1, 1, 9], g.dtype)
     model = onnx.load_from_string(standard.lower(g).serialize("", {}))
-    # The CPU would otherwise pass each product on in fp32, unrounded.
-    products = [node.output[0] for node in model.graph.node if node.op_type == "MatMul"]
-    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in products)
+    # The CPU would otherwise pass each matmul on in fp32, unrounded.
+    matmuls = [node.output[0] for node in model.graph.node if node.op_type == "MatMul"]
+    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in matmuls)
 
     q, k = (np.random.default_rng(0).normal(size=shape) for shape in ((1, 1, 64), (1, 1, 9, 64)))
     q[..., :16] = k[..., :16] = 256
@@ -92,5 +92,5 @@ def test_scores_in_fp16_keep_the_differences_under_a_large_shared_bias():
     expected = np.exp(scores - scores.max())
     session = onnxruntime.InferenceSession(model.SerializeToString())
     weights, *raw = session.run(None, {"q": q, "k": k})
-    assert [product.dtype for product in raw] == [np.float16]
+    assert [matmul.dtype for matmul in raw] == [np.float16]
     np.testing.assert_allclose(weights.ravel(), expected / expected.sum(), atol=2e-3)

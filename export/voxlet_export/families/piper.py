@@ -34,7 +34,7 @@ class Piper(Family):
     def __init__(self, source: Source) -> None:
         super().__init__(source)
         self._settings = source.settings(f"{source.entry}.json")
-        self._facts = _read_facts(self._settings)
+        self._facts = _read_model_config(self._settings)
 
     @classmethod
     def recognises(cls, source: Source) -> bool:
@@ -49,11 +49,11 @@ class Piper(Family):
         path = self.source.path(self.source.entry)
         return {"voice": vits.adapt(path, self._facts["speaker_count"])}
 
-    def facts(self) -> dict[str, Any]:
+    def model_config(self) -> dict[str, Any]:
         return self._facts
 
     def files(self) -> dict[str, bytes]:
-        # Each voice has its own licence, which its card states.
+        # Each voice has its own licence, which its model card states.
         card = self.source.find(str(PurePosixPath(self.source.entry).with_name("MODEL_CARD")))
         return {"MODEL_CARD": card.read_bytes()} if card else {}
 
@@ -72,7 +72,7 @@ class Piper(Family):
         }
 
 
-def _read_facts(settings: Settings) -> dict[str, Any]:
+def _read_model_config(settings: Settings) -> dict[str, Any]:
     ids = _symbol_ids(settings)
     inference = _DEFAULT_SCALES | _optional(settings, "inference")
     scales = [inference[key] for key in _DEFAULT_SCALES]

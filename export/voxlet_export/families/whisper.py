@@ -80,18 +80,18 @@ def _first_rows(g: Graph, x: Value, *, like: Value) -> Value:
     return g.op("Slice", x, g.ints(0), g.op("Shape", like, end=1), g.ints(0))
 
 
-def _with_best_word(g: Graph, tokens: int) -> Graph:
+def _with_best_text_token(g: Graph, tokens: int) -> Graph:
     """Add the outputs that spare greedy decoding the `logits`; `whisper/scores.rs` reads them.
 
     `word_bias` leaves only words, and `word_mass` is their probability as a multiple of the best's.
     """
     (logits,), blocks, tail = g.nodes.outputs, tokens // _BLOCK, min(tokens, _TAIL)
     bias = g.input("word_bias", [1, blocks * _BLOCK], np.float32)
-    words = g.op("Add", g.slice(logits, 0, blocks * _BLOCK, axis=1), bias)
-    peaks, places = g.op_n(2, "TopK", g.reshape(words, 0, blocks, _BLOCK), g.ints(1), axis=2)
+    text_logits = g.op("Add", g.slice(logits, 0, blocks * _BLOCK, axis=1), bias)
+    peaks, places = g.op_n(2, "TopK", g.reshape(text_logits, 0, blocks, _BLOCK), g.ints(1), axis=2)
     best, block = g.op_n(2, "TopK", g.reshape(peaks, 0, blocks), g.ints(1), axis=1)
     ids = g.op("Add", g.reshape(places, 0, blocks), g.ints(*range(0, blocks * _BLOCK, _BLOCK)))
-    mass = g.op("ReduceSum", g.op("Exp", g.op("Sub", words, best)), g.ints(1))
+    mass = g.op("ReduceSum", g.op("Exp", g.op("Sub", text_logits, best)), g.ints(1))
     g.output("best_word", g.op("GatherElements", ids, block, axis=1), ["batch", 1], np.int64)
     # The host's memory is slow to read, so no node reads an output that is always fetched.
     g.output("best_logit", g.op("Identity", best), ["batch", 1], np.float32)
@@ -136,7 +136,7 @@ class Whisper(Family):
         if self._root.has("proj_out.weight", assume=False):
             rows = self._root.get("proj_out.weight", *rows.shape)
         head = decoder.head_graph("head", Linear(rows, None, "sensitive"), variant, "transcribe")
-        yield _with_best_word(head, rows.shape[0])
+        yield _with_best_text_token(head, rows.shape[0])
 
     def _context_dims(self, g: Graph, name: str, batch: int | str) -> list[int | str]:
         heads = self._decoder.heads
@@ -243,7 +243,7 @@ class Whisper(Family):
     def files(self) -> dict[str, bytes]:
         return {"tokenizer.json": tokenizer.encode(tokenizer.load(self.source))}
 
-    def facts(self) -> dict[str, Any]:
+    def model_config(self) -> dict[str, Any]:
         ids = tokenizer.TokenIds(tokenizer.load(self.source))
         start, translate = ids["<|startoftranscript|>"], ids["<|translate|>"]
         large = self._config.size("vocab_size") >= _SMALLEST_MULTILINGUAL_VOCABULARY

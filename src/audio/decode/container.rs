@@ -53,7 +53,7 @@ impl Container {
         Ok(Box::new(Self::new(name, probe(name, source)?, |_| {})?))
     }
 
-    /// `amend` corrects what `reader` says of the audio track.
+    /// `amend` corrects the codec parameters that `reader` reports for the audio track.
     pub fn new(
         name: &'static str,
         reader: Box<dyn FormatReader>,
@@ -73,7 +73,7 @@ impl Container {
     fn end_track(&self, abruptly: bool, progress: &mut Progress) -> Result<()> {
         let AudioTrack { declared_seconds, earlier_seconds, lost_seconds, .. } = self.track;
         let is_short = |declared: f64| earlier_seconds + declared - progress.seconds > SLACK;
-        // Matroska runs out even when it is whole, if it was recorded live or comes from a pipe.
+        // A whole Matroska file also ends abruptly if it was recorded live or comes from a pipe.
         let incomplete = if abruptly && self.reader.format_info().format == FORMAT_ID_MKV {
             self.media_seconds().is_some_and(is_short) || progress.seconds == 0.0
         } else {
@@ -132,7 +132,7 @@ impl AudioTrack {
         reader: &dyn FormatReader,
         amend: impl FnOnce(&mut AudioCodecParameters),
     ) -> Result<Self> {
-        // The default is a track of a known codec; `amend` may know another.
+        // Symphonia's default track has a codec that it knows. `amend` may identify another.
         let track = reader.default_track(TrackType::Audio).or(reader.first_track(TrackType::Audio));
         let Some(track @ Track { codec_params: Some(CodecParameters::Audio(parameters)), .. }) =
             track

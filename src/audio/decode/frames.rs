@@ -21,7 +21,7 @@ use crate::error::reject;
 const MAX_LEADING_JUNK: u64 = 64 * 1024;
 /// Up to this many bytes after the last frame are taken for an unknown kind of tag.
 const MAX_TRAILING_JUNK: u64 = 4096;
-/// This many like headers in a row are no accident.
+/// This many matching headers in a row are taken for audio, and not for a chance match in junk.
 const CONVINCING_RUN: usize = 4;
 const HEADER_SIZE: usize = 7;
 
@@ -232,7 +232,7 @@ struct Part {
     layout: Layout,
     /// `None` when the encoder didn't know.
     total: Option<usize>,
-    /// What is neither the encoder's delay nor its padding.
+    /// The samples between the encoder's delay and its padding.
     audible: Range<usize>,
     position: usize,
 }

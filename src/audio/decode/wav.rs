@@ -87,7 +87,7 @@ impl WavHeader {
         Ok(Self { tag, channels, rate, block_size, bits, big_endian, format, data_size })
     }
 
-    /// The least header that another program needs to read the audio that follows.
+    /// The smallest header that another program needs to read the audio that follows.
     pub fn to_bytes(&self) -> Vec<u8> {
         let format_size = (self.format.len() as u32).to_le_bytes();
         let data_size = self.data_size.and_then(|size| u32::try_from(size).ok());

@@ -12,7 +12,7 @@ use super::{Ending, FormatEncoder, quantize};
 /// Samples in a frame: few enough that a listener doesn't wait for them.
 const BLOCK: usize = 1024;
 
-pub struct Flac {
+pub struct FlacWriter {
     config: Verified<config::Encoder>,
     info: StreamInfo,
     /// The count and checksum of the samples encoded so far.
@@ -21,7 +21,7 @@ pub struct Flac {
     ready: Vec<u8>,
 }
 
-impl Flac {
+impl FlacWriter {
     pub fn new(rate: u32) -> Result<Self> {
         Ok(Self {
             config: config::Encoder::default().into_verified().map_err(|(_, error)| error)?,
@@ -46,7 +46,7 @@ impl Flac {
     }
 }
 
-impl FormatEncoder for Flac {
+impl FormatEncoder for FlacWriter {
     fn push(&mut self, samples: &[f32]) -> Result<Vec<u8>> {
         for &sample in samples {
             self.pending.push(quantize(sample).into());

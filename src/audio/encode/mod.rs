@@ -48,11 +48,11 @@ impl Encoder {
         let rate = format.choose_rate(input_rate, output_rate)?;
         let resampler = Resampler::new(input_rate, rate)?;
         let codec: Box<dyn FormatEncoder> = match format {
-            AudioFormat::Wav => Box::new(pcm::Wav::new(rate)),
-            AudioFormat::Flac => Box::new(flac::Flac::new(rate)?),
-            AudioFormat::Mp3 => Box::new(mp3::Mp3::new(rate)),
-            AudioFormat::Opus => Box::new(opus::Opus::new(rate)?),
-            AudioFormat::Pcm => Box::new(pcm::Raw),
+            AudioFormat::Wav => Box::new(pcm::WavWriter::new(rate)),
+            AudioFormat::Flac => Box::new(flac::FlacWriter::new(rate)?),
+            AudioFormat::Mp3 => Box::new(mp3::Mp3Writer::new(rate)),
+            AudioFormat::Opus => Box::new(opus::OpusWriter::new(rate)?),
+            AudioFormat::Pcm => Box::new(pcm::PcmWriter),
         };
         Ok(Self { resampler, codec })
     }

@@ -5,12 +5,12 @@ use rusty_mp3::{Mp3Encoder, Mp3EncoderConfig};
 
 use super::{Ending, FormatEncoder};
 
-pub struct Mp3 {
+pub struct Mp3Writer {
     encoder: Mp3Encoder,
     rate: u32,
 }
 
-impl Mp3 {
+impl Mp3Writer {
     pub fn new(rate: u32) -> Self {
         let average_kbps = if rate < 32_000 { 64.0 } else { 96.0 };
         // At a constant bit rate this encoder would hold back every frame until the end.
@@ -23,7 +23,7 @@ impl Mp3 {
     }
 }
 
-impl FormatEncoder for Mp3 {
+impl FormatEncoder for Mp3Writer {
     fn push(&mut self, samples: &[f32]) -> Result<Vec<u8>> {
         let clipped: Vec<f32> = samples.iter().map(|sample| sample.clamp(-1.0, 1.0)).collect();
         self.encoder.push_pcm_f32(&clipped, 1, self.rate)?;

@@ -15,7 +15,7 @@ const CLOCK: usize = 48_000;
 /// Fixed, so that the same audio gives the same bytes.
 const SERIAL: u32 = u32::from_le_bytes(*b"voxl");
 
-pub struct Opus {
+pub struct OpusWriter {
     encoder: ropus::Encoder,
     pages: PacketWriter<'static, Vec<u8>>,
     rate: usize,
@@ -23,7 +23,7 @@ pub struct Opus {
     packets: usize,
 }
 
-impl Opus {
+impl OpusWriter {
     pub fn new(rate: u32) -> Result<Self> {
         let encoder = ropus::Encoder::builder(rate, Channels::Mono, Application::Audio)
             .bitrate(Bitrate::Bits(BITS_PER_SECOND))
@@ -63,7 +63,7 @@ impl Opus {
     }
 }
 
-impl FormatEncoder for Opus {
+impl FormatEncoder for OpusWriter {
     fn push(&mut self, samples: &[f32]) -> Result<Vec<u8>> {
         self.pending.extend(samples.iter().copied().map(quantize));
         self.encode(self.pending.len(), EndPage)

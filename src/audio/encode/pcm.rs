@@ -4,9 +4,9 @@ use anyhow::Result;
 
 use super::{Ending, FormatEncoder, quantize};
 
-pub struct Raw;
+pub struct PcmWriter;
 
-impl FormatEncoder for Raw {
+impl FormatEncoder for PcmWriter {
     fn push(&mut self, samples: &[f32]) -> Result<Vec<u8>> {
         Ok(samples.iter().flat_map(|&sample| quantize(sample).to_le_bytes()).collect())
     }
@@ -16,22 +16,22 @@ impl FormatEncoder for Raw {
     }
 }
 
-pub struct Wav {
+pub struct WavWriter {
     rate: u32,
     unsent_header: Vec<u8>,
     data_size: u64,
 }
 
-impl Wav {
+impl WavWriter {
     pub fn new(rate: u32) -> Self {
         Self { rate, unsent_header: header(rate, u64::MAX), data_size: 0 }
     }
 }
 
-impl FormatEncoder for Wav {
+impl FormatEncoder for WavWriter {
     fn push(&mut self, samples: &[f32]) -> Result<Vec<u8>> {
         self.data_size += 2 * samples.len() as u64;
-        Ok([std::mem::take(&mut self.unsent_header), Raw.push(samples)?].concat())
+        Ok([std::mem::take(&mut self.unsent_header), PcmWriter.push(samples)?].concat())
     }
 
     fn finish(self: Box<Self>) -> Result<Ending> {

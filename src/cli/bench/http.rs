@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use ureq::http::{Request, Response};
 use ureq::{Agent, Body};
 
-use super::report::Spread;
+use super::report::Percentiles;
 use super::work;
 use super::{Args, run_requests};
 use crate::measure::{Timing, Work};
@@ -25,7 +25,7 @@ const BYTES_PER_SECOND: f64 = 48_000.0;
 const TIMEOUT: Duration = Duration::from_secs(900);
 
 #[derive(Serialize)]
-pub struct Report {
+pub struct HttpReport {
     model: String,
     streams: usize,
     requests: usize,
@@ -34,8 +34,8 @@ pub struct Report {
     /// Seconds of audio in each second, over all streams.
     throughput: f64,
     /// Both spreads count from sending the request, so they include any wait in the queue.
-    request_real_time_factor: Spread,
-    first_output_ms: Spread,
+    request_real_time_factor: Percentiles,
+    first_output_ms: Percentiles,
     /// The server's.
     plan: Value,
 }
@@ -49,7 +49,7 @@ struct ModelCard {
     plan: Value,
 }
 
-pub fn measure(args: &Args, url: &str) -> Result<Report> {
+pub fn measure(args: &Args, url: &str) -> Result<HttpReport> {
     ensure!(args.task != Some(Task::Transcribe), "--url measures only speech");
     let (name, config) = args.model.resolve("tts-1")?;
     let key = config.server.api_keys.first().map(|key| key.0.as_str());
@@ -67,15 +67,15 @@ pub fn measure(args: &Args, url: &str) -> Result<Report> {
     let seconds = began.elapsed().as_secs_f64();
 
     let audio_seconds = timings.iter().map(|timing| timing.audio).sum();
-    Ok(Report {
+    Ok(HttpReport {
         model: card.alias_of.unwrap_or(card.id),
         streams,
         requests,
         seconds,
         audio_seconds,
         throughput: audio_seconds / seconds,
-        request_real_time_factor: Spread::of(timings.iter().map(Timing::real_time_factor)),
-        first_output_ms: Spread::of(timings.iter().map(Timing::first_output_ms)),
+        request_real_time_factor: Percentiles::of(timings.iter().map(Timing::real_time_factor)),
+        first_output_ms: Percentiles::of(timings.iter().map(Timing::first_output_ms)),
         plan: card.plan,
     })
 }
@@ -162,7 +162,7 @@ impl<'a> Client<'a> {
     }
 }
 
-impl fmt::Display for Report {
+impl fmt::Display for HttpReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { model, streams, requests, plan, .. } = self;
         let [machine, dtype, quantize] = ["gpu_name", "dtype", "quantize"]

@@ -11,12 +11,12 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 use clap::value_parser;
 
-use self::report::{Report, Spread};
+use self::report::{BenchReport, Percentiles};
 use super::settings::{DecodingArgs, ModelArgs};
 use super::{DEFAULT_RECOGNISER, terminal};
 use crate::engine::Engine;
 use crate::load::Host;
-use crate::measure::{GpuWatch, Timing, peak_host_bytes};
+use crate::measure::{GpuMemoryMonitor, Timing, peak_host_bytes};
 use crate::plan::{self, Task, Workload};
 use crate::store::ResolvedModel;
 
@@ -83,7 +83,7 @@ impl Args {
                 .and_then(|(cuda, ..)| cuda.confine_to(count))
                 .context("--sms")?;
         }
-        let mut gpu = GpuWatch::start(&config);
+        let mut gpu = GpuMemoryMonitor::start(&config);
         let host = Host::for_running(&config, &[footprint])?;
         let tasks = if self.load_all { Vec::new() } else { vec![task] };
         let plan = plan::plan(
@@ -103,7 +103,7 @@ impl Args {
         }
         let request = |index| work.request(&engine, index);
         run_requests(streams, streams, request)?;
-        gpu.iter_mut().for_each(GpuWatch::stop_polling);
+        gpu.iter_mut().for_each(GpuMemoryMonitor::stop_polling);
         let (before, began) = (engine.activity(), Instant::now());
         let requests = usize::from(self.runs) * work.inputs().max(streams);
         let timings = run_requests(requests, streams, request)?;
@@ -112,10 +112,10 @@ impl Args {
         let audio_seconds: f64 = timings.iter().map(|timing| timing.audio).sum();
         let milliseconds =
             |time: std::time::Duration, count: u64| 1e3 * time.as_secs_f64() / count as f64;
-        let report = Report {
+        let report = BenchReport {
             model: model.name().to_owned(),
             task,
-            card: gpu.as_ref().map(|gpu| gpu.card.clone()),
+            card: gpu.as_ref().map(|gpu| gpu.name.clone()),
             sms: self.sms,
             threads: crate::runtime::Runtime::loaded().map_or(0, |runtime| runtime.threads()),
             streams,
@@ -124,13 +124,13 @@ impl Args {
             seconds,
             audio_seconds,
             real_time_factor: seconds / audio_seconds,
-            request_real_time_factor: Spread::of(timings.iter().map(Timing::real_time_factor)),
-            request_ms: Spread::of(timings.iter().map(Timing::total_ms)),
-            first_output_ms: Spread::of(timings.iter().map(Timing::first_output_ms)),
+            request_real_time_factor: Percentiles::of(timings.iter().map(Timing::real_time_factor)),
+            request_ms: Percentiles::of(timings.iter().map(Timing::total_ms)),
+            first_output_ms: Percentiles::of(timings.iter().map(Timing::first_output_ms)),
             start_ms: milliseconds(after.prefill_time - before.prefill_time, requests as u64),
             step_ms: milliseconds(after.step_time - before.step_time, after.steps - before.steps),
             tokens_per_second: (after.tokens - before.tokens) as f64 / seconds,
-            peak_gpu_bytes: gpu.map(GpuWatch::finish),
+            peak_gpu_bytes: gpu.map(GpuMemoryMonitor::finish),
             peak_host_bytes: peak_host_bytes(),
             plan: engine.plan().clone(),
         };

@@ -8,7 +8,7 @@ use crate::config::ByteSize;
 use crate::plan::{Plan, Task};
 
 #[derive(Serialize)]
-pub struct Report {
+pub struct BenchReport {
     pub model: String,
     pub task: Task,
     /// The card that really ran it, whichever was assumed.
@@ -23,9 +23,9 @@ pub struct Report {
     pub audio_seconds: f64,
     /// Seconds taken for each second of audio, over all streams.
     pub real_time_factor: f64,
-    pub request_real_time_factor: Spread,
-    pub request_ms: Spread,
-    pub first_output_ms: Spread,
+    pub request_real_time_factor: Percentiles,
+    pub request_ms: Percentiles,
+    pub first_output_ms: Percentiles,
     /// A request's encoder and prompt.
     pub start_ms: f64,
     /// One token for each live request, sampling included.
@@ -38,13 +38,13 @@ pub struct Report {
 }
 
 #[derive(Serialize)]
-pub struct Spread {
+pub struct Percentiles {
     p50: f64,
     p99: f64,
     max: f64,
 }
 
-impl Spread {
+impl Percentiles {
     /// By nearest rank.
     pub fn of(values: impl IntoIterator<Item = f64>) -> Self {
         let mut values = Vec::from_iter(values);
@@ -57,14 +57,14 @@ impl Spread {
     }
 }
 
-impl fmt::Display for Spread {
+impl fmt::Display for Percentiles {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let digits = f.precision().unwrap_or(0);
         write!(f, "p50 {:.digits$}, p99 {:.digits$}", self.p50, self.p99)
     }
 }
 
-impl fmt::Display for Report {
+impl fmt::Display for BenchReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { model, task, streams, requests, plan, .. } = self;
         let machine = self.card.clone().unwrap_or_else(|| format!("{} CPU threads", self.threads));
@@ -99,8 +99,8 @@ mod tests {
 
     #[test]
     fn percentiles_are_values_that_occurred() {
-        let spread = Spread::of((1..=200).rev().map(f64::from));
+        let spread = Percentiles::of((1..=200).rev().map(f64::from));
         assert_eq!((spread.p50, spread.p99, spread.max), (100.0, 198.0, 200.0));
-        assert_eq!(Spread::of([7.0]).p99, 7.0);
+        assert_eq!(Percentiles::of([7.0]).p99, 7.0);
     }
 }

@@ -10,14 +10,14 @@ use crate::options::TranscribeOptions;
 use crate::text::{Segment, Transcript};
 
 /// Transcripts here have no text or segments, only what else is known of the recording.
-pub enum Event {
-    Segment(Segment, Status),
+pub enum BatchEvent {
+    Segment(Segment, FileProgress),
     End(Transcript),
     Failure(crate::Error),
 }
 
-pub struct Status {
-    pub heard: Transcript,
+pub struct FileProgress {
+    pub metadata: Transcript,
     /// Seconds, as the file's header claims.
     pub length: Option<f64>,
 }
@@ -30,7 +30,7 @@ impl Batch {
         engine: &Engine,
         recordings: Vec<Audio>,
         options: &TranscribeOptions,
-    ) -> (Self, Vec<Receiver<Event>>) {
+    ) -> (Self, Vec<Receiver<BatchEvent>>) {
         let threads = engine.plan().slots().min(recordings.len());
         let (senders, receivers): (Vec<_>, _) = recordings.iter().map(|_| channel()).unzip();
         let queue = Arc::new(Mutex::new(recordings.into_iter().zip(senders)));
@@ -55,20 +55,20 @@ fn transcribe(
     engine: &Engine,
     audio: Audio,
     options: &TranscribeOptions,
-    events: &Sender<Event>,
+    events: &Sender<BatchEvent>,
 ) -> Result<(), SendError<()>> {
     let send = |event| events.send(event).map_err(|_| SendError(()));
     let mut transcription = match engine.transcribe_stream(audio, options) {
         Ok(transcription) => transcription,
-        Err(error) => return send(Event::Failure(error)),
+        Err(error) => return send(BatchEvent::Failure(error)),
     };
     while let Some(segment) = transcription.next() {
-        let heard = transcription.transcript_of(Vec::new());
-        let status = Status { heard, length: transcription.duration_hint() };
+        let metadata = transcription.transcript_of(Vec::new());
+        let status = FileProgress { metadata, length: transcription.duration_hint() };
         match segment {
-            Ok(segment) => send(Event::Segment(segment, status))?,
-            Err(error) => return send(Event::Failure(error)),
+            Ok(segment) => send(BatchEvent::Segment(segment, status))?,
+            Err(error) => return send(BatchEvent::Failure(error)),
         }
     }
-    send(Event::End(transcription.transcript_of(Vec::new())))
+    send(BatchEvent::End(transcription.transcript_of(Vec::new())))
 }

@@ -11,8 +11,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 
 use super::is_dash;
-use super::layout::Format;
-use crate::cli::inputs::Inputs;
+use super::layout::TranscriptFormat;
+use crate::cli::inputs::InputFiles;
 use crate::cli::terminal;
 
 /// Of audio and video files, which no transcript is named as.
@@ -21,21 +21,21 @@ const MEDIA_EXTENSIONS: &str = "3gp aac ac3 aif aifc aiff amr ape au avi caf fla
                                 webm wma wmv wv";
 
 pub struct Destination {
-    format: Format,
-    place: Place,
-    open: Option<Output>,
+    format: TranscriptFormat,
+    place: OutputTarget,
+    open: Option<OutputFile>,
     /// Of the recordings that belong in `open`.
     whole: usize,
     broken_off: usize,
 }
 
-enum Place {
+enum OutputTarget {
     Stdout,
     OneFile(PathBuf),
     FileEach(Vec<PathBuf>),
 }
 
-struct Output {
+struct OutputFile {
     file: File,
     path: PathBuf,
     /// The earlier file that `path` is to replace.
@@ -44,21 +44,29 @@ struct Output {
 
 impl Destination {
     /// Checks all that can be checked before the work begins.
-    pub fn new(output: Option<&Path>, inputs: &[PathBuf], format: Format) -> Result<Self> {
+    pub fn new(
+        output: Option<&Path>,
+        inputs: &[PathBuf],
+        format: TranscriptFormat,
+    ) -> Result<Self> {
         let place = match output.filter(|path| !is_dash(path)) {
             Some(dir) if dir.is_dir() || dir.as_os_str().as_encoded_bytes().ends_with(b"/") => {
                 fs::create_dir_all(dir).with_context(|| format!("can't make {}", dir.display()))?;
-                Place::FileEach(names(inputs, format)?.iter().map(|name| dir.join(name)).collect())
+                OutputTarget::FileEach(
+                    names(inputs, format)?.iter().map(|name| dir.join(name)).collect(),
+                )
             }
-            _ if inputs.len() > 1 && matches!(format, Format::Srt | Format::Vtt) => {
+            _ if inputs.len() > 1
+                && matches!(format, TranscriptFormat::Srt | TranscriptFormat::Vtt) =>
+            {
                 bail!(
                     "each recording needs its own subtitles: give -o a folder, such as subtitles/"
                 )
             }
-            Some(file) => Place::OneFile(file.to_owned()),
-            None => Place::Stdout,
+            Some(file) => OutputTarget::OneFile(file.to_owned()),
+            None => OutputTarget::Stdout,
         };
-        let inputs = Inputs::new(inputs);
+        let inputs = InputFiles::new(inputs);
         for target in place.files() {
             let (shown, folder) =
                 (target.display(), std::path::absolute(target)?.with_file_name(""));
@@ -75,19 +83,19 @@ impl Destination {
     }
 
     pub fn is_terminal(&self) -> bool {
-        matches!(self.place, Place::Stdout) && io::stdout().is_terminal()
+        matches!(self.place, OutputTarget::Stdout) && io::stdout().is_terminal()
     }
 
     /// Appends text of the recording at `index`.
     pub fn write(&mut self, index: usize, text: &str) -> Result<()> {
         let target = match &self.place {
-            Place::Stdout => return terminal::print(text),
-            Place::OneFile(file) => file,
-            Place::FileEach(files) => &files[index],
+            OutputTarget::Stdout => return terminal::print(text),
+            OutputTarget::OneFile(file) => file,
+            OutputTarget::FileEach(files) => &files[index],
         };
         let output = match &mut self.open {
             Some(output) => output,
-            empty => empty.insert(Output::create(target)?),
+            empty => empty.insert(OutputFile::create(target)?),
         };
         let written = output.file.write_all(text.as_bytes());
         written.with_context(|| format!("can't write {}", output.path.display()))
@@ -95,7 +103,8 @@ impl Destination {
 
     /// Notes a recording that failed with no text at all.
     pub fn skip_file(&mut self) -> Result<()> {
-        let shares_lines = self.format == Format::Text && !matches!(self.place, Place::FileEach(_));
+        let shares_lines = self.format == TranscriptFormat::Text
+            && !matches!(self.place, OutputTarget::FileEach(_));
         if shares_lines {
             self.write(0, "\n")?;
         }
@@ -104,7 +113,7 @@ impl Destination {
 
     pub fn end_file(&mut self, whole: bool) -> Result<()> {
         *(if whole { &mut self.whole } else { &mut self.broken_off }) += 1;
-        if let Place::FileEach(_) = self.place { self.finish() } else { Ok(()) }
+        if let OutputTarget::FileEach(_) = self.place { self.finish() } else { Ok(()) }
     }
 
     /// Closes the open file, and puts it in its place if it holds whole results only.
@@ -113,7 +122,7 @@ impl Destination {
             (std::mem::take(&mut self.whole), std::mem::take(&mut self.broken_off));
         if whole == 0 || broken_off > 0 {
             self.abandon();
-        } else if let Some(Output { file, path, replaces: Some(target) }) = self.open.take() {
+        } else if let Some(OutputFile { file, path, replaces: Some(target) }) = self.open.take() {
             let replace = || file.sync_all().and_then(|()| fs::rename(&path, &target));
             replace().with_context(|| format!("can't replace {}", target.display()))?;
         }
@@ -122,13 +131,13 @@ impl Destination {
 
     /// Closes the open file, and leaves any earlier one as it was.
     pub fn abandon(&mut self) {
-        let Some(Output { path, replaces, .. }) = self.open.take() else { return };
+        let Some(OutputFile { path, replaces, .. }) = self.open.take() else { return };
         let kept = replaces.map(|old| format!("; {} is unchanged", old.display()));
         tracing::warn!("The text so far is in {}{}", path.display(), kept.unwrap_or_default());
     }
 }
 
-impl Place {
+impl OutputTarget {
     fn files(&self) -> &[PathBuf] {
         match self {
             Self::Stdout => &[],
@@ -138,7 +147,7 @@ impl Place {
     }
 }
 
-impl Output {
+impl OutputFile {
     fn create(target: &Path) -> Result<Self> {
         let has_content = fs::metadata(target).is_ok_and(|old| old.is_file() && old.len() > 0);
         let is_device = target.starts_with("/dev") && !target.starts_with("/dev/shm");
@@ -179,7 +188,7 @@ fn holds_binary_data(file: &Path) -> bool {
 }
 
 /// `talk.srt` for `talk.wav`, or `talk.wav.srt` if some recordings differ only in extension.
-fn names(inputs: &[PathBuf], format: Format) -> Result<Vec<PathBuf>> {
+fn names(inputs: &[PathBuf], format: TranscriptFormat) -> Result<Vec<PathBuf>> {
     let name = |input: &PathBuf| {
         PathBuf::from(input.file_name().filter(|_| !is_dash(input)).unwrap_or("stdin".as_ref()))
     };

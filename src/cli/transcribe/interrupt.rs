@@ -15,7 +15,7 @@ use super::is_dash;
 /// What a pipe holds, so that one read empties it.
 const PIPE_BYTES: usize = 64 * 1024;
 /// After a signal, a stream that gives nothing for this long has ended.
-const PATIENCE: Duration = Duration::from_millis(250);
+const DRAIN_TIMEOUT: Duration = Duration::from_millis(250);
 
 pub struct Interrupt {
     /// The number of a signal that hasn't been taken, or 0.
@@ -37,37 +37,37 @@ impl Interrupt {
         Some(self.received.swap(0, Ordering::Relaxed) as i32).filter(|signal| *signal != 0)
     }
 
-    /// Makes every [`Stream`] end after the bytes that have reached it.
+    /// Makes every [`InterruptibleReader`] end after the bytes that have reached it.
     pub fn end_streams(&self) {
         self.ending.store(true, Ordering::Relaxed);
     }
 
     /// Starts reading standard input, a named pipe or a device.
-    pub fn stream(&self, file: &Path) -> Stream {
+    pub fn stream(&self, file: &Path) -> InterruptibleReader {
         let (sender, chunks) = sync_channel(0);
         let (file, ending) = (file.to_owned(), Arc::clone(&self.ending));
         std::thread::spawn(move || {
             pump(&file, &sender, &ending).or_else(|error| sender.send(Err(error)))
         });
         let ending = Arc::clone(&self.ending);
-        Stream { chunks: Some(chunks), chunk: Cursor::default(), ending }
+        InterruptibleReader { chunks: Some(chunks), chunk: Cursor::default(), ending }
     }
 }
 
 /// Bytes that a thread of their own waits for, since a blocked read can't be called off.
-pub struct Stream {
+pub struct InterruptibleReader {
     /// `None` at the end.
     chunks: Option<Receiver<io::Result<Vec<u8>>>>,
     chunk: Cursor<Vec<u8>>,
     ending: Arc<AtomicBool>,
 }
 
-impl Read for Stream {
+impl Read for InterruptibleReader {
     fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
         while self.chunk.position() == self.chunk.get_ref().len() as u64
             && let Some(chunks) = &self.chunks
         {
-            match chunks.recv_timeout(PATIENCE) {
+            match chunks.recv_timeout(DRAIN_TIMEOUT) {
                 Ok(chunk) => self.chunk = Cursor::new(chunk?),
                 Err(RecvTimeoutError::Timeout) if !self.ending.load(Ordering::Relaxed) => {}
                 Err(_) => self.chunks = None,

@@ -9,7 +9,7 @@ use serde::Serialize;
 use crate::text::{self, Segment, SubtitleFormat, Subtitles, Transcript};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
-pub enum Format {
+pub enum TranscriptFormat {
     #[default]
     #[value(alias = "txt")]
     Text,
@@ -19,7 +19,7 @@ pub enum Format {
     Vtt,
 }
 
-impl Format {
+impl TranscriptFormat {
     pub fn of(path: &Path) -> Option<Self> {
         Self::from_str(path.extension()?.to_str()?, true).ok()
     }
@@ -34,7 +34,7 @@ impl Format {
     }
 }
 
-pub enum Layout {
+pub enum TranscriptLayout {
     /// `last` is the latest segment, which decides what joins it to the next.
     Line {
         last: String,
@@ -48,18 +48,18 @@ pub enum Layout {
     },
 }
 
-impl Layout {
-    pub fn new(format: Format, above_progress_bar: bool) -> Self {
+impl TranscriptLayout {
+    pub fn new(format: TranscriptFormat, above_progress_bar: bool) -> Self {
         let subtitles = |format| {
             let cues = Subtitles::new(format);
             Self::Subtitles { header: cues.header(), cues }
         };
         match format {
-            Format::Text if above_progress_bar => Self::LinePerSegment,
-            Format::Text => Self::Line { last: String::new() },
-            Format::Json => Self::Json(Vec::new()),
-            Format::Srt => subtitles(SubtitleFormat::Srt),
-            Format::Vtt => subtitles(SubtitleFormat::Vtt),
+            TranscriptFormat::Text if above_progress_bar => Self::LinePerSegment,
+            TranscriptFormat::Text => Self::Line { last: String::new() },
+            TranscriptFormat::Json => Self::Json(Vec::new()),
+            TranscriptFormat::Srt => subtitles(SubtitleFormat::Srt),
+            TranscriptFormat::Vtt => subtitles(SubtitleFormat::Vtt),
         }
     }
 
@@ -88,9 +88,9 @@ impl Layout {
     }
 
     /// The rest, given what else is known of the recording.
-    pub fn finish(self, file: &Path, heard: Transcript) -> Result<String> {
+    pub fn finish(self, file: &Path, metadata: Transcript) -> Result<String> {
         #[derive(Serialize)]
-        struct Named {
+        struct NamedTranscript {
             file: String,
             #[serde(flatten)]
             transcript: Transcript,
@@ -100,9 +100,11 @@ impl Layout {
             Self::Line { .. } => "\n".to_owned(),
             Self::LinePerSegment => String::new(),
             Self::Json(segments) => {
-                let transcript = Transcript { text: text::joined(&segments), segments, ..heard };
-                serde_json::to_string(&Named { file: file.display().to_string(), transcript })?
-                    + "\n"
+                let transcript = Transcript { text: text::joined(&segments), segments, ..metadata };
+                serde_json::to_string(&NamedTranscript {
+                    file: file.display().to_string(),
+                    transcript,
+                })? + "\n"
             }
             Self::Subtitles { header, .. } => header.to_owned(),
         })

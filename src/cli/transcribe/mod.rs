@@ -11,10 +11,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 
-use self::batch::{Batch, Event};
+use self::batch::{Batch, BatchEvent};
 use self::destination::Destination;
 use self::interrupt::Interrupt;
-use self::layout::{Format, Layout};
+use self::layout::{TranscriptFormat, TranscriptLayout};
 use super::settings::{DecodingArgs, ModelArgs};
 use super::{DEFAULT_RECOGNISER, is_dash, terminal};
 use crate::audio::{Audio, RawFormat, Reader};
@@ -39,7 +39,7 @@ pub struct Args {
     output: Option<PathBuf>,
     /// [default: by the output's extension, or else text]
     #[arg(short, long, ignore_case = true)]
-    format: Option<Format>,
+    format: Option<TranscriptFormat>,
     /// The spoken language, as a code such as es [default: detected]
     #[arg(short, long, value_name = "CODE")]
     language: Option<String>,
@@ -76,8 +76,10 @@ impl Args {
     pub fn run(self) -> Result<()> {
         let (model, config) = self.model.resolve(DEFAULT_RECOGNISER)?;
         let options = self.options()?;
-        let format =
-            self.format.or_else(|| Format::of(self.output.as_deref()?)).unwrap_or_default();
+        let format = self
+            .format
+            .or_else(|| TranscriptFormat::of(self.output.as_deref()?))
+            .unwrap_or_default();
         let mut destination = Destination::new(self.output.as_deref(), &self.files, format)?;
         let windows = self.expected_windows()?;
         let model = ResolvedModel::resolve(&model, config.offline)?;
@@ -89,8 +91,10 @@ impl Args {
         let (batch, results) = Batch::start(&engine, recordings, &options);
         let mut failures = 0;
         for (index, (file, events)) in self.files.iter().zip(results).enumerate() {
-            let layout =
-                Layout::new(format, destination.is_terminal() && windows > self.files.len());
+            let layout = TranscriptLayout::new(
+                format,
+                destination.is_terminal() && windows > self.files.len(),
+            );
             match self.follow(index, &events, layout, &mut destination, &interrupt)? {
                 Outcome::Done => {}
                 Outcome::Failed(error) if self.files.len() == 1 => {
@@ -159,8 +163,8 @@ impl Args {
     fn follow(
         &self,
         index: usize,
-        events: &Receiver<Event>,
-        mut layout: Layout,
+        events: &Receiver<BatchEvent>,
+        mut layout: TranscriptLayout,
         destination: &mut Destination,
         interrupt: &Interrupt,
     ) -> Result<Outcome> {
@@ -181,17 +185,17 @@ impl Args {
                 tracing::info!("Finishing the audio that has arrived; Ctrl-C again stops at once");
             }
             match events.recv_timeout(SIGNAL_POLL) {
-                Ok(Event::Segment(segment, status)) => {
-                    bar.set_length(status.length.unwrap_or(status.heard.duration) as u64);
+                Ok(BatchEvent::Segment(segment, status)) => {
+                    bar.set_length(status.length.unwrap_or(status.metadata.duration) as u64);
                     bar.set_position(segment.end as u64);
                     destination.write(index, &layout.push(segment))?;
-                    so_far = Some(status.heard);
+                    so_far = Some(status.metadata);
                 }
-                Ok(Event::End(heard)) => {
-                    so_far = Some(heard);
+                Ok(BatchEvent::End(metadata)) => {
+                    so_far = Some(metadata);
                     break Outcome::Done;
                 }
-                Ok(Event::Failure(error)) => break Outcome::Failed(error.into()),
+                Ok(BatchEvent::Failure(error)) => break Outcome::Failed(error.into()),
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => bail!("a transcribing thread has stopped"),
             }
@@ -203,10 +207,10 @@ impl Args {
         let outcome = ended_by.map_or(outcome, Outcome::Interrupted);
         let whole = matches!(outcome, Outcome::Done);
         match so_far {
-            Some(mut heard) => {
-                let reached_limit = heard.cut_short;
-                heard.cut_short |= !whole;
-                destination.write(index, &layout.finish(file, heard)?)?;
+            Some(mut metadata) => {
+                let reached_limit = metadata.cut_short;
+                metadata.cut_short |= !whole;
+                destination.write(index, &layout.finish(file, metadata)?)?;
                 if reached_limit {
                     let cure = "raise --max-new-tokens or --max-seq-len";
                     tracing::warn!("{}: the text was cut short; {cure}", file.display());

@@ -13,14 +13,14 @@ use crate::text::Piece;
 const HOUR: Duration = Duration::from_secs(3600);
 
 #[derive(Clone, Debug, PartialEq)]
-enum Call {
+enum ModelCall {
     Start { slot: usize, reused_voice: bool },
     Prefill(usize),
     Step(Vec<usize>),
 }
 
 /// Each call to the model, with the name of the span that it was made in.
-type CallLog = Rc<RefCell<Vec<(Call, Option<&'static str>)>>>;
+type CallLog = Rc<RefCell<Vec<(ModelCall, Option<&'static str>)>>>;
 
 /// Speaks a text one character a step, and asks for a prefill at each `|`.
 ///
@@ -33,7 +33,7 @@ struct Fake {
 }
 
 impl Fake {
-    fn log(&self, call: Call) {
+    fn log(&self, call: ModelCall) {
         self.calls.borrow_mut().push((call, Span::current().metadata().map(|span| span.name())));
     }
 
@@ -56,27 +56,27 @@ impl Model for Fake {
         let Job::Speak(SpeakJob { pieces, options, .. }) = job else { bail!("not a test job") };
         assert!(self.texts[slot].is_empty(), "slot {slot} was not released");
         let reused_voice = options.speaker.is_some() && self.voices[slot] == options.speaker;
-        self.log(Call::Start { slot, reused_voice });
+        self.log(ModelCall::Start { slot, reused_voice });
         (self.texts[slot], self.voices[slot]) = (pieces[0].text.chars().collect(), options.speaker);
         Ok(())
     }
 
-    fn prefill(&mut self, slot: usize) -> Result<Progress> {
-        self.log(Call::Prefill(slot));
+    fn prefill(&mut self, slot: usize) -> Result<StepResult> {
+        self.log(ModelCall::Prefill(slot));
         assert_eq!(self.texts[slot].pop_front(), Some('|'), "slot {slot} asked for no prefill");
         ensure!(self.texts[slot].front() != Some(&'?'), "bad prompt");
-        Ok(Progress::without_output(self.next(slot)))
+        Ok(StepResult::without_output(self.next(slot)))
     }
 
-    fn step(&mut self, slots: &[usize]) -> Result<Vec<Result<Progress>>> {
-        self.log(Call::Step(slots.to_vec()));
+    fn step(&mut self, slots: &[usize]) -> Result<Vec<Result<StepResult>>> {
+        self.log(ModelCall::Step(slots.to_vec()));
         let advance = |&slot: &usize| match self.texts[slot].pop_front().unwrap() {
             '|' => panic!("slot {slot} was stepped before its prefill"),
             '!' => bail!("bad token"),
             '#' => Err(ErrorKind::DeviceLost.error("lost")),
             token => {
                 let outputs = vec![JobOutput::Codes(vec![token as i32])];
-                Ok(Progress { outputs, next: self.next(slot) })
+                Ok(StepResult { outputs, next: self.next(slot) })
             }
         };
         Ok(slots.iter().map(advance).collect())
@@ -110,7 +110,7 @@ impl Harness {
     fn submit_with(&mut self, text: &str, options: SpeakOptions, max_unread: usize) -> JobHandle {
         let pieces = vec![Piece { text: text.to_owned(), ends_paragraph: true }];
         let job = Job::Speak(SpeakJob { pieces, references: Vec::new(), options });
-        let (request, handle) = Request::new(job, max_unread, Arc::default());
+        let (request, handle) = QueuedJob::new(job, max_unread, Arc::default());
         self.scheduler.queue.push_back(request);
         handle
     }
@@ -134,7 +134,7 @@ impl Harness {
     }
 
     /// The model's calls since this was last called.
-    fn take_calls(&self) -> Vec<Call> {
+    fn take_calls(&self) -> Vec<ModelCall> {
         self.calls.take().into_iter().map(|(call, _)| call).collect()
     }
 
@@ -152,12 +152,12 @@ impl Harness {
     }
 }
 
-fn start(slot: usize) -> Call {
-    Call::Start { slot, reused_voice: false }
+fn start(slot: usize) -> ModelCall {
+    ModelCall::Start { slot, reused_voice: false }
 }
 
-fn step(slots: &[usize]) -> Call {
-    Call::Step(slots.to_vec())
+fn step(slots: &[usize]) -> ModelCall {
+    ModelCall::Step(slots.to_vec())
 }
 
 #[test]
@@ -183,10 +183,10 @@ fn two_prompts_never_fall_between_two_steps() {
     assert_eq!(harness.totals().busy_slots, 0);
 
     let calls = harness.take_calls();
-    let is_prompt = |call: &Call| !matches!(call, Call::Step(_));
+    let is_prompt = |call: &ModelCall| !matches!(call, ModelCall::Step(_));
     assert_eq!(calls.iter().filter(|call| is_prompt(call)).count(), 7 + 10);
     assert!(!calls.windows(2).any(|pair| pair.iter().all(is_prompt)), "{calls:?}");
-    assert!(calls.iter().all(|call| !matches!(call, Call::Step(slots) if slots[0] != 0)));
+    assert!(calls.iter().all(|call| !matches!(call, ModelCall::Step(slots) if slots[0] != 0)));
 }
 
 #[test]
@@ -195,8 +195,8 @@ fn prefills_run_in_the_order_that_they_were_asked_for() {
     let _handles = ["aa|||a", "b||b"].map(|text| harness.submit(text));
     harness.turns(9);
     let mut calls = harness.take_calls();
-    calls.retain(|call| matches!(call, Call::Prefill(_)));
-    assert_eq!(calls, [0, 1, 0, 1, 0].map(Call::Prefill));
+    calls.retain(|call| matches!(call, ModelCall::Prefill(_)));
+    assert_eq!(calls, [0, 1, 0, 1, 0].map(ModelCall::Prefill));
 }
 
 #[test]
@@ -205,8 +205,8 @@ fn new_jobs_and_prefills_take_turns() {
     let _handles = ["a|a|a|a", "bbbbb", "ccccc"].map(|text| harness.submit(text));
     harness.turns(6);
     let mut calls = harness.take_calls();
-    calls.retain(|call| !matches!(call, Call::Step(_)));
-    let prefill = || Call::Prefill(0);
+    calls.retain(|call| !matches!(call, ModelCall::Step(_)));
+    let prefill = || ModelCall::Prefill(0);
     assert_eq!(calls, [start(0), prefill(), start(1), prefill(), start(2), prefill()]);
 }
 
@@ -218,7 +218,7 @@ fn two_alternating_voices_both_keep_their_kv() {
         harness.collect(&handle).unwrap();
     }
     let reused = harness.take_calls().into_iter().filter_map(|call| match call {
-        Call::Start { reused_voice, .. } => Some(reused_voice),
+        ModelCall::Start { reused_voice, .. } => Some(reused_voice),
         _ => None,
     });
     assert_eq!(Vec::from_iter(reused), [[false; 2].as_slice(), &[true; 38]].concat());
@@ -238,7 +238,7 @@ fn a_late_stream_goes_before_a_new_job() {
 
 #[test]
 fn a_late_stream_goes_before_a_prefill_unless_that_job_is_late_too() {
-    for (late, first_call) in [(&[0][..], step(&[0])), (&[0, 1], Call::Prefill(1))] {
+    for (late, first_call) in [(&[0][..], step(&[0])), (&[0, 1], ModelCall::Prefill(1))] {
         let mut harness = Harness::new(2);
         let _handles = ["aaaaa", "b|b"].map(|text| harness.submit(text));
         harness.turns(2);
@@ -251,7 +251,7 @@ fn a_late_stream_goes_before_a_prefill_unless_that_job_is_late_too() {
 
 #[test]
 fn a_stream_with_a_small_lead_goes_before_the_prefill_of_one_that_is_far_ahead() {
-    for (lead_seconds, first_call) in [(1, step(&[0])), (1000, Call::Prefill(1))] {
+    for (lead_seconds, first_call) in [(1, step(&[0])), (1000, ModelCall::Prefill(1))] {
         let mut harness = Harness::new(2);
         let _handles = ["aaaaa", "b|b"].map(|text| harness.submit(text));
         harness.turns(2);
@@ -337,7 +337,7 @@ fn a_slow_reader_pauses_only_its_own_job_and_loses_nothing() {
     let quick = harness.submit_with("qqqqqqqqq", SpeakOptions::new(), 1);
     assert_eq!(harness.collect(&quick).unwrap(), "qqqqqqqqq");
     assert_eq!(harness.totals().tokens, 9 + 2);
-    assert!(!harness.take_calls().contains(&Call::Prefill(0)));
+    assert!(!harness.take_calls().contains(&ModelCall::Prefill(0)));
     assert_eq!(harness.collect(&slow).unwrap(), "abcde");
 }
 

@@ -67,7 +67,7 @@ impl FrameSampler {
 }
 
 #[derive(Clone, Copy)]
-struct Sizes {
+struct FrameSizes {
     /// Draws in one frame: the slow token, then a code for each further codebook.
     draws: usize,
     /// How many recent slow tokens a new one is compared with, to detect a repeat.
@@ -76,7 +76,7 @@ struct Sizes {
 
 /// The graph's inputs beside the hidden states, with a row for each request.
 pub struct FrameBatch {
-    sizes: Sizes,
+    sizes: FrameSizes,
     /// `[rows, draws + 1, CANDIDATES]`. The extra entry is for the slow token's second draw.
     noise: Vec<f32>,
     top_p: Vec<f32>,
@@ -91,7 +91,7 @@ impl FrameBatch {
     pub fn push(&mut self, earlier: &[u32], sampler: &mut FrameSampler) {
         let row = self.rows();
         self.resize(row + 1);
-        let Sizes { draws, window } = self.sizes;
+        let FrameSizes { draws, window } = self.sizes;
         self.top_p[row] = sampler.settings.top_p;
         self.end_bias[row] = if sampler.ban_end { BANNED } else { 0.0 };
         for (recent, &token) in self.recent[row * window..].iter_mut().zip(earlier.iter().rev()) {
@@ -112,7 +112,7 @@ impl FrameBatch {
     }
 
     fn resize(&mut self, rows: usize) {
-        let Sizes { draws, window } = self.sizes;
+        let FrameSizes { draws, window } = self.sizes;
         self.noise.resize(rows * (draws + 1) * CANDIDATES, 0.0);
         self.top_p.resize(rows, 0.0);
         self.end_bias.resize(rows, 0.0);
@@ -123,7 +123,7 @@ impl FrameBatch {
 
 pub struct FrameGraph {
     head: Head,
-    sizes: Sizes,
+    sizes: FrameSizes,
 }
 
 impl FrameGraph {
@@ -136,7 +136,7 @@ impl FrameGraph {
         else {
             bail!("the frame graph's inputs have unexpected shapes");
         };
-        let mut frames = Self { head, sizes: Sizes { draws: noise_rows - 1, window } };
+        let mut frames = Self { head, sizes: FrameSizes { draws: noise_rows - 1, window } };
         if let Device::Cuda(_) = loader.device() {
             frames.warm_up(&Matrix::zeroed(loader.device(), 1, width)?)?;
         }
@@ -186,7 +186,7 @@ impl FrameGraph {
     ) -> Result<Outputs> {
         let rows = self.head.graph().batch_for(batch.rows());
         batch.resize(rows);
-        let Sizes { draws, window } = self.sizes;
+        let FrameSizes { draws, window } = self.sizes;
         let call = Call::new()
             .input("noise", &[rows, draws + 1, CANDIDATES], &batch.noise)
             .input("top_p", &[rows, 1, 1], &batch.top_p)

@@ -25,7 +25,7 @@ use self::config::FishConfig;
 use self::frame::FrameGraph;
 use self::sequence::FishSequence;
 use self::vocabulary::{Column, Vocabulary};
-use super::{Capabilities, Job, Model, Next, Progress};
+use super::{Capabilities, Job, Model, Next, StepResult};
 use crate::load::Loader;
 use crate::runtime::Decoder;
 
@@ -92,7 +92,7 @@ impl Model for Fish {
 
     /// Prefills a later chunk's prompt. After the history is trimmed that can be thousands of
     /// positions, so each call makes one run of the decoder, and asks again if more are left.
-    fn prefill(&mut self, slot: usize) -> Result<Progress> {
+    fn prefill(&mut self, slot: usize) -> Result<StepResult> {
         let sequence = self.sequences[slot].as_mut().context("the slot is empty")?;
         if !sequence.has_open_chunk() {
             self.decoder.rewind(slot, sequence.open_chunk(&self.vocabulary)?);
@@ -100,10 +100,10 @@ impl Model for Fish {
         let pending = &sequence.cached[self.decoder.length(slot)..];
         let (now, later) = pending.split_at(pending.len().min(self.decoder.prefill_chunk(slot)));
         self.decoder.prefill(slot, &self.vocabulary.embed(now)?)?;
-        Ok(Progress::without_output(if later.is_empty() { Next::Step } else { Next::Prefill }))
+        Ok(StepResult::without_output(if later.is_empty() { Next::Step } else { Next::Prefill }))
     }
 
-    fn step(&mut self, slots: &[usize]) -> Result<Vec<Result<Progress>>> {
+    fn step(&mut self, slots: &[usize]) -> Result<Vec<Result<StepResult>>> {
         let mut batch = self.frames.batch();
         for &slot in slots {
             self.sequences[slot].as_mut().context("the slot is empty")?.join(&mut batch);

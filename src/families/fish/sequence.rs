@@ -11,7 +11,7 @@ use super::conversation::{Conversation, Exchange};
 use super::frame::{FrameBatch, FrameSampler};
 use super::vocabulary::{Column, Vocabulary};
 use crate::error::reject;
-use crate::families::{JobOutput, Next, Progress, SpeakJob};
+use crate::families::{JobOutput, Next, SpeakJob, StepResult};
 use crate::options::Decoding;
 
 /// The voices, by positions, whose KV a slot keeps. A shorter one is quick to prefill again. A longer
@@ -129,7 +129,7 @@ impl FishSequence {
         &mut self,
         draws: &[u32],
         vocabulary: &Vocabulary,
-    ) -> Result<(Progress, Option<Column>)> {
+    ) -> Result<(StepResult, Option<Column>)> {
         let mut chunk = self.chunk.take().context("no chunk is being spoken")?;
         let ids = vocabulary.ids;
         let mut codes = draws.to_vec();
@@ -151,11 +151,11 @@ impl FishSequence {
             outputs.push(JobOutput::PieceEnd { cut_short: !ended });
             self.conversation.record(vocabulary, chunk.exchange)?;
             let next = if self.texts.is_empty() { Next::Done } else { Next::Prefill };
-            return Ok((Progress { outputs, next }, None));
+            return Ok((StepResult { outputs, next }, None));
         }
         let input = if drew_end { Column { token: ids.end, ..frame } } else { frame };
         self.cached.push(input.clone());
         self.chunk = Some(chunk);
-        Ok((Progress { outputs, next: Next::Step }, Some(input)))
+        Ok((StepResult { outputs, next: Next::Step }, Some(input)))
     }
 }

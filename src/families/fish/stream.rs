@@ -19,12 +19,12 @@ pub struct StreamingConfig {
     pub graph: String,
     /// The most frames in a piece.
     pub hop: usize,
-    attentions: Vec<Attention>,
+    attentions: Vec<WindowedAttention>,
 }
 
 /// A transformer in which each row sees itself and the `window - 1` before it.
 #[derive(Clone, Deserialize)]
-struct Attention {
+struct WindowedAttention {
     name: String,
     window: usize,
     /// This transformer's rows in one frame.
@@ -106,7 +106,7 @@ impl StreamingGraph {
     }
 }
 
-impl Attention {
+impl WindowedAttention {
     /// The rotary rows and the mask for a piece, as the name, shape and values of each input.
     fn tables(&self, first_frame: usize, frames: usize) -> [(String, [usize; 2], Vec<f32>); 3] {
         let (first, rows, past) = (first_frame * self.rate, frames * self.rate, self.window - 1);

@@ -22,8 +22,8 @@ use self::generation::{Draw, Generation};
 use self::synthesizer::GpaSynthesizer;
 use self::vocabulary::Vocabulary;
 use super::{
-    ASR_SAMPLE_RATE, Capabilities, Job, JobOutput, Model, Next, Progress, SpeakJob, TranscribeJob,
-    WindowTranscript,
+    ASR_SAMPLE_RATE, Capabilities, Job, JobOutput, Model, Next, SpeakJob, StepResult,
+    TranscribeJob, WindowTranscript,
 };
 use crate::error::reject;
 use crate::load::Loader;
@@ -179,7 +179,7 @@ impl Gpa {
     }
 
     /// Turns a draw into the job's outputs. At the end of a piece, asks for the next one's prefill.
-    fn accept(&mut self, slot: usize, draw: Draw) -> Result<Progress> {
+    fn accept(&mut self, slot: usize, draw: Draw) -> Result<StepResult> {
         let sequence = self.sequences[slot].as_mut().context("the slot is empty")?;
         let (token, cut_short) = (draw.token(), matches!(draw, Draw::Last(_)));
         let ended = !matches!(draw, Draw::More(_));
@@ -189,7 +189,7 @@ impl Gpa {
                 text.extend(token.map(|token| token.id));
                 if ended {
                     let transcript = transcript(self.vocabulary.text(text)?, *seconds, cut_short);
-                    return Ok(Progress::last(JobOutput::Transcript(transcript)));
+                    return Ok(StepResult::last(JobOutput::Transcript(transcript)));
                 }
             }
             TaskState::Speaking { pieces, .. } => {
@@ -201,7 +201,7 @@ impl Gpa {
                 }
             }
         }
-        Ok(Progress { outputs, next })
+        Ok(StepResult { outputs, next })
     }
 }
 
@@ -246,7 +246,7 @@ impl Model for Gpa {
     }
 
     /// Prefills the next piece of text. Pieces share nothing, so it replaces what the slot holds.
-    fn prefill(&mut self, slot: usize) -> Result<Progress> {
+    fn prefill(&mut self, slot: usize) -> Result<StepResult> {
         let Some(GpaSequence { state: TaskState::Speaking { voice, pieces }, generation }) =
             &mut self.sequences[slot]
         else {
@@ -263,10 +263,10 @@ impl Model for Gpa {
             &[Embeddings::Host(&self.tokens.gather(&prompt)?)],
         )?;
         generation.begin(self.vocabulary.rows(Task::Speak), &prompt, self.decoder.room(slot));
-        Ok(Progress::without_output(Next::Step))
+        Ok(StepResult::without_output(Next::Step))
     }
 
-    fn step(&mut self, slots: &[usize]) -> Result<Vec<Result<Progress>>> {
+    fn step(&mut self, slots: &[usize]) -> Result<Vec<Result<StepResult>>> {
         let (mut reports, mut stepping, mut ids) = (Vec::new(), Vec::new(), Vec::new());
         for (&slot, draw) in slots.iter().zip(self.draw(slots)?) {
             if let Ok(Draw::More(token)) = draw {

@@ -11,7 +11,7 @@ const HYPHENS: [char; 4] = ['-', '\u{2011}', '\u{2013}', '\u{2014}'];
 const CONNECTORS: [char; 3] = ['\'', '’', '_'];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Kind {
+enum SpanKind {
     Word,
     Space,
     Other,
@@ -23,8 +23,8 @@ pub fn units(text: &str) -> Vec<String> {
     let shouting = is_shouting(&spans);
     let mut units = Vec::new();
     for (index, &(kind, span)) in spans.iter().enumerate() {
-        let separates = kind == Kind::Space || span.chars().all(|c| HYPHENS.contains(&c));
-        if kind != Kind::Word {
+        let separates = kind == SpanKind::Space || span.chars().all(|c| HYPHENS.contains(&c));
+        if kind != SpanKind::Word {
             let beside_word =
                 meets_word(spans[..index].iter().rev()) || meets_word(spans[index + 1..].iter());
             units.extend((!(separates && beside_word)).then(|| span.to_owned()));
@@ -56,16 +56,16 @@ fn first_hump(word: &str) -> Option<usize> {
     letters.skip_while(|(_, c)| !c.is_lowercase()).find(|(_, c)| !c.is_lowercase()).map(|it| it.0)
 }
 
-fn spans(mut text: &str) -> Vec<(Kind, &str)> {
+fn spans(mut text: &str) -> Vec<(SpanKind, &str)> {
     let kind_of = |c: char| match c {
-        _ if is_letter(c) => Kind::Word,
-        _ if c.is_whitespace() => Kind::Space,
-        _ => Kind::Other,
+        _ if is_letter(c) => SpanKind::Word,
+        _ if c.is_whitespace() => SpanKind::Space,
+        _ => SpanKind::Other,
     };
     let mut spans = Vec::new();
     while let Some(kind) = text.chars().next().map(kind_of) {
         let end =
-            if kind == Kind::Word { word_end(text) } else { text.find(|c| kind_of(c) != kind) };
+            if kind == SpanKind::Word { word_end(text) } else { text.find(|c| kind_of(c) != kind) };
         let (span, rest) = text.split_at(end.unwrap_or(text.len()));
         spans.push((kind, span));
         text = rest;
@@ -83,13 +83,13 @@ fn word_end(text: &str) -> Option<usize> {
     text.char_indices().find(|it| !belongs(it)).map(|(at, _)| at)
 }
 
-fn meets_word<'a>(spans: impl Iterator<Item = &'a (Kind, &'a str)>) -> bool {
-    spans.map(|(kind, _)| *kind).find(|kind| *kind != Kind::Space) == Some(Kind::Word)
+fn meets_word<'a>(spans: impl Iterator<Item = &'a (SpanKind, &'a str)>) -> bool {
+    spans.map(|(kind, _)| *kind).find(|kind| *kind != SpanKind::Space) == Some(SpanKind::Word)
 }
 
 /// Whether so many words are in capitals that they can't all be acronyms.
-fn is_shouting(spans: &[(Kind, &str)]) -> bool {
-    let words = spans.iter().filter(|(kind, _)| *kind == Kind::Word).map(|(_, word)| *word);
+fn is_shouting(spans: &[(SpanKind, &str)]) -> bool {
+    let words = spans.iter().filter(|(kind, _)| *kind == SpanKind::Word).map(|(_, word)| *word);
     let loud = words.clone().filter(|word| is_capitals(word) && letters(word).count() > 1).count();
     loud >= 4 && 10 * loud >= 6 * words.count()
 }

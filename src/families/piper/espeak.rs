@@ -26,12 +26,15 @@ const ARGUMENTS: [&str; 6] = ["-q", "--ipa", "-b", "1", "-s", "400"];
 pub struct Espeak {
     voice: String,
     /// `None` after a failure, until the next text.
-    process: Option<Process>,
+    process: Option<EspeakProcess>,
 }
 
 impl Espeak {
     pub fn start(voice: &str) -> Result<Self> {
-        Ok(Self { voice: voice.to_owned(), process: Some(Process::start("espeak-ng", voice)?) })
+        Ok(Self {
+            voice: voice.to_owned(),
+            process: Some(EspeakProcess::start("espeak-ng", voice)?),
+        })
     }
 
     /// The IPA for `text`, with spaces between words and no punctuation.
@@ -57,7 +60,7 @@ impl Espeak {
     }
 
     fn ask(&mut self, line: &str) -> Result<String> {
-        let restart = || Process::start("espeak-ng", &self.voice);
+        let restart = || EspeakProcess::start("espeak-ng", &self.voice);
         let mut process = self.process.take().map_or_else(restart, Ok)?;
         let answer = process.ask(line).context("espeak-ng failed on the text")?;
         self.process = Some(process);
@@ -67,14 +70,14 @@ impl Espeak {
 
 /// A line of text gives any number of lines of IPA. To find an answer's end, each question is
 /// followed by a sentinel: a random string of phonemes, whose echo no user's text can imitate.
-struct Process {
+struct EspeakProcess {
     child: Child,
     lines: Receiver<String>,
     sentinel: String,
     echo: String,
 }
 
-impl Process {
+impl EspeakProcess {
     fn start(program: &str, voice: &str) -> Result<Self> {
         let spawned = Command::new(program)
             .args(ARGUMENTS)
@@ -142,7 +145,7 @@ impl Process {
     }
 }
 
-impl Drop for Process {
+impl Drop for EspeakProcess {
     fn drop(&mut self) {
         // Both fail only when the process has already ended and been reaped.
         let _ = self.child.kill();
@@ -166,7 +169,7 @@ mod tests {
             ("espeak-ng-is-absent", "en", "apt install espeak-ng"),
             ("espeak-ng", "xx-none", "espeak-ng --voices"),
         ] {
-            let error = Process::start(program, voice).err().unwrap();
+            let error = EspeakProcess::start(program, voice).err().unwrap();
             assert_eq!(ErrorKind::of(&error), ErrorKind::Unsupported);
             assert!(error.to_string().contains(cure), "{error}");
         }

@@ -24,7 +24,7 @@ use serde::Deserialize;
 use self::alphabet::Alphabet;
 use self::voice::{PiperVoice, SynthesisParams};
 use super::{
-    Capabilities, EncodedReference, Job, JobOutput, Model, Next, Progress, Renderer, Synthesizer,
+    Capabilities, EncodedReference, Job, JobOutput, Model, Next, Renderer, StepResult, Synthesizer,
 };
 use crate::error::reject;
 use crate::load::Loader;
@@ -56,19 +56,19 @@ pub fn load(loader: &Loader) -> Result<(Box<dyn Model>, Capabilities)> {
     let voice =
         ThreadBound::spawn("piper", move || PiperVoice::load(&loader, espeak_voice.as_deref()))?;
     let alphabet = config.espeak_voice.as_deref().map(Alphabet::of).transpose()?;
-    let sentences = Sentences { waiting: HashMap::new(), alphabet };
+    let sentences = PiperModel { waiting: HashMap::new(), alphabet };
     let synthesizer = Box::new(PiperSynthesizer { config, voice: Arc::new(voice) });
     Ok((Box::new(sentences), Capabilities { transcriber: None, synthesizer: Some(synthesizer) }))
 }
 
-struct Sentences {
+struct PiperModel {
     /// The sentences that each slot has yet to emit.
     waiting: HashMap<usize, VecDeque<String>>,
     /// `None` for a voice that takes letters instead of phonemes. It refuses text that it can't read.
     alphabet: Option<Alphabet>,
 }
 
-impl Model for Sentences {
+impl Model for PiperModel {
     fn start(&mut self, slot: usize, job: Job) -> Result<()> {
         let Job::Speak(speak) = job else { bail!("a Piper voice can't transcribe") };
         let pieces = speak.pieces.into_iter().map(|piece| piece.text);
@@ -92,13 +92,16 @@ impl Model for Sentences {
         Ok(())
     }
 
-    fn step(&mut self, slots: &[usize]) -> Result<Vec<Result<Progress>>> {
+    fn step(&mut self, slots: &[usize]) -> Result<Vec<Result<StepResult>>> {
         let next = |slot| {
             let waiting = self.waiting.get_mut(slot).context("the slot has no text")?;
             let sentence = waiting.pop_front().context("the slot has finished")?;
             let codes = JobOutput::Codes(sentence.chars().map(|c| c as i32).collect());
             let outputs = vec![codes, JobOutput::PieceEnd { cut_short: false }];
-            Ok(Progress { outputs, next: if waiting.is_empty() { Next::Done } else { Next::Step } })
+            Ok(StepResult {
+                outputs,
+                next: if waiting.is_empty() { Next::Done } else { Next::Step },
+            })
         };
         Ok(slots.iter().map(next).collect())
     }

@@ -36,13 +36,13 @@ fn five_hundred_words_are_heard_once_and_in_order() {
 
     let whisper = testing::engine("whisper-base", &testing::config());
     let options = TranscribeOptions::new().language("en");
-    let heard = whisper.transcribe(Audio::file(path), &options).unwrap().text;
-    let rate = word_error_rate(prose, &heard);
+    let transcript = whisper.transcribe(Audio::file(path), &options).unwrap().text;
+    let rate = word_error_rate(prose, &transcript);
     println!("word error rate {:.2}%", 100.0 * rate);
-    assert!(rate <= 0.05, "{rate}: {heard}");
+    assert!(rate <= 0.05, "{rate}: {transcript}");
 
     // A sentence is heard wherever a run of as many words mostly agrees with it.
-    let words: Vec<_> = heard.split_whitespace().collect();
+    let words: Vec<_> = transcript.split_whitespace().collect();
     let mut previous = None;
     for sentence in prose.lines().filter(|line| !line.is_empty()) {
         let length = sentence.split(' ').count();
@@ -50,10 +50,13 @@ fn five_hundred_words_are_heard_once_and_in_order() {
             |&at: &usize| word_error_rate(sentence, &words[at..][..length].join(" ")) < 0.4;
         let places: Vec<_> = (0..=words.len() - length).filter(agrees).collect();
         let (Some(first), Some(last)) = (places.first(), places.last()) else {
-            panic!("{sentence:?} is missing from: {heard}");
+            panic!("{sentence:?} is missing from: {transcript}");
         };
-        assert!(last - first < length, "{sentence:?} is repeated in: {heard}");
-        assert!(previous.replace(*first) < Some(*first), "{sentence:?} is out of order: {heard}");
+        assert!(last - first < length, "{sentence:?} is repeated in: {transcript}");
+        assert!(
+            previous.replace(*first) < Some(*first),
+            "{sentence:?} is out of order: {transcript}"
+        );
     }
 }
 

@@ -27,25 +27,25 @@ const USUAL_LIMIT: usize = 224;
 
 /// Why an attempt stopped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ending {
+pub enum FinishReason {
     /// The model drew its end token.
-    Natural,
+    EndToken,
     /// It reached the number of tokens that the model was trained to give for a window.
-    Full,
+    TrainedLimit,
     /// It reached `max_new_tokens` or the cache's bound.
-    Bound,
+    MaxTokens,
 }
 
-pub enum Verdict {
+pub enum AttemptOutcome {
     Retry,
     Silence,
-    Keep(Vec<u32>, Ending),
+    Keep(Vec<u32>, FinishReason),
 }
 
 pub struct Attempt {
     sampler: Sampler,
     /// The token limit, and the ending to report if it is reached.
-    limit: (usize, Ending),
+    limit: (usize, FinishReason),
     ignore_end: bool,
     speech_frames: usize,
     /// The fallback temperatures that are left. Empty when the caller chose a temperature.
@@ -57,9 +57,9 @@ pub struct Attempt {
 
 struct Candidate {
     tokens: Vec<u32>,
-    ending: Ending,
+    ending: FinishReason,
     /// Candidates are ranked by whether they are free of loops, then by mean log probability.
-    merit: (bool, f32),
+    rank: (bool, f32),
 }
 
 impl Attempt {
@@ -67,8 +67,8 @@ impl Attempt {
     /// ends, or 0.
     pub fn first(decoding: &Decoding, room: usize, speech_frames: usize) -> Self {
         let limit = match decoding.max_new_tokens {
-            None if room >= USUAL_LIMIT - 3 => (USUAL_LIMIT.min(room), Ending::Full),
-            asked => (asked.unwrap_or(room).min(room), Ending::Bound),
+            None if room >= USUAL_LIMIT - 3 => (USUAL_LIMIT.min(room), FinishReason::TrainedLimit),
+            asked => (asked.unwrap_or(room).min(room), FinishReason::MaxTokens),
         };
         Self {
             // The fixed default seed gives a file the same transcript on every run.
@@ -94,13 +94,13 @@ impl Attempt {
         &mut self,
         vocabulary: &Vocabulary,
         mut scores: Scores,
-    ) -> ControlFlow<Ending, u32> {
+    ) -> ControlFlow<FinishReason, u32> {
         let end = vocabulary.tokens.end;
         if self.sampler.settings.repetition_penalty != 1.0 {
             let seen: BTreeSet<u32> = self.tokens.iter().copied().filter(|id| *id < end).collect();
             self.sampler.penalize(&mut scores.logits, seen.into_iter().map(|id| id as usize));
         }
-        if self.ignore_end || rules::owes_text(vocabulary, &self.tokens, self.speech_frames) {
+        if self.ignore_end || rules::expects_text(vocabulary, &self.tokens, self.speech_frames) {
             scores.ban(end);
         }
         rules::apply(vocabulary, &self.tokens, &mut scores);
@@ -108,7 +108,7 @@ impl Attempt {
         let (token, log_probability) = scores.choose(index);
         self.log_probability += log_probability;
         if token == end {
-            return Break(Ending::Natural);
+            return Break(FinishReason::EndToken);
         }
         self.tokens.push(token);
         if self.tokens.len() < self.limit.0 { Continue(token) } else { Break(self.limit.1) }
@@ -118,29 +118,28 @@ impl Attempt {
     pub fn judge(
         &mut self,
         vocabulary: &Vocabulary,
-        ending: Ending,
+        ending: FinishReason,
         no_speech_probability: f32,
-    ) -> Result<Verdict> {
+    ) -> Result<AttemptOutcome> {
         let tokens = std::mem::take(&mut self.tokens);
         let mean = std::mem::take(&mut self.log_probability) / (tokens.len() + 1) as f32;
         let improbable = mean < LOW_MEAN_LOG_PROBABILITY;
         if improbable && no_speech_probability > SILENCE_PROBABILITY {
-            return Ok(Verdict::Silence);
+            return Ok(AttemptOutcome::Silence);
         }
         let loops = compression_ratio(&vocabulary.text(&tokens)?)? > LOOP_RATIO;
-        if !loops && (!improbable || ending == Ending::Bound) {
-            return Ok(Verdict::Keep(tokens, ending));
+        if !loops && (!improbable || ending == FinishReason::MaxTokens) {
+            return Ok(AttemptOutcome::Keep(tokens, ending));
         }
 
-        let candidate = Candidate { tokens, ending, merit: (!loops, mean) };
-        let best =
-            self.best.take().filter(|best| best.merit > candidate.merit).unwrap_or(candidate);
+        let candidate = Candidate { tokens, ending, rank: (!loops, mean) };
+        let best = self.best.take().filter(|best| best.rank > candidate.rank).unwrap_or(candidate);
         let Some((&temperature, later)) = self.retries.split_first() else {
-            return Ok(Verdict::Keep(best.tokens, best.ending));
+            return Ok(AttemptOutcome::Keep(best.tokens, best.ending));
         };
         (self.best, self.retries, self.sampler.settings.temperature) =
             (Some(best), later, temperature);
-        Ok(Verdict::Retry)
+        Ok(AttemptOutcome::Retry)
     }
 }
 

@@ -17,12 +17,12 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use anyhow::{Context, Result, bail};
 use ndarray::{Array2, Array4, Axis, s};
 
-use self::attempt::{Attempt, Verdict};
+use self::attempt::{Attempt, AttemptOutcome};
 use self::scores::{Scorer, Scores};
-use self::segments::Cut;
+use self::segments::Segmentation;
 use self::vocabulary::{FRAME_SAMPLES, Vocabulary};
 use super::{
-    Capabilities, Job, JobOutput, Model, Next, Progress, TranscribeJob, Transcriber,
+    Capabilities, Job, JobOutput, Model, Next, StepResult, TranscribeJob, Transcriber,
     WindowTranscript,
 };
 use crate::audio::LogMel;
@@ -73,7 +73,7 @@ struct WhisperSequence {
     no_speech_probability: f32,
     attempt: Attempt,
     /// The decoded text, while it waits for the prefill that gives its word timestamps.
-    unaligned: Option<Cut>,
+    unaligned: Option<Segmentation>,
 }
 
 impl Whisper {
@@ -168,7 +168,7 @@ impl Whisper {
     }
 
     /// Draws the slot's next token, or ends its decoding.
-    fn advance(&mut self, slot: usize, scores: Scores) -> Result<ControlFlow<Progress, u32>> {
+    fn advance(&mut self, slot: usize, scores: Scores) -> Result<ControlFlow<StepResult, u32>> {
         let sequence = self.sequences[slot].as_mut().context("the slot is empty")?;
         let ending = match sequence.attempt.draw(&self.vocabulary, scores) {
             Continue(token) => return Ok(Continue(token)),
@@ -176,21 +176,21 @@ impl Whisper {
         };
         let silence = sequence.no_speech_probability;
         let (tokens, ending) = match sequence.attempt.judge(&self.vocabulary, ending, silence)? {
-            Verdict::Keep(tokens, ending) => (tokens, ending),
-            Verdict::Retry => {
+            AttemptOutcome::Keep(tokens, ending) => (tokens, ending),
+            AttemptOutcome::Retry => {
                 let (position, token) = sequence.prompt_end;
                 self.decoder.rewind(slot, position);
                 return Ok(Continue(token));
             }
-            Verdict::Silence => {
-                return Ok(Break(Progress::last(JobOutput::Transcript(Default::default()))));
+            AttemptOutcome::Silence => {
+                return Ok(Break(StepResult::last(JobOutput::Transcript(Default::default()))));
             }
         };
         let cut =
             segments::cut(&self.vocabulary, &tokens, ending, sequence.frames, &sequence.options);
         if sequence.options.word_timestamps && !cut.spans.is_empty() {
             sequence.unaligned = Some(cut);
-            return Ok(Break(Progress::without_output(Next::Prefill)));
+            return Ok(Break(StepResult::without_output(Next::Prefill)));
         }
         let segments = cut.to_segments(&self.vocabulary)?;
         Ok(Break(finished(&cut, segments, &sequence.language)))
@@ -237,9 +237,9 @@ impl Whisper {
 }
 
 /// A job's last report.
-fn finished(cut: &Cut, mut segments: Vec<Segment>, language: &str) -> Progress {
+fn finished(cut: &Segmentation, mut segments: Vec<Segment>, language: &str) -> StepResult {
     segments.retain(|segment| !segment.text.is_empty());
-    Progress::last(JobOutput::Transcript(WindowTranscript {
+    StepResult::last(JobOutput::Transcript(WindowTranscript {
         segments,
         language: Some(language.to_owned()),
         cut_short: cut.cut_short,
@@ -255,7 +255,7 @@ impl Model for Whisper {
     }
 
     /// Aligns the decoded text with the audio, for word timestamps.
-    fn prefill(&mut self, slot: usize) -> Result<Progress> {
+    fn prefill(&mut self, slot: usize) -> Result<StepResult> {
         let mut sequence = self.sequences[slot].take().context("the slot is empty")?;
         let cut = sequence.unaligned.take().context("the slot has no text to align")?;
         let text: Vec<u32> = cut.spans.iter().flat_map(|span| &span.tokens).copied().collect();
@@ -266,7 +266,7 @@ impl Model for Whisper {
         Ok(finished(&cut, segments, &sequence.language))
     }
 
-    fn step(&mut self, slots: &[usize]) -> Result<Vec<Result<Progress>>> {
+    fn step(&mut self, slots: &[usize]) -> Result<Vec<Result<StepResult>>> {
         let live = slots.iter().filter_map(|&slot| self.sequences[slot].as_ref());
         let is_greedy: Vec<bool> = live.map(|sequence| sequence.attempt.is_greedy()).collect();
         let scores = self.scorer.score(&self.vocabulary, self.decoder.states(slots), &is_greedy)?;
@@ -279,7 +279,7 @@ impl Model for Whisper {
                 embeddings.extend(self.embed(slot, &[token])?);
             }
             reports.push(next.map(|next| match next {
-                Continue(_) => Progress::without_output(Next::Step),
+                Continue(_) => StepResult::without_output(Next::Step),
                 Break(progress) => progress,
             }));
         }

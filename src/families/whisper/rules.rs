@@ -47,7 +47,7 @@ pub fn apply(config: &WhisperConfig, drawn: &[u32], scores: &mut Scores) {
 ///
 /// The model ends there to say that the window cuts the segment off. That can't be so for a window
 /// that ends in a pause, and decoding the rest by itself would cost an encoder pass and the context.
-pub fn owes_text(config: &WhisperConfig, drawn: &[u32], speech_frames: usize) -> bool {
+pub fn expects_text(config: &WhisperConfig, drawn: &[u32], speech_frames: usize) -> bool {
     let [.., closing, opening] = *drawn else { return false };
     let opened_at = config.tokens.frame(closing).and(config.tokens.frame(opening));
     opened_at.is_some_and(|frame| frame + WORD_FRAMES < speech_frames)
@@ -56,11 +56,11 @@ pub fn owes_text(config: &WhisperConfig, drawn: &[u32], speech_frames: usize) ->
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::families::whisper::vocabulary::Controls;
+    use crate::families::whisper::vocabulary::SpecialTokens;
 
     /// Tokens 0-3 are text (1 suppressed), 4 ends, 5-6 are controls, and 7-10 are timestamps.
     fn config() -> WhisperConfig {
-        let tokens = Controls {
+        let tokens = SpecialTokens {
             end: 4,
             start: 5,
             translate: 5,
@@ -99,10 +99,10 @@ mod tests {
 
     #[test]
     fn only_a_later_segment_that_opens_in_speech_owes_text() {
-        assert!(owes_text(&config(), &[7, 2, 9, 9], 100));
-        assert!(!owes_text(&config(), &[7, 2, 9, 9], 10));
+        assert!(expects_text(&config(), &[7, 2, 9, 9], 100));
+        assert!(!expects_text(&config(), &[7, 2, 9, 9], 10));
         for drawn in [&[7][..], &[7, 2, 9], &[7, 2, 9, 9, 2]] {
-            assert!(!owes_text(&config(), drawn, 100), "{drawn:?}");
+            assert!(!expects_text(&config(), drawn, 100), "{drawn:?}");
         }
     }
 

@@ -15,7 +15,7 @@ use crate::sampler::{ensure_finite, log_sum_exp};
 
 pub const BANNED: f32 = f32::NEG_INFINITY;
 /// Bans a text token inside the graph. It is finite, because an infinity would hide an overflow.
-const LEFT_OUT: f32 = -1e30;
+const SUPPRESSED: f32 = -1e30;
 
 pub struct Scores {
     /// The logits of the text tokens, then of the end token, the control tokens and the timestamps.
@@ -73,7 +73,7 @@ impl Scores {
 /// The head's graph, as `whisper.py` builds it.
 pub struct Scorer {
     head: Head,
-    /// Added to the logits: 0 for each text token that is allowed, and [`LEFT_OUT`] for the rest.
+    /// Added to the logits: 0 for each text token that is allowed, and [`SUPPRESSED`] for the rest.
     text_bias: Matrix,
     /// The end token's index in the output `tail`. `None` if the model has so many added tokens that
     /// the tail doesn't reach back to it.
@@ -83,10 +83,10 @@ pub struct Scorer {
 impl Scorer {
     pub fn new(head: Head, config: &WhisperConfig, tokens: usize) -> Result<Self> {
         let (graph, end) = (head.graph(), config.tokens.end as usize);
-        let mut bias = vec![LEFT_OUT; graph.input("word_bias")?.1.iter().product()];
+        let mut bias = vec![SUPPRESSED; graph.input("word_bias")?.1.iter().product()];
         bias.get_mut(..end).context("the head has too few tokens")?.fill(0.0);
         for &token in config.suppress.iter().filter(|token| **token < config.tokens.end) {
-            bias[token as usize] = LEFT_OUT;
+            bias[token as usize] = SUPPRESSED;
         }
         let text_bias = Matrix::zeroed(graph.device(), 1, bias.len())?;
         text_bias.write(0, &bias)?;

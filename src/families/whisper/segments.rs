@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use anyhow::Result;
 
-use super::attempt::Ending;
+use super::attempt::FinishReason;
 use super::vocabulary::{FRAME_SECONDS, Vocabulary};
 use crate::options::TranscribeOptions;
 use crate::text::Segment;
@@ -14,13 +14,13 @@ const SKIPPED_FRAMES: usize = 150;
 
 /// Text tokens, and the encoder frames that they were spoken in.
 #[derive(Debug, PartialEq)]
-pub struct Span {
+pub struct TokenSpan {
     pub tokens: Vec<u32>,
     pub frames: Range<usize>,
 }
 
-pub struct Cut {
-    pub spans: Vec<Span>,
+pub struct Segmentation {
+    pub spans: Vec<TokenSpan>,
     /// Where the next window should begin, if the model left some of this one out.
     pub resume_frame: Option<usize>,
     pub cut_short: bool,
@@ -30,10 +30,10 @@ pub struct Cut {
 pub fn cut(
     vocabulary: &Vocabulary,
     tokens: &[u32],
-    ending: Ending,
+    ending: FinishReason,
     frames: usize,
     options: &TranscribeOptions,
-) -> Cut {
+) -> Segmentation {
     let (mut spans, mut open, mut start) = (Vec::new(), Vec::new(), 0);
     let mut just_closed = false;
     for &token in tokens {
@@ -43,7 +43,10 @@ pub fn cut(
             None => open.push(token),
             Some(frame) => {
                 if just_closed {
-                    spans.push(Span { tokens: std::mem::take(&mut open), frames: start..frame });
+                    spans.push(TokenSpan {
+                        tokens: std::mem::take(&mut open),
+                        frames: start..frame,
+                    });
                 }
                 start = frame;
             }
@@ -54,20 +57,24 @@ pub fn cut(
     // closed one is decoded again. Only when that would make no progress is the open text kept.
     let closed_at = spans.last().map(|span| span.frames.end).filter(|end| *end > 0);
     let resume_frame = closed_at.filter(|&end| match ending {
-        Ending::Natural if just_closed => !options.no_vad && end + SKIPPED_FRAMES < frames,
-        Ending::Natural | Ending::Full => end < frames,
-        Ending::Bound => false,
+        FinishReason::EndToken if just_closed => !options.no_vad && end + SKIPPED_FRAMES < frames,
+        FinishReason::EndToken | FinishReason::TrainedLimit => end < frames,
+        FinishReason::MaxTokens => false,
     });
     if resume_frame.is_none() && !open.is_empty() {
-        spans.push(Span { tokens: open, frames: start..frames });
+        spans.push(TokenSpan { tokens: open, frames: start..frames });
     }
-    Cut { spans, resume_frame, cut_short: ending != Ending::Natural && resume_frame.is_none() }
+    Segmentation {
+        spans,
+        resume_frame,
+        cut_short: ending != FinishReason::EndToken && resume_frame.is_none(),
+    }
 }
 
-impl Cut {
+impl Segmentation {
     /// One segment for each span.
     pub fn to_segments(&self, vocabulary: &Vocabulary) -> Result<Vec<Segment>> {
-        let segment = |span: &Span| {
+        let segment = |span: &TokenSpan| {
             let text = vocabulary.text(&span.tokens)?.replace(char::REPLACEMENT_CHARACTER, "");
             Ok(Segment {
                 start: span.frames.start as f64 * FRAME_SECONDS,

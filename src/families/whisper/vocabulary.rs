@@ -28,7 +28,7 @@ pub struct WhisperConfig {
     pub frames: usize,
     /// Empty for an English-only model.
     pub languages: BTreeMap<String, u32>,
-    pub tokens: Controls,
+    pub tokens: SpecialTokens,
     /// Tokens that are never generated, because they stand for nothing spoken.
     pub suppress: Vec<u32>,
     /// The head's `tail` output has the logits of this many tokens, from the end of the vocabulary.
@@ -39,7 +39,7 @@ pub struct WhisperConfig {
 
 /// Text tokens lie below `end`, and timestamps above `no_timestamps`.
 #[derive(Clone, Copy, Deserialize)]
-pub struct Controls {
+pub struct SpecialTokens {
     pub end: u32,
     pub start: u32,
     pub translate: u32,
@@ -49,7 +49,7 @@ pub struct Controls {
     pub no_timestamps: u32,
 }
 
-impl Controls {
+impl SpecialTokens {
     pub fn first_timestamp(&self) -> usize {
         self.no_timestamps as usize + 1
     }
@@ -71,7 +71,7 @@ impl Deref for Vocabulary {
 impl Vocabulary {
     pub fn load(loader: &Loader) -> Result<Self> {
         let config: WhisperConfig = loader.bundle.model_config()?;
-        let Controls { end, no_speech, no_timestamps, .. } = config.tokens;
+        let SpecialTokens { end, no_speech, no_timestamps, .. } = config.tokens;
         let rows = loader.bundle.table("tokens")?.rows;
         let in_order =
             config.languages.values().chain([&end, &no_speech]).all(|id| *id < no_timestamps);

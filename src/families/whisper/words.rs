@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use anyhow::Result;
 
-use super::segments::Span;
+use super::segments::TokenSpan;
 use super::vocabulary::{FRAME_SECONDS, Vocabulary};
 use crate::text::{Segment, Word};
 
@@ -22,7 +22,7 @@ pub fn is_spaced(language: &str) -> bool {
 /// frame where each of their tokens begins, and then the frame where the last one ends.
 pub fn add_words(
     vocabulary: &Vocabulary,
-    spans: &[Span],
+    spans: &[TokenSpan],
     starts: &[usize],
     spaced: bool,
     segments: &mut [Segment],

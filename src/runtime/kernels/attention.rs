@@ -21,7 +21,7 @@ pub fn attend_warps(blocks: usize, gpu: &Queue) -> usize {
 /// The parameters of `flash_attention`.
 #[derive(Default)]
 #[repr(C)]
-pub struct Flash {
+pub struct FlashParameters {
     pub queries: Address,
     pub keys: Address,
     pub values: Address,
@@ -42,7 +42,7 @@ pub struct Flash {
     pub kv_position_stride: i32,
 }
 
-impl Flash {
+impl FlashParameters {
     pub fn launch(&self, batch: usize, gpu: &Queue) -> Result<()> {
         let width = padded_width(self.size as usize)?;
         let block_queries = if width == 64 { 128 } else { 64 };
@@ -51,7 +51,7 @@ impl Flash {
     }
 }
 
-pub struct Attention {
+pub struct EncoderAttention {
     pub batch: usize,
     pub length: usize,
     pub heads: usize,
@@ -60,7 +60,7 @@ pub struct Attention {
     pub joined: bool,
 }
 
-impl Operator for Attention {
+impl Operator for EncoderAttention {
     const NAME: &'static str = "Attention";
     const INPUTS: &'static [(&'static str, TensorElementType)] =
         &[("queries", F16), ("keys", F16), ("values", F16), ("bias", F16)];
@@ -90,7 +90,7 @@ impl Operator for Attention {
             true => (queries.skip(width), queries.skip(2 * width), 3 * width),
             false => (at.input("keys"), at.input("values"), width),
         };
-        let flash = Flash {
+        let flash = FlashParameters {
             queries,
             keys,
             values,
@@ -106,7 +106,7 @@ impl Operator for Attention {
             kv_row_stride: (self.length * stride) as i32,
             kv_head_stride: self.size as i32,
             kv_position_stride: stride as i32,
-            ..Flash::default()
+            ..FlashParameters::default()
         };
         flash.launch(self.batch, gpu)
     }

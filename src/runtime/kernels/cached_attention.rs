@@ -4,7 +4,7 @@
 use anyhow::{Result, ensure};
 use ort::value::TensorElementType;
 
-use super::attention::{Flash, attend_warps, padded_width};
+use super::attention::{FlashParameters, attend_warps, padded_width};
 use super::operator::{Address, Addresses, F16, I32, Node, Operator, Queue};
 use super::programs::Program;
 
@@ -136,7 +136,7 @@ impl Operator for CachedAttention {
             });
         }
         gpu.launch(Program::Append, [length, batch, 1], 16, &p)?;
-        let flash = Flash {
+        let flash = FlashParameters {
             queries: out,
             keys,
             values,
@@ -153,7 +153,7 @@ impl Operator for CachedAttention {
             kv_row_stride: p.kv_heads * p.capacity * p.size,
             kv_head_stride: p.capacity * p.size,
             kv_position_stride: p.size,
-            ..Flash::default()
+            ..FlashParameters::default()
         };
         flash.launch(batch, gpu)
     }

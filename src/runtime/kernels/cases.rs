@@ -8,14 +8,14 @@ use ort::value::TensorElementType;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use super::attention::Attention;
+use super::attention::EncoderAttention;
 use super::bias_gelu::BiasGelu;
 use super::cached_attention::CachedAttention;
 use super::cross_attention::CrossAttention;
 use super::depthwise::Depthwise;
-use super::matmul::{Activation, MatMul, Matrix};
+use super::matmul::{Activation, MatMul, WeightMatrix};
 use super::operator::{Node, Operator};
-use super::reference::{Inputs, Reference, Values};
+use super::reference::{Inputs, ReferenceOp, TensorData};
 use super::snake::Snake;
 
 /// One node, ready to be put in a graph.
@@ -25,21 +25,21 @@ pub struct Case {
     pub slots: &'static [(&'static str, TensorElementType)],
     pub attributes: Vec<(&'static str, f64)>,
     pub shapes: Vec<(&'static str, Vec<usize>)>,
-    pub values: Vec<(&'static str, Values)>,
+    pub values: Vec<(&'static str, TensorData)>,
     /// The values of each output.
     pub expected: Vec<Vec<f32>>,
 }
 
 /// What a `MatMul` has beside its matrix.
 #[derive(Clone, Copy, Debug)]
-pub enum Folded {
+pub enum Fusion {
     Nothing,
     Residual,
     Gelu,
     NormAndSwiglu,
     NormAndTail,
     /// A convolution of three rows, followed by a snake.
-    Window {
+    Convolution {
         stride: usize,
         dilation: usize,
     },
@@ -55,18 +55,18 @@ pub struct Heads {
 
 /// How a `CachedAttention` treats queries and keys, as each family's does.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Positions {
+pub enum PositionEncoding {
     Plain,
     RotatedHalves,
     NormedAndRotatedPairs,
 }
 
-struct Builder {
+struct CaseBuilder {
     case: Case,
     random: ChaCha8Rng,
 }
 
-impl Builder {
+impl CaseBuilder {
     fn new<O: Operator>(counts: &[(&'static str, usize)]) -> Self {
         let attributes = counts.iter().map(|&(name, count)| (name, count as f64)).collect();
         let (shapes, values, expected) = Default::default();
@@ -75,7 +75,7 @@ impl Builder {
         Self { case, random: ChaCha8Rng::seed_from_u64(0) }
     }
 
-    fn add(&mut self, name: &'static str, shape: &[usize], values: Values) {
+    fn add(&mut self, name: &'static str, shape: &[usize], values: TensorData) {
         self.case.shapes.push((name, shape.to_vec()));
         self.case.values.push((name, values));
     }
@@ -89,17 +89,17 @@ impl Builder {
 
     fn floats(&mut self, name: &'static str, shape: &[usize], low: f32, high: f32) {
         let values = self.draw(shape.iter().product(), low, high);
-        self.add(name, shape, Values::Floats(values.into_iter().map(f32::from).collect()));
+        self.add(name, shape, TensorData::Floats(values.into_iter().map(f32::from).collect()));
     }
 
     fn bytes(&mut self, name: &'static str, count: usize) {
         let mut bytes = vec![0; count];
         self.random.fill(&mut bytes[..]);
-        self.add(name, &[count], Values::Bytes(bytes));
+        self.add(name, &[count], TensorData::Bytes(bytes));
     }
 
     /// Weights that keep an output about as large as an input.
-    fn matrix(&mut self, matrix: Matrix, inputs: usize) {
+    fn matrix(&mut self, matrix: WeightMatrix, inputs: usize) {
         let ([codes, scales, zeros], largest) =
             (matrix.sizes(inputs), (3.0 / inputs as f32).sqrt());
         if matrix.bits == 16 {
@@ -107,7 +107,7 @@ impl Builder {
             return self.add(
                 matrix.codes,
                 &[codes],
-                Values::Bytes(bytemuck::cast_slice(&weights).to_vec()),
+                TensorData::Bytes(bytemuck::cast_slice(&weights).to_vec()),
             );
         }
         let step = largest / (1 << (matrix.bits - 1)) as f32;
@@ -118,7 +118,7 @@ impl Builder {
         }
     }
 
-    fn finish<O: Operator + Reference>(self) -> Result<Case> {
+    fn finish<O: Operator + ReferenceOp>(self) -> Result<Case> {
         let inputs = Inputs { values: &self.case.values, unpacked: &OnceCell::new() };
         let operator = self.case.operator::<O>()?;
         Ok(Case { expected: operator.reference(&inputs)?, ..self.case })
@@ -133,65 +133,69 @@ impl Case {
     pub fn matmul(
         bits: usize,
         [rows, outputs, inputs]: [usize; 3],
-        folded: Folded,
+        folded: Fusion,
     ) -> Result<Self> {
-        let mut new = Builder::new::<MatMul>(&[("bits", bits), ("outputs", outputs)]);
+        let mut new = CaseBuilder::new::<MatMul>(&[("bits", bits), ("outputs", outputs)]);
         let (mut x, mut all_outputs, mut counts) = ([1, rows, inputs], outputs, Vec::new());
         match folded {
-            Folded::Nothing => {}
-            Folded::Residual => {
+            Fusion::Nothing => {}
+            Fusion::Residual => {
                 counts.push(("residual_margin", 2));
                 new.floats("residual", &[1, rows + 4, outputs], -1.0, 1.0);
             }
-            Folded::Gelu => counts.push(("activation", Activation::Gelu as usize)),
-            Folded::NormAndSwiglu => counts.push(("activation", Activation::Swiglu as usize)),
-            Folded::NormAndTail => {
-                let tail =
-                    Matrix { bits: 8, outputs: 24, codes: "tail_codes", scales: "tail_scales" };
+            Fusion::Gelu => counts.push(("activation", Activation::Gelu as usize)),
+            Fusion::NormAndSwiglu => counts.push(("activation", Activation::Swiglu as usize)),
+            Fusion::NormAndTail => {
+                let tail = WeightMatrix {
+                    bits: 8,
+                    outputs: 24,
+                    codes: "tail_codes",
+                    scales: "tail_scales",
+                };
                 counts.push(("tail_outputs", tail.outputs));
                 all_outputs += tail.outputs;
                 new.matrix(tail, inputs);
             }
-            Folded::Window { stride, dilation } => {
+            Fusion::Convolution { stride, dilation } => {
                 let snake = ("activation", Activation::Snake as usize);
                 counts.extend([("kernel", 3), ("stride", stride), ("dilation", dilation), snake]);
                 x = [1, (rows - 1) * stride + 2 * dilation + 1, inputs / 3];
                 new.floats("alpha", &[outputs], 0.5, 2.0);
             }
         }
-        if matches!(folded, Folded::NormAndSwiglu | Folded::NormAndTail) {
+        if matches!(folded, Fusion::NormAndSwiglu | Fusion::NormAndTail) {
             new.case.attributes.push(("epsilon", 0.125));
             new.floats("gains", &[inputs], 0.1, 1.0);
             new.floats("gain_scale", &[1], 2.0, 2.0);
         }
-        if !matches!(folded, Folded::Nothing) {
+        if !matches!(folded, Fusion::Nothing) {
             new.floats("bias", &[all_outputs], -1.0, 1.0);
         }
         new.case.attributes.extend(counts.into_iter().map(|(name, count)| (name, count as f64)));
         new.floats("x", &x, -2.0, 2.0);
-        new.matrix(Matrix { bits, outputs, codes: "codes", scales: "scales" }, inputs);
+        new.matrix(WeightMatrix { bits, outputs, codes: "codes", scales: "scales" }, inputs);
         new.finish::<MatMul>()
     }
 
     /// `length` new positions for each row, behind `pasts[row]` that the cache holds.
     pub fn cached_attention(
         heads: Heads,
-        positions: Positions,
+        positions: PositionEncoding,
         pasts: &[usize],
         length: usize,
     ) -> Result<Self> {
         let Heads { count, kv_count, size } = heads;
-        let adjacent = positions == Positions::NormedAndRotatedPairs;
+        let adjacent = positions == PositionEncoding::NormedAndRotatedPairs;
         let counts = [("heads", count), ("kv_heads", kv_count), ("adjacent", adjacent.into())];
-        let mut new = Builder::new::<CachedAttention>(&counts);
+        let mut new = CaseBuilder::new::<CachedAttention>(&counts);
         let (batch, capacity) = (pasts.len(), pasts.iter().max().unwrap_or(&0) + length + 3);
         // With values this large a few keys take most of a softmax, so one wrong key shows.
         new.floats("joined", &[batch, length, (count + 2 * kv_count) * size], -3.0, 3.0);
         new.floats("keys", &[batch, kv_count, capacity, size], -3.0, 3.0);
         new.floats("values", &[batch, kv_count, capacity, size], -3.0, 3.0);
         let last = pasts.iter().map(|past| (past + length - 1) as i32).collect();
-        new.add("last_positions", &[batch], Values::Integers(last));
-        if positions != Positions::Plain {
+        new.add("last_positions", &[batch], TensorData::Integers(last));
+        if positions != PositionEncoding::Plain {
             new.floats("cos", &[capacity, size / 2], -1.0, 1.0);
             new.floats("sin", &[capacity, size / 2], -1.0, 1.0);
         }
@@ -204,7 +208,7 @@ impl Case {
     }
 
     pub fn attention([batch, length, heads, size]: [usize; 4], joined: bool) -> Result<Self> {
-        let mut new = Builder::new::<Attention>(&[("heads", heads)]);
+        let mut new = CaseBuilder::new::<EncoderAttention>(&[("heads", heads)]);
         if joined {
             new.floats("queries", &[batch, length, 3 * heads * size], -3.0, 3.0);
             new.floats("bias", &[3 * heads * size], -1.0, 1.0);
@@ -213,14 +217,14 @@ impl Case {
                 new.floats(name, &[batch, length, heads * size], -3.0, 3.0);
             }
         }
-        new.finish::<Attention>()
+        new.finish::<EncoderAttention>()
     }
 
     pub fn cross_attention(
         [batch, length, heads, size]: [usize; 4],
         frames: usize,
     ) -> Result<Self> {
-        let mut new = Builder::new::<CrossAttention>(&[]);
+        let mut new = CaseBuilder::new::<CrossAttention>(&[]);
         new.floats("queries", &[batch, length, heads * size], -2.0, 2.0);
         new.floats("keys", &[batch, heads, frames, size], -2.0, 2.0);
         new.floats("values", &[batch, heads, frames, size], -2.0, 2.0);
@@ -228,7 +232,7 @@ impl Case {
     }
 
     pub fn bias_gelu(rows: usize, channels: usize) -> Result<Self> {
-        let mut new = Builder::new::<BiasGelu>(&[]);
+        let mut new = CaseBuilder::new::<BiasGelu>(&[]);
         new.floats("x", &[1, rows, channels], -2.5, 1.5);
         new.floats("bias", &[channels], -1.0, 1.0);
         new.finish::<BiasGelu>()
@@ -236,7 +240,7 @@ impl Case {
 
     /// With a past if `past_rows` isn't 0, and otherwise with a mask.
     pub fn snake(rows: usize, past_rows: usize, channels: usize) -> Result<Self> {
-        let mut new = Builder::new::<Snake>(&[("mask_margin", 3)]);
+        let mut new = CaseBuilder::new::<Snake>(&[("mask_margin", 3)]);
         new.floats("x", &[1, rows, channels], -4.0, 4.0);
         new.floats("alpha", &[channels], 0.1, 3.0);
         match past_rows {
@@ -247,7 +251,7 @@ impl Case {
     }
 
     pub fn depthwise(rows: usize, channels: usize, kernel: usize) -> Result<Self> {
-        let mut new = Builder::new::<Depthwise>(&[]);
+        let mut new = CaseBuilder::new::<Depthwise>(&[]);
         new.floats("x", &[1, rows + kernel - 1, channels], -1.0, 1.0);
         new.floats("taps", &[kernel, channels], -1.0, 1.0);
         new.floats("bias", &[channels], -1.0, 1.0);

@@ -7,15 +7,17 @@ use ort::operator::OperatorDomain;
 use ort::value::{DynValue, Tensor, TensorElementType};
 use prost::Message;
 
-use super::cases::{Case, Folded, Heads, Positions};
+use super::cases::{Case, Fusion, Heads, PositionEncoding};
 use super::domain::{self, DOMAIN};
 use super::matmul::{BLOCKS_PER_SM, TILE};
 use super::operator::{F16, Launcher};
 use super::programs::{MATVEC_BLOCKS, OwnKernels};
-use super::reference::Values;
+use super::reference::TensorData;
 use crate::runtime::library::Runtime;
 use crate::runtime::memory::Device;
-use crate::runtime::onnx::{Attribute, FP16, Graph, Model, Node, Opset, Value};
+use crate::runtime::onnx::{
+    Attribute, FP16, GraphProto, ModelProto, NodeProto, Opset, ValueInfoProto,
+};
 use crate::runtime::session::SessionSpec;
 
 /// The largest error that rounding to fp16 explains, as a share of an output's largest value.
@@ -46,7 +48,7 @@ impl OwnKernels {
 pub fn load_cases(heads: Heads) -> Result<Vec<Case>> {
     let mut cases = Vec::new();
     for bits in [16, 8, 4] {
-        use Folded::{Gelu, NormAndSwiglu, NormAndTail, Nothing, Residual};
+        use Fusion::{Gelu, NormAndSwiglu, NormAndTail, Nothing, Residual};
         let folded = [NormAndSwiglu, Residual, NormAndTail, Gelu, Nothing];
         for ((tiles, row_tiles), folded) in
             MATVEC_BLOCKS.into_iter().zip(folded.into_iter().cycle())
@@ -57,17 +59,19 @@ pub fn load_cases(heads: Heads) -> Result<Vec<Case>> {
         cases.push(Case::matmul(bits, [130, 100, 160], NormAndSwiglu)?);
         cases.push(Case::matmul(bits, [250, 290, 96], Residual)?);
     }
-    cases.push(Case::matmul(16, [130, 100, 96], Folded::Window { stride: 1, dilation: 3 })?);
+    cases.push(Case::matmul(16, [130, 100, 96], Fusion::Convolution { stride: 1, dilation: 3 })?);
     cases.extend([Case::snake(9, 0, 24)?, Case::snake(9, 4, 24)?, Case::depthwise(9, 24, 7)?]);
 
     // Other heads keep the stock attention, whose own test covers them.
-    if Case::cached_attention(heads, Positions::Plain, &[0], 1).is_ok() {
+    if Case::cached_attention(heads, PositionEncoding::Plain, &[0], 1).is_ok() {
         // Two groups show a wrong mapping of heads as well as all of them would.
         let kv_count = heads.kv_count.min(2);
         let heads = Heads { count: heads.count / heads.kv_count * kv_count, kv_count, ..heads };
-        for positions in
-            [Positions::Plain, Positions::RotatedHalves, Positions::NormedAndRotatedPairs]
-        {
+        for positions in [
+            PositionEncoding::Plain,
+            PositionEncoding::RotatedHalves,
+            PositionEncoding::NormedAndRotatedPairs,
+        ] {
             cases.push(Case::cached_attention(heads, positions, &[0, 270, 37], 1)?);
             cases.push(Case::cached_attention(heads, positions, &[21], 40)?);
         }
@@ -108,11 +112,15 @@ pub fn relative_error(actual: &[f32], expected: &[f32]) -> f32 {
 /// The graph, and the values of its inputs. Case N has the inputs `N.NAME` and outputs `N.0` on.
 ///
 /// It is written as a file would be, since ONNX Runtime's model editor takes no custom operators.
-fn graph_of(cases: &[Case]) -> Result<(Model, Vec<(String, DynValue)>)> {
-    let (mut graph, mut feeds) = (Graph { name: "cases".into(), ..Graph::default() }, Vec::new());
+fn graph_of(cases: &[Case]) -> Result<(ModelProto, Vec<(String, DynValue)>)> {
+    let (mut graph, mut feeds) =
+        (GraphProto { name: "cases".into(), ..GraphProto::default() }, Vec::new());
     for (index, case) in cases.iter().enumerate() {
-        let mut node =
-            Node { op_type: case.operator.into(), domain: DOMAIN.into(), ..Node::default() };
+        let mut node = NodeProto {
+            op_type: case.operator.into(),
+            domain: DOMAIN.into(),
+            ..NodeProto::default()
+        };
         for &(slot, element) in case.slots {
             let Some(at) = case.shapes.iter().position(|(name, _)| *name == slot) else {
                 node.inputs.push(String::new());
@@ -120,7 +128,7 @@ fn graph_of(cases: &[Case]) -> Result<(Model, Vec<(String, DynValue)>)> {
             };
             let name = format!("{index}.{slot}");
             let number = ort::sys::ONNXTensorElementDataType::from(element) as i64;
-            graph.inputs.push(Value::tensor(&name, number));
+            graph.inputs.push(ValueInfoProto::tensor(&name, number));
             feeds.push((
                 name.clone(),
                 tensor(element, case.shapes[at].1.clone(), &case.values[at].1)?,
@@ -128,7 +136,7 @@ fn graph_of(cases: &[Case]) -> Result<(Model, Vec<(String, DynValue)>)> {
             node.inputs.push(name);
         }
         node.outputs.extend((0..case.expected.len()).map(|output| format!("{index}.{output}")));
-        graph.outputs.extend(node.outputs.iter().map(|name| Value::tensor(name, FP16)));
+        graph.outputs.extend(node.outputs.iter().map(|name| ValueInfoProto::tensor(name, FP16)));
         node.attributes.extend(case.attributes.iter().map(|&(name, value)| match value.fract() {
             0.0 => Attribute::of_integer(name, value as i64),
             _ => Attribute::of_float(name, value as f32),
@@ -137,17 +145,17 @@ fn graph_of(cases: &[Case]) -> Result<(Model, Vec<(String, DynValue)>)> {
     }
     let opsets =
         [("", 18), (DOMAIN, 1)].map(|(domain, version)| Opset { domain: domain.into(), version });
-    Ok((Model { ir_version: 10, graph: Some(graph), opsets: opsets.into() }, feeds))
+    Ok((ModelProto { ir_version: 10, graph: Some(graph), opsets: opsets.into() }, feeds))
 }
 
-fn tensor(element: TensorElementType, shape: Vec<usize>, values: &Values) -> Result<DynValue> {
+fn tensor(element: TensorElementType, shape: Vec<usize>, values: &TensorData) -> Result<DynValue> {
     Ok(match values {
-        Values::Floats(values) if element == F16 => {
+        TensorData::Floats(values) if element == F16 => {
             let narrow = Vec::from_iter(values.iter().copied().map(f16::from_f32));
             Tensor::from_array((shape, narrow))?.into_dyn()
         }
-        Values::Floats(values) => Tensor::from_array((shape, values.clone()))?.into_dyn(),
-        Values::Bytes(values) => Tensor::from_array((shape, values.clone()))?.into_dyn(),
-        Values::Integers(values) => Tensor::from_array((shape, values.clone()))?.into_dyn(),
+        TensorData::Floats(values) => Tensor::from_array((shape, values.clone()))?.into_dyn(),
+        TensorData::Bytes(values) => Tensor::from_array((shape, values.clone()))?.into_dyn(),
+        TensorData::Integers(values) => Tensor::from_array((shape, values.clone()))?.into_dyn(),
     })
 }

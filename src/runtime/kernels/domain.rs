@@ -15,35 +15,35 @@ use crate::runtime::memory::address_of;
 pub const DOMAIN: &str = "voxlet";
 
 pub fn on_gpu(launcher: Launcher) -> Result<OperatorDomain> {
-    domain(Place::Gpu(launcher))
+    domain(Backend::Gpu(launcher))
 }
 
 #[cfg(test)]
 pub fn on_cpu() -> Result<OperatorDomain> {
-    domain(Place::Cpu)
+    domain(Backend::Cpu)
 }
 
-fn domain(place: Place) -> Result<OperatorDomain> {
+fn domain(place: Backend) -> Result<OperatorDomain> {
     Ok(OperatorDomain::new(DOMAIN)?
-        .add(Registered::<attention::Attention>(place, PhantomData))?
-        .add(Registered::<bias_gelu::BiasGelu>(place, PhantomData))?
-        .add(Registered::<cached_attention::CachedAttention>(place, PhantomData))?
-        .add(Registered::<cross_attention::CrossAttention>(place, PhantomData))?
-        .add(Registered::<depthwise::Depthwise>(place, PhantomData))?
-        .add(Registered::<matmul::MatMul>(place, PhantomData))?
-        .add(Registered::<snake::Snake>(place, PhantomData))?)
+        .add(CustomOp::<attention::EncoderAttention>(place, PhantomData))?
+        .add(CustomOp::<bias_gelu::BiasGelu>(place, PhantomData))?
+        .add(CustomOp::<cached_attention::CachedAttention>(place, PhantomData))?
+        .add(CustomOp::<cross_attention::CrossAttention>(place, PhantomData))?
+        .add(CustomOp::<depthwise::Depthwise>(place, PhantomData))?
+        .add(CustomOp::<matmul::MatMul>(place, PhantomData))?
+        .add(CustomOp::<snake::Snake>(place, PhantomData))?)
 }
 
 #[derive(Clone, Copy)]
-enum Place {
+enum Backend {
     Gpu(Launcher),
     #[cfg(test)]
     Cpu,
 }
 
-struct Registered<O>(Place, PhantomData<fn() -> O>);
+struct CustomOp<O>(Backend, PhantomData<fn() -> O>);
 
-impl<O: Operator + super::reference::Reference> ort::operator::Operator for Registered<O> {
+impl<O: Operator + super::reference::ReferenceOp> ort::operator::Operator for CustomOp<O> {
     type Kernel<'node> = BoxedKernel<'node>;
     const ALIASES: &'static [(u32, u32)] = O::ALIASES;
 
@@ -57,9 +57,9 @@ impl<O: Operator + super::reference::Reference> ort::operator::Operator for Regi
 
     fn execution_provider_type(&self) -> Option<&str> {
         match self.0 {
-            Place::Gpu(_) => Some("CUDAExecutionProvider"),
+            Backend::Gpu(_) => Some("CUDAExecutionProvider"),
             #[cfg(test)]
-            Place::Cpu => None,
+            Backend::Cpu => None,
         }
     }
 
@@ -86,10 +86,10 @@ impl<O: Operator + super::reference::Reference> ort::operator::Operator for Regi
         #[cfg(test)]
         let unpacked = std::cell::OnceCell::new();
         Ok(Box::new(move |context: &ComputeContext| {
-            let done = Run::<O>::new(context, &attributes).and_then(|run| match place {
-                Place::Gpu(launcher) => run.launch(launcher, context),
+            let done = NodeRun::<O>::new(context, &attributes).and_then(|run| match place {
+                Backend::Gpu(launcher) => run.launch(launcher, context),
                 #[cfg(test)]
-                Place::Cpu => run.compute(&unpacked),
+                Backend::Cpu => run.compute(&unpacked),
             });
             done.map_err(|cause| ort::Error::new(format!("{DOMAIN}.{}: {cause:#}", O::NAME)))
         }))
@@ -97,13 +97,13 @@ impl<O: Operator + super::reference::Reference> ort::operator::Operator for Regi
 }
 
 /// One run of a node, with its outputs allocated.
-struct Run<'a, O> {
+struct NodeRun<'a, O> {
     operator: O,
     inputs: Vec<(&'static str, ValueRef<'a, DynTensorValueType>)>,
     outputs: Vec<ValueRefMut<'a, DynTensorValueType>>,
 }
 
-impl<'a, O: Operator> Run<'a, O> {
+impl<'a, O: Operator> NodeRun<'a, O> {
     fn new(context: &'a ComputeContext, attributes: &[(&'static str, f64)]) -> Result<Self> {
         // The kernels index with 32 bits.
         let fits = |shape: &Vec<usize>| shape.iter().product::<usize>() <= i32::MAX as usize;
@@ -136,20 +136,20 @@ impl<'a, O: Operator> Run<'a, O> {
 }
 
 #[cfg(test)]
-impl<O: Operator + super::reference::Reference> Run<'_, O> {
+impl<O: Operator + super::reference::ReferenceOp> NodeRun<'_, O> {
     fn compute(mut self, unpacked: &std::cell::OnceCell<ndarray::Array2<f32>>) -> Result<()> {
         use half::slice::HalfFloatSliceExt;
 
         use super::operator::{F32, I32, U8};
-        use super::reference::{Inputs, Values};
+        use super::reference::{Inputs, TensorData};
 
         let mut values = Vec::new();
         for (name, input) in &self.inputs {
             let read = match *input.data_type() {
-                U8 => Values::Bytes(input.try_extract_tensor()?.1.to_vec()),
-                I32 => Values::Integers(input.try_extract_tensor()?.1.to_vec()),
-                F32 => Values::Floats(input.try_extract_tensor()?.1.to_vec()),
-                _ => Values::Floats(input.try_extract_tensor::<half::f16>()?.1.to_f32_vec()),
+                U8 => TensorData::Bytes(input.try_extract_tensor()?.1.to_vec()),
+                I32 => TensorData::Integers(input.try_extract_tensor()?.1.to_vec()),
+                F32 => TensorData::Floats(input.try_extract_tensor()?.1.to_vec()),
+                _ => TensorData::Floats(input.try_extract_tensor::<half::f16>()?.1.to_f32_vec()),
             };
             values.push((*name, read));
         }

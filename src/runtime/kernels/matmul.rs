@@ -30,14 +30,14 @@ pub enum Activation {
 
 /// A packed weight matrix, and the names of its inputs.
 #[derive(Clone, Copy)]
-pub struct Matrix {
+pub struct WeightMatrix {
     pub bits: usize,
     pub outputs: usize,
     pub codes: &'static str,
     pub scales: &'static str,
 }
 
-impl Matrix {
+impl WeightMatrix {
     /// The inputs that share a scale.
     pub fn group(&self) -> usize {
         if self.bits == 8 { 4 * STEP } else { STEP }
@@ -53,7 +53,7 @@ impl Matrix {
 
 pub struct MatMul {
     /// One, or two whose outputs lie side by side.
-    pub matrices: Vec<Matrix>,
+    pub matrices: Vec<WeightMatrix>,
     /// The result's shape but for its last axis.
     leading: Vec<usize>,
     pub rows: usize,
@@ -142,9 +142,14 @@ impl Operator for MatMul {
             leading[1] = (time - reach).div_ceil(stride);
         }
         let (bits, outputs) = (node.count("bits"), node.count("outputs"));
-        let mut matrices = vec![Matrix { bits, outputs, codes: "codes", scales: "scales" }];
+        let mut matrices = vec![WeightMatrix { bits, outputs, codes: "codes", scales: "scales" }];
         if let outputs @ 1.. = node.count("tail_outputs") {
-            matrices.push(Matrix { bits: 8, outputs, codes: "tail_codes", scales: "tail_scales" });
+            matrices.push(WeightMatrix {
+                bits: 8,
+                outputs,
+                codes: "tail_codes",
+                scales: "tail_scales",
+            });
         }
         let activations =
             [Activation::None, Activation::Gelu, Activation::Swiglu, Activation::Snake];
@@ -280,8 +285,12 @@ impl MatMul {
     }
 
     /// The kernel, its grid and the warps in a block.
-    pub fn grid(&self, matrix: &Matrix, multiprocessors: usize) -> (Program, [usize; 3], usize) {
-        let Matrix { bits, outputs, .. } = *matrix;
+    pub fn grid(
+        &self,
+        matrix: &WeightMatrix,
+        multiprocessors: usize,
+    ) -> (Program, [usize; 3], usize) {
+        let WeightMatrix { bits, outputs, .. } = *matrix;
         let gemm =
             |row_tiles| [self.rows.div_ceil(16 * row_tiles), outputs.div_ceil(GEMM_OUTPUTS), 1];
         let ([short, columns, _], [tall, ..]) = (gemm(4), gemm(8));

@@ -7,33 +7,33 @@ use std::ptr;
 use anyhow::{Result, ensure};
 use libloading::Library;
 
-type Handle = *mut c_void;
+type ProgramHandle = *mut c_void;
 type Texts = *const *const c_char;
 /// A pair of calls that give an output's size and then its bytes.
 type Getter = (
-    unsafe extern "C" fn(Handle, *mut usize) -> c_int,
-    unsafe extern "C" fn(Handle, *mut u8) -> c_int,
+    unsafe extern "C" fn(ProgramHandle, *mut usize) -> c_int,
+    unsafe extern "C" fn(ProgramHandle, *mut u8) -> c_int,
 );
 
 pub struct Nvrtc {
     pub version: (c_int, c_int),
     create: unsafe extern "C" fn(
-        *mut Handle,
+        *mut ProgramHandle,
         *const c_char,
         *const c_char,
         c_int,
         Texts,
         Texts,
     ) -> c_int,
-    compile: unsafe extern "C" fn(Handle, c_int, Texts) -> c_int,
-    destroy: unsafe extern "C" fn(*mut Handle) -> c_int,
+    compile: unsafe extern "C" fn(ProgramHandle, c_int, Texts) -> c_int,
+    destroy: unsafe extern "C" fn(*mut ProgramHandle) -> c_int,
     log: Getter,
     cubin: Getter,
     _library: Library,
 }
 
 /// A source file's name and text.
-pub type Source = (&'static str, &'static str);
+pub type SourceFile = (&'static str, &'static str);
 
 pub struct Compiled {
     pub cubin: Vec<u8>,
@@ -80,8 +80,8 @@ impl Nvrtc {
     /// Compiles `main`, which may include any of `headers`.
     pub fn compile(
         &self,
-        main: Source,
-        headers: &[Source],
+        main: SourceFile,
+        headers: &[SourceFile],
         options: &[String],
     ) -> Result<Compiled> {
         let (name, text) = (CString::new(main.0)?, CString::new(main.1)?);

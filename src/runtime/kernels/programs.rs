@@ -9,7 +9,7 @@ use std::sync::{Mutex, Once, PoisonError};
 
 use anyhow::{Context, Result, ensure};
 
-use super::nvrtc::{Compiled, Nvrtc, Source};
+use super::nvrtc::{Compiled, Nvrtc, SourceFile};
 use crate::runtime::cuda::{Cuda, Function};
 
 macro_rules! source {
@@ -18,7 +18,7 @@ macro_rules! source {
     };
 }
 
-const HEADERS: &[Source] = &[
+const HEADERS: &[SourceFile] = &[
     source!("activations.cuh"),
     source!("attend.cuh"),
     source!("cache.cuh"),
@@ -85,7 +85,7 @@ impl Program {
     }
 
     /// Its file, which is named after its function, and its macros.
-    fn source(self) -> (Source, Vec<(&'static str, usize)>) {
+    fn source(self) -> (SourceFile, Vec<(&'static str, usize)>) {
         match self {
             Self::Gemm { bits, row_tiles } => {
                 (source!("gemm.cu"), vec![("BITS", bits), ("ROW_TILES", row_tiles)])

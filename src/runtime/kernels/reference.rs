@@ -7,42 +7,42 @@ use half::f16;
 use ndarray::{Array, Array1, Array2, Array3, Array4, ArrayView, ArrayView1, ArrayView2, Axis};
 use ndarray::{Dimension, IntoDimension, s};
 
-use super::attention::Attention;
+use super::attention::EncoderAttention;
 use super::bias_gelu::BiasGelu;
 use super::cached_attention::CachedAttention;
 use super::cross_attention::CrossAttention;
 use super::depthwise::Depthwise;
-use super::matmul::{Activation, MatMul, Matrix, PANEL, STEP, TILE};
+use super::matmul::{Activation, MatMul, PANEL, STEP, TILE, WeightMatrix};
 use super::snake::Snake;
 
-pub trait Reference {
+pub trait ReferenceOp {
     /// Each output's values, in row-major order.
     fn reference(&self, inputs: &Inputs) -> Result<Vec<Vec<f32>>>;
 }
 
-pub enum Values {
+pub enum TensorData {
     Floats(Vec<f32>),
     Bytes(Vec<u8>),
     Integers(Vec<i32>),
 }
 
 pub struct Inputs<'a> {
-    pub values: &'a [(&'static str, Values)],
+    pub values: &'a [(&'static str, TensorData)],
     /// A node's weight matrix, which is the same in all its runs.
     pub unpacked: &'a OnceCell<Array2<f32>>,
 }
 
 impl Inputs<'_> {
-    fn get(&self, input: &str) -> Option<&Values> {
+    fn get(&self, input: &str) -> Option<&TensorData> {
         self.values.iter().find(|(name, _)| *name == input).map(|(_, values)| values)
     }
 
     fn floats(&self, input: &str) -> Option<&[f32]> {
-        if let Values::Floats(values) = self.get(input)? { Some(values) } else { None }
+        if let TensorData::Floats(values) = self.get(input)? { Some(values) } else { None }
     }
 
     fn bytes(&self, input: &str) -> &[u8] {
-        if let Some(Values::Bytes(values)) = self.get(input) { values } else { &[] }
+        if let Some(TensorData::Bytes(values)) = self.get(input) { values } else { &[] }
     }
 
     fn vector(&self, input: &str) -> Option<ArrayView1<'_, f32>> {
@@ -60,7 +60,7 @@ impl Inputs<'_> {
     }
 }
 
-impl Reference for MatMul {
+impl ReferenceOp for MatMul {
     fn reference(&self, inputs: &Inputs) -> Result<Vec<Vec<f32>>> {
         let signal = inputs.rows("x", self.channels)?;
         let mut x = Array2::zeros((self.rows, self.inputs()));
@@ -104,7 +104,13 @@ impl Reference for MatMul {
 }
 
 /// One weight, from the layout that `cuda/matmul.cuh` draws. A row has `width` of them.
-fn weight(matrix: &Matrix, inputs: &Inputs, width: usize, output: usize, input: usize) -> f32 {
+fn weight(
+    matrix: &WeightMatrix,
+    inputs: &Inputs,
+    width: usize,
+    output: usize,
+    input: usize,
+) -> f32 {
     let (panel, tile, quad, bottom) =
         (output / PANEL, output % PANEL / TILE, output % TILE / 2, output % 2);
     let step = panel * width / STEP + input / STEP;
@@ -128,7 +134,7 @@ fn weight(matrix: &Matrix, inputs: &Inputs, width: usize, output: usize, input: 
         }
 }
 
-impl Reference for Attention {
+impl ReferenceOp for EncoderAttention {
     fn reference(&self, inputs: &Inputs) -> Result<Vec<Vec<f32>>> {
         let Self { batch, length, heads, size, joined } = *self;
         let part = |index: usize, name| {
@@ -155,7 +161,7 @@ impl Reference for Attention {
     }
 }
 
-impl Reference for CrossAttention {
+impl ReferenceOp for CrossAttention {
     fn reference(&self, inputs: &Inputs) -> Result<Vec<Vec<f32>>> {
         let Self { batch, length, heads, frames, size } = *self;
         let queries = inputs.array("queries", (batch, length, heads, size))?;
@@ -173,7 +179,7 @@ impl Reference for CrossAttention {
     }
 }
 
-impl Reference for CachedAttention {
+impl ReferenceOp for CachedAttention {
     fn reference(&self, inputs: &Inputs) -> Result<Vec<Vec<f32>>> {
         let Self { batch, length, heads, kv_heads, size, capacity, .. } = *self;
         let joined = inputs.array("joined", (batch, length, heads + 2 * kv_heads, size))?;
@@ -184,7 +190,7 @@ impl Reference for CachedAttention {
         let mut out = Array4::zeros((batch, length, heads, size));
         for row in 0..batch {
             let end = 1 + match inputs.get("last_positions") {
-                Some(Values::Integers(last)) => last[row] as usize,
+                Some(TensorData::Integers(last)) => last[row] as usize,
                 _ => self.last,
             };
             let first = end - length;
@@ -233,14 +239,14 @@ impl CachedAttention {
     }
 }
 
-impl Reference for BiasGelu {
+impl ReferenceOp for BiasGelu {
     fn reference(&self, inputs: &Inputs) -> Result<Vec<Vec<f32>>> {
         let sums = &inputs.rows("x", self.channels)? + &inputs.rows("bias", self.channels)?;
         Ok(vec![flat(sums.mapv(gelu))])
     }
 }
 
-impl Reference for Snake {
+impl ReferenceOp for Snake {
     fn reference(&self, inputs: &Inputs) -> Result<Vec<Vec<f32>>> {
         let mut y = inputs.rows("x", self.channels)?.to_owned();
         y.zip_mut_with(&inputs.array("alpha", self.channels)?, snake);
@@ -251,7 +257,7 @@ impl Reference for Snake {
     }
 }
 
-impl Reference for Depthwise {
+impl ReferenceOp for Depthwise {
     fn reference(&self, inputs: &Inputs) -> Result<Vec<Vec<f32>>> {
         let (x, taps) = (inputs.rows("x", self.channels)?, inputs.rows("taps", self.channels)?);
         let mut y =

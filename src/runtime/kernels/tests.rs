@@ -5,14 +5,14 @@
 
 use std::collections::HashSet;
 
-use super::cases::{Case, Folded, Heads, Positions};
+use super::cases::{Case, Fusion, Heads, PositionEncoding};
 use super::check::{self, TOLERANCE};
 use super::domain;
 use super::matmul::MatMul;
 use super::nvrtc::Nvrtc;
 use super::operator::Launcher;
 use super::programs::{Cubins, OwnKernels, Program};
-use super::reference::Values;
+use super::reference::TensorData;
 use crate::runtime::{Device, Runtime, SessionSpec};
 use crate::testing;
 
@@ -62,7 +62,7 @@ fn matmul_is_right_for_every_row_count() {
         Vec::from_iter((1..=33).step_by(if matches!(device(), Device::Cpu) { 16 } else { 1 }));
     for bits in [16, 8, 4] {
         let with_rows = |&rows: &usize| {
-            let folded = [Folded::NormAndSwiglu, Folded::Residual, Folded::NormAndTail];
+            let folded = [Fusion::NormAndSwiglu, Fusion::Residual, Fusion::NormAndTail];
             folded.map(|folded| Case::matmul(bits, [rows, 138, 416], folded))
         };
         assert_right(rows.iter().flat_map(with_rows));
@@ -74,8 +74,8 @@ fn matmul_is_right_for_odd_sizes() {
     for bits in [16, 8, 4] {
         let sizes =
             [[1, 1, 32], [3, 17, 96], [9, 513, 160], [65, 97, 2592], [129, 193, 64], [257, 7, 128]];
-        let plain = sizes.iter().flat_map(|&size| [(size, Folded::Nothing), (size, Folded::Gelu)]);
-        let paired = [Folded::NormAndSwiglu, Folded::Residual, Folded::NormAndTail]
+        let plain = sizes.iter().flat_map(|&size| [(size, Fusion::Nothing), (size, Fusion::Gelu)]);
+        let paired = [Fusion::NormAndSwiglu, Fusion::Residual, Fusion::NormAndTail]
             .map(|it| ([131, 202, 224], it));
         assert_right(plain.chain(paired).map(|(size, folded)| Case::matmul(bits, size, folded)));
     }
@@ -84,7 +84,7 @@ fn matmul_is_right_for_odd_sizes() {
 #[test]
 fn convolutions_and_activations_are_right() {
     let window =
-        |size, stride, dilation| Case::matmul(16, size, Folded::Window { stride, dilation });
+        |size, stride, dilation| Case::matmul(16, size, Fusion::Convolution { stride, dilation });
     assert_right([
         window([1, 5, 96], 1, 1),
         window([30, 96, 288], 2, 1),
@@ -104,11 +104,11 @@ fn convolutions_and_activations_are_right() {
 #[test]
 fn cached_attention_is_right_for_ragged_lengths() {
     let shapes = [
-        (GPA, Positions::RotatedHalves),
-        (Heads { count: 8, kv_count: 2, size: 128 }, Positions::NormedAndRotatedPairs),
-        (Heads { count: 3, kv_count: 3, size: 40 }, Positions::Plain),
-        (Heads { count: 8, kv_count: 1, size: 96 }, Positions::RotatedHalves),
-        (Heads { count: 2, kv_count: 1, size: 8 }, Positions::NormedAndRotatedPairs),
+        (GPA, PositionEncoding::RotatedHalves),
+        (Heads { count: 8, kv_count: 2, size: 128 }, PositionEncoding::NormedAndRotatedPairs),
+        (Heads { count: 3, kv_count: 3, size: 40 }, PositionEncoding::Plain),
+        (Heads { count: 8, kv_count: 1, size: 96 }, PositionEncoding::RotatedHalves),
+        (Heads { count: 2, kv_count: 1, size: 8 }, PositionEncoding::NormedAndRotatedPairs),
     ];
     for (heads, positions) in shapes {
         let runs: [(&[usize], usize); 5] = [
@@ -152,7 +152,8 @@ fn the_load_test_passes_and_fails_each_wrong_answer() {
         }
     }
     // One input that changes after the answer was worked out fails its own case, and no other.
-    let Some((_, Values::Floats(x))) = cases[0].values.iter_mut().find(|(name, _)| *name == "x")
+    let Some((_, TensorData::Floats(x))) =
+        cases[0].values.iter_mut().find(|(name, _)| *name == "x")
     else {
         panic!("the first case is no matmul");
     };

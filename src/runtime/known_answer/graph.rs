@@ -15,10 +15,10 @@ use crate::runtime::memory::Element;
 const MICROSOFT_DOMAIN: &str = "com.microsoft";
 
 /// The name of a tensor in the graph.
-type Value = String;
+type TensorName = String;
 
 pub fn build(model: &TestModel) -> Result<Model> {
-    let mut g = Builder::new(*model)?;
+    let mut g = GraphBuilder::new(*model)?;
     let (width, kv_heads, size) = (model.width(), model.kv_heads, model.head_size);
     let dims = ["batch", "length", &width.to_string()];
     let cache_dims = ["batch", &kv_heads.to_string(), "capacity", &size.to_string()];
@@ -36,7 +36,7 @@ pub fn build(model: &TestModel) -> Result<Model> {
         g.add_positions()?
     }
 
-    let mut sum: Option<Value> = None;
+    let mut sum: Option<TensorName> = None;
     for (index, layer) in model.layers().iter().enumerate() {
         let past = ["key", "value"].map(|kind| format!("{kind}.{index}"));
         let present = past.each_ref().map(|name| format!("{name}.out"));
@@ -59,7 +59,7 @@ pub fn build(model: &TestModel) -> Result<Model> {
 
 /// The two forms of attention. Each takes `joined [batch, length, queries + keys + values]` and the
 /// names of a layer's cache tensors, and gives `[batch, length, width]`.
-impl Builder {
+impl GraphBuilder {
     fn add_lengths(&mut self) {
         self.inputs.push(outlet("last_position", Element::I32, &["batch"]));
         self.inputs.push(outlet("total_length", Element::I32, &["1"]));
@@ -69,11 +69,11 @@ impl Builder {
         &mut self,
         layer: &Layer,
         joined: &str,
-        past: &[Value; 2],
-        present: &[Value; 2],
-    ) -> Result<Value> {
+        past: &[TensorName; 2],
+        present: &[TensorName; 2],
+    ) -> Result<TensorName> {
         let [queries, keys, values] = match layer.packed {
-            true => [joined.to_owned(), Value::new(), Value::new()],
+            true => [joined.to_owned(), TensorName::new(), TensorName::new()],
             false => self.split(joined)?,
         };
         let mut inputs: Vec<&str> =
@@ -119,9 +119,9 @@ impl Builder {
         &mut self,
         layer: &Layer,
         joined: &str,
-        past: &[Value; 2],
-        present: &[Value; 2],
-    ) -> Result<Value> {
+        past: &[TensorName; 2],
+        present: &[TensorName; 2],
+    ) -> Result<TensorName> {
         let TestModel { element, heads, kv_heads, head_size, .. } = self.model;
         let [queries, keys, values] = self.split(joined)?;
         let queries = self.rotate(layer, queries, heads)?;
@@ -150,7 +150,7 @@ impl Builder {
         self.reshape(&mixed, [0, 0, -1])
     }
 
-    fn rotate(&mut self, layer: &Layer, x: Value, heads: usize) -> Result<Value> {
+    fn rotate(&mut self, layer: &Layer, x: TensorName, heads: usize) -> Result<TensorName> {
         if layer.rotary.is_none() {
             return Ok(x);
         }
@@ -162,7 +162,7 @@ impl Builder {
         self.op("ms.RotaryEmbedding", &[&x, "positions", "cos", "sin"], attributes)
     }
 
-    fn split(&mut self, joined: &str) -> Result<[Value; 3]> {
+    fn split(&mut self, joined: &str) -> Result<[TensorName; 3]> {
         let (width, kv_width) = (self.model.width() as i64, self.model.kv_width() as i64);
         let sizes = self.ints([width, kv_width, kv_width])?;
         let parts = [(); 3].map(|()| self.new_name());
@@ -172,17 +172,17 @@ impl Builder {
     }
 
     /// `[batch, length, heads * size]` to `[batch, heads, length, size]`.
-    fn by_head(&mut self, x: &str, size: usize) -> Result<Value> {
+    fn by_head(&mut self, x: &str, size: usize) -> Result<TensorName> {
         let x = self.reshape(x, [0, 0, -1, size as i64])?;
         self.swap_middle_axes(&x)
     }
 
-    fn swap_middle_axes(&mut self, x: &str) -> Result<Value> {
+    fn swap_middle_axes(&mut self, x: &str) -> Result<TensorName> {
         self.op("Transpose", &[x], [Attribute::new("perm", vec![0i64, 2, 1, 3])?])
     }
 }
 
-struct Builder {
+struct GraphBuilder {
     model: TestModel,
     graph: Graph,
     inputs: Vec<Outlet>,
@@ -190,12 +190,12 @@ struct Builder {
     names: usize,
 }
 
-impl Builder {
+impl GraphBuilder {
     fn new(model: TestModel) -> Result<Self> {
         Ok(Self { model, graph: Graph::new()?, inputs: Vec::new(), outputs: Vec::new(), names: 0 })
     }
 
-    fn new_name(&mut self) -> Value {
+    fn new_name(&mut self) -> TensorName {
         self.names += 1;
         format!("tensor.{}", self.names)
     }
@@ -220,7 +220,7 @@ impl Builder {
         op: &str,
         inputs: &[&str],
         attributes: impl IntoIterator<Item = Attribute>,
-    ) -> Result<Value> {
+    ) -> Result<TensorName> {
         let output = self.new_name();
         self.node(op, inputs, &[&output], attributes)?;
         Ok(output)
@@ -230,7 +230,7 @@ impl Builder {
         &mut self,
         shape: &[usize],
         values: impl IntoIterator<Item = T>,
-    ) -> Result<Value> {
+    ) -> Result<TensorName> {
         let mut tensor = Tensor::<T>::new(&Allocator::default(), shape)?;
         tensor.extract_tensor_mut().1.iter_mut().zip(values).for_each(|(to, value)| *to = value);
         let name = self.new_name();
@@ -238,17 +238,17 @@ impl Builder {
         Ok(name)
     }
 
-    fn ints(&mut self, values: impl IntoIterator<Item = i64>) -> Result<Value> {
+    fn ints(&mut self, values: impl IntoIterator<Item = i64>) -> Result<TensorName> {
         let values = Vec::from_iter(values);
         self.constant(&[values.len()], values)
     }
 
-    fn cast(&mut self, x: &str, element: Element) -> Result<Value> {
+    fn cast(&mut self, x: &str, element: Element) -> Result<TensorName> {
         self.op("Cast", &[x], [to(element)?])
     }
 
     /// 0 keeps a dimension and -1 infers one.
-    fn reshape(&mut self, x: &str, dims: impl IntoIterator<Item = i64>) -> Result<Value> {
+    fn reshape(&mut self, x: &str, dims: impl IntoIterator<Item = i64>) -> Result<TensorName> {
         let dims = self.ints(dims)?;
         self.op("Reshape", &[x, &dims], [])
     }

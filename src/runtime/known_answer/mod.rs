@@ -15,7 +15,7 @@ use ndarray::{Array1, Array2, Array3, s};
 
 pub use self::model::TestModel;
 use self::model::{CAPACITY, LENGTHS, STEPS};
-use self::reference::Reference;
+use self::reference::ReferenceDecoder;
 use super::decoder::{Decoder, Embeddings};
 use super::graph::Graph;
 use super::memory::Element;
@@ -38,7 +38,7 @@ impl TestModel {
         // On a new thread. When that ends, the model's thread can reuse its CUDA stream.
         let samples = std::thread::scope(|scope| scope.spawn(|| self.run(spec, &inputs)).join());
         let samples = samples.ok().context("the test decoder crashed")??;
-        Ok(largest_error(&samples, &inputs.map(|input| Reference::new(self, &input))))
+        Ok(largest_error(&samples, &inputs.map(|input| ReferenceDecoder::new(self, &input))))
     }
 
     /// The largest error that rounding explains. A wrong mask, position or head gives over 0.2.
@@ -84,7 +84,7 @@ impl TestModel {
 }
 
 /// Each sample's distance from the reference, as a share of the reference's norm; infinite for NaN.
-fn largest_error(samples: &[Sample], references: &[Reference]) -> f32 {
+fn largest_error(samples: &[Sample], references: &[ReferenceDecoder]) -> f32 {
     let error = |sample: &Sample| {
         let expected = references[sample.slot].hidden(sample.position);
         let difference = &sample.hidden - &expected;

@@ -5,22 +5,22 @@ use ndarray::{Array1, Array2, ArrayView1, s};
 use super::model::{Layer, Rotary, TestModel};
 
 /// The answers for one slot's input.
-pub struct Reference {
+pub struct ReferenceDecoder {
     model: TestModel,
     input: Array2<f32>,
     /// The sine and cosine of each of [`TestModel::angles`].
     rotations: Array2<(f32, f32)>,
-    layers: Vec<Attention>,
+    layers: Vec<LayerKv>,
 }
 
 /// A layer with its rotated keys and its values, each `[length, kv_heads * head_size]`.
-struct Attention {
+struct LayerKv {
     layer: Layer,
     keys: Array2<f32>,
     values: Array2<f32>,
 }
 
-impl Reference {
+impl ReferenceDecoder {
     pub fn new(model: &TestModel, input: &Array2<f32>) -> Self {
         let rotations = model.angles().mapv(f32::sin_cos);
         let mut reference =
@@ -33,7 +33,7 @@ impl Reference {
                 keys.row_mut(at).assign(&reference.project(at, for_keys, layer.rotary));
                 values.row_mut(at).assign(&reference.project(at, for_values, None));
             }
-            reference.layers.push(Attention { layer, keys, values });
+            reference.layers.push(LayerKv { layer, keys, values });
         }
         reference
     }
@@ -43,7 +43,7 @@ impl Reference {
         let TestModel { heads, kv_heads, head_size, .. } = self.model;
         let of_head = |head: usize| head * head_size..(head + 1) * head_size;
         let mut hidden = Array1::zeros(self.model.width());
-        for Attention { layer, keys, values } in &self.layers {
+        for LayerKv { layer, keys, values } in &self.layers {
             let queries = self.project(position, &layer.columns[..hidden.len()], layer.rotary);
             for head in 0..heads {
                 let past = s![..=position, of_head(head / (heads / kv_heads))];

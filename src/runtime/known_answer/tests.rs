@@ -37,7 +37,7 @@ fn each_kind_of_wrong_answer_fails_by_a_wide_margin() {
     let (spec, element) = spec();
     let model = TestModel { element, ..GROUPED };
     let inputs = model.inputs();
-    let references = || inputs.each_ref().map(|input| Reference::new(&model, input));
+    let references = || inputs.each_ref().map(|input| ReferenceDecoder::new(&model, input));
     let fails = |fault: &str, error: f32| {
         println!("{fault}: {error}");
         assert!(error > 0.2, "{fault}: {error}");

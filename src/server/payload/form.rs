@@ -17,21 +17,21 @@ const MAX_FIELDS: usize = 256;
 
 /// `name[]` is the same as `name`, and a file's own name is the field `name_filename`.
 #[derive(Default)]
-pub struct Form {
+pub struct FormData {
     fields: BTreeMap<String, Field>,
     count: usize,
 }
 
 /// All the values that were sent under one name. A field that takes one value takes the last.
 #[derive(Default)]
-struct Field(Vec<Value>);
+struct Field(Vec<FieldValue>);
 
-enum Value {
+enum FieldValue {
     Text(String),
     File(Bytes),
 }
 
-impl Form {
+impl FormData {
     pub async fn from_multipart(request: Request) -> Result<Self> {
         let mut parts = Multipart::from_request(request, &()).await.map_err(malformed)?;
         let mut form = Self::default();
@@ -40,11 +40,13 @@ impl Form {
             let filename = part.file_name().map(str::to_owned);
             let bytes = part.bytes().await.map_err(malformed)?;
             match str::from_utf8(&bytes) {
-                Ok(text) if filename.is_none() => form.add(&name, Value::Text(text.to_owned()))?,
-                _ => form.add(&name, Value::File(bytes))?,
+                Ok(text) if filename.is_none() => {
+                    form.add(&name, FieldValue::Text(text.to_owned()))?
+                }
+                _ => form.add(&name, FieldValue::File(bytes))?,
             }
             if let Some(filename) = filename {
-                form.add(&format!("{name}_filename"), Value::Text(filename))?;
+                form.add(&format!("{name}_filename"), FieldValue::Text(filename))?;
             }
         }
         Ok(form)
@@ -56,7 +58,9 @@ impl Form {
         for pair in bytes.split(|byte| *byte == b'&') {
             let decoded: Vec<(String, _)> =
                 serde_urlencoded::from_bytes(pair).map_err(malformed)?;
-            decoded.into_iter().try_for_each(|(name, text)| form.add(&name, Value::Text(text)))?;
+            decoded
+                .into_iter()
+                .try_for_each(|(name, text)| form.add(&name, FieldValue::Text(text)))?;
         }
         Ok(form)
     }
@@ -65,7 +69,7 @@ impl Form {
         MapDeserializer::<_, Error>::new(self.fields.into_iter())
     }
 
-    fn add(&mut self, name: &str, value: Value) -> Result<()> {
+    fn add(&mut self, name: &str, value: FieldValue) -> Result<()> {
         self.count += 1;
         if self.count > MAX_FIELDS {
             return Err(malformed(format_args!("it has more than {MAX_FIELDS} fields")));
@@ -78,7 +82,7 @@ impl Form {
 impl Field {
     fn text(&self) -> Result<&str, Error> {
         match self.0.last() {
-            Some(Value::Text(text)) => Ok(text),
+            Some(FieldValue::Text(text)) => Ok(text),
             _ => Err(Error::custom("expected text, and not a file")),
         }
     }
@@ -112,8 +116,8 @@ impl<'de> Deserializer<'de> for Field {
 
     fn deserialize_any<V: Visitor<'de>>(mut self, visitor: V) -> Result<V::Value, Error> {
         match self.0.pop() {
-            Some(Value::Text(text)) => visitor.visit_string(text),
-            Some(Value::File(bytes)) => visitor.visit_bytes(&bytes),
+            Some(FieldValue::Text(text)) => visitor.visit_string(text),
+            Some(FieldValue::File(bytes)) => visitor.visit_bytes(&bytes),
             None => visitor.visit_none(),
         }
     }

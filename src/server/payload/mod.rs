@@ -15,7 +15,7 @@ use serde::de::{self, DeserializeOwned, Visitor};
 use serde::{Deserialize, Deserializer};
 use utoipa::ToSchema;
 
-use self::form::Form;
+use self::form::FormData;
 use super::error::{ApiError, Result};
 use super::job::blocking;
 
@@ -32,7 +32,7 @@ impl<S: Send + Sync, T: DeserializeOwned + Send + 'static> FromRequest<S> for Pa
         let media_type = header.and_then(|value| value.split(';').next()).unwrap_or_default();
         let parse: fn(&[u8]) -> Result<T> = match media_type.trim().to_lowercase().as_str() {
             "multipart/form-data" => {
-                let form = Form::from_multipart(request).await?;
+                let form = FormData::from_multipart(request).await?;
                 return blocking(|| read(form.into_deserializer())).await.map(Self);
             }
             "application/json" | "" => from_json,
@@ -66,7 +66,7 @@ fn from_urlencoded<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     if bytes.trim_ascii_start().starts_with(b"{") {
         return from_json(bytes);
     }
-    read(Form::from_urlencoded(bytes)?.into_deserializer())
+    read(FormData::from_urlencoded(bytes)?.into_deserializer())
 }
 
 fn read<'de, T: Deserialize<'de>>(deserializer: impl Deserializer<'de>) -> Result<T> {

@@ -15,20 +15,20 @@ const CODES: &[u8; 8] = b"VOXCODES";
 const VERSION: u32 = 1;
 
 #[derive(Serialize, Deserialize)]
-struct Header {
-    references: Vec<Entry>,
+struct VoiceHeader {
+    references: Vec<ReferenceEntry>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Entry {
+struct ReferenceEntry {
     /// The length of its audio file; the payload holds them one after another.
     audio_bytes: Option<usize>,
     text: Option<String>,
-    imported: Option<Imported>,
+    imported: Option<ImportedCodes>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Imported {
+struct ImportedCodes {
     family: String,
     rows: usize,
     values: Vec<i32>,
@@ -38,26 +38,25 @@ pub fn encode_voice(references: &[Reference]) -> Result<Vec<u8>> {
     if !is_usable(references) {
         reject!(InvalidInput, "a voice needs a recording or codes");
     }
-    let entry =
-        |reference: &Reference| Entry {
-            audio_bytes: reference.audio.as_deref().map(<[u8]>::len),
-            text: reference.text.clone(),
-            imported: (reference.imported.clone())
-                .map(|(family, Codes { rows, values })| Imported { family, rows, values }),
-        };
+    let entry = |reference: &Reference| ReferenceEntry {
+        audio_bytes: reference.audio.as_deref().map(<[u8]>::len),
+        text: reference.text.clone(),
+        imported: (reference.imported.clone())
+            .map(|(family, Codes { rows, values })| ImportedCodes { family, rows, values }),
+    };
     let audio: Vec<_> = references.iter().filter_map(|each| each.audio.as_deref()).collect();
-    seal(VOICE, &Header { references: references.iter().map(entry).collect() }, &audio)
+    seal(VOICE, &VoiceHeader { references: references.iter().map(entry).collect() }, &audio)
 }
 
 pub fn decode_voice(bytes: &[u8]) -> Result<Vec<Reference>> {
-    let (Header { references }, mut payload) = unseal(VOICE, bytes)?;
-    let reference = |Entry { audio_bytes, text, imported }| {
+    let (VoiceHeader { references }, mut payload) = unseal(VOICE, bytes)?;
+    let reference = |ReferenceEntry { audio_bytes, text, imported }| {
         let audio = match audio_bytes {
             Some(length) => Some(payload.split_off(..length)?.into()),
             None => None,
         };
         let imported =
-            imported.map(|Imported { family, rows, values }| (family, Codes { rows, values }));
+            imported.map(|ImportedCodes { family, rows, values }| (family, Codes { rows, values }));
         Some(Reference { audio, text, imported })
     };
     let references: Option<Vec<_>> = references.into_iter().map(reference).collect();

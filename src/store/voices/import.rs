@@ -17,7 +17,7 @@ const AUDIO: [&str; 11] =
     ["wav", "mp3", "flac", "ogg", "opus", "m4a", "wma", "aac", "aif", "aiff", "aifc"];
 
 /// A voice that has been located but not yet read.
-struct Found {
+struct FoundVoice {
     name: String,
     /// One for each reference, or else one voice file.
     files: Vec<PathBuf>,
@@ -71,14 +71,14 @@ pub fn find(
     Ok(voices)
 }
 
-fn locate(path: &Path) -> Vec<Found> {
+fn locate(path: &Path) -> Vec<FoundVoice> {
     let parent = path.parent().unwrap_or(path);
     if !path.is_dir() {
         let stem = path.file_stem().unwrap_or_default().to_string_lossy();
         return match disk::file_name(path) {
             GPA_TOKENS | "meta.json" | "registry.json" => locate(parent),
             _ if is_kind(path, &["npy", "voice"]) || is_transcribed(path) => {
-                vec![Found { name: stem.into_owned(), files: vec![path.to_owned()] }]
+                vec![FoundVoice { name: stem.into_owned(), files: vec![path.to_owned()] }]
             }
             _ => Vec::new(),
         };
@@ -95,10 +95,10 @@ fn locate(path: &Path) -> Vec<Found> {
     disk::entries(voices).filter(|dir| dir.is_dir()).filter_map(|dir| voice_folder(&dir)).collect()
 }
 
-fn voice_folder(dir: &Path) -> Option<Found> {
+fn voice_folder(dir: &Path) -> Option<FoundVoice> {
     let name = disk::file_name(dir).to_owned();
     if dir.join(GPA_TOKENS).is_file() {
-        return Some(Found {
+        return Some(FoundVoice {
             name: gpa_name(dir).unwrap_or(name),
             files: vec![dir.join(GPA_TOKENS)],
         });
@@ -112,7 +112,7 @@ fn voice_folder(dir: &Path) -> Option<Found> {
         let (count, first) = (skipped.len(), first.display());
         tracing::warn!("skipped {count} recording(s) with no .lab transcript, such as {first}");
     }
-    (!files.is_empty()).then_some(Found { name, files })
+    (!files.is_empty()).then_some(FoundVoice { name, files })
 }
 
 fn gpa_name(dir: &Path) -> Option<String> {

@@ -138,7 +138,7 @@ impl Voices {
     }
 
     fn stored(&self, name: String, voice: &Voice) -> Voice {
-        voice.stored_as(voice::Stored { file: self.file(&name), cache: self.cache(&name), name })
+        voice.stored_as(voice::StoredAt { file: self.file(&name), cache: self.cache(&name), name })
     }
 
     fn write(&self, lock: &FolderLock, name: &str, voice: &Voice) -> anyhow::Result<()> {

@@ -45,13 +45,13 @@ pub struct Reference {
 #[derive(Clone)]
 pub struct Voice {
     references: Arc<[Reference]>,
-    stored: Option<Arc<Stored>>,
+    stored: Option<Arc<StoredAt>>,
     /// The codes computed so far, keyed by reference and model.
     encoded: Arc<Mutex<HashMap<(usize, String), Codes>>>,
 }
 
 /// Where a stored voice lives.
-pub(super) struct Stored {
+pub(super) struct StoredAt {
     pub name: String,
     pub file: PathBuf,
     pub cache: PathBuf,
@@ -100,7 +100,7 @@ impl Voice {
         })
     }
 
-    pub(super) fn stored_as(&self, stored: Stored) -> Self {
+    pub(super) fn stored_as(&self, stored: StoredAt) -> Self {
         Self {
             references: self.references.clone(),
             stored: Some(stored.into()),
@@ -146,7 +146,7 @@ impl Voice {
     }
 }
 
-impl Stored {
+impl StoredAt {
     fn cached_codes(
         &self,
         audio: &Arc<[u8]>,

@@ -42,11 +42,11 @@ const DECISIVE: i32 = 2;
 const OPENING_BLOCKS: usize = 8;
 
 /// Follows the language of a text. A sentence that shows none has that of the one before it.
-pub(in crate::text) struct Detector {
+pub(in crate::text) struct EnglishDetector {
     english: bool,
 }
 
-impl Detector {
+impl EnglishDetector {
     pub fn new<'a>(blocks: impl Iterator<Item = &'a str>) -> Self {
         Self { english: blocks.take(OPENING_BLOCKS).map(weight).sum::<i32>() > -DECISIVE }
     }

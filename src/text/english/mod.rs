@@ -18,7 +18,7 @@ mod tests;
 pub(super) use abbreviations::{Abbreviation, abbreviation, is_answer, opens_sentence};
 pub(super) use calendar::qualifies_time;
 use cursor::Cursor;
-pub(super) use detect::Detector;
+pub(super) use detect::EnglishDetector;
 
 use super::tags;
 

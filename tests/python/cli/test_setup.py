@@ -9,9 +9,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
-needs_no_card = pytest.mark.skipif(
-    bool(shutil.which("nvidia-smi")), reason="this machine has a GPU"
-)
+needs_no_gpu = pytest.mark.skipif(bool(shutil.which("nvidia-smi")), reason="this machine has a GPU")
 
 
 def test_the_first_run_sets_up_and_the_second_needs_no_python(voxlet, sample, tmp_path):
@@ -46,7 +44,7 @@ def test_a_bundle_for_a_t4_also_runs_on_the_cpu_without_python(voxlet, sample, t
     assert "voxlet export" in voxlet.fails(*command, "--quantize", "int4")
 
 
-@needs_no_card
+@needs_no_gpu
 def test_a_provider_that_cannot_run_is_an_error_unless_a_list_allows_another(voxlet, sample):
     command = ("transcribe", sample, "-m", "whisper-tiny", "--provider")
     assert "install the driver" in voxlet.fails(*command, "cuda")
@@ -55,8 +53,8 @@ def test_a_provider_that_cannot_run_is_an_error_unless_a_list_allows_another(vox
     assert "Running on the CPU" in messages
 
 
-@needs_no_card
-def test_an_export_for_an_absent_card_says_how_to_name_it(voxlet, random_whisper):
+@needs_no_gpu
+def test_an_export_for_an_absent_gpu_says_how_to_name_it(voxlet, random_whisper):
     assert "--assume-gpu" in voxlet.fails("export", "-m", random_whisper, "--provider", "cuda")
 
 
@@ -105,7 +103,7 @@ def test_a_servers_models_are_planned_together(voxlet, random_whisper, tmp_path)
     assert json.loads(alone)["slots"] == 1
 
 
-def test_doctor_explains_an_assumed_card(voxlet):
+def test_doctor_explains_an_assumed_gpu(voxlet):
     assert "fp16" in voxlet("doctor", "--assume-gpu", "t4")
     assert json.loads(voxlet("doctor", "--json", "--assume-gpu", "l4"))["plan"]["dtype"] == "bf16"
     assert "bf16" in voxlet.fails("doctor", "--assume-gpu", "t4", "--dtype", "bf16")

@@ -19,7 +19,7 @@ TRANSCRIPTIONS = "/v1/audio/transcriptions"
 
 @pytest.fixture(scope="module")
 def roomy(tmp_path_factory, gpa):
-    # Quantized products round differently in a batch, which can flip a draw.
+    # Quantized matmuls round differently in a batch, which can flip a draw.
     with Server(tmp_path_factory.mktemp("roomy"), gpa, max_streams=4, quantize="none") as server:
         yield server
 

@@ -62,7 +62,9 @@ class Fish(Family):
         self._slow = layers.load_language_model(self._weights["text_model.model"], slow, "matrix")
         # Only a random checkpoint has `codec_sizes`; a real one's are read from its tensors.
         assumed = codec.Sizes(**config.get("codec_sizes", {}))
-        self._codec = codec.Codec(source.weights("codec.pth", pth.read), self._codebooks, assumed)
+        self._codec = codec.FishCodec(
+            source.weights("codec.pth", pth.read), self._codebooks, assumed
+        )
 
     def _token_ids(self) -> tuple[int, int]:
         """Of the end of speech and of the first semantic token."""
@@ -122,7 +124,7 @@ class Fish(Family):
             "NOTICE.txt": _NOTICE.format(source=Path(self.source.name).name).encode(),
         }
 
-    def facts(self) -> dict[str, Any]:
+    def model_config(self) -> dict[str, Any]:
         return {
             "vocabulary": {
                 "end": self._end,
@@ -135,9 +137,9 @@ class Fish(Family):
                 "sample_rate": codec.SAMPLE_RATE,
                 "frame_samples": codec.FRAME_SAMPLES,
                 "codebook_sizes": self._codec.codebook_sizes,
-                "features": self._codec.features(Variant()).facts(),
-                "quantizer": self._codec.quantizer().facts(),
-                "decoder": self._codec.decoder(Variant()).facts(),
+                "features": self._codec.features(Variant()).model_config(),
+                "quantizer": self._codec.quantizer().model_config(),
+                "decoder": self._codec.decoder(Variant()).model_config(),
             },
         }
 

@@ -17,7 +17,7 @@ from ...tensors import Tensor, Weights, derive, stack
 from ...transformer import Layer, Transformer
 from ...variant import Variant
 from .layers import load_layer, scaled
-from .stream import Stream
+from .stream import StreamingGraph
 
 # The checkpoint has no config for its codec, and no tensor's shape states these.
 SAMPLE_RATE = 44_100
@@ -58,7 +58,7 @@ class _Codebook:
     exit: tuple[Tensor, Tensor]
 
 
-class Codec:
+class FishCodec:
     def __init__(self, weights: Weights, codebooks: int, assumed: Sizes) -> None:
         self._weights, self._assumed = weights, assumed
 
@@ -79,7 +79,7 @@ class Codec:
     def codebook_sizes(self) -> list[int]:
         return [book.rows.shape[0] for book in self._books]
 
-    def features(self, variant: Variant) -> Stream:
+    def features(self, variant: Variant) -> StreamingGraph:
         """The encoder's first half: `audio [1, samples, 1]`, in whole frames, to `features`.
 
         It has four fifths of the encoder's arithmetic and a tenth of its weights.
@@ -87,7 +87,7 @@ class Codec:
         weights, width = self._weights["encoder.block"], self._encoder_width
         widest = _FEATURES_HOP * FRAME_SAMPLES * width
         g = Graph(convolution.codec_role("codec_features", widest), variant)
-        s = Stream(g, _FEATURES_HOP, rate=FRAME_SAMPLES)
+        s = StreamingGraph(g, _FEATURES_HOP, rate=FRAME_SAMPLES)
 
         x = g.from_host("audio", [1, s.vary("samples"), 1])
         x = s.conv(x, *_normed(weights[0], width, 1, _KERNEL))
@@ -101,7 +101,7 @@ class Codec:
         g.to_host("features", x, [1, "rows", width])
         return s
 
-    def quantizer(self) -> Stream:
+    def quantizer(self) -> StreamingGraph:
         """The encoder's second half: `features` to `codes [1, frames, codebooks]`.
 
         Only a new voice needs it, so its weights (350 MiB at 16 bits) stay off the GPU.
@@ -111,7 +111,7 @@ class Codec:
         layers = self._assumed.encoder_layers
         working = (_SIGNAL_COPIES + 4 * layers) * (_QUANTIZER_HOP * rate + _ENCODER_WINDOW) * width
         g = Graph(Role("codec_quantizer", ("speak",), "full", working, on_host=True), Variant())
-        s = Stream(g, _QUANTIZER_HOP, rate=rate)
+        s = StreamingGraph(g, _QUANTIZER_HOP, rate=rate)
 
         x = g.from_host("features", [1, s.vary("rows"), width])
         model = self._transformer(weights["4.block.5"], width, layers)
@@ -127,12 +127,12 @@ class Codec:
         g.output("codes", self._quantize(g, latent), [1, "frames", len(self._books)], np.int64)
         return s
 
-    def decoder(self, variant: Variant) -> Stream:
+    def decoder(self, variant: Variant) -> StreamingGraph:
         """`codes [1, frames, codebooks]`, each inside its codebook, to `audio [1, samples, 1]`."""
         last_width = self._decoder_width >> len(_DECODER_STRIDES)
         widest = _DECODER_HOP * FRAME_SAMPLES * last_width
         g = Graph(convolution.codec_role("codec_decoder", widest), variant)
-        s = Stream(g, _DECODER_HOP, rate=1)
+        s = StreamingGraph(g, _DECODER_HOP, rate=1)
 
         width = self._latent
         codes = g.input("codes", [1, s.vary("frames"), len(self._books)], np.int32)
@@ -198,7 +198,7 @@ class Codec:
         return g.op("Concat", *codes, axis=2)
 
     def _dequantize(self, g: Graph, codes: Value) -> Value:
-        """The sum over the codebooks, as one look-up and one product."""
+        """The sum over the codebooks, as one look-up and one matmul."""
         books = stack("codebooks", *(book.rows for book in self._books))
         matrices, biases = zip(*(book.exit for book in self._books), strict=True)
         matrix = stack("codebooks.exit", *matrices)
@@ -207,7 +207,7 @@ class Codec:
         rows = g.reshape(g.op("Gather", g.weight(books), g.op("Add", codes, starts)), 0, 0, -1)
         return g.op("Add", g.op("MatMul", rows, g.weight(matrix)), g.weight(bias))
 
-    def _quantizer_transformer(self, s: Stream, name: str, x: Value) -> Value:
+    def _quantizer_transformer(self, s: StreamingGraph, name: str, x: Value) -> Value:
         weights = self._weights["quantizer"][name]
         model = self._transformer(weights, self._latent, self._assumed.quantizer_layers)
         return s.transformer(x, model, _QUANTIZER_WINDOW)
@@ -251,7 +251,9 @@ def _alpha(weights: Weights, width: int) -> Tensor:
     return weights.get("alpha", 1, width, 1)
 
 
-def _residual_unit(s: Stream, weights: Weights, x: Value, width: int, dilation: int) -> Value:
+def _residual_unit(
+    s: StreamingGraph, weights: Weights, x: Value, width: int, dilation: int
+) -> Value:
     block = weights["block"]
     before, dilated = _alpha(block[0], width), _normed(block[1], width, width, _KERNEL)
     after = _alpha(block[2], width)
@@ -259,7 +261,7 @@ def _residual_unit(s: Stream, weights: Weights, x: Value, width: int, dilation: 
     return convolution.conv(s.g, y, *_normed(block[3], width, width, 1), residual=x)
 
 
-def _conv_next(s: Stream, weights: Weights, x: Value, width: int) -> Value:
+def _conv_next(s: StreamingGraph, weights: Weights, x: Value, width: int) -> Value:
     g = s.g
     inner = weights.shape("pwconv1.bias", assume=(4 * width,))[0]
     widen = Linear.load(weights["pwconv1"], inner, width, tolerance="dense")

@@ -69,7 +69,7 @@ def frame_graph(slow_head: Linear, fast: FastModel, variant: Variant) -> Graph:
         tokens.append(token)
 
     g.output("tokens", g.op("Concat", *tokens, axis=1), ["batch", draws, 1], np.int64)
-    g.output("witness", sampler.witness(), ["batch", draws - 1, 1], np.float32)
+    g.output("witness", sampler.finite_check(), ["batch", draws - 1, 1], np.float32)
     g.output("slow_logits", slow_logits, ["batch", 1, slow_rows], np.float32)
     joined = g.op("Concat", *fast_logits, axis=1)
     g.output("fast_logits", joined, ["batch", draws - 1, fast_rows], np.float32)
@@ -176,8 +176,8 @@ class _Sampler:
         end_bias = g.input("end_bias", ["batch", 1, 1], np.float32)
         is_end = g.constant(np.arange(rows) == rows - 1, np.float32)
         ranking = self._rank(g.op("Add", logits, g.op("Mul", end_bias, is_end)))
-        first = self._race(ranking, self._top_p, self._noise[0])
-        second = self._race(ranking, g.constant(_REPEAT_TOP_P, np.float32), self._spare_noise)
+        first = self._gumbel_max(ranking, self._top_p, self._noise[0])
+        second = self._gumbel_max(ranking, g.constant(_REPEAT_TOP_P, np.float32), self._spare_noise)
 
         recent = g.input("recent", ["batch", 1, REPEAT_WINDOW], np.int64)
         matches = g.cast(g.op("Equal", recent, first), np.float32)
@@ -186,10 +186,10 @@ class _Sampler:
         return self._unless_forced(g.op("Where", repeats, second, first), 0)
 
     def draw_fast(self, logits: Value, draw: int) -> Value:
-        token = self._race(self._rank(logits), self._top_p, self._noise[draw])
+        token = self._gumbel_max(self._rank(logits), self._top_p, self._noise[draw])
         return self._unless_forced(token, draw)
 
-    def witness(self) -> Value:
+    def finite_check(self) -> Value:
         """Finite only if the logits were: one NaN or overflow spreads over a softmax's row."""
         g, (slow, *fast) = self._g, self._probabilities
         firsts = (g.slice(rows, 0, 1, axis=2) for rows in (slow, g.op("Concat", *fast, axis=1)))
@@ -204,7 +204,7 @@ class _Sampler:
         sums = g.op("MatMul", best, g.weight(Tensor.of("triangle", triangle), np.float32))
         return _Ranking(tokens, best, sums)
 
-    def _race(self, ranking: _Ranking, top_p: Value, noise: Value) -> Value:
+    def _gumbel_max(self, ranking: _Ranking, top_p: Value, noise: Value) -> Value:
         g = self._g
         outside = g.op("Greater", ranking.sums, top_p)
         scores = g.op("Mul", ranking.probabilities, noise)

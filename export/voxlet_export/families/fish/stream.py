@@ -20,7 +20,7 @@ from ...transformer import Transformer
 _ROTARY_BASE = 10_000.0
 
 
-class Stream:
+class StreamingGraph:
     """A graph under construction, and the rate of the signal at its newest layer."""
 
     def __init__(self, g: Graph, hop: int, *, rate: int) -> None:
@@ -31,7 +31,7 @@ class Stream:
         self._attentions: list[dict[str, Any]] = []
         self._states = 0
 
-    def facts(self) -> dict[str, Any]:
+    def model_config(self) -> dict[str, Any]:
         """What the host must know to feed the graph."""
         return {"graph": self.g.role.name, "hop": self._hop, "attentions": self._attentions}
 

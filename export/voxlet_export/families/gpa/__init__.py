@@ -19,7 +19,7 @@ from ...tensors import Tensor
 from ...variant import Variant
 from . import random_configs
 from .backbone import Backbone
-from .codec import Codec
+from .codec import BiCodec
 from .detokenizer import Detokenizer
 from .encoder import Encoder
 from .speaker import SpeakerEncoder
@@ -39,7 +39,7 @@ class Gpa(Family):
     def __init__(self, source: Source) -> None:
         super().__init__(source)
         config = source.settings("config.json")
-        self._codec = Codec(source)
+        self._codec = BiCodec(source)
         self._vocabulary = Vocabulary(source, self._codec)
         self._backbone = Backbone(config, source.weights())
         self._encoder = Encoder(source, self._backbone.model.width)
@@ -72,15 +72,15 @@ class Gpa(Family):
     def files(self) -> dict[str, bytes]:
         return {"tokenizer.json": self._vocabulary.tokenizer_file()}
 
-    def facts(self) -> dict[str, Any]:
+    def model_config(self) -> dict[str, Any]:
         generation = self.source.settings("generation_config.json", optional=True)
         return {
             **_SAMPLING,
             **{key: generation[key] for key in _SAMPLING if generation.get(key) is not None},
-            "tokens": self._vocabulary.facts(),
-            "encoder": self._encoder.facts(),
-            "speaker": self._speaker.facts(),
-            "detokenizer": self._detokenizer.facts(),
+            "tokens": self._vocabulary.model_config(),
+            "encoder": self._encoder.model_config(),
+            "speaker": self._speaker.model_config(),
+            "detokenizer": self._detokenizer.model_config(),
         }
 
     @classmethod

@@ -23,7 +23,7 @@ DEFAULTS = {
 }
 
 
-class Codec:
+class BiCodec:
     def __init__(self, source: Source) -> None:
         try:
             values = yaml.safe_load(source.path(CONFIG).read_bytes())

@@ -15,7 +15,7 @@ from ...graph import Graph, Value
 from ...ops import Linear, Norm
 from ...tensors import Tensor, Weights, derive
 from ...variant import Variant
-from .codec import CONFIG, Codec
+from .codec import CONFIG, BiCodec
 from .window import Signal
 
 #: The most tokens that the runtime renders at once, which bounds the working memory.
@@ -31,7 +31,7 @@ Normalize = Callable[[Value], Value]
 
 
 class Detokenizer:
-    def __init__(self, codec: Codec) -> None:
+    def __init__(self, codec: BiCodec) -> None:
         self._codec, self._weights = codec, codec.weights
         self._prenet, generator = codec.part("prenet"), codec.part("decoder")
         self._width = self._prenet.size("vocos_dim")
@@ -48,7 +48,7 @@ class Detokenizer:
         if any(kernel < stride or (kernel - stride) % 2 for stride, kernel in self._stages):
             raise ExportError(f"kernel_sizes in {CONFIG} must pass the rates by even numbers")
 
-    def facts(self) -> dict[str, Any]:
+    def model_config(self) -> dict[str, Any]:
         return {
             "sample_rate": self._codec.config.size("sample_rate"),
             "token_samples": math.prod(stride for stride, _ in self._stages),
@@ -141,7 +141,7 @@ class Detokenizer:
             signal = self._stack(signal, stack, norms)
         stack = weights["vocos_backbone"]
         signal = self._stack(
-            signal, stack, self._voiced_norms(g, _norms(stack, self._blocks), voice)
+            signal, stack, self._adaptive_norms(g, _norms(stack, self._blocks), voice)
         )
         projection = Linear(*_affine(weights["linear"], self._voice_width, self._width), "dense")
         signal = signal.per_position(lambda x: ops.linear(g, x, projection))
@@ -151,8 +151,8 @@ class Detokenizer:
     def _plain_norm(self, g: Graph, weights: Weights) -> Normalize:
         return partial(ops.norm, g, layer=Norm.layer(weights, self._width, _EPSILON))
 
-    def _voiced_norms(self, g: Graph, norms: list[Weights], voice: Value) -> list[Normalize]:
-        """Layer norms whose scales and shifts come from the voice, all in one product."""
+    def _adaptive_norms(self, g: Graph, norms: list[Weights], voice: Value) -> list[Normalize]:
+        """Layer norms whose scales and shifts come from the voice, all in one matmul."""
         width = self._width
         projections = [
             Linear(*_affine(norm[name], width, self._voice_width), "dense")

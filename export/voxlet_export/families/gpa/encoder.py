@@ -57,7 +57,7 @@ class Encoder:
             weights["adapting.2"], decoder_width, inner, tolerance="sensitive"
         )
 
-    def facts(self) -> dict[str, Any]:
+    def model_config(self) -> dict[str, Any]:
         return {"mel_bands": self._bands, "max_frames": _FRAMES, "merge": self._merge}
 
     def graph(self, variant: Variant) -> Graph:
@@ -79,7 +79,7 @@ class Encoder:
         rotary = Rotary.build(_FRAMES, heads.size // 2, _ROPE_BASE, adjacent=True)
 
         x = conv_stem(g, self._stem, mel, self._bands, model.width)
-        x = transformer.encode(g, model, x, lambda y: rotary.turn(g, y, positions, heads.count))
+        x = transformer.encode(g, model, x, lambda y: rotary.rotate(g, y, positions, heads.count))
         g.output("frames", x, [1, "frames", model.width], g.dtype)
 
         x = g.op("Concat", x, g.constant(np.zeros((1, 1, model.width))), axis=1)

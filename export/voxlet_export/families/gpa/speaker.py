@@ -13,7 +13,7 @@ from ...graph import Graph, Value
 from ...ops import Linear, Norm
 from ...tensors import Weights, derive
 from ...variant import Variant
-from .codec import Codec
+from .codec import BiCodec
 
 _DILATIONS = (2, 3, 4)
 _HEAD_SIZE = 64
@@ -22,7 +22,7 @@ _CHANNELS, _GROUPS, _SQUEEZED, _HEADS, _PERCEIVER_LAYERS = 512, 8, 128, 8, 2
 
 
 class SpeakerEncoder:
-    def __init__(self, codec: Codec) -> None:
+    def __init__(self, codec: BiCodec) -> None:
         self._codec, self._weights = codec, codec.weights["speaker_encoder"]
         self._mel = codec.part("mel_params")
         self._bands = self._mel.size("num_mels")
@@ -33,7 +33,7 @@ class SpeakerEncoder:
         first = "speaker_encoder.layer1.conv.weight"
         self._channels = self._weights.shape(first, assume=(_CHANNELS, self._bands, 5))[0]
 
-    def facts(self) -> dict[str, Any]:
+    def model_config(self) -> dict[str, Any]:
         mel = self._mel
         return {
             "samples": self._samples,
@@ -56,7 +56,7 @@ class SpeakerEncoder:
         frames, codec = 1 + self._samples // self._mel.size("hop_length"), self._codec
         role = Role("speaker", ("speak",), "full", 12 * frames * self._channels, on_host=True)
         g = Graph(role, variant)
-        context = self._describe(g, g.from_host("mel", [1, self._bands, frames]))
+        context = self._ecapa_tdnn(g, g.from_host("mel", [1, self._bands, frames]))
         latents = self._perceive(g, *context)
         g.to_host("latents", latents, [1, codec.voice_length, self._width])
 
@@ -69,7 +69,7 @@ class SpeakerEncoder:
         g.to_host("digits", x, [1, codec.voice_length, len(levels)])
         return g
 
-    def _describe(self, g: Graph, mel: Value) -> tuple[Value, int]:
+    def _ecapa_tdnn(self, g: Graph, mel: Value) -> tuple[Value, int]:
         """The ECAPA-TDNN's features `[1, frames, width]`, and their width."""
         weights, channels = self._weights["speaker_encoder"], self._channels
         x = _unit(g, mel, weights["layer1.conv"], weights["layer1.bn"], channels, self._bands, 5)

@@ -9,7 +9,7 @@ from typing import Any
 from ... import tokenizer
 from ...errors import ExportError
 from ...source import Settings, Source
-from .codec import Codec
+from .codec import BiCodec
 
 # Qwen2's pattern, changed so that each Han character stands alone, as it does in speech prompts.
 _SPLIT = (
@@ -30,7 +30,7 @@ def semantic_token(index: int) -> str:
 
 
 class Vocabulary:
-    def __init__(self, source: Source, codec: Codec) -> None:
+    def __init__(self, source: Source, codec: BiCodec) -> None:
         self._source, self._codec = source, codec
         self._size = source.settings("config.json").size("vocab_size")
 
@@ -42,7 +42,7 @@ class Vocabulary:
             return list(range(text)), list(range(self._codec.semantic_count + len(_SPEECH_STOPS)))
         return self._text_ids(), self._speech_ids()
 
-    def facts(self) -> dict[str, Any]:
+    def model_config(self) -> dict[str, Any]:
         return {
             "text": {"ids": _runs(self._text_ids()), "stops": self._end_ids()},
             "speech": {"ids": _runs(self._speech_ids()), "stops": self._speech_stops()},

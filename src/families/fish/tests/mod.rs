@@ -92,7 +92,7 @@ fn speak(model: &mut Fish, jobs: Vec<Job>) -> Vec<Vec<Spoken>> {
             return spoken;
         }
         for (slot, report) in live.clone().into_iter().zip(model.step(&live).unwrap()) {
-            let Progress { outputs, next } = report.unwrap();
+            let StepResult { outputs, next } = report.unwrap();
             let chunk = spoken[slot].last_mut().unwrap();
             for output in outputs {
                 match output {

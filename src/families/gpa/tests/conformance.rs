@@ -9,8 +9,8 @@ use super::super::detokenizer::{Detokenizer, GpaRenderer};
 use super::super::voice::{VoiceEncoder, gain};
 use super::super::{Gpa, GpaConfig, TaskState};
 use super::{
-    FP32, Kit, attention_forms, audio_tolerance, greedy, has_exact_ids, join_tolerance, listening,
-    tolerance,
+    FP32, Kit, attention_forms, audio_tolerance, greedy, has_exact_ids, join_tolerance, tolerance,
+    transcribing,
 };
 use crate::config::{Config, Quantize};
 use crate::families::{
@@ -76,9 +76,13 @@ fn start_listening(kit: &Kit, model: &mut Gpa, case: &str) {
     model.release(0).unwrap();
     let samples = clip(kit, case);
     let mel = model.encoder.as_ref().unwrap().transcriber(1).mel_of(&samples);
-    let listen =
-        TranscribeJob { mel, sample_count: samples.len(), speech_end: None, options: listening() };
-    model.start(0, Job::Transcribe(listen)).unwrap();
+    let job = TranscribeJob {
+        mel,
+        sample_count: samples.len(),
+        speech_end: None,
+        options: transcribing(),
+    };
+    model.start(0, Job::Transcribe(job)).unwrap();
 }
 
 fn start_speaking(kit: &Kit, model: &mut Gpa, case: &str) {
@@ -173,9 +177,11 @@ fn recognition_matches() {
             if case == "long" || !has_exact_ids(plan) {
                 continue;
             }
-            let [JobOutput::Transcript(heard)] = &finish(&mut model)[..] else { panic!("no text") };
+            let [JobOutput::Transcript(transcript)] = &finish(&mut model)[..] else {
+                panic!("no text")
+            };
             assert_eq!(
-                heard.segments[0].text,
+                transcript.segments[0].text,
                 kit.get::<String>(&format!("asr/{case}/transcript"))
             );
             let TaskState::Transcribing { text, .. } = &model.sequences[0].as_ref().unwrap().state
@@ -183,7 +189,7 @@ fn recognition_matches() {
                 panic!("not listening");
             };
             let ids: Vec<u32> = kit.get(&format!("asr/{case}/greedy_ids"));
-            assert_eq!((text.as_slice(), heard.cut_short), (&ids[..ids.len() - 1], false));
+            assert_eq!((text.as_slice(), transcript.cut_short), (&ids[..ids.len() - 1], false));
             assert_logits(&kit, plan, &mut model, &format!("asr.{case}.last_logits"));
         }
     }

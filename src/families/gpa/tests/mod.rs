@@ -104,6 +104,6 @@ fn exactly(tokens: usize) -> Decoding {
     Decoding { ignore_end: true, ..Decoding::new().max_new_tokens(tokens) }
 }
 
-fn listening() -> TranscribeOptions {
+fn transcribing() -> TranscribeOptions {
     TranscribeOptions::new().detect_speech(false)
 }

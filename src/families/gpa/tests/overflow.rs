@@ -4,7 +4,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{Kit, attention_forms, exactly, listening};
+use super::{Kit, attention_forms, exactly, transcribing};
 use crate::testing;
 
 /// The kit's checkpoint, with each value replaced by `edit(tensor's name, value)`.
@@ -18,7 +18,7 @@ fn edited(kit: &Kit, name: &str, edit: impl Fn(&str, f64) -> f64) -> PathBuf {
 fn assert_finite(kit: &Kit, checkpoint: &Path) {
     for config in attention_forms() {
         let engine = testing::engine(checkpoint, &config);
-        engine.transcribe(kit.audio("input.wav"), &listening().decoding(exactly(8))).unwrap();
+        engine.transcribe(kit.audio("input.wav"), &transcribing().decoding(exactly(8))).unwrap();
         let speech = engine.speak("Hello.", &kit.speaking().decoding(exactly(8))).unwrap();
         assert_eq!(speech.flat_map(Result::unwrap).count(), 8 * 320);
     }

@@ -4,7 +4,7 @@ use ndarray::arr1;
 
 use super::{
     Kit, attention_forms, audio_tolerance, exactly, greedy, has_exact_ids, join_tolerance,
-    listening,
+    transcribing,
 };
 use crate::audio::Audio;
 use crate::config::{Config, Quantize};
@@ -46,7 +46,7 @@ fn a_mixed_batch_gives_each_request_its_own_result() {
         // Unread, this one fills its buffer and then sits out the others' steps.
         let unread = engine.speak("Hi", &kit.speaking().decoding(exactly(600))).unwrap();
         let speeches = ["en", "zh", "en_no_penalty"].map(start);
-        let transcript = engine.transcribe(kit.audio("input.wav"), &listening()).unwrap();
+        let transcript = engine.transcribe(kit.audio("input.wav"), &transcribing()).unwrap();
         assert_eq!(transcript.text, kit.get::<String>("asr/full/transcript"));
         for (case, speech) in speeches {
             let tolerance = audio_tolerance(engine.plan());
@@ -97,7 +97,7 @@ fn limits_cut_a_result_short() {
         let (samples, cut_short) = speak(&engine, &text, &options);
         assert_eq!((samples.len(), cut_short), (tokens * TOKEN_SAMPLES, true));
     }
-    let options = listening().decoding(Decoding::new().max_new_tokens(2));
+    let options = transcribing().decoding(Decoding::new().max_new_tokens(2));
     assert!(engine.transcribe(kit.audio("input.wav"), &options).unwrap().cut_short);
 
     let error =
@@ -113,15 +113,15 @@ fn long_audio_is_split_to_fit_and_never_dropped() {
     let samples: Vec<f32> = kit.samples("input.wav").into_iter().cycle().take(496_000).collect();
     for (max_seq_len, longest) in [(None, 30.0), (Some(256), 12.0)] {
         let engine = testing::engine(&kit.checkpoint, &Config { max_seq_len, ..testing::config() });
-        let options = listening().decoding(exactly(4));
+        let options = transcribing().decoding(exactly(4));
         let transcript =
             engine.transcribe(Audio::samples(samples.clone(), 16_000), &options).unwrap();
-        let mut heard = 0.0;
+        let mut covered = 0.0;
         for segment in transcript.segments {
-            assert!((segment.start - heard).abs() < 1e-6 && segment.end - heard <= longest);
-            heard = segment.end;
+            assert!((segment.start - covered).abs() < 1e-6 && segment.end - covered <= longest);
+            covered = segment.end;
         }
-        assert!((heard - 31.0).abs() < 1e-6, "{heard}");
+        assert!((covered - 31.0).abs() < 1e-6, "{covered}");
     }
 }
 

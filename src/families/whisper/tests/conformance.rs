@@ -16,13 +16,13 @@ use crate::testing::{self, Tensors, Tolerance, assert_close, rounding_tolerance}
 const EXPECTED: &[u8] = include_bytes!("../../../../tests/data/whisper-reference.safetensors");
 const CONTEXT: [&str; 4] = ["context.key.0", "context.value.0", "context.key.1", "context.value.1"];
 
-struct Case {
+struct ReferenceCase {
     checkpoint: PathBuf,
     expected: Tensors,
     mel: Array2<f32>,
 }
 
-impl Case {
+impl ReferenceCase {
     fn open() -> Self {
         let checkpoint = testing::random_of_size("whisper", "tiny-v3");
         let expected = Tensors(EXPECTED.to_vec());
@@ -70,14 +70,15 @@ impl Case {
 
 #[test]
 fn features_match_transformers() {
-    let case = Case::open();
+    let case = ReferenceCase::open();
     let mel = case.mel.select(Axis(1), &case.indices("mel_frames"));
     assert_close("mel", &mel, &case.expected.floats("mel"), Tolerance::Absolute(1e-4));
 }
 
 #[test]
 fn the_encoder_and_cached_steps_match_transformers() {
-    let (case, base) = (Case::open(), Config { quantize: Quantize::None, ..testing::config() });
+    let (case, base) =
+        (ReferenceCase::open(), Config { quantize: Quantize::None, ..testing::config() });
     for attention in [base.attention, Attention::Math] {
         let loader = testing::loader(&case.checkpoint, &Config { attention, ..base.clone() });
         for (name, actual) in case.outputs(&loader) {
@@ -93,7 +94,7 @@ fn the_encoder_and_cached_steps_match_transformers() {
 
 #[test]
 fn quantized_graphs_match_fp32_on_their_dequantized_weights() {
-    let case = Case::open();
+    let case = ReferenceCase::open();
     testing::for_each_quantized(&case.checkpoint, |quantized, reference| {
         let pairs = case.outputs(quantized).into_iter().zip(case.outputs(reference));
         for ((name, actual), (_, expected)) in pairs {

@@ -17,11 +17,11 @@ fn tiny(config: &Config) -> crate::Engine {
 fn a_sentence_comes_out_with_its_language_and_word_times() {
     let (audio, said) = testing::sample();
     let options = TranscribeOptions::new().word_timestamps(true);
-    let heard = tiny(&testing::config()).transcribe(audio, &options).unwrap();
-    assert_eq!(testing::word_error_rate(said, &heard.text), 0.0, "{}", heard.text);
-    assert_eq!((heard.language.as_deref(), heard.cut_short), (Some("en"), false));
+    let transcript = tiny(&testing::config()).transcribe(audio, &options).unwrap();
+    assert_eq!(testing::word_error_rate(said, &transcript.text), 0.0, "{}", transcript.text);
+    assert_eq!((transcript.language.as_deref(), transcript.cut_short), (Some("en"), false));
 
-    let words: Vec<_> = heard.segments.iter().flat_map(|segment| &segment.words).collect();
+    let words: Vec<_> = transcript.segments.iter().flat_map(|segment| &segment.words).collect();
     assert_eq!(words.len(), said.split(' ').count());
     assert!(
         words.windows(2).all(|pair| pair[0].start <= pair[0].end && pair[0].end <= pair[1].start)
@@ -40,11 +40,12 @@ fn batched_equals_alone() {
     let engine = tiny(&Config { slots: Some(3), ..testing::config() });
     let options =
         TranscribeOptions::new().decoding(Decoding::new().temperature(0.0).max_new_tokens(20));
-    let hear = |file| engine.transcribe(Audio::file(speech.join(file)), &options).unwrap().text;
-    let alone = files.map(hear);
+    let transcribe =
+        |file| engine.transcribe(Audio::file(speech.join(file)), &options).unwrap().text;
+    let alone = files.map(transcribe);
     let before = engine.activity();
     let together = std::thread::scope(|scope| {
-        files.map(|file| scope.spawn(move || hear(file))).map(|thread| thread.join().unwrap())
+        files.map(|file| scope.spawn(move || transcribe(file))).map(|thread| thread.join().unwrap())
     });
     assert_eq!(together, alone);
     let after = engine.activity();
@@ -54,8 +55,11 @@ fn batched_equals_alone() {
 #[test]
 fn reaching_the_bound_keeps_the_text_and_marks_it() {
     let engine = tiny(&Config { max_seq_len: Some(10), ..testing::config() });
-    let heard = engine.transcribe(testing::sample().0, &TranscribeOptions::new()).unwrap();
-    assert!(heard.cut_short && heard.text.starts_with("The quick brown"), "{heard:?}");
+    let transcript = engine.transcribe(testing::sample().0, &TranscribeOptions::new()).unwrap();
+    assert!(
+        transcript.cut_short && transcript.text.starts_with("The quick brown"),
+        "{transcript:?}"
+    );
 
     let long_prompt = TranscribeOptions::new().prompt("one two three four five six seven eight");
     let error = engine.transcribe(testing::sample().0, &long_prompt).unwrap_err();
