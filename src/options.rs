@@ -146,7 +146,8 @@ impl TranscribeOptions {
         Self { word_timestamps, ..self }
     }
 
-    /// With `false`, the model hears all the audio, silence included.
+    /// With `false`, voice activity detection is off, and the model gets all the audio, silence
+    /// included.
     pub fn detect_speech(self, detect: bool) -> Self {
         Self { no_vad: !detect, ..self }
     }

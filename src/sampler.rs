@@ -1,4 +1,4 @@
-//! Draws a token from logits.
+//! Samples a token from logits.
 
 use std::fmt;
 
@@ -74,8 +74,8 @@ impl Sampler {
     }
 }
 
-/// A value that the `count` largest all reach and few others do, found in one quick pass: each of
-/// `count` blocks holds a value as large.
+/// A lower bound on the `count` largest values, which few others reach. It takes one pass: the
+/// values are cut into `count` blocks, each of which holds a value that is at least as large.
 fn below_top(values: &[f32], count: usize) -> f32 {
     match values.len().checked_div(count) {
         None | Some(0) => f32::NEG_INFINITY,
@@ -107,13 +107,13 @@ pub fn log_sum_exp(values: &[f32]) -> f32 {
     largest + sums.into_iter().chain(rest).sum::<f32>().ln()
 }
 
-/// Without an early exit, so that it vectorises.
+/// Whether any value reaches the threshold. It has no early exit, so that it vectorises.
 fn reaches(values: &[f32], least: f32) -> bool {
     values.iter().fold(false, |found, value| found | (*value >= least))
 }
 
-/// `exp(x)` for `x <= 0`, within 1e-5, in arithmetic that vectorises: libm's takes as long over a
-/// vocabulary as a GPU takes over a small decoder.
+/// `exp(x)` for `x <= 0`, within 1e-5, in arithmetic that vectorises: over a whole vocabulary,
+/// libm's takes as long as a small decoder's step on a GPU.
 fn rough_exp(x: f32) -> f32 {
     // Adding this rounds to a whole number, which then lies in the lowest bits.
     const ROUNDER: f32 = (3 << 22) as f32;
@@ -124,7 +124,7 @@ fn rough_exp(x: f32) -> f32 {
     series * f32::from_bits(shifted.to_bits().wrapping_add(127) << 23)
 }
 
-/// `-∞` for no values.
+/// The largest value, or `-∞` if there are none.
 pub fn maximum(values: &[f32]) -> f32 {
     let larger = |a: f32, b: &f32| if *b > a { *b } else { a };
     let (blocks, rest) = values.as_chunks::<LANES>();
@@ -135,7 +135,7 @@ pub fn maximum(values: &[f32]) -> f32 {
     lanes.iter().chain(rest).fold(f32::NEG_INFINITY, larger)
 }
 
-/// A model's output holds NaN or infinity. The engine adds the cure that fits the GPU.
+/// A model's output holds NaN or infinity. The engine adds the remedy that fits the GPU.
 #[derive(Debug)]
 pub struct NonFinite;
 

@@ -102,7 +102,8 @@ def attend(
     `[batch, kv_heads, length * group, positions]`.
     """
     if transposed_keys:
-        # Next to the matmul it would be fused in, and a scale rules out the CPU's fastest kernel.
+        # The scale is kept apart from the matmul. Next to it, ONNX Runtime would fuse the two,
+        # which rules out the CPU's fastest kernel.
         queries = g.op("Mul", queries, g.constant(heads.size**-0.5))
     rows = by_head(g, queries, heads.group * heads.size)
     if heads.group > 1:

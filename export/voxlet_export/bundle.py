@@ -83,7 +83,8 @@ def _existing_manifest(out: Path, source: Source) -> dict[str, Any]:
     if version != FORMAT_VERSION:
         raise ExportError(f"{out} has format version {version}; this writes {FORMAT_VERSION}")
     if not manifest or not checksums.is_sealed(content):
-        # Only what still names this checkpoint is known to hold nothing else of the user's.
+        # A damaged manifest is replaced only if it still names this checkpoint. Any other may be a
+        # file of the user's.
         if f'"revision": "{source.revision()}"'.encode() not in content:
             raise ExportError(
                 f"{out / MANIFEST} is damaged, or is not the manifest of this checkpoint's bundle; "
@@ -160,10 +161,10 @@ class _Writer:
         stored = [g.stored[name] for name in sorted(g.stored)]
         offsets: dict[Value, int] = {}
         layout, size = hashlib.sha256(), 0
-        for slot in (slot for item in stored for slot in item.initializers):
-            offsets[slot.value] = size
-            size += _aligned(slot.bytes)
-            layout.update(f"{slot.value.name} {slot.dtype} {slot.shape}\n".encode())
+        for array in (array for item in stored for array in item.initializers):
+            offsets[array.value] = size
+            size += _aligned(array.bytes)
+            layout.update(f"{array.value.name} {array.dtype} {array.shape}\n".encode())
 
         parts = [
             Part(sum(_aligned(s.bytes) for s in item.initializers), item.arrays) for item in stored

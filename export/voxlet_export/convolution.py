@@ -1,4 +1,4 @@
-"""Convolutions as matmuls over windows of rows. A signal is `[1, time, channels]`.
+"""Convolutions as matmuls over windows of rows (im2col). A signal is `[1, time, channels]`.
 
 voxlet's own kernel reads the windows from the signal. The other forms gather them first.
 
@@ -80,7 +80,7 @@ def conv_input(
     mask: Value | None = None,
     mask_margin: int = 0,
 ) -> Value:
-    """`snake(x) * mask` behind the rows of `past`, where each of the three may be left out.
+    """`snake(x) * mask`, appended to the rows of `past`. Each of those three steps is optional.
 
     The mask is `[1, time, 1]`, with `mask_margin` more rows than `x` at each end.
     """
@@ -94,7 +94,7 @@ def conv_input(
 
 
 def crop(g: Graph, x: Value, rows: int) -> Value:
-    """Without so many rows at each end."""
+    """Remove this many rows from each end."""
     if rows < 0:
         raise ValueError("a signal's margin is narrower than its layers' reach")
     return g.slice(x, rows, -rows, axis=1) if rows else x

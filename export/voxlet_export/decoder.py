@@ -41,8 +41,8 @@ def cache_shape(
 
 
 def new_decoder(model: Transformer, variant: Variant, tasks: tuple[Task, ...]) -> Graph:
-    # At its widest a position holds the MLP's entry, that entry split, and a few residuals.
-    per_position = 3 * model.layers[0].mlp.entry.weight.shape[0] + 6 * model.width
+    # At its widest a position holds the MLP's up projection, its split halves, and a few residuals.
+    per_position = 3 * model.layers[0].mlp.in_proj.weight.shape[0] + 6 * model.width
     role = Role("decoder", tasks, "planned", PREFILL_CHUNK * per_position, reads_per_step=1)
     return Graph(role, variant)
 

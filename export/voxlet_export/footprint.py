@@ -31,7 +31,8 @@ class Role:
     feeds_decoder: bool = False
     #: Its matmuls have a thousand rows or so, for which cuBLAS is faster than voxlet's kernels.
     many_rows: bool = False
-    #: The part of `working_values` that is convolutions' windows, which own kernels never store.
+    #: The part of `working_values` that is convolutions' im2col buffers, which voxlet's own kernels
+    #: don't need.
     window_values: int = 0
 
 

@@ -28,7 +28,7 @@ _DOMAINS = {"": "", "ms": MICROSOFT, "voxlet": "voxlet"}
 # ONNX Runtime refuses the newest IR versions, and its CUDA kernels trail the newest opsets.
 _IR_VERSION = 10
 _OPSET = 18
-#: Dimensions whose ranges follow from the plan; `src/runtime/profile.rs` knows them.
+#: Dimensions whose ranges follow from the plan; `src/load/profile.rs` computes them.
 _PLANNED_DIMS = ("batch", "length", "capacity")
 
 
@@ -55,10 +55,8 @@ class StoredTensor:
     def arrays(self) -> list[Array]:
         pairs = zip(self.initializers, self.compute(), strict=True)
         return [
-            narrow(values, initializer.dtype, str(initializer.value.name)).reshape(
-                initializer.shape
-            )
-            for initializer, values in pairs
+            narrow(values, array.dtype, str(array.value.name)).reshape(array.shape)
+            for array, values in pairs
         ]
 
 
@@ -69,7 +67,8 @@ def narrow(values: Array, dtype: np.dtype[Any], name: str) -> Array:
         return narrowed
     if dtype == np.float16 and finite.all_finite(values):
         raise ExportError(f"tensor {name} has values beyond fp16; use bf16 or fp32")
-    # Finite tensors can give this too, as a weight norm of zero or a negative variance does.
+    # Finite tensors can give a value that isn't finite, through a weight norm of zero or a negative
+    # variance.
     raise finite.refusal(name, "the exported graph")
 
 
@@ -193,11 +192,9 @@ class Graph:
             if tolerance != "dense":
                 self.largest_matrix = max(self.largest_matrix, tensor.size)
         initializers = self.stored[tensor.name].initializers
-        if [(initializer.shape, initializer.dtype) for initializer in initializers] != list(
-            layout.values()
-        ):
+        if [(array.shape, array.dtype) for array in initializers] != list(layout.values()):
             raise ValueError(f"{tensor.name} is stored in two different layouts")
-        return [initializer.value for initializer in initializers]
+        return [array.value for array in initializers]
 
     def cast(self, x: Value, dtype: DTypeLike) -> Value:
         return self.op("Cast", x, to=int(ir.DataType.from_numpy(np.dtype(dtype))))
@@ -226,18 +223,16 @@ class Graph:
 
     def serialize(self, weight_file: str, offsets: dict[Value, int]) -> bytes:
         """The graph file, which finds each stored array at its offset in `weight_file`."""
-        for initializer in (
-            initializer for stored in self.stored.values() for initializer in stored.initializers
-        ):
-            initializer.value.const_value = ir.ExternalTensor(
+        for array in (array for stored in self.stored.values() for array in stored.initializers):
+            array.value.const_value = ir.ExternalTensor(
                 weight_file,
-                offsets[initializer.value],
-                initializer.bytes,
-                ir.DataType.from_numpy(initializer.dtype),
-                shape=ir.Shape(initializer.shape),
-                name=str(initializer.value.name),
+                offsets[array.value],
+                array.bytes,
+                ir.DataType.from_numpy(array.dtype),
+                shape=ir.Shape(array.shape),
+                name=str(array.value.name),
             )
-            self._graph.register_initializer(initializer.value)
+            self._graph.register_initializer(array.value)
         model = ir.Model(self._graph, ir_version=_IR_VERSION, producer_name="voxlet")
         encoded: bytes = ir.to_proto(model).SerializeToString()
         return encoded

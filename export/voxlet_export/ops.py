@@ -204,8 +204,9 @@ def _matmul(g: Graph, x: Value, layer: Linear) -> Value:
 def _dynamic_int8(g: Graph, x: Value, layer: Linear) -> Value:
     """The CPU's fastest matmul for many rows, for graphs that see one request at a time.
 
-    Its kernel rounds all of `x` on one grid, where a few huge values would leave nothing of the
-    rest. A norm's output has even rows but strong channels, and any other input has strong rows.
+    Its kernel quantizes all of `x` with one scale, so a few outliers would round the rest to zero.
+    A norm's output has outlier channels, so it is scaled by channel. Any other input has outlier
+    rows, so it is scaled by row.
     """
     outputs, inputs = layer.weight.shape
     bias = g.weight(layer.bias, np.float32) if layer.bias else None

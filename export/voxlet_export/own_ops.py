@@ -28,7 +28,7 @@ _LARGEST_HEAD, _LARGEST_GROUP = 128, 8
 class Packed:
     """A weight matrix in the kernels' layout."""
 
-    #: Codes, scales and zero points, as far as it has them.
+    #: Its codes, and then its scales and zero points if it has them.
     arrays: Sequence[Value]
     bits: int
     outputs: int
@@ -142,7 +142,10 @@ def _relative_gains(g: Graph, gains: Tensor) -> list[Value]:
 def snake(
     g: Graph, x: Value, alpha: Tensor, past: Value | None, mask: Value | None, mask_margin: int
 ) -> Value:
-    """`snake(x) * mask` behind `past`. The mask has `mask_margin` more rows than x at each end."""
+    """`snake(x) * mask`, appended to `past`.
+
+    The mask has `mask_margin` more rows than x at each end.
+    """
     return g.op("voxlet.Snake", x, g.weight(alpha, np.float32), past, mask, mask_margin=mask_margin)
 
 

@@ -29,20 +29,20 @@ def layout(outputs: int, inputs: int, bits: int) -> Layout:
 
 
 def fp16(weight: Array) -> list[Array]:
-    # Step, lane, the load that brings a pair, pair.
+    # A row's axes are the step, the lane, which of two loads brings a pair, and the pair.
     pairs = _panels(weight.view(np.uint32), -1, 4, 2, 2)
     return [np.ascontiguousarray(pairs.transpose(0, 4, 1, 6, 2, 5, 7, 3)).view(np.uint8)]
 
 
 def int8(codes: Array, scales: Array) -> list[Array]:
-    # Step, the pairs of a quad's four lanes.
+    # A row's axes are the step, and the pairs of a quad's four lanes.
     pairs = _panels(codes.reshape(len(codes), -1).view(np.uint16), -1, 16)
     packed = np.ascontiguousarray(pairs.transpose(0, 4, 1, 2, 5, 3)).view(np.uint8)
     return [packed, _scales(scales)]
 
 
 def int4(codes: Array, scales: Array, zero_points: Array) -> list[Array]:
-    # Step, the words of a quad's four lanes, pair.
+    # A row's axes are the step, the 32-bit words of a quad's four lanes, and the pair.
     pairs = _crossed(_panels(codes, -1, 8, 2))
     zeros = _crossed(_panels(zero_points, -1)).reshape(len(pairs), 4, 8, -1)
     return [

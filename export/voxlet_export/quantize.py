@@ -48,8 +48,9 @@ def row_power(weight: Array, power: Array) -> Array:
 
 
 def gains(weight: Array, power: Array) -> Array:
-    """Gains `[in]` that make each input as large as the weights it meets, once those are divided
-    by them. Both sides then lose equally to rounding (https://arxiv.org/abs/2211.10438).
+    """Gains `[in]` that make each input as large as the weights it meets, once those are divided by
+    them. As in SmoothQuant, activations and weights then lose equally to rounding
+    (https://arxiv.org/abs/2211.10438).
     """
     columns = len(power)
     weight_power = np.square(weight, dtype=np.float32).mean(axis=0)
@@ -74,7 +75,9 @@ def _round_8(blocks: Array) -> list[Array]:
 
 
 def _importance(power: Array | None, columns: int) -> Array:
-    """Never nothing, since `power` is only an estimate."""
+    """The weight of each input's rounding error. It is never zero, since `power` is only an
+    estimate.
+    """
     if power is None or not power.any():
         return np.ones(columns, np.float32)
     importance: Array = np.maximum(power / power.mean(), 1e-3).astype(np.float32)
@@ -109,7 +112,7 @@ def _best_grid(values: Array, importance: Array) -> tuple[Array, Array]:
         steps = _steps(values, scales, zero_points)
         overlap = np.einsum("ij,ij->j", steps, weighted)
         fitted = overlap / _nonzero(np.einsum("ij,ij->j", np.square(steps, out=steps), importance))
-        # The error is a constant less this.
+        # The squared error is a constant minus `fit`, so the largest `fit` is the best.
         fit = fitted * overlap
         better = fit > best_fit
         best_fit = np.where(better, fit, best_fit)

@@ -1,9 +1,9 @@
 """Rewrites a graph of the math form in ONNX's own ops, for TensorRT and for plugin providers.
 
 The weights are untouched, so both forms read one file. Types are explicit, since TensorRT builds
-what the graph says: norms, softmax and GELU compute in fp32. An fp16 graph has no matmul in
-fp32, which Turing's tensor cores lack and TensorRT-RTX refuses there. No shape is computed with, so
-the result also runs whole on the CUDA provider, under CUDA graphs.
+what the graph says: norms, softmax and GELU compute in fp32. An fp16 graph has no matmul in fp32,
+which Turing's tensor cores lack and TensorRT-RTX refuses there. No node does arithmetic on shapes,
+so the result also runs whole on the CUDA provider, under CUDA graphs.
 """
 
 from __future__ import annotations
@@ -33,7 +33,7 @@ def lower(g: Graph) -> Graph:
         rewrite = lowering.rewrites.get(node.op_type)
         if rewrite is None and node.domain:
             raise ExportError(f"{node.op_type} in graph {g.role.name} has no standard form")
-        # Each node moves behind those that replaced its inputs.
+        # Each node moves after the nodes that replaced its inputs, to keep the topological order.
         g.nodes.append(node)
         if rewrite:
             attributes = {name: attribute.value for name, attribute in node.attributes.items()}
@@ -130,7 +130,8 @@ class _Lowering:
         return g.op("ReduceSum", g.op("Mul", rows, columns), g.ints(-1), keepdims=0)
 
     def _wide_scores(self, queries: Value, keys: Value, alpha: float) -> Value:
-        """Scores in fp32 from a matmul in fp16, each less its row's first, which softmax ignores.
+        """Attention scores in fp32 from a matmul in fp16. The first score of each row is subtracted
+        from that row, which doesn't change its softmax.
 
         Large scores mostly come from a bias that all keys share, and fp16 would round away the
         differences between them.
@@ -215,7 +216,7 @@ class _Lowering:
             if positions.const_value is None:
                 rows = g.op("Gather", table, positions)
             else:
-                # A constant is the first position, and the others follow it.
+                # Constant positions give only the first position, and the others count up from it.
                 rows = g.slice(table, int(positions.const_value.numpy()[0]), None, axis=0)
                 rows = g.op("Slice", rows, g.ints(0), g.op("Shape", x, start=1, end=2), g.ints(0))
                 rows = g.reshape(rows, 1, -1, pairs)
@@ -241,7 +242,7 @@ def _input(node: ir.Node | None, index: int) -> Value:
 
 
 def _last_size(table: Value) -> int:
-    """Of a weight or an input, which may have been cast since."""
+    """The last dimension of a weight or an input, which may have been cast since."""
     size = table.shape and table.shape[-1]
     return size if isinstance(size, int) else _last_size(_input(table.producer(), 0))
 

@@ -17,20 +17,23 @@ from .tensors import Array, Tensor, derive
 
 @dataclass(frozen=True)
 class Block:
-    """One residual branch: `x + exit(f(entry(norm(x))))`, for an attention or activation `f`."""
+    """One residual branch: `x + out_proj(f(in_proj(norm(x))))`.
+
+    `f` is attention or an activation.
+    """
 
     norm: Norm
-    entry: Linear
-    exit: Linear
+    in_proj: Linear
+    out_proj: Linear
 
 
 @dataclass(frozen=True)
 class Layer:
-    #: Its entry gives queries, keys and values side by side.
+    #: Its `in_proj` gives queries, keys and values side by side.
     attention: Block
-    #: Under SwiGLU its entry gives the gate, then the other factor.
+    #: Under SwiGLU its `in_proj` gives the gate projection, then the up projection.
     mlp: Block
-    #: Its entry gives queries.
+    #: Its `in_proj` gives queries.
     cross_attention: Block | None = None
     #: Norms over each head of the queries and of the keys.
     head_norms: tuple[Norm, Norm] | None = None
@@ -60,7 +63,7 @@ class Transformer:
         return queries, keys, values
 
 
-#: Given a layer's index and its block's entry matmul, gives the input of the block's exit.
+#: Given a layer's index and the output of its block's `in_proj`, gives the input of its `out_proj`.
 Attend = Callable[[int, Value], Value]
 
 
@@ -78,16 +81,16 @@ def run(
         branches.append((index, _guided_mlp(layer.mlp), None))
 
     limit = model.fp16_limit if g.dtype == np.float16 else None
-    linears = [linear for _, block, _ in branches for linear in (block.entry, block.exit)]
+    linears = [linear for _, block, _ in branches for linear in (block.in_proj, block.out_proj)]
     if not limit and all(ops.can_fuse(g, linear) for linear in linears):
         for index, block, function in branches:
             if function is None:
                 inner = ops.fused_linear(
-                    g, x, block.entry, after=block.norm, activation=model.activation
+                    g, x, block.in_proj, after=block.norm, activation=model.activation
                 )
             else:
-                inner = function(index, ops.fused_linear(g, x, block.entry, after=block.norm))
-            x = ops.fused_linear(g, inner, block.exit, residual=x)
+                inner = function(index, ops.fused_linear(g, x, block.in_proj, after=block.norm))
+            x = ops.fused_linear(g, inner, block.out_proj, residual=x)
         return ops.norm(g, x, model.final_norm)
 
     # Each sum is fused with the norm that opens the next branch.
@@ -95,17 +98,19 @@ def run(
     normed = ops.norm(g, x, norms[0])
     for (index, block, function), next_norm in zip(branches, norms[1:], strict=True):
         if function:
-            inner = function(index, ops.linear(g, normed, block.entry))
+            inner = function(index, ops.linear(g, normed, block.in_proj))
         elif model.activation == "gelu":
-            inner = ops.linear_gelu(g, normed, block.entry)
+            inner = ops.linear_gelu(g, normed, block.in_proj)
         else:
-            inner = ops.swiglu(g, ops.linear(g, normed, block.entry), block.exit.weight.shape[1])
+            inner = ops.swiglu(
+                g, ops.linear(g, normed, block.in_proj), block.out_proj.weight.shape[1]
+            )
         if limit and function is None:
-            x = g.op("Add", x, ops.linear(g, inner, block.exit))
+            x = g.op("Add", x, ops.linear(g, inner, block.out_proj))
             x = g.op("Clip", x, g.constant(-limit), g.constant(limit))
             normed = ops.norm(g, x, next_norm)
         else:
-            x, normed = ops.add_and_norm(g, x, inner, block.exit, next_norm)
+            x, normed = ops.add_and_norm(g, x, inner, block.out_proj, next_norm)
     return normed
 
 
@@ -126,13 +131,13 @@ def encode(
 
     # The kernel takes the joined projections and adds their bias, which saves two passes over them.
     def attend_joined(index: int, joined: Value) -> Value:
-        bias = model.layers[index].attention.entry.bias
+        bias = model.layers[index].attention.in_proj.bias
         added = g.weight(bias) if bias else None
         return g.op("voxlet.Attention", joined, None, None, added, heads=heads.count)
 
     def without_bias(layer: Layer) -> Layer:
-        entry = replace(layer.attention.entry, bias=None)
-        return replace(layer, attention=replace(layer.attention, entry=entry))
+        in_proj = replace(layer.attention.in_proj, bias=None)
+        return replace(layer, attention=replace(layer.attention, in_proj=in_proj))
 
     return run(g, replace(model, layers=[*map(without_bias, model.layers)]), x, attend_joined)
 
@@ -171,24 +176,30 @@ def attend_to_cache(
 
 
 def _guided_attention(block: Block, heads: Heads) -> Block:
-    """The block with hints for 4-bit rounding. Values are few, but lose most when rounded."""
-    entry = replace(block.entry, sensitive_outputs=heads.widths[2], input_power=_power(block.norm))
-    return replace(block, entry=entry)
+    """The block with hints for 4-bit rounding.
+
+    The value projection keeps 8 bits: it is small, and loses the most when rounded.
+    """
+    in_proj = replace(
+        block.in_proj, sensitive_outputs=heads.widths[2], input_power=_power(block.norm)
+    )
+    return replace(block, in_proj=in_proj)
 
 
 def _guided_mlp(block: Block) -> Block:
     """The block with hints for 4-bit rounding, which follow from its weights alone."""
-    normed, width = _power(block.norm), block.exit.weight.shape[1]
+    normed, width = _power(block.norm), block.out_proj.weight.shape[1]
 
     def inner_power() -> Array:
-        # Under SwiGLU, each input of the exit is the product of two outputs of the entry.
-        factors = quantize.row_power(block.entry.weight.read(), normed.read()).reshape(-1, width)
+        # Under SwiGLU, each input of `out_proj` is the product of two outputs of `in_proj`.
+        factors = quantize.row_power(block.in_proj.weight.read(), normed.read()).reshape(-1, width)
         product: Array = factors.prod(axis=0)
         return product
 
-    inner = Tensor(f"{block.exit.weight.name}.power", (width,), normed.dtype, inner_power)
-    entry, exit = replace(block.entry, input_power=normed), replace(block.exit, input_power=inner)
-    return Block(block.norm, entry, exit)
+    inner = Tensor(f"{block.out_proj.weight.name}.power", (width,), normed.dtype, inner_power)
+    in_proj = replace(block.in_proj, input_power=normed)
+    out_proj = replace(block.out_proj, input_power=inner)
+    return Block(block.norm, in_proj, out_proj)
 
 
 def _power(norm: Norm) -> Tensor:

@@ -15,13 +15,15 @@ pub const LAG: usize = 25 * FRAME;
 /// Quieter audio is raised to this peak, by at most `MAX_GAIN`.
 const TARGET_PEAK: f32 = 0.2;
 const MAX_GAIN: f32 = 1000.0;
-/// What is left of the remembered peak after a frame: it falls by 16 dB in a second.
+/// The factor that the remembered peak is multiplied by after each frame, so that it falls by 16 dB
+/// in a second.
 const PEAK_DECAY: f32 = 0.97;
-/// Below earshot's suggested 0.5, which loses short words in noise.
+/// The score above which a frame is voiced. Earshot's suggested 0.5 loses short words in noise.
 const VOICE_SCORE: f32 = 0.4;
 /// The level moves when it differs by this ratio (2 dB) from 32 ms before.
 const MOVEMENT: f32 = 1.6;
-/// Speech needs this many moving, voiced frames among the `RECENT` 24; a tone's onset has fewer.
+/// Speech is detected once this many of the last `RECENT` frames are voiced and changing in level.
+/// The onset of a tone has fewer such frames.
 const EVIDENCE: u32 = 6;
 const RECENT: u32 = (1 << 24) - 1;
 

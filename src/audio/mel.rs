@@ -7,7 +7,7 @@ use std::sync::Arc;
 use ndarray::{Array2, ArrayViewMut2, Axis, aview1, s};
 use realfft::{RealFftPlanner, RealToComplex};
 
-/// Frames that are filtered together, in vector instructions: one filter is too short for them.
+/// Frames that are filtered together in SIMD lanes. A single filter is too short to vectorise.
 const LANES: usize = 16;
 
 /// The shape of a mel spectrogram. Lengths are in samples.
@@ -138,7 +138,7 @@ fn mel_to_hz(mel: f64) -> f64 {
 pub struct LogMel(Mel);
 
 impl LogMel {
-    /// The least power, and how many decades are kept below the clip's loudest value.
+    /// Power is clamped to `FLOOR`, and to `RANGE` decades below the clip's loudest value.
     const FLOOR: f32 = 1e-10;
     const RANGE: f32 = 8.0;
 
@@ -177,7 +177,8 @@ impl LogMel {
     }
 }
 
-/// For a positive, normal `x`, in arithmetic that vectorises: libm's takes longer than the FFTs.
+/// The logarithm of a positive, normal `x`, in arithmetic that vectorises. libm's would take longer
+/// than the FFTs.
 fn log10(x: f32) -> f32 {
     // x = m 2^exponent, with m between 1/√2 and √2, and ln m = 2 artanh((m - 1) / (m + 1)).
     let exponent = (x.to_bits().wrapping_sub(FRAC_1_SQRT_2.to_bits()) as i32) >> 23;

@@ -19,7 +19,7 @@ const COARSE_RATE: usize = 8_000;
 /// Positions count samples from the start of the stream.
 pub struct Stretcher {
     speed: f64,
-    /// The share of the new cut in each sample of a hop.
+    /// The cross-fade: the weight of the new cut in each sample of a hop.
     fade: Vec<f32>,
     reach: usize,
     coarse_step: usize,
@@ -85,7 +85,8 @@ impl Stretcher {
         (output as f64 * self.speed).ceil() as usize
     }
 
-    /// The end of the input that the next hop needs: what it may read, or else what it repositions.
+    /// How much input must have arrived before the next hop is made: all that the hop may read, and
+    /// all that it stands for at this speed.
     fn next_hop_needs(&self) -> usize {
         let hop = self.fade.len();
         let latest_cut = self.continuation.max(self.input_position(self.made) + self.reach);

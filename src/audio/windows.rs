@@ -19,7 +19,8 @@ const PADDING: usize = frames(800);
 const CUT_REACH: [usize; 2] = [frames(120), frames(400)];
 /// A cut this far below the level around it is as good as one in digital silence.
 const CUT_DEPTH_DB: f32 = 35.0;
-/// How much quieter a cut must be to be worth a frame of unused window: 1.25 dB a second.
+/// An earlier cut wastes a part of the window, so it must be this much quieter for each frame that
+/// it is earlier: 1.25 dB a second.
 const CUT_SLOPE_DB: f32 = 0.02;
 
 /// A contiguous piece of a recording.

@@ -42,7 +42,8 @@ impl Args {
             .map_err(|error| if lacks_gpu { error.context(NO_GPU) } else { error })?;
         plans.iter().try_for_each(Plan::require_fit)?;
         if self.out.is_some() && plans.iter().any(|plan| plan.provider.is_gpu()) {
-            // These share the planned weights. One that the settings rule out is left out.
+            // Add the graphs for CUDA and TensorRT, which share the planned weights. A provider
+            // that the settings rule out is skipped.
             for provider in [Provider::Cuda, Provider::TensorRt] {
                 let other = Config { provider: vec![provider], ..config.clone() };
                 plans.extend(plans_for(&other).unwrap_or_default());

@@ -12,7 +12,7 @@ use super::is_dash;
 pub struct InputFiles(HashSet<(u64, u64)>);
 
 impl InputFiles {
-    /// These, and the file that standard input may come from.
+    /// Records these files, and also standard input's if it is redirected from a file.
     pub fn new<'a>(named: impl IntoIterator<Item = &'a PathBuf>) -> Self {
         let paths = named.into_iter().map(PathBuf::as_path).chain([Path::new("/dev/stdin")]);
         Self(paths.filter_map(identity).collect())

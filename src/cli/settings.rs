@@ -42,7 +42,8 @@ pub fn named_models(config: &Config) -> Result<Vec<ResolvedModel>> {
     names.into_iter().map(|name| ResolvedModel::resolve(name, config.offline)).collect()
 }
 
-/// The settings of `file`, or else of the one that `VOXLET_CONFIG` names, under the variables.
+/// Reads `file`, or else the one that `VOXLET_CONFIG` names, and applies the `VOXLET_*` variables
+/// over it.
 pub fn read_config(file: Option<&Path>) -> Result<Config> {
     let named = std::env::var_os("VOXLET_CONFIG").filter(|name| !name.is_empty());
     let file = file.or(named.as_deref().map(Path::new));

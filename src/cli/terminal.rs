@@ -54,13 +54,14 @@ pub fn print_line(text: impl Display) -> Result<()> {
     print(format_args!("{text}\n"))
 }
 
-/// One line of JSON, or else the form for people.
+/// Prints a report as one line of JSON, or else as text.
 pub fn print_report(report: &(impl Display + Serialize), as_json: bool) -> Result<()> {
     if as_json { print_line(serde_json::to_string(report)?) } else { print_line(report) }
 }
 
-/// The message alone, after `warning:` or `error:` where that applies, and then with flags for
-/// the settings that it names. A message that is logged in a request's span gets the request's id.
+/// Formats a log event as its message alone. A warning or an error starts with `warning:` or
+/// `error:`, and gets the flag of each setting that it names. A message that is logged in a
+/// request's span gets the request's id.
 struct PlainFormat;
 
 impl<S, N> FormatEvent<S, N> for PlainFormat
@@ -94,7 +95,7 @@ struct LogWriter;
 
 impl Write for LogWriter {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        // A message that nobody reads is no reason to stop.
+        // A closed standard error must not stop the command, so the result is ignored.
         let _ = BARS.suspend(|| io::stderr().write_all(bytes));
         Ok(bytes.len())
     }

@@ -18,7 +18,8 @@ use crate::store::ResolvedModel;
 
 /// Tokens in a request that is compared. A power of two, which no codec pads.
 const COMPARED_TOKENS: usize = 16;
-/// What a timed request decodes: about the text of the built-in recording, and seconds of speech.
+/// A timed transcription decodes about as many tokens as the built-in recording has. A timed speech
+/// request makes `TIMED_SECONDS` of audio.
 const TIMED_TOKENS: usize = 24;
 const TIMED_SECONDS: f64 = 5.0;
 
@@ -37,7 +38,7 @@ pub fn check(name: &str, config: &Config) -> CheckReport {
             Err(error) => report.notes.push(format!("The stock kernels weren't timed: {error:#}")),
         }
     }
-    // The second load would overwrite where the nodes are.
+    // Read the nodes' providers now, because loading the fp32 reference overwrites them.
     let placed = observer.stats();
     let mut compared = BTreeMap::new();
     match measured.map(|(model, plan)| compare(&model, &plan, config, &observer)) {
@@ -65,7 +66,8 @@ fn measure(
     let loader = host.loader(model, plan.clone(), config)?;
     loader.bundle.verify()?;
     let recorded = observe(model, loader.clone(), observer, Mode::Record);
-    // After the requests, which may be the first to open a graph.
+    // The plan is read after the requests, since a graph may be opened, and fall back, on first
+    // use.
     report.plan = Some(loader.current_plan());
     let engine = recorded?;
     report.speeds = time(model, &engine)?;
@@ -135,7 +137,7 @@ pub(super) fn observe(
     done.map(|()| engine)
 }
 
-/// Exactly `tokens`, chosen greedily, if the model has a decoder.
+/// A request that decodes exactly `tokens` greedily, if the model has a decoder.
 fn work(model: &ResolvedModel, task: Task, tokens: usize) -> Result<Work> {
     let (decodes, mut decoding) = (model.footprint().cache.is_some(), Decoding::new().seed(0));
     if decodes {

@@ -10,7 +10,8 @@ use crate::config::{ByteSize, Config, Dtype, Kernels, Provider, Quantize};
 use crate::plan::{Placement, Plan, Task};
 use crate::runtime::GraphStats;
 
-/// Of tokens and codes. Near ties fall either way, but a broken graph misses every other one.
+/// The least share of tokens and codes that must equal those of fp32. Rounding can flip a near tie,
+/// but a broken graph gets half of them wrong.
 const LEAST_AGREEMENT: f64 = 0.6;
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize)]
@@ -32,9 +33,10 @@ pub struct CheckReport {
     pub reference: Option<Fp32Reference>,
     graphs: Vec<GraphReport>,
     pub speeds: Vec<Speed>,
-    /// With ONNX Runtime's kernels, if `speeds` are with voxlet's own.
+    /// The speeds with ONNX Runtime's kernels, for comparison when `speeds` are with voxlet's own.
     pub stock_speeds: Vec<Speed>,
-    /// On the GPU less an idle context, or else the process's resident set.
+    /// Peak GPU memory, not counting an idle CUDA context. On the CPU, the process's peak resident
+    /// set.
     pub peak_bytes: Option<u64>,
     /// What makes the verdict a failure.
     pub problems: Vec<String>,
@@ -55,7 +57,7 @@ pub struct Speed {
 struct GraphReport {
     name: String,
     planned: Provider,
-    /// By ONNX Runtime's name for each provider.
+    /// How many nodes ran on each provider, by ONNX Runtime's name for it.
     nodes: BTreeMap<String, usize>,
     error: Option<f64>,
     agreement: Option<f64>,
@@ -66,7 +68,8 @@ impl CheckReport {
         Self { model: model.to_owned(), ..Self::default() }
     }
 
-    /// Fails a plan that does without a provider which the config asks for first, or for a graph.
+    /// Records a problem if the plan doesn't use the config's first provider, or one that the
+    /// config sets for a graph.
     pub fn check_providers(&mut self, plan: &Plan, config: &Config, fell_back: bool) {
         let first = config.provider.first().copied().unwrap_or_default();
         let mut used = plan.placements.values().map(|placement| placement.provider);

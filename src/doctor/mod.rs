@@ -32,7 +32,8 @@ pub struct DoctorReport {
     tensorrt: Option<String>,
     espeak_ng: Option<PathBuf>,
     ffmpeg: Option<PathBuf>,
-    /// Without one, the plan has the choices for a decoder that was trained in bf16, and no sizes.
+    /// With no model named, the plan has the choices for a decoder that was trained in bf16, and no
+    /// sizes.
     model: Option<String>,
     plan: Option<Plan>,
     /// Why there is no plan.
@@ -48,7 +49,7 @@ impl DoctorReport {
         let check = checked_model.map(|model| check::check(model, config));
         let checked_plan = check.as_ref().and_then(|check| check.plan.clone());
         let plan = checked_plan.map_or_else(|| make_plan(config), Ok);
-        // Whatever provider is set, say what is there.
+        // The GPU is reported even if the config's provider wouldn't use it.
         let found = Host::find_gpu(&Config { provider: vec![Provider::Auto], ..config.clone() });
         let build = found.as_ref().map_or(RuntimeBuild::Cpu, |(_, _, build)| *build);
         Ok(Self {

@@ -40,7 +40,7 @@ impl Fp32Reference {
         let host = Host::for_running(&config, &[model.footprint()])?;
         let workload = Workload { tasks: Vec::new(), wanted_slots: 1 };
         let mut plan = plan::plan(&config, &host.machine, model.footprint(), &workload)?;
-        // Before an export of gigabytes that could never be loaded.
+        // Check the fit first, to avoid exporting gigabytes that could never be loaded.
         plan.require_fit()?;
 
         let reference = match checked.quantize {

@@ -15,7 +15,7 @@ pub struct Activity {
     pub stream_limit: Option<usize>,
     pub device_lost: bool,
     pub steps: u64,
-    /// One for each slot in each step.
+    /// Tokens decoded: one for each job in each step.
     pub tokens: u64,
     /// Time in steps, sampling included.
     pub step_time: Duration,

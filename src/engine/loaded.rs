@@ -33,8 +33,8 @@ impl LoadedModel {
     /// Makes an error ready for the caller. A numeric overflow gets advice that depends on the plan.
     pub fn explain(&self, error: anyhow::Error) -> crate::Error {
         if error.chain().any(|cause| cause.is::<NonFinite>()) {
-            let (dtype, cure) = (self.plan.dtype, self.plan.overflow_cure());
-            return anyhow!("{error:#} in {dtype}: {cure}").into();
+            let (dtype, remedy) = (self.plan.dtype, self.plan.overflow_remedy());
+            return anyhow!("{error:#} in {dtype}: {remedy}").into();
         }
         error.into()
     }

@@ -51,7 +51,8 @@ impl Pace {
 mod tests {
     use super::*;
 
-    /// The streams that run after a while at 50 steps a second, when there is no lack of callers.
+    /// The stream limit that a model of 50 tokens a second settles at, if callers are always
+    /// waiting.
     fn settled(step_ms: impl Fn(usize, usize) -> f64) -> usize {
         let (mut pace, mut streams) = (Pace::new(50.0).unwrap(), 1);
         for step in 0..500 {

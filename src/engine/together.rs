@@ -30,7 +30,7 @@ impl Engine {
         let plans = plan_together(&footprints, streams, config, &host.machine)?;
 
         let failed = |model: &ResolvedModel| format!("can't load {}", model.name());
-        // Before any download, so that none is wasted.
+        // Every plan must fit before any model is downloaded, so that no download is wasted.
         for (model, plan) in models.iter().zip(&plans) {
             plan.require_fit().with_context(|| failed(model))?;
         }

@@ -26,7 +26,8 @@ pub struct Host {
     /// The first of the config's providers can't run, and a later one stands in.
     pub fell_back: bool,
     plugin: Option<Plugin>,
-    /// The GPU and the versions of the libraries, which a TensorRT engine is only good for.
+    /// The GPU and the versions of the libraries. A TensorRT engine works only with those that
+    /// built it.
     toolchain: Option<String>,
 }
 
@@ -124,7 +125,8 @@ impl Host {
         let mut bundle = model.bundle(&plan.bundle_parts())?;
         let fallbacks = plan.fallback_parts();
         if !fallbacks.iter().all(|part| bundle.has(part)) {
-            // Without them, a graph that falls back stays in standard ops.
+            // A failed export is ignored: without these variants, a graph that falls back stays in
+            // standard ops.
             bundle = model.bundle(&fallbacks).unwrap_or(bundle);
         }
         Ok(Loader::new(Sessions {
@@ -155,7 +157,8 @@ impl Host {
             name: info.name,
             capability: info.capability,
             total_bytes,
-            // Shared memory that holds file caches is not reported as free, but can be had.
+            // On an integrated GPU, the driver counts the page cache as used although it can be
+            // reclaimed.
             free_bytes: host_free_bytes().filter(|_| info.integrated).unwrap_or(free_bytes),
             bandwidth: info.bandwidth,
             integrated: info.integrated,
@@ -238,7 +241,8 @@ fn describe(cause: anyhow::Error) -> String {
     format!("{cause:#}")
 }
 
-/// Not an error, because one config file serves models of every family.
+/// Warns if `placement` names a graph that no model has. It is not an error, because one config
+/// file serves models of every family.
 fn warn_of_unknown_graphs(config: &Config, models: &[&Footprint]) {
     let graphs = models.iter().flat_map(|model| &model.graphs);
     let known: Vec<_> = graphs.map(|graph| graph.name.as_str()).collect();

@@ -87,7 +87,8 @@ pub fn rule_out_wrong_kernels(
             }
             Ok(None) => {}
             Err(cause) if ErrorKind::of(&cause) == ErrorKind::DeviceLost => return Err(cause),
-            // What stops the test, such as a full GPU, stops the model with an error of its own.
+            // If the test can't run, as on a full GPU, loading the model will report the same
+            // cause.
             Err(cause) => {
                 tracing::warn!("{} attention could not be tested: {cause:#}", case.kernel)
             }
@@ -184,16 +185,16 @@ mod tests {
     }
 
     #[test]
-    fn a_kernel_that_was_asked_for_is_refused_with_the_cure() {
+    fn a_kernel_that_was_asked_for_is_refused_with_the_remedy() {
         let efficient = Config { attention: Attention::Efficient, ..Config::default() };
         let cuda_options = [("sdpa_kernel".to_owned(), "16".to_owned())].into();
-        for (config, wrong, cure) in [
+        for (config, wrong, remedy) in [
             (efficient, Kernel::Efficient, "use `attention: auto`"),
             (Config { cuda_options, ..Config::default() }, Kernel::Unfused, "from `cuda_options`"),
         ] {
             let (plan, tested) = planned("t4", &config, &[wrong]);
             let error = plan.unwrap_err();
-            assert!(error.to_string().ends_with(cure), "{error}");
+            assert!(error.to_string().ends_with(remedy), "{error}");
             assert_eq!((ErrorKind::of(&error), tested), (ErrorKind::Unsupported, vec![wrong]));
         }
     }

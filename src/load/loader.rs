@@ -16,7 +16,7 @@ use crate::store::Bundle;
 #[derive(Clone)]
 pub struct Loader {
     pub bundle: Bundle,
-    /// As it was made; [`Self::current_plan`] has the fallbacks too.
+    /// The plan before any fallback. [`Self::current_plan`] includes the fallbacks.
     pub plan: Plan,
     placements: Arc<Placements>,
     sessions: Sessions,
@@ -41,7 +41,8 @@ impl Loader {
         self
     }
 
-    /// A loader whose graphs in standard ops take shapes outside their profiles, but for the decoder.
+    /// A loader whose graphs in standard ops accept shapes outside their profiles. The decoder is
+    /// still held to its profile.
     #[cfg(test)]
     pub fn without_shape_limits(mut self) -> Self {
         self.sessions.limits_shapes = false;

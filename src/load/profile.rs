@@ -6,8 +6,8 @@ use crate::plan::{DECODER, Plan};
 use crate::runtime::Profile;
 use crate::store::{Dimension, StandardGraph};
 
-/// An engine reserves memory for its largest batch at its longest length, although they never come
-/// together. So the more slots, the shorter a piece of prompt.
+/// The bound on the decoder's batch size times its length. An engine reserves memory for both
+/// maxima at once, although no run has both. So with more slots, a prefill chunk is shorter.
 const DECODER_ROWS: usize = 256;
 const SHORTEST_PIECE: usize = 8;
 

@@ -43,7 +43,8 @@ impl Sessions {
         let graph = match provider {
             Provider::TensorRt => {
                 let (cache, options) = self.engine_cache(name)?;
-                // The folders come last, so that no option of the config hides the cache.
+                // The cache folders are the last options, so that the config's options can't
+                // override them.
                 let with_cache = |engine: &Path, timing: &Path| {
                     Compiler::TensorRt([&options[..], &cache_options(engine, timing)].concat())
                 };

@@ -10,8 +10,8 @@ use crate::runtime::Cuda;
 
 const POLL: Duration = Duration::from_millis(20);
 
-/// Follows how much less is free on the GPU than with an idle CUDA context. Other processes on
-/// the GPU count too.
+/// Tracks peak GPU memory, as the drop in free memory from that with an idle CUDA context. Other
+/// processes on the GPU count too.
 pub struct GpuMemoryMonitor {
     pub name: String,
     cuda: Cuda,
@@ -35,8 +35,9 @@ impl GpuMemoryMonitor {
         Some(Self { name: gpu.name, cuda, idle, least: idle, polling: Some((stop, thread)) })
     }
 
-    /// Asking the driver holds up other calls, so timed work goes unwatched. It repeats work that
-    /// was watched, and whatever an arena gains meanwhile is still there at the end.
+    /// Call it before timed work, because polling the driver delays other CUDA calls. No peak is
+    /// missed: the timed work repeats work that was polled, and an arena that grows meanwhile is
+    /// still that large at the last reading.
     pub fn stop_polling(&mut self) {
         if let Some((stop, thread)) = self.polling.take() {
             drop(stop);

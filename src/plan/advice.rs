@@ -6,7 +6,7 @@ use super::memory::{self, MIB};
 use super::{Footprint, Machine, Plan, Workload, fit};
 use crate::config::{Attention, Config, Dtype, Kernels, Provider, Quantize};
 
-/// Too few positions to be worth suggesting, whatever the model allows.
+/// No KV capacity below this is suggested, even if the model allows one.
 const SHORTEST_SUGGESTED: usize = 128;
 
 /// Config keys, each with its new value.
@@ -81,7 +81,7 @@ impl Adviser<'_> {
     }
 
     /// What to try when `plan` gives NaN or infinite logits.
-    pub fn overflow_cure(&self, plan: &Plan) -> String {
+    pub fn overflow_remedy(&self, plan: &Plan) -> String {
         let on_gpu = plan.provider.is_gpu();
         let mut in_fp32 = change("dtype", Dtype::Fp32);
         in_fp32.extend(self.any_kernels());
@@ -90,17 +90,17 @@ impl Adviser<'_> {
         }
         // Planning refuses bf16 where the device lacks it.
         let in_bf16 = [change("dtype", Dtype::Bf16), self.any_kernels()].concat();
-        let cures = [
+        let remedies = [
             (plan.dtype == Dtype::Fp16, in_bf16, "has the range of fp32"),
             (plan.dtype != Dtype::Fp32, in_fp32, "fits in memory"),
             (on_gpu, self.on_cpu(), "computes in fp32"),
             (plan.quantize != Quantize::None, change("quantize", "none"), "keeps exact weights"),
         ];
-        let cure =
-            cures.into_iter().filter(|(applies, ..)| *applies).find_map(|(_, changes, why)| {
+        let remedy =
+            remedies.into_iter().filter(|(applies, ..)| *applies).find_map(|(_, changes, why)| {
                 Some(format!("try {}, which {why}", self.attempt(changes)?.settings()))
             });
-        cure.unwrap_or_else(|| match plan.dtype {
+        remedy.unwrap_or_else(|| match plan.dtype {
             Dtype::Fp32 => "the weights may be damaged; export the model again".into(),
             _ => "try `dtype: fp32` on a machine with more memory".into(),
         })

@@ -1,7 +1,8 @@
 //! Settles quantization and slots against the memory budget.
 //!
 //! Precision is settled first, at the fewest slots allowed, so that wanting more slots never
-//! changes a model's weights. Slots are then dealt out in turns from what is left.
+//! changes a model's weights. The memory that is left then goes to more slots, round-robin among
+//! the models.
 
 use std::collections::BTreeMap;
 
@@ -143,7 +144,8 @@ impl<'a> DraftPlan<'a> {
         self.provider.is_gpu() == other.provider.is_gpu()
     }
 
-    /// What to add to the kernel's reason, which is for the graphs that are not in standard ops.
+    /// A note to append to the attention kernel's reason if the decoder is in standard ops, since
+    /// that kernel applies only to the other graphs.
     fn standard_ops_note(&self) -> &'static str {
         let lacks_kernels = self.attention.machine.runtime_release <= LAST_WITHOUT_OPSET_24;
         match self.routes.standard_decoder(self.quantize) {
@@ -209,8 +211,9 @@ impl<'a> DraftPlan<'a> {
         Ok(())
     }
 
-    /// Those of `all` that the model's bundle has or can be given. If that is none, the plan is made
-    /// as for a checkpoint, and loading says how to export what it needs.
+    /// The quantizations among `all` that the model's bundle has, or that can be exported for it.
+    /// If there are none, the plan is made as for a checkpoint, and loading says how to export what
+    /// it needs.
     fn available(&self, all: [Quantize; 3]) -> Vec<Quantize> {
         let (dtype, form) = (self.attention.dtype, self.kernel.form(self.kernels));
         let is_offered = |&quantize: &Quantize| {
@@ -246,7 +249,8 @@ impl<'a> DraftPlan<'a> {
         self.narrower.iter().any(|&quantize| cost(quantize) < cost(self.quantize))
     }
 
-    /// Whether the GPU can read the weights fast enough for real time, with the arithmetic.
+    /// Whether the GPU can read the weights fast enough for real time, and the calculation as text
+    /// for the plan's reason.
     fn reaches_real_time(&self) -> Reasoned<bool> {
         let Some(peak) = self.attention.gpu.and_then(|gpu| gpu.bandwidth) else {
             return (true, "the GPU's bandwidth is unknown, so speed isn't projected".into());
@@ -406,7 +410,7 @@ impl PlanGroup<'_> {
             fits: self.fits(index),
             reasons,
             suggestions: Vec::new(),
-            overflow_cure: String::new(),
+            overflow_remedy: String::new(),
         };
         draft.routes.place(&mut plan);
         plan

@@ -74,7 +74,8 @@ impl Footprint {
         self.cache.as_ref().and(self.steps_per_second.get(&Task::Speak).copied())
     }
 
-    /// A decoder that was trained in bf16 and weighs nothing, to ask what a machine would choose.
+    /// A placeholder decoder with no weights, trained in bf16. Its plan shows what a machine would
+    /// choose when no model is named.
     pub fn of_any_decoder() -> Self {
         let cache = CacheShape {
             layers: 1,
@@ -130,11 +131,11 @@ pub struct GraphCost {
     /// The graph is loaded when any of these is.
     pub tasks: Vec<Task>,
     pub precision: Precision,
-    /// Weights that `quantize` narrows to 8 or 4 bits.
+    /// Weights that can be quantized to 8 or 4 bits.
     pub matrix_values: u64,
-    /// Weights that it narrows to 8 bits at most.
+    /// Weights that can be quantized to 8 bits, but not to 4.
     pub sensitive_values: u64,
-    /// Weights that it leaves alone.
+    /// Weights that are never quantized.
     pub dense_values: u64,
     /// Weight arrays of more than a mebibyte at 16 bits.
     #[serde(default)]
@@ -161,7 +162,8 @@ pub struct GraphCost {
     /// Its matmuls have a thousand rows or so, and stay with cuBLAS under voxlet's own kernels.
     #[serde(default)]
     pub many_rows: bool,
-    /// The part of `working_values` that is convolutions' windows, which own kernels never store.
+    /// The part of `working_values` that is convolutions' im2col buffers, which voxlet's own
+    /// kernels don't need.
     #[serde(default)]
     pub window_values: u64,
 }

@@ -1,14 +1,16 @@
-//! Prices a set of choices in bytes.
+//! Estimates the memory that a set of choices takes.
 //!
-//! Weights and the KV cache are arithmetic. Working memory is an estimate, which aims to be within
-//! 15% of the driver's peak and to err high; every figure that it rests on is a constant here.
+//! The sizes of the weights and the KV cache are calculated exactly. Working memory is an estimate,
+//! which aims to be within 15% of the driver's peak and to err high; every figure that it rests on
+//! is a constant here.
 
 use super::{CacheShape, Footprint, GraphCost, Precision, Task};
 use crate::config::{Attention, Dtype, Quantize};
 
 pub const MIB: u64 = 1 << 20;
 
-/// Taken from an assumed GPU's memory; a probe measures a real GPU with its context in place.
+/// An idle CUDA context, which is subtracted from an assumed GPU's memory. A real GPU's free memory
+/// is measured with its context in place.
 pub const IDLE_CONTEXT_BYTES: u64 = 300 * MIB;
 /// Kernels and workspaces of ONNX Runtime and cuBLAS, once in a process.
 const GPU_LIBRARY_BYTES: u64 = 96 * MIB;
@@ -36,7 +38,7 @@ pub struct MemoryLayout<'a> {
     pub footprint: &'a Footprint,
     pub tasks: &'a [Task],
     pub on_gpu: bool,
-    /// This is the model on its device that is charged for the libraries.
+    /// The libraries' memory is counted for only one model on each device, and this is that model.
     pub loads_libraries: bool,
     pub dtype: Dtype,
     pub quantize: Quantize,
@@ -125,7 +127,7 @@ impl MemoryLayout<'_> {
             let arena = arena.saturating_mul(self.width_of(graph));
             return sum([arena, OWN_SESSION_BYTES, rounding, of_scales]);
         }
-        // A stock quantized matmul over several rows may expand its matrix first.
+        // A stock quantized matmul over several rows may dequantize its whole matrix first.
         let one_row = graph.row_per_slot && self.slots == 1;
         let expands = self.on_gpu && self.quantize != Quantize::None && !one_row;
         let expanded = if expands { graph.largest_matrix_values } else { 0 };
@@ -135,7 +137,8 @@ impl MemoryLayout<'_> {
         sum([arena, if self.on_gpu { sum([GPU_SESSION_BYTES, rounding]) } else { 0 }])
     }
 
-    /// Steps are captured for batches of 1, 2, 4, 8, 16, 24, ...; a session's own share holds one.
+    /// The memory of the CUDA graphs for batches of 1, 2, 4, 8, 16, 24, ... The first is already
+    /// counted in the session's own bytes.
     fn capture_bytes(&self, kv: &CacheShape) -> u64 {
         let doublings = self.slots.min(8).next_power_of_two().ilog2() as usize;
         let more_sizes = doublings + self.slots.saturating_sub(8).div_ceil(8);

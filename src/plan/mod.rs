@@ -1,9 +1,10 @@
 //! Decides how a model runs before it is loaded.
 //!
 //! Everything here is a pure function of the settings, the machine and the model's footprint.
-//! `policy`, `kernels` and `attention` make the choices that don't depend on memory, `placement` gives each
-//! graph its provider, `memory` and `speed` price them, `fit` settles quantization and slots against the
-//! budget, and `advice` plans again to find cures.
+//! `policy`, `kernels` and `attention` make the choices that don't depend on memory, `placement`
+//! gives each graph its provider, `memory` and `speed` estimate their cost, `fit` settles
+//! quantization and slots against the budget, and `advice` plans again to find settings that would
+//! work.
 
 mod advice;
 mod attention;
@@ -39,7 +40,7 @@ use crate::config::{Attention, Config, Dtype, Kernels, Provider, Quantize};
 /// What the plan knows of the machine.
 #[derive(Clone, Debug)]
 pub struct Machine {
-    /// The GPU (the assumed one under `assume_gpu`), or why CUDA can't run, with the cure.
+    /// The GPU (the assumed one under `assume_gpu`), or why CUDA can't run, with the remedy.
     pub gpu: Result<Gpu, String>,
     /// Whether the ONNX Runtime library has flash attention kernels.
     pub runtime_has_flash: bool,
@@ -49,7 +50,7 @@ pub struct Machine {
     /// Why voxlet's own kernels can't run. They are taken to run until they have been tried.
     pub own_kernels: Result<(), String>,
     pub host_free_bytes: Option<u64>,
-    /// TensorRT's major and minor version, or why it can't run, with the cure.
+    /// TensorRT's major and minor version, or why it can't run, with the remedy.
     pub tensorrt: Result<(u32, u32), String>,
     /// Why the plugin provider can't run.
     pub plugin: Result<(), String>,
@@ -76,14 +77,14 @@ pub struct Plan {
     pub(crate) quantize: Quantize,
     pub(crate) kernels: Kernels,
     pub(crate) attention: Attention,
-    /// The decoder's, which `attention` gives in the config's coarser terms.
+    /// The decoder's attention kernel. `attention` is the config value that it comes under.
     #[serde(skip)]
     pub(crate) kernel: Kernel,
     pub(crate) kv_capacity: usize,
     pub(crate) slots: usize,
     pub(crate) tasks: Vec<Task>,
     pub(crate) cuda_graphs: bool,
-    /// By graph, whether or not its task is loaded.
+    /// Where each graph runs, by name, whether or not its task is loaded.
     pub(crate) placements: BTreeMap<String, Placement>,
     pub(crate) weight_bytes: u64,
     pub(crate) kv_bytes: u64,
@@ -96,12 +97,12 @@ pub struct Plan {
     /// Weights that one decoder step reads.
     pub(crate) bytes_per_step: u64,
     pub(crate) fits: bool,
-    /// By the name of the field that each explains.
+    /// The reason for each choice, by the name of the field that it explains.
     pub(crate) reasons: BTreeMap<&'static str, String>,
     /// Empty when the plan fits.
     pub(crate) suggestions: Vec<Suggestion>,
     #[serde(skip)]
-    overflow_cure: String,
+    overflow_remedy: String,
 }
 
 impl Plan {
@@ -170,7 +171,7 @@ impl Plan {
         self.placements.iter().map(|(graph, it)| BundlePart::graph(it.variant, graph)).collect()
     }
 
-    /// What its graphs would run best as if they fell back. These add no weights to a bundle.
+    /// The variants that its graphs would use after a fallback. They add no weights to a bundle.
     pub(crate) fn fallback_parts(&self) -> Vec<BundlePart> {
         let part = |(graph, it): (&String, &Placement)| {
             Some(BundlePart::graph(it.fallback_variant?, graph))
@@ -208,8 +209,8 @@ impl Plan {
     }
 
     /// What to try on this machine when the logits are NaN or infinite.
-    pub(crate) fn overflow_cure(&self) -> String {
-        self.overflow_cure.clone()
+    pub(crate) fn overflow_remedy(&self) -> String {
+        self.overflow_remedy.clone()
     }
 }
 
@@ -236,7 +237,7 @@ pub fn plan_together(
     let adviser = advice::Adviser { config, machine, models };
     let suggestions = adviser.suggestions(&plans);
     for plan in &mut plans {
-        plan.overflow_cure = adviser.overflow_cure(plan);
+        plan.overflow_remedy = adviser.overflow_remedy(plan);
         if !plan.fits {
             plan.suggestions.clone_from(&suggestions);
         }

@@ -46,7 +46,7 @@ impl Placement {
 /// Where a model's graphs are meant to run, which quantization may yet change.
 pub struct GraphRoutes {
     pub provider: Reasoned<Provider>,
-    /// The model's footprint, with each graph priced where it runs.
+    /// The model's footprint, with each graph's memory counted on the device that runs it.
     pub footprint: Footprint,
     routes: Vec<GraphRoute>,
 }
@@ -68,14 +68,14 @@ impl GraphRoutes {
     pub fn new(config: &Config, machine: &Machine, footprint: &Footprint) -> Result<Self> {
         let provider = policy::provider(config, machine, footprint)?;
         let shared_memory = machine.gpu.as_ref().is_ok_and(|gpu| gpu.integrated);
-        let (mut priced, mut routes) = (footprint.clone(), Vec::new());
-        for graph in &mut priced.graphs {
+        let (mut placed_footprint, mut routes) = (footprint.clone(), Vec::new());
+        for graph in &mut placed_footprint.graphs {
             let route = GraphRoute::new(config, machine, provider.0, footprint.prebuilt, graph)?;
-            route.price(graph);
+            route.estimate_cost(graph);
             graph.on_host = !route.provider.is_gpu() && !shared_memory;
             routes.push(route);
         }
-        let routes = Self { provider, footprint: priced, routes };
+        let routes = Self { provider, footprint: placed_footprint, routes };
         let fused = matches!(config.attention, Attention::Flash | Attention::Efficient);
         if fused && routes.standard_decoder(config.quantize).is_some() {
             reject!(
@@ -150,7 +150,7 @@ impl GraphRoute {
         self.standard && !(self.quantizable && matches!(quantize, Quantize::Int8 | Quantize::Int4))
     }
 
-    fn price(&self, graph: &mut GraphCost) {
+    fn estimate_cost(&self, graph: &mut GraphCost) {
         use std::mem::take;
         if self.moved_to_host {
             graph.precision = Precision::Full;

@@ -39,7 +39,7 @@ pub fn choose_provider(config: &Config, machine: &Machine) -> Result<Reasoned<Pr
     reject!(Unsupported, "provider {first} was asked for and can't run: {why}")
 }
 
-/// Why a provider can't run, with the cure.
+/// Why a provider can't run, with the remedy.
 pub fn why_not(provider: Provider, machine: &Machine) -> Option<&str> {
     let no_gpu = machine.gpu.as_ref().err();
     let why = match provider {

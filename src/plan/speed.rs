@@ -11,8 +11,8 @@ pub fn attainable_share(gpu: &Gpu, kernels: Kernels, quantize: Quantize) -> f64 
         (_, Quantize::Auto | Quantize::None) => 0.70,
         (Kernels::Own, Quantize::Int8) => 0.65,
         (Kernels::Own, Quantize::Int4) => 0.55,
-        // The stock quantized kernels are bound by instructions, which newer GPUs run several times
-        // as fast for the same bandwidth.
+        // The stock quantized kernels are compute-bound, and newer GPUs have several times the
+        // compute for the same bandwidth.
         _ if gpu.is_ampere_or_newer() => 0.70,
         (_, Quantize::Int8) => 0.35,
         (_, Quantize::Int4) => 0.35,

@@ -59,8 +59,8 @@ impl Cache {
         self.lengths[slot] = length;
     }
 
-    /// Chooses the bucket that holds `length` positions, and one more than every slot has: a slot
-    /// that sits a step out still has that position written.
+    /// Chooses the bucket that holds `length` positions, and one more than every slot has: a step
+    /// writes that position even in a slot that is only padding its batch.
     pub fn make_room(&mut self, length: usize) -> Result<()> {
         let capacity = self.layout.capacity;
         ensure!(length <= capacity, "{length} positions don't fit a cache of {capacity}");

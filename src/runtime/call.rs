@@ -41,7 +41,8 @@ pub struct Call<'a> {
     pub(super) reads: Vec<(&'a str, View<'a>)>,
     pub(super) writes: Vec<(&'a str, View<'a>)>,
     pub(super) fetches: Vec<&'a str>,
-    /// Those of `writes` that are the graph's result, and not its state.
+    /// The entries of `writes` that hold the graph's results, as opposed to state such as a KV
+    /// cache.
     results: Vec<(&'a str, View<'a>)>,
 }
 

@@ -15,9 +15,9 @@ use super::graph::Graph;
 use super::matrix::{Matrix, Selection};
 use super::memory::Device;
 
-/// A long prompt is fed in pieces, which bounds the working memory.
+/// A long prompt is prefilled in chunks of this many positions, which bounds the working memory.
 const PREFILL_CHUNK: usize = 256;
-/// Pieces shrink past this position, so that their attention scores take no more memory.
+/// Chunks shrink past this position, so that their attention scores take no more memory.
 const FULL_CHUNKS_UNTIL: usize = 1024;
 
 pub struct Decoder {
@@ -196,8 +196,9 @@ impl Decoder {
 
     /// Appends one row of `embeddings` to each of `slots`.
     ///
-    /// A slot that isn't listed may still ride along in the batch. It then has its next position
-    /// written but not counted, so every slot in use must have room for one more.
+    /// A slot that isn't listed may still be in the batch, since a batch is a contiguous range of
+    /// slots. It then has its next position written but not counted, so every slot in use must have
+    /// room for one more.
     pub fn step(&mut self, slots: &[usize], embeddings: &[f32]) -> Result<()> {
         let width = self.width();
         let Some(rows) = self.batch_of(slots) else { return Ok(()) };
@@ -211,7 +212,8 @@ impl Decoder {
         self.feeds.embeddings.write(0, &batch)?;
         let bucket = self.feeds.cache.bucket();
         let starts: Vec<_> = rows.clone().map(|slot| self.length(slot).min(bucket - 1)).collect();
-        // The total is built into a captured graph, so it is the bucket and not the longest row.
+        // A CUDA graph fixes the total length at capture, so the bucket's size is passed in place
+        // of the longest row's length.
         let positions = Positions::new(&starts, 1, bucket);
         let is_spare = self.graph.even_batches && !slots.contains(&(rows.end - 1));
         self.graph.replay(&self.feeds.call(rows.clone(), is_spare.into(), &positions)?)?;
@@ -242,7 +244,7 @@ impl Decoder {
         self.graph.profile.as_ref().and_then(|it| it.largest("embeddings", 1)).unwrap_or(usize::MAX)
     }
 
-    /// The run of slots that a step computes.
+    /// The contiguous range of slots that a step computes.
     fn batch_of(&self, slots: &[usize]) -> Option<Range<usize>> {
         let (first, last) = (*slots.iter().min()?, *slots.iter().max()?);
         let first = if self.graph.captures() { 0 } else { first };

@@ -14,11 +14,12 @@ pub struct Feeds {
     /// A run's input and its output, with a row for each position of each slot in it.
     pub embeddings: Matrix,
     pub hidden: Matrix,
-    /// Attention is one node, which takes each row's last position in place of them all.
+    /// Attention is one fused node, which takes only each row's last position and not every
+    /// position.
     fused: bool,
-    /// That node is ONNX Runtime's, which also takes the longest length.
+    /// The fused node is ONNX Runtime's, which also takes the longest sequence length in the batch.
     takes_total_length: bool,
-    /// It updates the cache with `TensorScatter`, which takes where each row starts.
+    /// The graph updates the cache with `TensorScatter`, which takes where each row starts.
     takes_first_position: bool,
     pub cache: Cache,
     /// The input and the output that name each cache tensor.

@@ -141,7 +141,8 @@ impl Graph {
         match replays.run(&mut self.runner, call) {
             Ok(outputs) => self.observed(call, outputs),
             Err(cause) => {
-                // A call that fails without capture too is at fault itself.
+                // Run it uncaptured. If that fails too, the fault is in the call and not in CUDA
+                // graphs.
                 let outputs = self.run(call)?;
                 tracing::warn!("Running graph {} without CUDA graphs: {cause:#}", self.name);
                 self.replays = None;

@@ -2,7 +2,8 @@
 //!
 //! Two loads of a model are compared by making one request of each. The first records its graphs'
 //! outputs. The second notes how far its own are from those, and then goes on with the recorded
-//! ones. So both feed their graphs the same values, and one token that differs can't part them.
+//! ones. So both feed their graphs the same values, and one token that differs can't make the runs
+//! diverge.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -50,7 +51,7 @@ impl GraphStats {
         }
     }
 
-    /// What a graph chooses after its first different choice rests on that one, so it is left out.
+    /// Compares chosen tokens up to the first that differs, since the later ones depend on it.
     /// Returns whether all were equal.
     fn compare_choices(&mut self, recorded: &[f64], own: &ArrayD<i64>) -> bool {
         let equal = recorded.iter().zip(own).take_while(|(a, b)| **a == **b as f64).count();
@@ -108,8 +109,8 @@ impl Observer {
                 let recording = recordings.entry(key(name)).or_default();
                 Vec::from_iter(recording.drain(..count.min(recording.len())))
             };
-            // Of a graph that chooses, only the logits count, and only if the choices were equal:
-            // later logits depend on them.
+            // For a graph that samples tokens, only its logits are compared, and only if the tokens
+            // were equal, because later logits depend on them.
             let (mut chooses, mut same_choices) = (false, true);
             for (name, values) in &mut outputs.0 {
                 let Values::Integers(own) = values else { continue };

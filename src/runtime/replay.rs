@@ -36,7 +36,8 @@ impl Replays {
             return Ok(Outputs::of(call, fetched.into_iter().map(|(_, values)| values)));
         };
 
-        // The second call brings other values, so this also catches an input that was built in.
+        // The second call has other input values, so this check also catches an input whose value
+        // was frozen at capture.
         if !capture.checked {
             let replayed = capture.replay(runner, call)?.with_device_results(call)?;
             let expected = runner.run(call)?.into_iter().map(|(_, values)| values);

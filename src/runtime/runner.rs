@@ -1,4 +1,4 @@
-//! A session with what a run outside a CUDA graph needs.
+//! A session, with the options for running it without a CUDA graph.
 
 use std::marker::PhantomData;
 

@@ -97,7 +97,8 @@ impl SessionSpec {
         let stream = self.stream_options()?;
         let operators = self.operators.map(Operators::domain).transpose()?;
         let configure = |builder: SessionBuilder| -> BuilderResult {
-            // A memory pattern is one more block for every new shape, and prompts have many.
+            // ONNX Runtime's memory patterns allocate a block for every new shape, and prompts have
+            // many shapes.
             let mut builder = builder.with_memory_pattern(false)?;
             if let Some(capacity) = self.fixed_capacity {
                 builder = builder.with_dimension_override("capacity", capacity as i64)?;

@@ -96,7 +96,7 @@ fn batched_equals_alone_while_requests_join_pause_and_leave() {
                 let batch: Vec<_> =
                     at.iter().map(|&(slot, at)| rows(&inputs[slot], at..at + 1)).collect();
                 decoder.step(slots, &batch.concat()).unwrap();
-                // A slot that sat the step out keeps its state.
+                // A slot that was left out of the step keeps its state.
                 for slot in (0..3).filter(|&slot| decoder.length(slot) > 0) {
                     let latest = expected[slot].row(decoder.length(slot) - 1);
                     let error = relative_error(&decoder.state(slot).unwrap(), latest);

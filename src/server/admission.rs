@@ -78,7 +78,7 @@ impl Admission {
     }
 }
 
-/// How many of its [`CounterGuard`]s are alive.
+/// Counts the [`CounterGuard`]s that are alive.
 #[derive(Default)]
 struct Counter(Arc<AtomicUsize>);
 

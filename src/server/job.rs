@@ -67,7 +67,8 @@ impl<Part: Send + 'static, End: Send + 'static> BlockingJob<Part, End> {
             let _entered = span.enter();
             let parts = PartSender(sender);
             let outcome = work(&app, &request, &parts);
-            // Before the reply, so that the client's next request isn't refused because of this one.
+            // The permit is released before the reply, so that the client's next request isn't
+            // refused because of this one.
             drop(permit);
             if outcome.as_ref().is_err_and(|error| ErrorKind::of(error) == ErrorKind::DeviceLost) {
                 app.lose_device();

@@ -27,7 +27,7 @@ pub const ALIASES: [(&str, Task); 6] = [
 ];
 
 const WARM_UP_TEXT: &str = "The server is ready.";
-/// Enough to measure a step, and few enough for a slow machine.
+/// Enough tokens to measure the time of a step, and few enough for a slow machine.
 const WARM_UP_TOKENS: usize = 24;
 
 pub struct Models {

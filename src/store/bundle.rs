@@ -20,7 +20,7 @@ pub(super) const MANIFEST: &str = "manifest.json";
 const FORMAT_VERSION: u64 = 1;
 /// A manifest starts with these bytes, eight hex digits and a quote: the CRC-32 of all that follows.
 const SEAL: &str = r#"{"crc32": ""#;
-const CURE: &str = "copy or export the bundle again";
+const REMEDY: &str = "copy or export the bundle again";
 
 /// An exported model whose files are all present. Cheap to clone.
 #[derive(Clone, Debug)]
@@ -143,7 +143,7 @@ impl Bundle {
     /// The path of a file that the manifest lists.
     pub fn file(&self, name: &str) -> Result<PathBuf> {
         if !self.manifest.files.contains_key(name) {
-            reject!(InvalidInput, "the bundle {} has no {name}; {CURE}", self.dir.display());
+            reject!(InvalidInput, "the bundle {} has no {name}; {REMEDY}", self.dir.display());
         }
         Ok(self.dir.join(name))
     }
@@ -165,7 +165,7 @@ impl Bundle {
         let path = self.graph(variant, name)?;
         let file = disk::file_name(&path);
         let Some(StandardEntry { weights, profile }) = self.manifest.standard.get(file) else {
-            reject!(InvalidInput, "the manifest has no profile for {}; {CURE}", path.display());
+            reject!(InvalidInput, "the manifest has no profile for {}; {REMEDY}", path.display());
         };
         let sums = [file, weights].map(|name| format!("{:?}", self.manifest.files.get(name)));
         let fingerprint = disk::fingerprint(sums.into_iter().chain([self.identity()]));
@@ -179,7 +179,7 @@ impl Bundle {
             self.manifest.variants.get(&variant.to_string()).and_then(|it| it.get(name))
         else {
             let dir = self.dir.display();
-            reject!(InvalidInput, "the bundle {dir} has no {name} graph for {variant}; {CURE}");
+            reject!(InvalidInput, "the bundle {dir} has no {name} graph for {variant}; {REMEDY}");
         };
         self.file(file)
     }
@@ -207,7 +207,11 @@ impl Bundle {
 
     pub fn table(&self, name: &str) -> Result<TableFile> {
         let Some(table) = self.manifest.tables.get(name) else {
-            reject!(InvalidInput, "the bundle {} has no {name} table; {CURE}", self.dir.display());
+            reject!(
+                InvalidInput,
+                "the bundle {} has no {name} table; {REMEDY}",
+                self.dir.display()
+            );
         };
         let file = table.path.to_string_lossy();
         let path = self.file(&file)?;
@@ -217,7 +221,7 @@ impl Bundle {
         if bytes != self.manifest.files[file.as_ref()].bytes {
             reject!(
                 InvalidInput,
-                "{} doesn't hold {rows} x {width} values; {CURE}",
+                "{} doesn't hold {rows} x {width} values; {REMEDY}",
                 path.display()
             );
         }
@@ -229,7 +233,7 @@ impl Bundle {
         checksums::verify(&self.dir, &self.manifest.files).map_err(needs_new_copy)
     }
 
-    /// The first damaged file among those that are new or have changed. The error names no cure.
+    /// The first damaged file among those that are new or have changed. The error names no remedy.
     pub(super) fn verify_changed(&self) -> Result<()> {
         checksums::verify_once(&self.dir, &self.manifest.files)
     }
@@ -269,7 +273,7 @@ impl Bundle {
 }
 
 fn needs_new_copy(damage: anyhow::Error) -> anyhow::Error {
-    checksums::with_cure(&damage, CURE)
+    checksums::with_remedy(&damage, REMEDY)
 }
 
 impl Manifest {
@@ -299,11 +303,13 @@ impl Manifest {
         }
         let sealed = json.split_at_checked(seal_of(b"").len());
         if sealed.is_none_or(|(seal, rest)| seal != seal_of(rest).as_bytes()) {
-            reject!(InvalidInput, "{} is damaged (wrong checksum); {CURE}", path.display());
+            reject!(InvalidInput, "{} is damaged (wrong checksum); {REMEDY}", path.display());
         }
         match serde_json::from_slice(&json) {
             Ok(manifest) => Ok(manifest),
-            Err(error) => reject!(InvalidInput, "{} is damaged ({error}); {CURE}", path.display()),
+            Err(error) => {
+                reject!(InvalidInput, "{} is damaged ({error}); {REMEDY}", path.display())
+            }
         }
     }
 }
@@ -346,7 +352,7 @@ pub(super) mod tests {
     pub const GPU_VARIANT: Variant =
         Variant { on_gpu: true, dtype: Dtype::Fp16, quantize: Quantize::None, form: Form::Math };
 
-    /// Writes a small bundle, after `edit` has had its way with the manifest.
+    /// Writes a small bundle, after `edit` has changed the manifest.
     pub fn write_bundle(dir: &Path, edit: impl FnOnce(&mut Value)) {
         fs::create_dir_all(dir).unwrap();
         // An ONNX model with a version and a producer, and no graph.

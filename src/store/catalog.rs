@@ -19,7 +19,7 @@ pub struct CatalogEntry {
     pub family: String,
     pub description: String,
     pub licence: String,
-    /// Restrictions that a user must hear of before the download.
+    /// Restrictions that a user must be told of before the download.
     pub notice: Option<String>,
 }
 

@@ -80,8 +80,8 @@ fn verify_file(path: &Path, expected: &Checksum) -> Result<()> {
 }
 
 /// The error for `damage` that voxlet can't repair, followed by what the user can do.
-pub fn with_cure(damage: &anyhow::Error, cure: impl Display) -> anyhow::Error {
-    ErrorKind::InvalidInput.error(format!("{damage:#}; {cure}"))
+pub fn with_remedy(damage: &anyhow::Error, remedy: impl Display) -> anyhow::Error {
+    ErrorKind::InvalidInput.error(format!("{damage:#}; {remedy}"))
 }
 
 fn crc32(path: &Path) -> Result<u32> {

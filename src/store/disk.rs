@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 /// Starts the name of anything half made or half removed.
 const PARTIAL: &str = ".partial-";
 
-/// The sole right to change a folder, held until it is dropped or the process dies.
+/// An exclusive lock on a folder, held until it is dropped or the process dies.
 pub struct FolderLock {
     dir: PathBuf,
     _file: File,
@@ -20,7 +20,7 @@ impl FolderLock {
     pub fn acquire(dir: &Path) -> Result<Self> {
         let file = lock(&dir.join(".lock"))?;
         for path in entries(dir).filter(|path| file_name(path).starts_with(PARTIAL)) {
-            // Litter that won't go is harmless, and the next holder tries again.
+            // A leftover that can't be removed is harmless, and the lock's next holder tries again.
             let _ = remove(&path);
         }
         Ok(Self { dir: dir.to_owned(), _file: file })

@@ -36,7 +36,7 @@ pub fn write_random_checkpoint(
     run(command.arg(option("seed", seed.to_string()))).map(drop)
 }
 
-/// Stands for the exporter's source code.
+/// A hash of the exporter's source code.
 pub fn version() -> &'static str {
     static VERSION: LazyLock<String> = LazyLock::new(|| {
         let files = files(&PACKAGE).into_iter();

@@ -14,7 +14,7 @@ from pathlib import Path
 OLDEST = {"onnx": (1, 23), "onnx-ir": (1, 0)}
 #: The folder of the packages that voxlet installed, unless the interpreter brings its own.
 OWN_PACKAGES = os.environ.get("VOXLET_OWN_PACKAGES")
-CURE = (
+REMEDY = (
     f"delete {OWN_PACKAGES} to have the exporter's packages installed again"
     if OWN_PACKAGES
     else "upgrade it, or unset VOXLET_PYTHON to let voxlet install its own packages"
@@ -27,7 +27,7 @@ def fail(message: str) -> None:
 
 
 def refuse(problem: str) -> None:
-    fail(f"{sys.executable} {problem}; {CURE}")
+    fail(f"{sys.executable} {problem}; {REMEDY}")
 
 
 def check_versions() -> None:
@@ -67,7 +67,7 @@ if __name__ == "__main__":
         try:
             check_packages(OWN_PACKAGES)
         except (OSError, ValueError, TypeError) as error:
-            fail(f"{error}; {CURE}")
+            fail(f"{error}; {REMEDY}")
     check_versions()
     if "VOXLET_RELAYED_TO_TERMINAL" in os.environ:
         # Progress bars would otherwise switch themselves off on seeing a pipe.

@@ -56,7 +56,7 @@ fn path_variable(name: &str) -> Option<PathBuf> {
     env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
 }
 
-/// The candidates that `name` may be a slip for, the likeliest first.
+/// The candidates that `name` may be a misspelling of, the likeliest first.
 fn nearest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Vec<&'a str> {
     let name = name.to_lowercase();
     let likeness = |candidate: &str| {

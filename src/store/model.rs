@@ -19,7 +19,8 @@ use crate::plan::{BundlePart, Footprint};
 pub(super) const BUNDLES: &str = "bundles";
 pub(super) const DESCRIPTIONS: &str = "descriptions";
 
-/// A model that has been found and sized up, but perhaps not downloaded or exported.
+/// A model that has been found, and whose footprint is known, but perhaps not downloaded or
+/// exported.
 #[derive(Clone, Debug)]
 pub struct ResolvedModel {
     name: String,
@@ -92,7 +93,8 @@ impl ResolvedModel {
         }
     }
 
-    /// Makes `out`, or else the stored bundle, hold all of `variants`, and mends its damaged files.
+    /// Makes `out`, or else the stored bundle, hold all of `variants`, and repairs its damaged
+    /// files.
     pub fn export(&self, out: Option<&Path>, variants: &[BundlePart]) -> Result<Bundle> {
         match (&self.origin, out) {
             (ModelOrigin::Checkpoint(checkpoint), Some(out)) => checkpoint.export(out, variants),
@@ -175,7 +177,8 @@ impl Checkpoint {
         if let Ok(Some(bundle)) = self.find_stored(variants) {
             return Ok(bundle);
         }
-        // If the home is read-only, damage is what the user should hear of first.
+        // Locking fails if the home is read-only. That error is held back, so that any damage is
+        // reported first.
         let exporting = lock_model(&self.home, &self.stored_name);
         let bundle = match self.find_stored(variants) {
             Ok(Some(bundle)) => return Ok(bundle),
@@ -220,11 +223,11 @@ impl Checkpoint {
         });
         repaired.map_err(|cause| {
             let model = shell_quote(&self.source.argument().to_string_lossy());
-            let cure = format!(
+            let remedy = format!(
                 "exporting it again failed: {cause:#}.\nWhere the checkpoint can be read and \
                  voxlet's home can be written, run:\n  voxlet export -m {model}"
             );
-            checksums::with_cure(damage, cure)
+            checksums::with_remedy(damage, remedy)
         })
     }
 

@@ -149,7 +149,7 @@ mod tests {
     }
 
     #[test]
-    fn takes_the_first_interpreter_that_will_do_or_names_the_cure() {
+    fn takes_the_first_interpreter_that_will_do_or_names_the_remedy() {
         assert_eq!(choose(&[(8, true), (12, false), (10, true)], false).unwrap(), 10);
         assert_eq!(choose(&[(10, false)], true).unwrap(), 10);
         assert_fails(choose(&[(8, true), (10, false)], false), "apt install python3-pip");

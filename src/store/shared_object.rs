@@ -19,7 +19,7 @@ use crate::error::reject;
 const BLOCK: usize = 4096;
 
 /// Checks the libraries of one folder, the first time and whenever they have changed.
-pub fn check_once(libraries: &[impl AsRef<Path>], cure: &str) -> Result<()> {
+pub fn check_once(libraries: &[impl AsRef<Path>], remedy: &str) -> Result<()> {
     let Some(dir) = libraries.first().and_then(|library| library.as_ref().parent()) else {
         return Ok(());
     };
@@ -28,7 +28,7 @@ pub fn check_once(libraries: &[impl AsRef<Path>], cure: &str) -> Result<()> {
     let names = names.filter(|(name, ())| cfg!(target_os = "linux") && !name.is_empty());
     verified::check_once("elf", dir, names, |path, ()| match check(path) {
         Ok(()) => Ok(()),
-        Err(cause) => reject!(InvalidInput, "{} is damaged ({cause}); {cure}", path.display()),
+        Err(cause) => reject!(InvalidInput, "{} is damaged ({cause}); {remedy}", path.display()),
     })
 }
 

@@ -31,8 +31,8 @@ pub fn tensorrt_libraries(build: RuntimeBuild) -> Result<Vec<PathBuf>> {
         name.starts_with("libnv") && name.contains(".so") && !name.contains("_win")
     });
     if !libraries.is_empty() {
-        let cure = format!("install TensorRT again: {}", tensorrt_install_command(build)?);
-        shared_object::check_once(&libraries, &cure)?;
+        let remedy = format!("install TensorRT again: {}", tensorrt_install_command(build)?);
+        shared_object::check_once(&libraries, &remedy)?;
     }
     Ok(libraries)
 }
@@ -57,7 +57,8 @@ fn on_search_path() -> Option<PathBuf> {
     std::env::split_paths(&path).find(|dir| dir.join("libnvinfer.so.10").exists())
 }
 
-/// Goes by the record that pip leaves beside the libraries' folder, and passes without one.
+/// Checks the package's CUDA version, from the record that pip leaves beside the libraries' folder.
+/// It passes if there is no record.
 fn check_cuda(libraries: &Path, build: RuntimeBuild) -> Result<()> {
     let records = disk::entries(&libraries.join("..")).filter_map(|path| {
         let (cuda, _) = disk::file_name(&path).strip_prefix("tensorrt_cu")?.split_once("_libs-")?;

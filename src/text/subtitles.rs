@@ -158,11 +158,11 @@ fn cue_length(units: &[Unit]) -> usize {
         }
         if next.end > units[0].start + MAX_CUE_MS || line_break(&units[..=most]).is_none() {
             let scrap = columns(&units[..most]) / 3;
-            let merit = |&count: &usize| {
+            let score = |&count: &usize| {
                 let (cue, rest) = units.split_at(count);
                 (columns(cue).min(columns(rest)) >= scrap, cue[count - 1].gap_after)
             };
-            return (1..=most).max_by_key(merit).unwrap_or(most);
+            return (1..=most).max_by_key(score).unwrap_or(most);
         }
         most += 1;
     }
@@ -191,7 +191,8 @@ fn letters(text: &str) -> usize {
 struct Clock {
     /// Letters and the seconds they take. Never empty.
     spans: Vec<(Range<f64>, Range<f64>)>,
-    /// Letters of the spans per letter of the text: 1 unless the words spell it differently.
+    /// The ratio of the letters in `spans` to those in the segment's text. It is 1 unless the timed
+    /// words are spelled differently from the text.
     scale: f64,
 }
 

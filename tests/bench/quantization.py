@@ -60,12 +60,12 @@ class Llama(Family):
         return Norm.rms(weights, self.width, self.config["rms_norm_eps"])
 
     def layer(self, weights):
-        def block(norm, scope, entries, exit, inner):
+        def block(norm, scope, entries, out_proj, inner):
             def linear(name, *shape):
                 return Linear.load(weights[scope][f"{name}_proj"], *shape, bias=False)
 
-            entry = Linear.join(*(linear(name, rows, self.width) for name, rows in entries))
-            return Block(self.norm(weights[norm]), entry, linear(exit, self.width, inner))
+            in_proj = Linear.join(*(linear(name, rows, self.width) for name, rows in entries))
+            return Block(self.norm(weights[norm]), in_proj, linear(out_proj, self.width, inner))
 
         qkv, inner = zip("qkv", self.heads.widths, strict=True), self.config["intermediate_size"]
         gate_up = [("gate", inner), ("up", inner)]

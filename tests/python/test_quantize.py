@@ -32,8 +32,8 @@ def run(folder, g, x):
     offsets = {}
     with (folder / "weights").open("wb") as file:
         for stored in g.stored.values():
-            for slot, values in zip(stored.initializers, stored.arrays(), strict=True):
-                offsets[slot.value] = file.tell()
+            for array, values in zip(stored.initializers, stored.arrays(), strict=True):
+                offsets[array.value] = file.tell()
                 file.write(values.tobytes() + bytes(-values.nbytes % 64))
     (folder / "graph.onnx").write_bytes(g.serialize("weights", offsets))
     session = onnxruntime.InferenceSession(folder / "graph.onnx")

@@ -34,7 +34,7 @@ class Piper(Family):
     def __init__(self, source: Source) -> None:
         super().__init__(source)
         self._settings = source.settings(f"{source.entry}.json")
-        self._facts = _read_model_config(self._settings)
+        self._model_config = _read_model_config(self._settings)
 
     @classmethod
     def recognises(cls, source: Source) -> bool:
@@ -47,10 +47,10 @@ class Piper(Family):
 
     def ready_graphs(self) -> dict[str, bytes]:
         path = self.source.path(self.source.entry)
-        return {"voice": vits.adapt(path, self._facts["speaker_count"])}
+        return {"voice": vits.adapt(path, self._model_config["speaker_count"])}
 
     def model_config(self) -> dict[str, Any]:
-        return self._facts
+        return self._model_config
 
     def files(self) -> dict[str, bytes]:
         # Each voice has its own licence, which its model card states.

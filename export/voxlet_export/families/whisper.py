@@ -40,9 +40,9 @@ def load_layer(weights: Weights, width: int, mlp_width: int, *, cross: bool = Fa
     """A layer of Whisper's encoder, or with `cross` of its decoder."""
 
     def attention_block(name: str, *projections: str) -> Block:
-        entry = Linear.join(*(_projection(weights[name], which, width) for which in projections))
+        in_proj = Linear.join(*(_projection(weights[name], which, width) for which in projections))
         norm = Norm.layer(weights[f"{name}_layer_norm"], width)
-        return Block(norm, entry, _projection(weights[name], "out", width))
+        return Block(norm, in_proj, _projection(weights[name], "out", width))
 
     return Layer(
         attention=attention_block("self_attn", "q", "k", "v"),
@@ -83,7 +83,8 @@ def _first_rows(g: Graph, x: Value, *, like: Value) -> Value:
 def _with_best_text_token(g: Graph, tokens: int) -> Graph:
     """Add the outputs that spare greedy decoding the `logits`; `whisper/scores.rs` reads them.
 
-    `word_bias` leaves only words, and `word_mass` is their probability as a multiple of the best's.
+    In the names that bundles fix, `word` means a text token. `word_bias` masks every other token,
+    and `word_mass` is the text tokens' total probability as a multiple of the best one's.
     """
     (logits,), blocks, tail = g.nodes.outputs, tokens // _BLOCK, min(tokens, _TAIL)
     bias = g.input("word_bias", [1, blocks * _BLOCK], np.float32)
@@ -213,7 +214,7 @@ class Whisper(Family):
         return decoder.add_decoder(g, model, None, cross_attend)
 
     def _alignment_heads(self) -> list[tuple[int, int]]:
-        """The heads that follow the audio in time; failing a list, the upper layers' heads."""
+        """The heads that follow the audio in time: those listed, or else the upper layers'."""
         layers, heads = len(self._decoder.layers), self._decoder.heads.count
         # A distilled model may still list its teacher's layers.
         listed = self._generation.get("alignment_heads") or []

@@ -70,7 +70,8 @@ impl FormatEncoder for FlacWriter {
 /// The signature and STREAMINFO block of RFC 9639, in which zeros stand for "unknown".
 fn header(rate: usize, samples: usize, md5: [u8; 16]) -> Vec<u8> {
     let block = (BLOCK as u16).to_be_bytes();
-    // 20 bits of rate, 3 of channels less one, 5 of sample size less one, 36 of length.
+    // 20 bits hold the rate, 3 the channels minus one, 5 the sample size minus one, and 36 the
+    // length.
     let layout = (rate as u64) << 44 | 15 << 36 | samples as u64;
     let frame_sizes = [0; 6];
     [&b"fLaC\x80\0\0\x22"[..], &block, &block, &frame_sizes, &layout.to_be_bytes(), &md5].concat()

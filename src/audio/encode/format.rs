@@ -48,7 +48,8 @@ impl AudioFormat {
         }
     }
 
-    /// The rate that was `asked` for, or else the nearest to `input` that loses the least.
+    /// The rate that was `asked` for. Otherwise `input` is kept, or raised to the next rate that
+    /// the format has, or failing that lowered to its highest.
     pub(super) fn choose_rate(self, input: u32, asked: Option<u32>) -> anyhow::Result<u32> {
         let rates: &[u32] = match (self, asked) {
             (Self::Wav | Self::Pcm, _) => return Ok(asked.unwrap_or(input)),

@@ -29,7 +29,7 @@ impl OpusWriter {
             .bitrate(Bitrate::Bits(BITS_PER_SECOND))
             .build()?;
         let pre_skip = (encoder.lookahead() * CLOCK as u32 / rate) as u16;
-        // Version 1 with one channel; at the end, no gain and the plain channel mapping.
+        // The header says version 1 and one channel. It ends with zero gain and channel mapping 0.
         let head =
             [&b"OpusHead\x01\x01"[..], &pre_skip.to_le_bytes(), &rate.to_le_bytes(), &[0; 3]];
         let mut pages = PacketWriter::new(Vec::new());

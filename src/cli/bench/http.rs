@@ -20,7 +20,7 @@ use crate::options::SpeakOptions;
 use crate::plan::Task;
 use crate::store::{Reference, Voice};
 
-/// Of `pcm`: 16-bit samples at 24 kHz.
+/// The byte rate of the `pcm` format, which is 16-bit samples at 24 kHz.
 const BYTES_PER_SECOND: f64 = 48_000.0;
 const TIMEOUT: Duration = Duration::from_secs(900);
 
@@ -33,10 +33,11 @@ pub struct HttpReport {
     audio_seconds: f64,
     /// Seconds of audio in each second, over all streams.
     throughput: f64,
-    /// Both spreads count from sending the request, so they include any wait in the queue.
+    /// This and the time to first audio count from sending the request, so they include any wait in
+    /// the queue.
     request_real_time_factor: Percentiles,
     first_output_ms: Percentiles,
-    /// The server's.
+    /// The plan that the server reports for the model.
     plan: Value,
 }
 
@@ -110,7 +111,7 @@ struct Client<'a> {
 
 impl<'a> Client<'a> {
     fn new(url: &'a str, key: Option<&'a str>) -> Self {
-        // A proxy would be measured too.
+        // Proxy settings are ignored, because a proxy's delay would be counted as the server's.
         let config = Agent::config_builder().proxy(None).max_redirects(0);
         let agent = config.http_status_as_error(false).timeout_global(Some(TIMEOUT)).build().into();
         Self { agent, url: url.trim_end_matches('/'), key }

@@ -28,10 +28,11 @@ pub struct Args {
     /// What to measure: transcribe or speak [default: speak if the model can and no FILE is given]
     #[arg(long)]
     task: Option<Task>,
-    /// Load every task, as a server does, and run each once, so that the memory is theirs together
+    /// Load every task, as a server does, and run each once, so that the peak memory covers them
+    /// all
     #[arg(long)]
     load_all: bool,
-    /// Let the model hear all the audio, silence included
+    /// Turn voice activity detection off: the model gets all the audio, silence included
     #[arg(long)]
     no_vad: bool,
     /// The text to speak [default: a built-in one, of about 10 s]

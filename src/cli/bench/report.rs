@@ -11,7 +11,7 @@ use crate::plan::{Plan, Task};
 pub struct BenchReport {
     pub model: String,
     pub task: Task,
-    /// The card that really ran it, whichever was assumed.
+    /// The GPU that ran the benchmark, even if the plan assumed another.
     pub card: Option<String>,
     /// The multiprocessors that it was confined to.
     pub sms: Option<u32>,
@@ -26,12 +26,13 @@ pub struct BenchReport {
     pub request_real_time_factor: Percentiles,
     pub request_ms: Percentiles,
     pub first_output_ms: Percentiles,
-    /// A request's encoder and prompt.
+    /// The time for a request's encoder pass and prefill.
     pub start_ms: f64,
-    /// One token for each live request, sampling included.
+    /// The time for a decode step, which gives each running request one token. It includes
+    /// sampling.
     pub step_ms: f64,
     pub tokens_per_second: f64,
-    /// Less an idle CUDA context.
+    /// Peak GPU memory, not counting an idle CUDA context.
     pub peak_gpu_bytes: Option<u64>,
     pub peak_host_bytes: Option<u64>,
     pub plan: Plan,
@@ -45,7 +46,7 @@ pub struct Percentiles {
 }
 
 impl Percentiles {
-    /// By nearest rank.
+    /// Computes the percentiles by the nearest-rank method.
     pub fn of(values: impl IntoIterator<Item = f64>) -> Self {
         let mut values = Vec::from_iter(values);
         values.sort_by(f64::total_cmp);

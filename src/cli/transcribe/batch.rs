@@ -9,7 +9,8 @@ use crate::engine::Engine;
 use crate::options::TranscribeOptions;
 use crate::text::{Segment, Transcript};
 
-/// Transcripts here have no text or segments, only what else is known of the recording.
+/// What a recording's thread reports. A `Transcript` in an event holds only metadata, such as the
+/// language and the duration, and no text or segments.
 pub enum BatchEvent {
     Segment(Segment, FileProgress),
     End(Transcript),

@@ -15,7 +15,7 @@ use super::layout::TranscriptFormat;
 use crate::cli::inputs::InputFiles;
 use crate::cli::terminal;
 
-/// Of audio and video files, which no transcript is named as.
+/// Extensions of audio and video files. An output with one of them is refused.
 const MEDIA_EXTENSIONS: &str = "3gp aac ac3 aif aifc aiff amr ape au avi caf flac flv m4a m4b m4v mka \
                                 mkv mov mp2 mp3 mp4 mpeg mpg oga ogg ogv opus pcm raw w64 wav wave \
                                 webm wma wmv wv";
@@ -24,7 +24,8 @@ pub struct Destination {
     format: TranscriptFormat,
     place: OutputTarget,
     open: Option<OutputFile>,
-    /// Of the recordings that belong in `open`.
+    /// How many of the recordings that belong in `open` were transcribed whole, and how many
+    /// weren't.
     whole: usize,
     broken_off: usize,
 }

@@ -12,7 +12,7 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 
 use super::is_dash;
 
-/// What a pipe holds, so that one read empties it.
+/// The capacity of a pipe, so that one read empties it.
 const PIPE_BYTES: usize = 64 * 1024;
 /// After a signal, a stream that gives nothing for this long has ended.
 const DRAIN_TIMEOUT: Duration = Duration::from_millis(250);
@@ -54,7 +54,8 @@ impl Interrupt {
     }
 }
 
-/// Bytes that a thread of their own waits for, since a blocked read can't be called off.
+/// A reader that a signal can end. A separate thread does the reading, since a blocked read can't
+/// be cancelled.
 pub struct InterruptibleReader {
     /// `None` at the end.
     chunks: Option<Receiver<io::Result<Vec<u8>>>>,

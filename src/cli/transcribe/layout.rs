@@ -87,7 +87,7 @@ impl TranscriptLayout {
         }
     }
 
-    /// The rest, given what else is known of the recording.
+    /// The text that is still to be written, given the recording's `metadata`.
     pub fn finish(self, file: &Path, metadata: Transcript) -> Result<String> {
         #[derive(Serialize)]
         struct NamedTranscript {

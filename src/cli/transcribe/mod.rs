@@ -52,7 +52,7 @@ pub struct Args {
     /// Give each word its own times, in JSON and for subtitles
     #[arg(long)]
     word_timestamps: bool,
-    /// Let the model hear all the audio, silence included
+    /// Turn voice activity detection off: the model gets all the audio, silence included
     #[arg(long)]
     no_vad: bool,
     /// Read headerless PCM: ENCODING:RATE[:CHANNELS], such as s16le:16000
@@ -68,7 +68,7 @@ pub struct Args {
 enum Outcome {
     Done,
     Failed(anyhow::Error),
-    /// By this signal.
+    /// Holds the signal's number.
     Interrupted(i32),
 }
 
@@ -212,12 +212,12 @@ impl Args {
                 metadata.cut_short |= !whole;
                 destination.write(index, &layout.finish(file, metadata)?)?;
                 if reached_limit {
-                    let cure = "raise --max-new-tokens or --max-seq-len";
-                    tracing::warn!("{}: the text was cut short; {cure}", file.display());
+                    let remedy = "raise --max-new-tokens or --max-seq-len";
+                    tracing::warn!("{}: the text was cut short; {remedy}", file.display());
                 }
                 destination.end_file(whole)?;
             }
-            // Lines still match files.
+            // A failed file gets an empty line, so that line N of the output is still file N.
             None if count > 1 && matches!(outcome, Outcome::Failed(_)) => {
                 destination.skip_file()?
             }
@@ -231,7 +231,8 @@ fn is_stream(file: &Path) -> bool {
     is_dash(file) || file.exists() && !file.is_file() && !file.is_dir()
 }
 
-/// Past these, a larger batch takes more memory and saves little time.
+/// The slots to ask for. They are capped where a larger batch would take more memory and save
+/// little time.
 fn workload(host: &Host, windows: usize) -> Workload {
     let most = if host.cuda.is_some() { 8 } else { 4 };
     Workload { tasks: vec![Task::Transcribe], wanted_slots: windows.min(most) }

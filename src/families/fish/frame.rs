@@ -1,8 +1,9 @@
-//! The graph that draws a whole frame, and the random numbers that it draws with.
+//! The graph that samples every code of a frame, and the random numbers that it samples with.
 //!
 //! A draw ranks the likeliest tokens, drops the ranks outside `top_p`, and takes the largest
 //! probability times noise. With exponential `E`, noise of `E^-T` makes that a draw at temperature
-//! `T`, and noise of 0 removes a rank, so the noise alone carries the temperature and `top_k`.
+//! `T`, and noise of 0 removes a rank, so the noise alone carries the temperature and `top_k`. This
+//! is the Gumbel-max trick.
 
 use anyhow::{Result, bail};
 use ndarray::Array3;
@@ -167,11 +168,12 @@ impl FrameGraph {
         };
         let mut outputs = self.run(states, batch, names)?;
         let tokens: Array3<i64> = outputs.integers("tokens")?;
-        let witness: Array3<f32> = outputs.floats("witness")?;
-        let frames = tokens.outer_iter().zip(witness.outer_iter()).take(rows);
+        // The output `witness` is finite only if all the logits were, which saves fetching them.
+        let finite_check: Array3<f32> = outputs.floats("witness")?;
+        let frames = tokens.outer_iter().zip(finite_check.outer_iter()).take(rows);
         Ok(frames
-            .map(|(tokens, witness)| {
-                ensure_finite(&[witness.sum()])?;
+            .map(|(tokens, finite_check)| {
+                ensure_finite(&[finite_check.sum()])?;
                 Ok(tokens.iter().map(|&token| token as u32).collect())
             })
             .collect())

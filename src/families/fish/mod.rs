@@ -2,7 +2,7 @@
 //! codec turns codes into audio.
 //!
 //! A step is two graph runs for the whole batch: `frame` draws every code of a frame from the slow
-//! model's hidden state, and the decoder takes that frame in.
+//! model's hidden state, and the decoder takes that frame as its next input.
 
 mod chunks;
 mod codec;

@@ -14,8 +14,9 @@ use crate::error::reject;
 use crate::families::{JobOutput, Next, SpeakJob, StepResult};
 use crate::options::Decoding;
 
-/// The voices, by positions, whose KV a slot keeps. A shorter one is quick to prefill again. A longer
-/// one would hold the cache in a large bucket, which slows the other slots' steps.
+/// A slot keeps a voice's KV if the voice's length in positions is in this range. A shorter one is
+/// quick to prefill again. A longer one would hold the cache in a large bucket, which slows the
+/// other slots' steps.
 const REUSED_VOICE_LENGTHS: RangeInclusive<usize> = 64..=1024;
 
 pub struct FishSequence {
@@ -65,7 +66,8 @@ impl FishSequence {
         })
     }
 
-    /// Equal for jobs whose [`Self::voice`] is equal, and found without tokenizing anything.
+    /// A hash that is equal for jobs with the same [`Self::voice`]. It is computed without
+    /// tokenizing.
     pub fn voice_key(job: &SpeakJob) -> Option<u64> {
         let (mut hasher, mut frames) = (DefaultHasher::new(), 0);
         for reference in &job.references {

@@ -1,4 +1,4 @@
-//! Drawing one request's tokens: the repetition penalty, the stop tokens and the limits.
+//! Samples one request's tokens: the repetition penalty, the stop tokens and the limits.
 
 use anyhow::{Context, Result};
 

@@ -14,7 +14,7 @@ use crate::store::Codes;
 /// The longest recording. Only its first seconds are encoded,
 /// but the gain comes from the whole recording.
 const MAX_SECONDS: f64 = 600.0;
-/// A peak below this, -70 dB, is dither at most.
+/// A recording whose peak is below this (-70 dB) holds nothing but dither, and counts as silent.
 const SILENCE: f32 = 3e-4;
 
 #[derive(Clone, Deserialize)]

@@ -165,13 +165,13 @@ mod tests {
 
     #[test]
     fn a_missing_program_or_language_is_explained() {
-        for (program, voice, cure) in [
+        for (program, voice, remedy) in [
             ("espeak-ng-is-absent", "en", "apt install espeak-ng"),
             ("espeak-ng", "xx-none", "espeak-ng --voices"),
         ] {
             let error = EspeakProcess::start(program, voice).err().unwrap();
             assert_eq!(ErrorKind::of(&error), ErrorKind::Unsupported);
-            assert!(error.to_string().contains(cure), "{error}");
+            assert!(error.to_string().contains(remedy), "{error}");
         }
     }
 

@@ -41,7 +41,8 @@ fn five_hundred_words_are_heard_once_and_in_order() {
     println!("word error rate {:.2}%", 100.0 * rate);
     assert!(rate <= 0.05, "{rate}: {transcript}");
 
-    // A sentence is heard wherever a run of as many words mostly agrees with it.
+    // A sentence is found at each run of as many words in the transcript that mostly agrees with
+    // it.
     let words: Vec<_> = transcript.split_whitespace().collect();
     let mut previous = None;
     for sentence in prose.lines().filter(|line| !line.is_empty()) {

@@ -14,7 +14,8 @@ pub fn start_frames(heads: &[Array2<f32>]) -> Vec<usize> {
     warp(affinity.view())
 }
 
-/// Rows that sum to 1 without the padding's frames, then columns with mean 0 and deviation 1.
+/// Scales each row to sum to 1 over the frames that aren't padding, and then each column to a mean
+/// of 0 and a standard deviation of 1.
 fn standardized(weights: ArrayView2<f32>) -> Array2<f32> {
     let totals = weights.sum_axis(Axis(1)).mapv(|total| total.max(f32::MIN_POSITIVE));
     let mut shares = &weights / &totals.insert_axis(Axis(1));

@@ -45,8 +45,9 @@ pub fn apply(config: &WhisperConfig, drawn: &[u32], scores: &mut Scores) {
 
 /// Whether a segment has just opened, after another, with detected speech still to come.
 ///
-/// The model ends there to say that the window cuts the segment off. That can't be so for a window
-/// that ends in a pause, and decoding the rest by itself would cost an encoder pass and the context.
+/// An end token there is the model's way to say that the window cut the segment off. A window that
+/// ends in a pause cuts nothing off, so text must follow. Decoding the rest as a new window would
+/// cost another encoder pass, and lose the earlier text as context.
 pub fn expects_text(config: &WhisperConfig, drawn: &[u32], speech_frames: usize) -> bool {
     let [.., closing, opening] = *drawn else { return false };
     let opened_at = config.tokens.frame(closing).and(config.tokens.frame(opening));

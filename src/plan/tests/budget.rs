@@ -34,7 +34,7 @@ fn only_the_graphs_of_the_tasks_are_counted() {
 }
 
 #[test]
-fn what_does_not_fit_is_refused_with_figures_and_cures() {
+fn what_does_not_fit_is_refused_with_figures_and_remedies() {
     let plan = planned("t4", &s2_pro(), "--memory-limit 7GiB --quantize none");
     assert_eq!((plan.fits, plan.kv_capacity), (false, 4096));
     for expected in ["weights 8,482 MiB, KV cache 576 MiB", "7,168 MiB", "\n  `quantize: int8`  ("]

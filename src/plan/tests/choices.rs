@@ -70,7 +70,7 @@ fn the_unfused_kernel_is_not_trusted_before_1_31() {
 }
 
 #[test]
-fn impossible_settings_are_refused_with_a_cure() {
+fn impossible_settings_are_refused_with_a_remedy() {
     for (gpu, footprint, flags, kind, expected) in [
         ("t4", s2_pro(), "--dtype bf16", Unsupported, "7.5) has no bf16, which needs 8.0"),
         ("p4", s2_pro(), "--dtype bf16", Unsupported, "use `dtype: fp32`"),
@@ -124,8 +124,8 @@ fn ready_made_graphs_stay_on_the_cpu_unless_sent_to_cuda() {
 }
 
 #[test]
-fn the_overflow_cure_suits_the_gpu() {
-    for (gpu, footprint, flags, cure) in [
+fn the_overflow_remedy_suits_the_gpu() {
+    for (gpu, footprint, flags, remedy) in [
         ("l4", whisper(), "", "try `dtype: bf16`,"),
         ("l4", s2_pro(), "", "try `dtype: fp32`,"),
         ("t4", whisper(), "", "try `dtype: fp32`,"),
@@ -134,8 +134,8 @@ fn the_overflow_cure_suits_the_gpu() {
         ("cpu", whisper(), "", "try `quantize: none`,"),
         ("cpu", whisper(), "--quantize none", "the weights may be damaged"),
     ] {
-        let found = planned(gpu, &footprint, flags).overflow_cure();
-        assert!(found.starts_with(cure), "{gpu} {flags}: {found}");
+        let found = planned(gpu, &footprint, flags).overflow_remedy();
+        assert!(found.starts_with(remedy), "{gpu} {flags}: {found}");
     }
 }
 

@@ -41,7 +41,7 @@ fn asking_for_own_kernels_picks_fp16_over_bf16() {
     assert_eq!(planned("h100", &s2_pro(), "").variant().to_string(), "gpu-bf16-none-fused");
     let own = planned("h100", &s2_pro(), "--kernels own");
     assert_eq!(own.variant().to_string(), "gpu-fp16-none-own");
-    assert!(own.overflow_cure().starts_with("try `dtype: bf16` and `kernels: auto`"));
+    assert!(own.overflow_remedy().starts_with("try `dtype: bf16` and `kernels: auto`"));
 }
 
 #[test]

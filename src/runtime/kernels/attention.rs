@@ -56,7 +56,7 @@ pub struct EncoderAttention {
     pub length: usize,
     pub heads: usize,
     pub size: usize,
-    /// Each row of `queries` goes on with the keys and the values, and likewise `bias`.
+    /// Packed QKV: each row of `queries` is followed by the keys and the values, and so is `bias`.
     pub joined: bool,
 }
 

@@ -10,8 +10,8 @@ use super::programs::Program;
 
 /// The most query heads that can share a KV head.
 pub const LARGEST_GROUP: usize = 8;
-/// Up to this many new positions go through the decode kernel one by one, in no more launches than
-/// a prompt's two.
+/// Up to this many new positions go through the decode kernel one by one. That takes no more
+/// launches than the two of a prefill.
 const FEW_POSITIONS: usize = 2;
 
 pub struct CachedAttention {

@@ -21,7 +21,8 @@ use super::snake::Snake;
 /// One node, ready to be put in a graph.
 pub struct Case {
     pub operator: &'static str,
-    /// The operator's inputs in order, of which `shapes` and `values` have those that it is given.
+    /// All of the operator's inputs, in order. `shapes` and `values` have only those that this case
+    /// gives.
     pub slots: &'static [(&'static str, TensorElementType)],
     pub attributes: Vec<(&'static str, f64)>,
     pub shapes: Vec<(&'static str, Vec<usize>)>,
@@ -30,7 +31,7 @@ pub struct Case {
     pub expected: Vec<Vec<f32>>,
 }
 
-/// What a `MatMul` has beside its matrix.
+/// The operations that are fused into a `MatMul`.
 #[derive(Clone, Copy, Debug)]
 pub enum Fusion {
     Nothing,
@@ -133,11 +134,11 @@ impl Case {
     pub fn matmul(
         bits: usize,
         [rows, outputs, inputs]: [usize; 3],
-        folded: Fusion,
+        fusion: Fusion,
     ) -> Result<Self> {
         let mut new = CaseBuilder::new::<MatMul>(&[("bits", bits), ("outputs", outputs)]);
         let (mut x, mut all_outputs, mut counts) = ([1, rows, inputs], outputs, Vec::new());
-        match folded {
+        match fusion {
             Fusion::Nothing => {}
             Fusion::Residual => {
                 counts.push(("residual_margin", 2));
@@ -163,12 +164,12 @@ impl Case {
                 new.floats("alpha", &[outputs], 0.5, 2.0);
             }
         }
-        if matches!(folded, Fusion::NormAndSwiglu | Fusion::NormAndTail) {
+        if matches!(fusion, Fusion::NormAndSwiglu | Fusion::NormAndTail) {
             new.case.attributes.push(("epsilon", 0.125));
             new.floats("gains", &[inputs], 0.1, 1.0);
             new.floats("gain_scale", &[1], 2.0, 2.0);
         }
-        if !matches!(folded, Fusion::Nothing) {
+        if !matches!(fusion, Fusion::Nothing) {
             new.floats("bias", &[all_outputs], -1.0, 1.0);
         }
         new.case.attributes.extend(counts.into_iter().map(|(name, count)| (name, count as f64)));
@@ -177,7 +178,7 @@ impl Case {
         new.finish::<MatMul>()
     }
 
-    /// `length` new positions for each row, behind `pasts[row]` that the cache holds.
+    /// Appends `length` positions to each row, after the `pasts[row]` that the cache holds.
     pub fn cached_attention(
         heads: Heads,
         positions: PositionEncoding,
@@ -238,7 +239,7 @@ impl Case {
         new.finish::<BiasGelu>()
     }
 
-    /// With a past if `past_rows` isn't 0, and otherwise with a mask.
+    /// The node gets earlier rows to prepend if `past_rows` isn't 0, and otherwise a mask.
     pub fn snake(rows: usize, past_rows: usize, channels: usize) -> Result<Self> {
         let mut new = CaseBuilder::new::<Snake>(&[("mask_margin", 3)]);
         new.floats("x", &[1, rows, channels], -4.0, 4.0);

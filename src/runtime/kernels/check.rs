@@ -49,12 +49,12 @@ pub fn load_cases(heads: Heads) -> Result<Vec<Case>> {
     let mut cases = Vec::new();
     for bits in [16, 8, 4] {
         use Fusion::{Gelu, NormAndSwiglu, NormAndTail, Nothing, Residual};
-        let folded = [NormAndSwiglu, Residual, NormAndTail, Gelu, Nothing];
-        for ((tiles, row_tiles), folded) in
-            MATVEC_BLOCKS.into_iter().zip(folded.into_iter().cycle())
+        let fusion = [NormAndSwiglu, Residual, NormAndTail, Gelu, Nothing];
+        for ((tiles, row_tiles), fusion) in
+            MATVEC_BLOCKS.into_iter().zip(fusion.into_iter().cycle())
         {
             let outputs = BLOCKS_PER_SM * MULTIPROCESSORS * tiles * TILE - 2;
-            cases.push(Case::matmul(bits, [8 * row_tiles - 1, outputs, 288], folded)?);
+            cases.push(Case::matmul(bits, [8 * row_tiles - 1, outputs, 288], fusion)?);
         }
         cases.push(Case::matmul(bits, [130, 100, 160], NormAndSwiglu)?);
         cases.push(Case::matmul(bits, [250, 290, 96], Residual)?);

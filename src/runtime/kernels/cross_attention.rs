@@ -35,7 +35,7 @@ impl Operator for CrossAttention {
     const NAME: &'static str = "CrossAttention";
     const INPUTS: &'static [(&'static str, TensorElementType)] =
         &[("queries", F16), ("keys", F16), ("values", F16)];
-    /// The second, which may be left out, is the attention weights.
+    /// The second output, which may be left out, is the attention weights.
     const OUTPUTS: usize = 2;
 
     fn new(node: &Node) -> Result<Self> {

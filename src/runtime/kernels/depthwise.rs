@@ -10,7 +10,7 @@ const WARPS: usize = 8;
 const THREAD_CHANNELS: usize = 2;
 
 pub struct Depthwise {
-    /// Of the result.
+    /// The rows of the output.
     pub rows: usize,
     pub channels: usize,
     pub kernel: usize,

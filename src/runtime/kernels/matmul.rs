@@ -1,4 +1,5 @@
-//! `MatMul`: a linear layer or a convolution, with its neighbours folded in. See `cuda/matmul.cuh`.
+//! `MatMul`: a linear layer or a convolution, with the operations before and after it fused in. See
+//! `cuda/matmul.cuh`.
 
 use anyhow::{Context, Result, ensure};
 use ort::value::TensorElementType;
@@ -12,8 +13,8 @@ pub const PANEL: usize = 64;
 pub const STEP: usize = 32;
 /// The outputs of one block of `gemm`.
 const GEMM_OUTPUTS: usize = 96;
-/// The most rows whose norm is folded into `matvec`, and the most that one of its blocks takes.
-const FOLDED_NORM_ROWS: usize = 8;
+/// The most rows whose norm is fused into `matvec`, and the most that one of its blocks takes.
+const FUSED_NORM_ROWS: usize = 8;
 const MATVEC_ROWS: usize = 32;
 /// Blocks of `matvec` are made narrower until each SM has this many. Like the warps in a block, it
 /// fits GPA's and S2-Pro's layers best on both 8 and 132 SMs.
@@ -54,7 +55,7 @@ impl WeightMatrix {
 pub struct MatMul {
     /// One, or two whose outputs lie side by side.
     pub matrices: Vec<WeightMatrix>,
-    /// The result's shape but for its last axis.
+    /// The result's shape without its last axis.
     leading: Vec<usize>,
     pub rows: usize,
     pub channels: usize,
@@ -117,7 +118,7 @@ impl Operator for MatMul {
         ("tail_codes", U8),
         ("tail_scales", F16),
     ];
-    /// A node with a norm has a second, as scratch.
+    /// A node with a norm has a second output, which is scratch space for the normalized rows.
     const OUTPUTS: usize = 2;
     const ATTRIBUTES: &'static [&'static str] = &[
         "bits",
@@ -157,7 +158,7 @@ impl Operator for MatMul {
         let matmul = Self {
             matrices,
             rows,
-            norms_apart: node.has("gains") && rows > FOLDED_NORM_ROWS,
+            norms_apart: node.has("gains") && rows > FUSED_NORM_ROWS,
             leading,
             channels,
             kernel,
@@ -278,7 +279,7 @@ impl MatMul {
         let (has_tail, has_residual) = (self.matrices.len() > 1, node.has("residual"));
         let is_activated = self.activation != Activation::None;
         let clashes = has_residual && (is_activated || has_tail || node.has("gains"));
-        ensure!(!(clashes || has_tail && is_activated), "these parts can't be folded together");
+        ensure!(!(clashes || has_tail && is_activated), "these parts can't be fused together");
         let needs_pairs = has_tail || has_residual || self.activation == Activation::Swiglu;
         ensure!(!needs_pairs || first.outputs.is_multiple_of(2), "the outputs must be even");
         Ok(())
@@ -296,7 +297,8 @@ impl MatMul {
         let ([short, columns, _], [tall, ..]) = (gemm(4), gemm(8));
         let fills_gpu = self.rows > MATVEC_ROWS && 2 * short * columns >= multiprocessors;
         if fills_gpu || self.dilation > 1 {
-            // Tall blocks read the weights half as often, but pad the rows more and share out worse.
+            // Tall blocks read the weights half as often, but pad the rows more and spread less
+            // evenly over the SMs.
             let pads_little = 2 * tall - short <= short / 16;
             let row_tiles =
                 if pads_little && tall * columns >= 4 * multiprocessors { 8 } else { 4 };
@@ -305,10 +307,11 @@ impl MatMul {
         let row_tiles = self.rows.div_ceil(8).next_power_of_two().min(MATVEC_ROWS / 8);
         let grid = |tiles| [self.rows.div_ceil(8 * row_tiles), outputs.div_ceil(TILE * tiles), 1];
         let blocks = |tiles| grid(tiles).iter().product::<usize>();
-        // Wider blocks read x less often, but there must be enough of them to share out evenly.
+        // Wider blocks read x less often, but there must be enough of them to spread evenly over
+        // the SMs.
         let is_enough = |&tiles: &usize| blocks(tiles) >= BLOCKS_PER_SM * multiprocessors;
         let tiles = [4, 2].into_iter().find(is_enough).unwrap_or(row_tiles.min(2));
-        // Fewer warps have less to add up at the end, but the GPU needs many loads in flight.
+        // Fewer warps make the final reduction cheaper, but the GPU needs many loads in flight.
         let warps = match blocks(tiles) / multiprocessors.max(1) {
             ..BLOCKS_PER_SM => 8,
             BLOCKS_PER_SM..16 => 4,

@@ -15,7 +15,7 @@ pub trait Operator: Sized + 'static {
     const NAME: &'static str;
     const INPUTS: &'static [(&'static str, TensorElementType)];
     const OUTPUTS: usize = 1;
-    /// Numbers, each of them 0 unless the node gives it.
+    /// The attributes' names. Each is a number, which is 0 unless the node sets it.
     const ATTRIBUTES: &'static [&'static str] = &[];
     /// Inputs, each with the output that is the same memory.
     const ALIASES: &'static [(u32, u32)] = &[];
@@ -39,7 +39,8 @@ impl Node<'_> {
         self.attribute(name) as f32
     }
 
-    /// Small enough that a product of three can't overflow.
+    /// An attribute that is a size. It is bounded, so that multiplying three of them can't
+    /// overflow.
     pub fn count(&self, name: &str) -> usize {
         (self.attribute(name) as usize).min(1 << 21)
     }
@@ -84,7 +85,7 @@ impl Node<'_> {
 pub struct Address(pub u64);
 
 impl Address {
-    /// So many fp16 values further on. Null stays null.
+    /// The address that is this many fp16 values further on. Null stays null.
     pub fn skip(self, values: usize) -> Self {
         if self.0 == 0 { self } else { Self(self.0 + 2 * values as u64) }
     }

@@ -115,7 +115,7 @@ impl Program {
         self.source().0.0.trim_end_matches(".cu")
     }
 
-    /// To a cubin and not to PTX, which a driver older than the compiler would refuse.
+    /// Compiles to a cubin and not to PTX, which a driver older than the compiler would refuse.
     pub fn compile(self, nvrtc: &Nvrtc, (major, minor): (u32, u32)) -> Result<Compiled> {
         let (main, macros) = self.source();
         let mut options = vec![
@@ -182,7 +182,7 @@ impl<'a> Cubins<'a> {
         Self { nvrtc, capability, cache, announced: Once::new() }
     }
 
-    /// In no particular order, since it uses every core.
+    /// The programs' cubins. They come in no particular order, since they are compiled in parallel.
     pub fn of(&self, programs: &[Program]) -> Result<Vec<(Program, Vec<u8>)>> {
         let next = AtomicUsize::new(0);
         let work = || {

@@ -62,8 +62,8 @@ fn matmul_is_right_for_every_row_count() {
         Vec::from_iter((1..=33).step_by(if matches!(device(), Device::Cpu) { 16 } else { 1 }));
     for bits in [16, 8, 4] {
         let with_rows = |&rows: &usize| {
-            let folded = [Fusion::NormAndSwiglu, Fusion::Residual, Fusion::NormAndTail];
-            folded.map(|folded| Case::matmul(bits, [rows, 138, 416], folded))
+            let fusion = [Fusion::NormAndSwiglu, Fusion::Residual, Fusion::NormAndTail];
+            fusion.map(|fusion| Case::matmul(bits, [rows, 138, 416], fusion))
         };
         assert_right(rows.iter().flat_map(with_rows));
     }
@@ -77,7 +77,7 @@ fn matmul_is_right_for_odd_sizes() {
         let plain = sizes.iter().flat_map(|&size| [(size, Fusion::Nothing), (size, Fusion::Gelu)]);
         let paired = [Fusion::NormAndSwiglu, Fusion::Residual, Fusion::NormAndTail]
             .map(|it| ([131, 202, 224], it));
-        assert_right(plain.chain(paired).map(|(size, folded)| Case::matmul(bits, size, folded)));
+        assert_right(plain.chain(paired).map(|(size, fusion)| Case::matmul(bits, size, fusion)));
     }
 }
 

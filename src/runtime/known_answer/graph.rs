@@ -134,7 +134,8 @@ impl GraphBuilder {
         let group_width = heads / kv_heads * head_size;
         let rows = self.by_head(&queries, group_width)?;
         let rows = self.reshape(&rows, [0, 0, -1, head_size as i64])?;
-        // Some models keep their scores in fp32. This form packs nothing, so that flag is reused.
+        // Some models keep their scores in fp32. `packed` means nothing in the math form, so here
+        // it selects the layers that test fp32 scores.
         let wide = if layer.packed { Element::F32 } else { element };
         let (rows, keys) = (self.cast(&rows, wide)?, self.cast(&present[0], wide)?);
         let scale = (head_size as f32).sqrt().recip();

@@ -21,7 +21,7 @@ use super::graph::Graph;
 use super::memory::Element;
 use super::session::SessionSpec;
 
-/// Of a prompt's positions, the reference computes about this many.
+/// About this many positions of each piece of a prompt are compared with the reference.
 const CHECKED_PER_PIECE: usize = 3;
 
 /// The decoder's result for one position of one slot.

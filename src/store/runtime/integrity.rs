@@ -11,8 +11,9 @@ use crate::store::{disk, shared_object};
 /// The checksums that set-up takes of the libraries as it installs them.
 pub const INSTALLED: &str = "installed.json";
 
-/// Release 65880b9 took none. These are the sizes and CRC-32s in the zip directories of the wheels
-/// that it installed, by the name of each runtime's folder.
+/// Checksums for the runtimes of release 65880b9, which recorded none. They are the sizes and
+/// CRC-32s in the zip directories of the wheels that it installed, by the name of each runtime's
+/// folder.
 fn published() -> Result<BTreeMap<String, Checksums>> {
     Ok(serde_json::from_str(include_str!("published.json"))?)
 }
@@ -30,20 +31,21 @@ pub fn expected_files(dir: &Path, is_copy: bool) -> Result<Checksums> {
     Ok(files)
 }
 
-/// Checks a runtime that set-up installed. The error names no cure.
+/// Checks a runtime that set-up installed. The error names no remedy.
 pub fn check_own(dir: &Path, is_copy: bool) -> Result<()> {
     checksums::verify_once(dir, &expected_files(dir, is_copy)?)
 }
 
 /// Checks the library that `ORT_DYLIB_PATH` names, and the providers beside it.
 pub fn check_users(library: &Path) -> Result<()> {
-    let cure = "install that ONNX Runtime again, or unset ORT_DYLIB_PATH to let voxlet install one";
+    let remedy =
+        "install that ONNX Runtime again, or unset ORT_DYLIB_PATH to let voxlet install one";
     let (dir, name) = (library.with_file_name(""), disk::file_name(library));
     let is_provider =
         |name: &str| name.starts_with("libonnxruntime_providers_") && name.ends_with(".so");
     let providers =
         disk::entries(&dir).filter(|path| is_provider(disk::file_name(path)) && path.is_file());
-    shared_object::check_once(&Vec::from_iter(providers.chain([library.to_owned()])), cure)?;
+    shared_object::check_once(&Vec::from_iter(providers.chain([library.to_owned()])), remedy)?;
 
     // A file of exactly a published build's size is that build, whatever it is called.
     let bytes = library.metadata()?.len();
@@ -51,7 +53,7 @@ pub fn check_users(library: &Path) -> Result<()> {
     match builds.find(|(file, it)| file.starts_with("libonnxruntime.so") && it.bytes == bytes) {
         Some((_, checksum)) if !name.is_empty() => {
             checksums::verify_once(&dir, &[(name.to_owned(), checksum)].into())
-                .map_err(|damage| checksums::with_cure(&damage, cure))
+                .map_err(|damage| checksums::with_remedy(&damage, remedy))
         }
         _ => Ok(()),
     }

@@ -185,20 +185,20 @@ fn obtain(home: &Path, wanted: RuntimeBuild, offline: bool) -> Result<RuntimeFil
     };
     let is_copy = is_edge_copy(home);
     if let Err(damage) = integrity::check_own(&build.pins().dir(home), is_copy) {
-        let refuse = |cure: &str| Err(checksums::with_cure(&damage, cure));
+        let refuse = |remedy: &str| Err(checksums::with_remedy(&damage, remedy));
         if is_copy {
             return refuse("copy or export the folder again");
         }
-        let cure = format!(
+        let remedy = format!(
             "running a model installs {build} again, unless `offline` is set or the home is \
              read-only; or set ORT_DYLIB_PATH to a whole libonnxruntime.so"
         );
         if offline {
-            return refuse(&cure);
+            return refuse(&remedy);
         }
         tracing::warn!("replacing the runtime: {damage:#}");
         if let Err(cause) = install(home, build, offline) {
-            return refuse(&format!("{cause:#}.\nOnce that is mended, {cure}"));
+            return refuse(&format!("{cause:#}.\nOnce that is fixed, {remedy}"));
         }
     }
     Ok(files(home, build, wanted))
@@ -295,7 +295,7 @@ mod tests {
     }
 
     #[test]
-    fn any_damaged_library_is_named_with_the_cure() {
+    fn any_damaged_library_is_named_with_the_remedy() {
         let home = tempfile::tempdir().unwrap();
         let files = install(home.path(), &CUDA_13);
         let provider = files.library.with_file_name(TENSORRT_PROVIDER);

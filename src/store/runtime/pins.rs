@@ -83,7 +83,7 @@ impl Pins {
     }
 
     pub fn install(&self, python: &Python, dir: &Path, scratch: &Path) -> Result<()> {
-        // No Python code of these wheels is run, so the local interpreter's version is no matter.
+        // No Python code of these wheels is run, so the local interpreter's version doesn't matter.
         let options = "--no-deps --no-cache-dir --ignore-requires-python --python-version=3.12";
         let platforms = ["_2_28", "_2_27", "_2_17", "2014", "_2_34"]
             .map(|glibc| format!("--platform=manylinux{glibc}_{ARCH}"));

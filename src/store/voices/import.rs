@@ -55,17 +55,17 @@ pub fn find(
     let mut voices = BTreeMap::new();
     for found in found {
         let first = found.files[0].display();
-        let cure = || format!("import {first} by itself, under another name");
+        let remedy = || format!("import {first} by itself, under another name");
         let name = match name {
             Some(name) => checked_name(name)?,
-            None => checked_name(&found.name).with_context(cure)?,
+            None => checked_name(&found.name).with_context(remedy)?,
         };
         let mut voice = Voice::from_references(references(&found.files)?);
         if let Some(text) = text {
             voice = voice.with_transcript(text);
         }
         if voices.insert(name.clone(), voice).is_some() {
-            reject!(InvalidInput, "two voices are named {name:?}; {}", cure());
+            reject!(InvalidInput, "two voices are named {name:?}; {}", remedy());
         }
     }
     Ok(voices)
@@ -83,7 +83,8 @@ fn locate(path: &Path) -> Vec<FoundVoice> {
             _ => Vec::new(),
         };
     }
-    // Fish looks through a voice's subfolders, so only its place tells it from a folder of voices.
+    // Fish looks through a voice's subfolders, so only its location tells one voice's folder from a
+    // folder of voices.
     let is_one_voice = path.join(GPA_TOKENS).is_file()
         || disk::file_name(parent) == "references"
         || disk::entries(path).any(|file| is_transcribed(&file));

@@ -147,7 +147,8 @@ impl Voices {
         lock.write(&format!("{name}{SUFFIX}"), &bytes)
     }
 
-    /// Cached codes are keyed by their audio, so any that stay behind are never mistaken.
+    /// Cached codes are keyed by their audio, so any that can't be removed are never used for
+    /// another recording.
     fn clear_cache(&self, name: &str) {
         let _ = disk::remove(&self.cache(name));
     }
@@ -167,7 +168,8 @@ impl Voices {
     }
 
     fn lock_existing(&self, name: &str) -> anyhow::Result<(FolderLock, String)> {
-        // Asked twice: before, so that a slip creates no folder, and again once it can't change.
+        // The name is checked before locking, so that a misspelt one creates no folder, and again
+        // under the lock.
         self.existing(name)?;
         Ok((FolderLock::acquire(&self.dir)?, self.existing(name)?))
     }

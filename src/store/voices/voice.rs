@@ -58,7 +58,7 @@ pub(super) struct StoredAt {
 }
 
 impl Voice {
-    /// The voice heard in an audio file. The audio is decoded when a model first needs it.
+    /// The voice in an audio file. The audio is decoded when a model first needs it.
     pub fn from_file(path: impl AsRef<Path>) -> crate::Result<Self> {
         let audio = Some(read(path.as_ref())?.into());
         Ok(Self::from_references(vec![Reference { audio, ..Reference::default() }]))

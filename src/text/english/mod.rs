@@ -22,7 +22,8 @@ pub(super) use detect::EnglishDetector;
 
 use super::tags;
 
-/// Reads what is at the cursor and moves past it, or gives `None` if it is something else.
+/// Gives the reading of what is at the cursor and moves past it, or `None` if the rule doesn't
+/// match.
 type Rule = fn(&mut Cursor) -> Option<String>;
 
 const AT_DIGIT: &[Rule] = &[

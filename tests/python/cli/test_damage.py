@@ -1,4 +1,4 @@
-"""Damaged bundles and libraries are repaired, or are an error that names the cure."""
+"""Damaged bundles and libraries are repaired, or are an error that names the remedy."""
 
 import copy
 import functools

@@ -52,12 +52,12 @@ def test_other_languages_are_detected_and_written(voxlet, speech):
     files = [file for file, (language, _) in speech.items() if language != "en"]
     # Mandarin may come out in traditional characters.
     plain, simplified = BasicTextNormalizer(), OpenCC("t2s").convert
-    for file, heard in zip(files, transcripts(voxlet, *files), strict=True):
+    for file, transcript in zip(files, transcripts(voxlet, *files), strict=True):
         language, text = speech[file]
-        assert heard["language"] == language
-        assert "\ufffd" not in heard["text"]
-        pair = (simplified(plain(each)).replace(" ", "") for each in (text, heard["text"]))
-        assert jiwer.cer(*pair) < 0.35, heard["text"]
+        assert transcript["language"] == language
+        assert "\ufffd" not in transcript["text"]
+        pair = (simplified(plain(each)).replace(" ", "") for each in (text, transcript["text"]))
+        assert jiwer.cer(*pair) < 0.35, transcript["text"]
 
 
 def test_translation_is_english(voxlet, shared):
@@ -71,7 +71,9 @@ def test_a_prompt_sets_the_spelling(voxlet, sample):
 
 def test_long_files_are_heard_whole(long_files, speech):
     references = [speech[file][1] for file in long_files]
-    assert error_rate(references, [heard["text"] for heard in long_files.values()]) <= 0.10
+    assert (
+        error_rate(references, [transcript["text"] for transcript in long_files.values()]) <= 0.10
+    )
 
 
 def test_no_text_falls_inside_the_pause(long_files, shared):
@@ -81,10 +83,10 @@ def test_no_text_falls_inside_the_pause(long_files, shared):
 
 
 def test_words_lie_inside_the_passage_that_holds_them(long_files, shared):
-    for file, heard in long_files.items():
+    for file, transcript in long_files.items():
         rows = [row for row in table(shared / "speech/long-segments.tsv") if row[0] == file.name]
         said = [(w, float(a), float(b)) for _, a, b, text in rows for w in english(text).split()]
-        words = [word for segment in heard["segments"] for word in segment["words"]]
+        words = [word for segment in transcript["segments"] for word in segment["words"]]
         timed = [(part, word) for word in words for part in english(word["text"]).split()]
         aligned = jiwer.process_words(*(" ".join(w[0] for w in each) for each in (said, timed)))
         matches = [

@@ -114,7 +114,7 @@ def test_what_does_not_fit_is_refused_before_loading(voxlet, sample, random_whis
     assert "budget" in messages and "Exporting" not in messages
 
 
-def test_nan_in_the_logits_is_an_error_with_a_cure(voxlet, sample, random_whisper, tmp_path):
+def test_nan_in_the_logits_is_an_error_with_a_remedy(voxlet, sample, random_whisper, tmp_path):
     broken = shutil.copytree(random_whisper, tmp_path / "broken")
     tensors = load_file(broken / "model.safetensors")
     # Finite weights, whose products are not.

@@ -12,11 +12,17 @@ TINY = ("-m", "whisper-tiny")
 
 
 def test_json_has_the_documented_fields(voxlet, sample):
-    heard = json.loads(voxlet("transcribe", "-", "-f", "json", *TINY, stdin=sample.read_bytes()))
-    assert (heard["file"], heard["language"], heard["cut_short"]) == ("-", "en", False)
-    assert heard["duration"] == pytest.approx(4.516)
-    assert heard["text"] == " ".join(segment["text"] for segment in heard["segments"])
-    assert heard["text"].startswith(SENTENCE)
+    transcript = json.loads(
+        voxlet("transcribe", "-", "-f", "json", *TINY, stdin=sample.read_bytes())
+    )
+    assert (transcript["file"], transcript["language"], transcript["cut_short"]) == (
+        "-",
+        "en",
+        False,
+    )
+    assert transcript["duration"] == pytest.approx(4.516)
+    assert transcript["text"] == " ".join(segment["text"] for segment in transcript["segments"])
+    assert transcript["text"].startswith(SENTENCE)
 
 
 def test_a_bad_file_is_reported_and_the_rest_are_done(voxlet, sample):

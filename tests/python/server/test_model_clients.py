@@ -38,8 +38,11 @@ def are_alike(one, other):
 def test_the_sdk_speaks_and_transcribes(server):
     session = fish_audio_sdk.Session("unused", base_url=server.url)
     audio = b"".join(session.tts(fish_audio_sdk.TTSRequest(text="Good morning to you all.")))
-    heard = session.asr(fish_audio_sdk.ASRRequest(audio=audio))
-    assert "morning" in heard.text.lower() and heard.segments[0].end <= heard.duration + 0.001
+    transcript = session.asr(fish_audio_sdk.ASRRequest(audio=audio))
+    assert (
+        "morning" in transcript.text.lower()
+        and transcript.segments[0].end <= transcript.duration + 0.001
+    )
     with pytest.raises(fish_audio_sdk.HttpCodeErr) as raised:
         list(session.tts(fish_audio_sdk.TTSRequest(text="Hello.", reference_id="nobody")))
     assert raised.value.status == 404

@@ -22,11 +22,11 @@ def api(server):
     return openai.OpenAI(base_url=f"{server.url}/v1", api_key="unused", max_retries=0)
 
 
-def error_rate(expected, heard):
+def error_rate(expected, transcript):
     def words(text):
         return " ".join(re.findall(r"\w+", text.lower()))
 
-    return jiwer.wer(words(expected), words(heard))
+    return jiwer.wer(words(expected), words(transcript))
 
 
 def say(api, text="Good morning to you.", **options):
@@ -34,7 +34,7 @@ def say(api, text="Good morning to you.", **options):
     return api.audio.speech.create(input=text, **options).content
 
 
-def hear(api, file=FILE, **options):
+def transcribe(api, file=FILE, **options):
     return api.audio.transcriptions.create(model="whisper-1", file=file, **options)
 
 
@@ -44,7 +44,7 @@ def test_json_marks_only_a_transcript_that_was_cut_short(server):
 
 
 def test_speech_is_heard_again(api):
-    assert error_rate(TEXT, hear(api, ("speech.mp3", say(api, TEXT))).text) < 0.15
+    assert error_rate(TEXT, transcribe(api, ("speech.mp3", say(api, TEXT))).text) < 0.15
 
 
 def test_each_format_is_one_file_of_the_same_length(api):
@@ -73,25 +73,27 @@ def test_speech_events_carry_the_same_audio(api):
 
 
 def test_every_transcript_format(api):
-    text = hear(api).text
+    text = transcribe(api).text
     assert error_rate(SAMPLE_TEXT, text) < 0.15
-    assert hear(api, response_format="text").strip() == text
-    srt, vtt = hear(api, response_format="srt"), hear(api, response_format="vtt")
+    assert transcribe(api, response_format="text").strip() == text
+    srt, vtt = transcribe(api, response_format="srt"), transcribe(api, response_format="vtt")
     assert re.match(r"1\n00:00:0\d,\d{3} --> 00:00:0\d,\d{3}\n\w", srt)
     assert re.match(r"WEBVTT\n\n.*\d\.\d{3} --> ", vtt, re.S)
 
-    verbose = hear(api, response_format="verbose_json")
+    verbose = transcribe(api, response_format="verbose_json")
     assert (verbose.text, verbose.language, verbose.words) == (text, "en", None)
     assert verbose.duration == pytest.approx(soundfile.info(io.BytesIO(SAMPLE)).duration, abs=0.01)
     assert 0 <= verbose.segments[0].start < verbose.segments[-1].end <= verbose.duration
 
-    timed = hear(api, response_format="verbose_json", timestamp_granularities=["word", "segment"])
+    timed = transcribe(
+        api, response_format="verbose_json", timestamp_granularities=["word", "segment"]
+    )
     assert [word.word for word in timed.words] == text.split()
     assert [word.start for word in timed.words] == sorted(word.start for word in timed.words)
 
 
 def test_a_streamed_transcript_adds_up(api, shared):
-    *deltas, done = hear(api, shared / "speech/ls-1688-142285-0000.flac", stream=True)
+    *deltas, done = transcribe(api, shared / "speech/ls-1688-142285-0000.flac", stream=True)
     assert len(deltas) > 1
     assert done.type == "transcript.text.done"
     assert "".join(event.delta for event in deltas) == done.text
@@ -99,7 +101,7 @@ def test_a_streamed_transcript_adds_up(api, shared):
 
 def test_translation_is_english(api, shared):
     file = shared / "speech/de-leopard.flac"
-    german = hear(api, file, language="de").text
+    german = transcribe(api, file, language="de").text
     english = api.audio.translations.create(model="whisper-1", file=file).text
     assert "wurde" in german
     assert "wurde" not in english and "the" in english.lower().split()
@@ -107,17 +109,19 @@ def test_translation_is_english(api, shared):
 
 def test_sixteen_at_once_equal_one_at_a_time(api, shared):
     files = sorted((shared / "speech").glob("ls-*.flac"), key=lambda file: file.stat().st_size)[:16]
-    alone = [hear(api, file).text for file in files]
+    alone = [transcribe(api, file).text for file in files]
     with ThreadPoolExecutor(16) as pool:
-        assert [heard.text for heard in pool.map(lambda file: hear(api, file), files)] == alone
+        assert [
+            transcript.text for transcript in pool.map(lambda file: transcribe(api, file), files)
+        ] == alone
     assert len(set(alone)) == 16
 
 
 def test_browser_recordings_are_read_and_non_audio_is_the_clients_fault(api, shared):
     forms = shared / "audio-forms"
     for name in ["opus-live-no-duration.webm", "piped-sox-unknown-length.wav"]:
-        assert len(hear(api, forms / "same-speech" / name).text.split()) > 3
-    assert hear(api, forms / "no-speech/silence-65s.flac").text == ""
+        assert len(transcribe(api, forms / "same-speech" / name).text.split()) > 3
+    assert transcribe(api, forms / "no-speech/silence-65s.flac").text == ""
     for name in [
         "zero-bytes.wav",
         "error-page.mp3",
@@ -125,7 +129,7 @@ def test_browser_recordings_are_read_and_non_audio_is_the_clients_fault(api, sha
         "video-without-audio.mp4",
     ]:
         with pytest.raises(openai.BadRequestError):
-            hear(api, forms / "no-speech" / name)
+            transcribe(api, forms / "no-speech" / name)
 
 
 def test_models_are_listed_with_their_aliases(api):

@@ -41,7 +41,7 @@ def silence(minutes, sized=True):
 
 
 def long_recording():
-    """An hour, all of which the model must hear."""
+    """An hour, all of which the model must transcribe."""
     return {"file": base64.b64encode(silence(60)).decode(), "vad": False}
 
 
@@ -69,13 +69,13 @@ def test_speech_streams_and_a_client_that_leaves_frees_its_slot(roomy):
 
 
 def test_a_short_clip_passes_a_long_file_whose_client_then_leaves(roomy):
-    heard = roomy.metric("audio_seconds_total", task="transcribe")
+    seconds_before = roomy.metric("audio_seconds_total", task="transcribe")
     with roomy.send(TRANSCRIPTIONS, long_recording()):
         eventually(lambda: roomy.metric("slots_busy") > 0)
         assert roomy.transcribe(SAMPLE, max_new_tokens=4).status_code == 200
         assert roomy.metric("requests_in_hand") == 1
     eventually(roomy.is_idle, 30)
-    assert roomy.metric("audio_seconds_total", task="transcribe") - heard < 60
+    assert roomy.metric("audio_seconds_total", task="transcribe") - seconds_before < 60
     assert roomy.metric("requests_total", status=499) == 1
 
 

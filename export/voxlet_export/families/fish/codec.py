@@ -54,8 +54,8 @@ class Sizes:
 @dataclass(frozen=True)
 class _Codebook:
     rows: Tensor  # [codes, code width]
-    entry: tuple[Tensor, Tensor]
-    exit: tuple[Tensor, Tensor]
+    in_proj: tuple[Tensor, Tensor]
+    out_proj: tuple[Tensor, Tensor]
 
 
 class FishCodec:
@@ -174,7 +174,10 @@ class FishCodec:
         )
 
     def _quantize(self, g: Graph, residual: Value) -> Value:
-        """Each codebook gives the row nearest in angle to what those before it left."""
+        """Residual vector quantization.
+
+        Each codebook picks the row nearest in angle to the residual that the earlier ones left.
+        """
 
         def project(x: Value, projection: tuple[Tensor, Tensor]) -> Value:
             matrix, bias = map(g.weight, projection)
@@ -189,18 +192,18 @@ class FishCodec:
                 lambda raw: raw.T / np.maximum(np.linalg.norm(raw, axis=1), 1e-12),
                 rows,
             )
-            query = project(residual, book.entry)
+            query = project(residual, book.in_proj)
             nearness = g.op("MatMul", query, g.weight(directions))
             codes.append(g.op_n(2, "TopK", nearness, g.ints(1), axis=2)[1])
             if book is not self._books[-1]:
                 row = g.op("Gather", g.weight(rows), g.reshape(codes[-1], 1, -1))
-                residual = g.op("Sub", residual, project(row, book.exit))
+                residual = g.op("Sub", residual, project(row, book.out_proj))
         return g.op("Concat", *codes, axis=2)
 
     def _dequantize(self, g: Graph, codes: Value) -> Value:
         """The sum over the codebooks, as one look-up and one matmul."""
         books = stack("codebooks", *(book.rows for book in self._books))
-        matrices, biases = zip(*(book.exit for book in self._books), strict=True)
+        matrices, biases = zip(*(book.out_proj for book in self._books), strict=True)
         matrix = stack("codebooks.exit", *matrices)
         bias = derive("codebooks.bias", (self._latent,), lambda *each: np.sum(each, 0), *biases)
         starts = g.constant([0, *itertools.accumulate(self.codebook_sizes[:-1])], np.int32)
@@ -221,7 +224,7 @@ class FishCodec:
             mlp_width = weights.shape("feed_forward.w1.weight", assume=assumed)[0]
             plain = load_layer(weights, width, mlp_width, heads, epsilon, "dense")
             attention, mlp = (
-                replace(block, exit=scaled(block.exit, weights.get(f"{name}.gamma", width)))
+                replace(block, out_proj=scaled(block.out_proj, weights.get(f"{name}.gamma", width)))
                 for block, name in (
                     (plain.attention, "attention_layer_scale"),
                     (plain.mlp, "ffn_layer_scale"),

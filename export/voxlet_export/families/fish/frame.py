@@ -46,7 +46,7 @@ def frame_graph(slow_head: Linear, fast: FastModel, variant: Variant) -> Graph:
     """The slow head's rows are the semantic tokens, then the end of speech."""
     draws, width = fast.codebooks, fast.body.width
     slow_rows, fast_rows = slow_head.weight.shape[0], fast.head.weight.shape[0]
-    per_row = 6 * fast.body.layers[0].mlp.entry.weight.shape[0] + 8 * draws * fast_rows
+    per_row = 6 * fast.body.layers[0].mlp.in_proj.weight.shape[0] + 8 * draws * fast_rows
     reads = _reads_per_frame(slow_head, fast)
     g = Graph(Role("frame", ("speak",), "planned", _PLANNED_BATCH * per_row, reads), variant)
     hidden = g.from_host("hidden", ["batch", 1, width])
@@ -77,9 +77,13 @@ def frame_graph(slow_head: Linear, fast: FastModel, variant: Variant) -> Graph:
 
 
 def _reads_per_frame(slow_head: Linear, fast: FastModel) -> float:
-    """The mean over the graph's weights: the slow head is read once, and embeddings hardly."""
+    """How often a frame reads the average weight of the graph. The slow head is read once, and only
+    a few rows of the embeddings.
+    """
     blocks = [block for layer in fast.body.layers for block in (layer.attention, layer.mlp)]
-    one_pass = fast.head.weight.size + sum(b.entry.weight.size + b.exit.weight.size for b in blocks)
+    one_pass = fast.head.weight.size + sum(
+        b.in_proj.weight.size + b.out_proj.weight.size for b in blocks
+    )
     read = slow_head.weight.size + (fast.codebooks - 1) * one_pass
     return read / (slow_head.weight.size + one_pass + fast.embeddings.size)
 
@@ -159,7 +163,9 @@ class _Ranking:
 
 
 class _Sampler:
-    """Draws by a race: of the ranks inside `top_p`, the largest probability times noise wins."""
+    """Gumbel-max sampling: of the ranks inside `top_p`, the one with the largest probability times
+    noise is drawn.
+    """
 
     def __init__(self, g: Graph, draws: int) -> None:
         self._g = g
@@ -190,7 +196,9 @@ class _Sampler:
         return self._unless_forced(token, draw)
 
     def finite_check(self) -> Value:
-        """Finite only if the logits were: one NaN or overflow spreads over a softmax's row."""
+        """Values that are finite only if all the logits were, since one NaN or overflow spreads
+        over a softmax's whole row.
+        """
         g, (slow, *fast) = self._g, self._probabilities
         firsts = (g.slice(rows, 0, 1, axis=2) for rows in (slow, g.op("Concat", *fast, axis=1)))
         return g.op("Add", *firsts)

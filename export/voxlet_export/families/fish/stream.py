@@ -36,7 +36,7 @@ class StreamingGraph:
         return {"graph": self.g.role.name, "hop": self._hop, "attentions": self._attentions}
 
     def vary(self, dim: str, *, past: int = 0) -> str:
-        """Make `dim` the rows of a piece at the present rate, behind `past` others."""
+        """Make `dim` the rows of a piece at the present rate, plus `past` earlier rows."""
         self.g.vary(dim, *(past + frames * self._rate for frames in (1, self._hop, self._hop)))
         return dim
 
@@ -115,7 +115,10 @@ class StreamingGraph:
         return transformer.run(g, model, x, attend)
 
     def _with_state(self, shape: tuple[int, ...], join: Callable[[Value], Value]) -> Value:
-        """Has `join` put a signal behind its past, of this shape. Time is the last axis but one."""
+        """Has `join` append a signal to its past, which is a state tensor of this shape.
+
+        Time is the last axis but one.
+        """
         g, name, axis = self.g, f"state.{self._states}", len(shape) - 2
         self._states += 1
         self.state_values += math.prod(shape)
@@ -124,7 +127,7 @@ class StreamingGraph:
         return joined
 
     def _after_past(self, x: Value, rows: int, channels: int, alpha: Tensor | None) -> Value:
-        """`x`, through a snake if there is an `alpha`, behind so many rows of its past."""
+        """`x`, through a snake if there is an `alpha`, appended to the past's last `rows`."""
 
         def join(past: Value | None) -> Value:
             return convolution.conv_input(self.g, x, alpha, past=past)

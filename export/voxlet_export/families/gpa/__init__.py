@@ -1,4 +1,4 @@
-"""GPA-v1.5: a Qwen2 decoder that hears through a Whisper-like encoder and speaks through BiCodec.
+"""GPA-v1.5: a Qwen2 decoder, with a Whisper-like encoder for audio in and BiCodec for audio out.
 
 The model is described at https://github.com/AutoArk/GPA.
 """

@@ -177,7 +177,7 @@ class Detokenizer:
 
     def _convnext(self, signal: Signal, weights: Weights, norm: Normalize) -> Signal:
         g, width, inner = signal.g, self._width, self._prenet.size("vocos_intermediate_dim")
-        entry = Linear(*_affine(weights["pwconv1"], inner, width), "dense")
+        in_proj = Linear(*_affine(weights["pwconv1"], inner, width), "dense")
         weight, bias = (
             derive(
                 f"{t.name}.gained",
@@ -190,7 +190,7 @@ class Detokenizer:
         )
 
         def mlp(x: Value) -> Value:
-            x = ops.linear_gelu(g, norm(x), entry)
+            x = ops.linear_gelu(g, norm(x), in_proj)
             return ops.linear(g, x, Linear(weight, bias, "dense"))
 
         mixed = signal.depthwise(*_affine(weights["dwconv"], width, 1, _KERNEL))

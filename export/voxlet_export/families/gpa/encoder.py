@@ -17,7 +17,7 @@ from ...variant import Variant
 from ..whisper import conv_stem, load_layer
 from .backbone import require
 
-# Of 30 s, the longest clip that the model hears.
+# The frames in 30 s, which is the longest clip that the model takes.
 _FRAMES = 1500
 _ROPE_BASE = 10000.0
 _FP16_LIMIT = 64504.0
@@ -63,7 +63,7 @@ class Encoder:
     def graph(self, variant: Variant) -> Graph:
         """`merged` lists the frames that make up each row; one past the last is a blank frame."""
         model, heads = self._model, self._model.heads
-        working = _FRAMES * (3 * model.layers[0].mlp.entry.weight.shape[0] + 10 * model.width)
+        working = _FRAMES * (3 * model.layers[0].mlp.in_proj.weight.shape[0] + 10 * model.width)
         # Scores and their softmax in fp32, each the size of two 16-bit values.
         scores = 4 * heads.count * _FRAMES**2
         role = Role(

@@ -84,7 +84,9 @@ class Vocabulary:
         )
 
     def _text_ids(self) -> list[int]:
-        """All below the codec's tokens but the control tokens, and those that end a transcript."""
+        """The ids below the codec's tokens that aren't control tokens, plus the ids that end a
+        transcript.
+        """
         below_codec = set(range(self._id(global_token(0))))
         return sorted((below_codec - self._control_ids()).union(self._end_ids()))
 

@@ -54,7 +54,7 @@ class Signal:
         return replace(self, x=x, margin=self.margin - dilation * (weight.shape[2] // 2))
 
     def plus_pointwise(self, branch: Signal, weight: Tensor, bias: Tensor) -> Signal:
-        """Itself plus a convolution of `branch` whose kernel is one row."""
+        """This signal plus a pointwise (1x1) convolution of `branch`."""
         margin = self.margin - branch.margin
         x = convolution.conv(
             self.g, branch.x, weight, bias, residual=self.x, residual_margin=margin

@@ -208,7 +208,8 @@ fn quantized_graphs_match_fp32_on_their_dequantized_weights() {
     });
 }
 
-/// The fast model's nodes share their weights, which the CPU's kernel mishandles in this form.
+/// The fast model's nodes share their weights, which the CPU's kernel prepacks wrongly when the
+/// scales are fp16.
 #[test]
 #[cfg_attr(no_test_data, ignore = "needs the test data")]
 fn int8_with_fp16_scales_is_right_on_the_cpu() {

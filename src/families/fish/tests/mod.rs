@@ -59,7 +59,7 @@ impl Kit {
     }
 }
 
-/// Whether the plan computes as the kit did, so that greedy paths can't part.
+/// Whether the plan computes as the kit did, so that greedy decoding can't diverge from it.
 fn is_exact(loader: &Loader) -> bool {
     (loader.plan.dtype, loader.plan.quantize) == (Dtype::Fp32, Quantize::None)
 }

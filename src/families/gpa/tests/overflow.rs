@@ -1,6 +1,7 @@
 //! The model was trained in bf16, so it may hold values that fp16 can't multiply.
 //!
-//! These tests bite on a GPU in fp16: the CPU's kernels compute in fp32.
+//! These tests can catch an overflow only on a GPU in fp16, since the CPU's kernels compute in
+//! fp32.
 
 use std::path::{Path, PathBuf};
 

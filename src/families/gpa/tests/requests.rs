@@ -43,7 +43,8 @@ fn a_mixed_batch_gives_each_request_its_own_result() {
             let options = kit.speaking().voice(imported.clone()).decoding(decoding);
             (case, engine.speak(&kit.get::<String>(&format!("tts/{case}/text")), &options).unwrap())
         };
-        // Unread, this one fills its buffer and then sits out the others' steps.
+        // Nothing reads this request, so it fills its buffer and is then left out of the others'
+        // steps.
         let unread = engine.speak("Hi", &kit.speaking().decoding(exactly(600))).unwrap();
         let speeches = ["en", "zh", "en_no_penalty"].map(start);
         let transcript = engine.transcribe(kit.audio("input.wav"), &transcribing()).unwrap();
