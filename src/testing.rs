@@ -54,6 +54,8 @@ pub fn loader(model: impl AsRef<Path>, config: &Config) -> Loader {
 fn loader_with(model: impl AsRef<Path>, config: &Config, edit: impl Fn(&mut Plan)) -> Loader {
     let model = ResolvedModel::resolve(model.as_ref().to_str().unwrap(), config.offline).unwrap();
     let host = Host::for_running(config, &[model.footprint()]).unwrap();
+    // A test of voxlet's own kernels must not pass on the stock ones in their place.
+    assert_eq!(host.machine.own_kernels, Ok(()));
     let workload = Workload { tasks: Vec::new(), wanted_slots: 1 };
     let mut plan = plan::plan(config, &host.machine, model.footprint(), &workload).unwrap();
     edit(&mut plan);

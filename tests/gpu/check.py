@@ -1,8 +1,11 @@
 #!/usr/bin/env python3
-"""Checks voxlet on an NVIDIA card: results, speed beside Transformers, and memory.
+"""Checks voxlet on an NVIDIA GPU: results on both runtimes, speed and memory.
 
 It needs a release build, and a Python with torch and transformers. Full-size checkpoints are made
-with random weights in the work folder, which takes about 40 GB. See docs/performance.md.
+with random weights in the work folder, which takes about 70 GB. See docs/performance.md.
+
+A line that starts with `ok` or `FAIL` must hold. One with `met` or `miss` is a goal, which depends
+on the machine and doesn't fail the check.
 """
 
 import argparse
@@ -11,20 +14,34 @@ import sys
 import tempfile
 from pathlib import Path
 
-import sections
+import correctness
+import providers
+import small_gpu
+import speed
 from harness import ROOT, Harness
 
+SECTIONS = {
+    section.__name__: section
+    for section in (*correctness.ALL, providers.tensorrt, small_gpu.sliced, *speed.ALL)
+}
+
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("sections", nargs="*", help=f"of {', '.join(sections.ALL)} (default: all)")
-parser.add_argument("--assume-gpu", default="t4", help="the card to behave as (default: t4)")
+parser.add_argument("sections", nargs="*", help=f"of {', '.join(SECTIONS)} (default: all)")
+parser.add_argument("--assume-gpu", default="t4", help="the GPU to behave as (default: t4)")
 parser.add_argument("--voxlet", type=Path, default=ROOT / "target/release/voxlet")
 parser.add_argument("--unit-tests", help="a built test binary, to use in place of `cargo test`")
 parser.add_argument("--work", type=Path, default=Path(tempfile.gettempdir()) / "voxlet-gpu")
+parser.add_argument(
+    "--older-runtime",
+    type=Path,
+    metavar="FOLDER",
+    help="ONNX Runtime 1.26 and its CUDA 12 libraries (default: they are installed)",
+)
 arguments = parser.parse_args()
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 harness = Harness(arguments)
-for name in arguments.sections or sections.ALL:
-    harness.run_section(name, sections.ALL[name])
-print(f"\n{harness.failures} failed")
+for name in arguments.sections or SECTIONS:
+    harness.run_section(name, SECTIONS[name])
+print(f"\n{harness.failures} failed, and {harness.misses} goals were missed")
 sys.exit(harness.failures > 0)

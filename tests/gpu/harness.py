@@ -1,39 +1,73 @@
 """Runs voxlet for the checks, and keeps the score."""
 
+import copy
 import json
 import os
 import re
 import subprocess
+import threading
 import time
 import traceback
+import wave
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
-
-import peers
 
 ROOT = Path(__file__).parents[2]
 MIB = 2**20
+WHISPER_TINY = os.environ.get("VOXLET_TEST_WHISPER", "whisper-tiny")
+# The folders of a home that all the checks share.
+SHARED_FOLDERS = ("hub", "kernels", "python", "runtime")
+
+
+def together(jobs):
+    """For work that is not timed."""
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        return [future.result() for future in [pool.submit(job) for job in jobs]]
 
 
 class Harness:
     def __init__(self, arguments):
-        self.card = arguments.assume_gpu
+        self.gpu = arguments.assume_gpu
         self.shared = Path(os.environ.get("VOXLET_TEST_DATA", ROOT.parent / "shared"))
         self.work = arguments.work
-        self.failures = 0
-        self._bandwidth = peers.copy_bandwidth()
-        print(f"The card copies {self._bandwidth / 1e9:.0f} GB/s")
-        self._voxlet = arguments.voxlet
-        self._unit_tests = arguments.unit_tests
-        self._environment = os.environ | {
-            "VOXLET_HOME": str(self.work / "home"),
-            "VOXLET_PROVIDER": "cuda",
-            "VOXLET_ASSUME_GPU": self.card,
+        #: The release of ONNX Runtime, or "" for the one that this driver gets.
+        self.release = ""
+        self._arguments = arguments
+        self._score, self._lock = Counter(), threading.RLock()
+        self._environment = os.environ | {"VOXLET_PROVIDER": "cuda", "VOXLET_ASSUME_GPU": self.gpu}
+
+    @property
+    def failures(self):
+        return self._score["FAIL"]
+
+    @property
+    def misses(self):
+        return self._score["miss"]
+
+    def older(self):
+        """The same harness on ONNX Runtime 1.26, which drivers before 580 get."""
+        folder = self._arguments.older_runtime or self.work / "cuda12"
+        if not folder.exists():
+            model = self.random("whisper", "tiny")
+            self.voxlet("export", "-m", model, "--out", folder, "--runtime", "cuda12")
+        libraries = sorted({str(file.parent) for file in folder.rglob("*.so*")})
+        older = copy.copy(self)
+        older.release = "1.26"
+        older._environment = self._environment | {
+            "ORT_DYLIB_PATH": str(next(folder.rglob("libonnxruntime.so.1.26*"))),
+            "LD_LIBRARY_PATH": ":".join([*libraries, os.environ.get("LD_LIBRARY_PATH", "")]),
         }
+        return older
+
+    def runtimes(self):
+        return [self, self.older()]
 
     def run_section(self, name, section):
-        print(f"\n## {name}, as {self.card}", flush=True)
+        print(f"\n## {name}, as {self.gpu}", flush=True)
         began = time.monotonic()
         try:
             section(self)
@@ -42,16 +76,62 @@ class Harness:
         print(f"({time.monotonic() - began:.0f} s)", flush=True)
 
     def expect(self, holds, claim):
-        self.failures += not holds
-        print("ok  " if holds else "FAIL", claim, flush=True)
+        self.note(claim, "ok" if holds else "FAIL")
+
+    def aim(self, holds, goal):
+        self.note(goal, "met" if holds else "miss")
+
+    def note(self, text, verdict=""):
+        with self._lock:
+            self._score[verdict] += 1
+            print(f"{verdict:4} {f'[{self.release}] ' if self.release else ''}{text}", flush=True)
+
+    def environment(self, *key):
+        """With a home for each key. A home exports one model at a time, and this lets many run."""
+        home = self.work / "homes" / re.sub(r"\W+", "-", " ".join(["home", *key]))
+        with self._lock:
+            if not home.exists():
+                home.mkdir(parents=True)
+                for name in SHARED_FOLDERS:
+                    (self.work / name).mkdir(exist_ok=True)
+                    (home / name).symlink_to((self.work / name).resolve())
+        return self._environment | {"VOXLET_HOME": str(home)}
 
     def command(self, *arguments, **options):
         """What `subprocess` needs to start voxlet."""
-        return {"args": [self._voxlet, *map(str, arguments)], "env": self._environment, **options}
+        words = [str(argument) for argument in arguments]
+        after = dict(pairwise(words))
+        model, weights = after.get("-m", "").rpartition("=")[2], after.get("--quantize", "")
+        kernels = "stock" if after.get("--kernels") == "stock" else ""
+        environment = self.environment(*Path(model).parts[-2:], weights, kernels)
+        return {"args": [self._arguments.voxlet, *words], "env": environment, **options}
+
+    def attempt(self, *arguments):
+        """Unlike `voxlet`, this may fail or warn."""
+        return subprocess.run(**self.command(*arguments), capture_output=True, text=True)
+
+    def doctor(self, model, *flags):
+        """The exit code and the findings of `doctor --check`."""
+        done = self.attempt("doctor", "--check", "--json", "-m", model, *flags)
+        if not done.stdout:
+            raise RuntimeError(done.stderr[-1500:])
+        return done.returncode, json.loads(done.stdout)["check"]
+
+    def expect_doctor_passes(self, model, *flags):
+        code, found = self.doctor(model, *flags)
+        graphs = ", ".join(
+            f"{graph['name']} {graph['error']:.1e}" for graph in found["graphs"] if graph["error"]
+        )
+        split = [graph for graph in found["graphs"] if len(graph["nodes"]) != 1]
+        self.expect(
+            (code, found["verdict"], split) == (0, "pass", []),
+            f"doctor --check {Path(model).name} {' '.join(map(str, flags))}: {graphs} "
+            f"{found['problems'] + found['gaps'] + split or ''}",
+        )
 
     def voxlet(self, *arguments):
         """Its output. A node on the CPU or a lost CUDA graph is a warning, and fails the check."""
-        done = subprocess.run(**self.command(*arguments), capture_output=True, text=True)
+        done = self.attempt(*arguments)
         if done.returncode:
             raise RuntimeError(
                 f"voxlet {' '.join(map(str, arguments))[:200]}\n{done.stderr[-1500:]}"
@@ -66,6 +146,26 @@ class Harness:
         if not folder.exists():
             self.voxlet("random", family, "--size", size, "--out", folder)
         return folder
+
+    def export(self, *variants):
+        """Exports full-size models side by side, each given as its family, weights and kernels."""
+        families = {family for family, _, _ in variants}
+        together(partial(self.random, family, "full") for family in families)
+
+        def export(family, weights, kernels):
+            flags = ("--quantize", weights, "--kernels", kernels)
+            self.voxlet("export", "-m", self.random(family, "full"), *flags)
+
+        together(partial(export, *variant) for variant in variants)
+
+    def half_a_minute(self):
+        """A recording that fills one of Whisper's windows."""
+        path = self.work / "window.wav"
+        sentence = self.shared / "audio-forms/same-speech/pcm16-16k-mono.wav"
+        with wave.open(str(sentence)) as source, wave.open(str(path), "wb") as target:
+            target.setparams(source.getparams())
+            target.writeframes((source.readframes(-1) * 12)[: 2 * 16_000 * 30 - 512])
+        return path
 
     @contextmanager
     def serving(self, model, *flags):
@@ -97,21 +197,28 @@ class Harness:
         return report
 
     def bench(self, model, *flags):
+        """Its report, with `batch_ms` added: the time for one request of each stream."""
         report = json.loads(self.voxlet("bench", "--json", "-m", model, *flags))
-        plan = report["plan"]
-        share = plan["bytes_per_step"] / (report["step_ms"] / 1e3) / self._bandwidth
-        print(
-            f"     {report['card']}, {plan['dtype']} {plan['quantize']} {plan['attention']}, "
-            f"{report['streams']} x {report['task']}: step {report['step_ms']:.2f} ms reading "
-            f"{plan['bytes_per_step'] / 1e9:.2f} GB ({share:.0%} of the bandwidth), "
+        plan, streams = report["plan"], report["streams"]
+        report["batch_ms"] = 1e3 * report["seconds"] * streams / report["requests"]
+        self.note(
+            f"{report['card']}, {report['model']} {plan['quantize']} {plan['kernels']} x{streams}: "
+            f"step {report['step_ms']:.2f} ms for {plan['bytes_per_step'] / 1e9:.2f} GB, "
             f"start {report['start_ms']:.0f} ms, "
             f"first output {report['first_output_ms']['p50']:.0f} ms, "
-            f"{report['tokens_per_second']:.0f} tokens/s, "
+            f"batch {report['batch_ms']:.0f} ms, {report['tokens_per_second']:.0f} tokens/s, "
             f"real-time factor {report['request_real_time_factor']['max']:.3f}, "
-            f"peak {report['peak_gpu_bytes'] / MIB:.0f} of {plan['total_bytes'] / MIB:.0f} MiB",
-            flush=True,
+            f"peak {report['peak_gpu_bytes'] / MIB:.0f} of {plan['total_bytes'] / MIB:.0f} MiB"
         )
         return report
+
+    def bench_both(self, model, *flags):
+        """With own kernels and with the stock ones, which must be no faster and no smaller."""
+        own, stock = (self.bench(model, *flags, "--kernels", kind) for kind in ("own", "stock"))
+        time, memory = (own[key] / stock[key] for key in ("batch_ms", "peak_gpu_bytes"))
+        claim = f"own kernels take {time:.2f}x the time and {memory:.2f}x the memory of stock"
+        self.expect(time <= 1 and memory <= 1, claim)
+        return own, stock
 
     def expect_memory(self, report, limit_mib):
         peak, planned = report["peak_gpu_bytes"] / MIB, report["plan"]["total_bytes"] / MIB
@@ -120,20 +227,28 @@ class Harness:
             1 <= planned / peak <= 1.15, f"planned {planned:.0f} MiB, {planned / peak:.3f}x"
         )
 
-    def unit_tests(self, filters, **settings):
-        """The Rust tests take their engine settings from the environment."""
-        program = [self._unit_tests] if self._unit_tests else ["cargo", "test", "--lib", "--"]
+    def unit_tests(self, filters, under=(), **settings):
+        """The Rust tests take their engine settings from the environment. `under` runs them."""
         variables = {f"VOXLET_{key.upper()}": value for key, value in settings.items()}
+        environment = self.environment(*filters[:1], *settings.values())
         done = subprocess.run(
-            [*program, *filters],
+            [*under, self._test_program(), *filters, "--skip", "compiler"],
             cwd=ROOT,
-            env=self._environment | variables | {"CI": "1", "RUST_BACKTRACE": "0"},
+            env=environment | variables | {"CI": "1", "RUST_BACKTRACE": "0"},
             capture_output=True,
             text=True,
         )
         passed = done.returncode == 0 and " 0 passed" not in done.stdout
-        summary = done.stdout.rpartition("test result:")[2].strip()
-        details = (
-            "" if passed else done.stdout.partition("failures:")[2][:3000] + done.stderr[-500:]
-        )
+        summary = " ".join(done.stdout.rpartition("test result:")[2].split())
+        failures = done.stdout.partition("failures:")[2][:3000] or done.stdout[-2000:]
+        details = "" if passed else failures + done.stderr[-500:]
         self.expect(passed, f"{' '.join(filters)} {settings or ''}: {summary}{details}")
+
+    def _test_program(self):
+        with self._lock:
+            if not self._arguments.unit_tests:
+                build = ["cargo", "test", "--lib", "--no-run", "--message-format=json"]
+                lines = subprocess.check_output(build, cwd=ROOT, text=True).splitlines()
+                built = (json.loads(line).get("executable") for line in lines)
+                self._arguments.unit_tests = next(filter(None, built))
+        return self._arguments.unit_tests

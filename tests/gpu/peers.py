@@ -60,14 +60,3 @@ def gpa(checkpoint):
     prompt = torch.randint(1000, (1, 70), device=DEVICE)
     sampling = {"do_sample": True, "temperature": 0.3, "top_k": 50, "repetition_penalty": 1.1}
     return Peer(transformers.Qwen2ForCausalLM, config, input_ids=prompt, **sampling)
-
-
-def copy_bandwidth():
-    """Bytes read and written in a second by a large copy."""
-    source, target = (torch.empty(2**30, dtype=torch.uint8, device=DEVICE) for _ in range(2))
-    target.copy_(source)[0].item()
-    began = time.perf_counter()
-    for _ in range(20):
-        target.copy_(source)
-    target[0].item()
-    return 20 * 2 * 2**30 / (time.perf_counter() - began)

@@ -207,7 +207,8 @@ impl<'a> Cubins<'a> {
         };
         let values: String = macros.iter().map(|(_, value)| format!("-{value}")).collect();
         let (major, minor) = self.capability;
-        let name = format!("{}{values}.sm_{major}{minor}", program.function());
+        let (function, cuda) = (program.function(), self.nvrtc.version.0);
+        let name = format!("{function}{values}.sm_{major}{minor}.cuda{cuda}");
         let stored = self.cache.and_then(|dir| std::fs::read(dir.join(&name)).ok());
         if let Some((stored_hash, cubin)) = stored.as_deref().and_then(<[u8]>::split_first_chunk)
             && *stored_hash == hash(cubin)

@@ -198,7 +198,7 @@ fn compilers() -> Vec<Nvrtc> {
 }
 
 #[test]
-fn every_kernel_compiles_for_turing_with_no_spills() {
+fn both_compilers_build_every_kernel_for_turing_with_no_spills() {
     let compilers = compilers();
     assert_eq!(Vec::from_iter(compilers.iter().map(|nvrtc| nvrtc.version.0)), [12, 13]);
     let compile_all = |nvrtc: &Nvrtc| {
@@ -215,10 +215,10 @@ fn every_kernel_compiles_for_turing_with_no_spills() {
 }
 
 #[test]
-fn a_cached_cubin_is_used_unless_it_is_damaged_or_from_another_compiler() {
+fn each_compiler_has_its_own_cubins_and_a_damaged_one_is_built_again() {
     let (dir, compilers) = (tempfile::tempdir().unwrap(), compilers());
     let get = |nvrtc| Cubins::new(nvrtc, TURING, Some(dir.path())).of(&[Program::Snake]).unwrap();
-    let (first, file) = (get(&compilers[0]), dir.path().join("snake_signal.sm_75"));
+    let (first, file) = (get(&compilers[0]), dir.path().join("snake_signal.sm_75.cuda12"));
     let stored = std::fs::read(&file).unwrap();
     let modified = || file.metadata().unwrap().modified().unwrap();
     std::fs::File::options()
@@ -235,5 +235,5 @@ fn a_cached_cubin_is_used_unless_it_is_damaged_or_from_another_compiler() {
         std::fs::write(&file, damaged).unwrap();
         assert!(get(&compilers[0]) == first && std::fs::read(&file).unwrap() == stored);
     }
-    assert!(get(&compilers[1]) != first);
+    assert!(get(&compilers[1]) != first && std::fs::read(&file).unwrap() == stored);
 }

@@ -1,0 +1,124 @@
+"""The checks of results, on the runtime that this driver gets and on ONNX Runtime 1.26."""
+
+import os
+import re
+import shutil
+import subprocess
+from functools import partial
+
+from harness import WHISPER_TINY, together
+
+FAMILIES = ("whisper", "gpa", "fish")
+KERNEL_TESTS = ["runtime::kernels::tests"]
+
+
+def _word_errors(reference, text):
+    said, heard = (re.findall(r"[\w']+", each.lower()) for each in (reference, text))
+    costs = list(range(len(heard) + 1))
+    for row, word in enumerate(said, 1):
+        previous, costs = costs, [row]
+        for at, other in enumerate(heard):
+            costs.append(min(previous[at] + (word != other), previous[at + 1] + 1, costs[at] + 1))
+    return costs[-1], len(said)
+
+
+def kernels(h):
+    """Each of voxlet's own kernels against fp32, over odd sizes, row counts and ragged lengths."""
+    together(partial(runtime.unit_tests, KERNEL_TESTS) for runtime in h.runtimes())
+
+
+def sanitizer(h):
+    """The same cases, watched for stray accesses and for races in shared memory."""
+    if not shutil.which("compute-sanitizer"):
+        return h.aim(False, "compute-sanitizer is not installed")
+
+    def watch(tool):
+        under = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1"]
+        # ONNX Runtime's probes make calls that are meant to fail.
+        h.unit_tests(KERNEL_TESTS, [*under, "--report-api-errors", "no"])
+
+    together(partial(watch, tool) for tool in ("memcheck", "racecheck"))
+
+
+def kits(h):
+    """The Rust tests that run graphs, the conformance kits among them, in every form."""
+    suites = (["families::gpa"], ["families::fish"], ["families::whisper", "runtime::tests"])
+    # `auto` gives voxlet's own kernels to all but the runs that ask for fp32 or math attention.
+    forms = ({"kernels": "auto"}, {"kernels": "stock"})
+    together(
+        partial(runtime.unit_tests, suite, **form)
+        for runtime in h.runtimes()
+        for form in forms
+        for suite in suites
+    )
+
+
+def doctor(h):
+    """Every graph against fp32, for each family, kind of weights and kind of kernels."""
+    models = together(partial(h.random, family, "tiny") for family in FAMILIES)
+    together(
+        partial(runtime.expect_doctor_passes, model, "--quantize", weights, "--kernels", kind)
+        for runtime in h.runtimes()
+        for model in models
+        for weights in ("none", "int8", "int4")
+        for kind in ("own", "stock")
+    )
+
+
+def load_test(h):
+    """ONNX Runtime 1.26's unfused attention is wrong, so a model that asks for it must not load."""
+    config = h.work / "unfused.yaml"
+    config.write_text("cuda_options: {sdpa_kernel: 16}")
+    for family in ("gpa", "fish"):
+        flags = ("-v", "-m", h.random(family, "tiny"), "--config", config, "--tokens", 4)
+        for runtime in h.runtimes():
+            done = runtime.attempt("bench", *flags)
+            tested = re.findall(r"Tested .*", done.stderr)
+            is_refused = done.returncode == 1 and "gave wrong results in a test" in done.stderr
+            is_wrong = any(
+                float(error) > 0.2 for error in re.findall(r"error ([\d.]+)", done.stderr)
+            )
+            holds = is_refused if runtime.release or is_wrong else done.returncode == 0
+            runtime.expect(holds, f"{family} is {'refused' if is_refused else 'loaded'}: {tested}")
+
+
+def words(h):
+    """Whisper-tiny's published weights, on the GPU in fp16 and on the CPU in fp32."""
+    rows = [
+        line.split("\t") for line in (h.shared / "speech/transcripts.tsv").read_text().splitlines()
+    ]
+    clips = {h.shared / "speech" / f: t for f, code, t in rows if code == "en" and f[:5] != "long-"}
+
+    def transcribe(runtime, *flags):
+        flags = ("-m", WHISPER_TINY, "-l", "en", "--quantize", "none", *flags)
+        return runtime.voxlet("transcribe", *clips, *flags).splitlines()
+
+    def error_rate(references, texts):
+        counts = [_word_errors(*pair) for pair in zip(references, texts, strict=True)]
+        return 100 * sum(errors for errors, _ in counts) / sum(words for _, words in counts)
+
+    on_cpu = transcribe(h, "--provider", "cpu", "--assume-gpu", "auto")
+
+    def compare(runtime, kind):
+        texts = transcribe(runtime, "--kernels", kind)
+        same = sum(text == other for text, other in zip(texts, on_cpu, strict=True))
+        gpu, cpu = (error_rate(clips.values(), each) for each in (texts, on_cpu))
+        runtime.expect(
+            abs(gpu - cpu) <= 1,
+            f"{kind} kernels: {same} of {len(clips)} clips have the CPU's text, and the word error "
+            f"rate is {gpu:.1f}% against its {cpu:.1f}%",
+        )
+
+    together(partial(compare, it, kind) for it in h.runtimes() for kind in ("own", "stock"))
+
+
+def piper(h):
+    """It needs espeak-ng. Some of a ready-made graph's nodes may run on the CPU, with a warning."""
+    voice = os.environ.get("VOXLET_TEST_PIPER", "piper-ljspeech")
+    said, file = "The quick brown fox jumps over the lazy dog and runs home.", h.work / "piper.wav"
+    subprocess.run(**h.command("speak", said, "-m", voice, "--seed", 1, "-o", file), check=True)
+    heard = h.voxlet("transcribe", file, "-m", WHISPER_TINY, "-l", "en").strip()
+    h.expect(_word_errors(said, heard)[0] <= 1, f"Piper on the GPU is heard as: {heard}")
+
+
+ALL = (kernels, sanitizer, kits, doctor, load_test, words, piper)

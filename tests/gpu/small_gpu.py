@@ -1,0 +1,40 @@
+"""Speed on eight multiprocessors of a large GPU, where bytes and instructions cost as on a T4."""
+
+SMS = 8
+STEP, FIRST, SLOWEST, BATCH = "step", "first audio", "slowest real-time factor", "batch"
+FIGURES = {
+    STEP: lambda report: report["step_ms"],
+    FIRST: lambda report: report["first_output_ms"]["p50"],
+    SLOWEST: lambda report: report["request_real_time_factor"]["max"],
+    BATCH: lambda report: report["batch_ms"],
+}
+# Family, weights, streams, whether on ONNX Runtime 1.26, and the goals of voxlet's own kernels.
+# Times are in milliseconds.
+ROWS = [
+    ("fish", "int8", 1, False, {STEP: 17}),
+    ("fish", "int8", 1, True, {STEP: 17}),
+    ("fish", "int8", 8, False, {STEP: 24}),
+    ("fish", "int4", 1, False, {STEP: 28}),
+    ("fish", "none", 1, False, {}),
+    ("gpa", "none", 1, False, {STEP: 2.1, FIRST: 200}),
+    ("gpa", "int8", 1, False, {STEP: 1.6}),
+    ("gpa", "int8", 1, True, {STEP: 1.6}),
+    ("gpa", "int8", 8, False, {STEP: 2.6}),
+    ("gpa", "none", 32, False, {SLOWEST: 0.6}),
+    ("whisper", "none", 8, False, {BATCH: 900}),
+]
+TOKENS = {"fish": 64, "gpa": 250, "whisper": 100}
+
+
+def sliced(h):
+    h.export(*{(*row[:2], kernels) for row in ROWS for kernels in ("own", "stock")})
+    for family, weights, streams, is_older, goals in ROWS:
+        runtime = h.older() if is_older else h
+        flags = ["--sms", SMS, "--quantize", weights, "--streams", streams, "--slots", streams]
+        # A pass of S2-Pro on the stock kernels takes many seconds.
+        flags += ["--tokens", TOKENS[family], "--runs", 1 if family == "fish" else 3]
+        flags += [h.half_a_minute(), "--no-vad"] if family == "whisper" else []
+        reports = runtime.bench_both(h.random(family, "full"), *flags)
+        for name, goal in goals.items():
+            own, stock = map(FIGURES[name], reports)
+            runtime.aim(own <= goal, f"{name} {own:.3g} (stock {stock:.4g}), against {goal}")
