@@ -13,11 +13,11 @@ KERNEL_TESTS = ["runtime::kernels::tests"]
 
 
 def _word_errors(reference, text):
-    said, heard = (re.findall(r"[\w']+", each.lower()) for each in (reference, text))
-    costs = list(range(len(heard) + 1))
+    said, written = (re.findall(r"[\w']+", each.lower()) for each in (reference, text))
+    costs = list(range(len(written) + 1))
     for row, word in enumerate(said, 1):
         previous, costs = costs, [row]
-        for at, other in enumerate(heard):
+        for at, other in enumerate(written):
             costs.append(min(previous[at] + (word != other), previous[at + 1] + 1, costs[at] + 1))
     return costs[-1], len(said)
 
@@ -47,8 +47,8 @@ def kits(h):
     forms = ({"kernels": "auto"}, {"kernels": "stock"})
     together(
         partial(runtime.unit_tests, suite, **form)
-        for runtime in h.runtimes()
         for form in forms
+        for runtime in h.runtimes()
         for suite in suites
     )
 
@@ -117,8 +117,8 @@ def piper(h):
     voice = os.environ.get("VOXLET_TEST_PIPER", "piper-ljspeech")
     said, file = "The quick brown fox jumps over the lazy dog and runs home.", h.work / "piper.wav"
     subprocess.run(**h.command("speak", said, "-m", voice, "--seed", 1, "-o", file), check=True)
-    heard = h.voxlet("transcribe", file, "-m", WHISPER_TINY, "-l", "en").strip()
-    h.expect(_word_errors(said, heard)[0] <= 1, f"Piper on the GPU is heard as: {heard}")
+    written = h.voxlet("transcribe", file, "-m", WHISPER_TINY, "-l", "en").strip()
+    h.expect(_word_errors(said, written)[0] <= 1, f"Piper on the GPU is transcribed as: {written}")
 
 
 ALL = (kernels, sanitizer, kits, doctor, load_test, words, piper)

@@ -24,8 +24,8 @@ SHARED_FOLDERS = ("hub", "kernels", "python", "runtime")
 
 
 def together(jobs):
-    """For work that is not timed."""
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
+    """For work that is not timed. Each job runs several threads, so few run at once."""
+    with ThreadPoolExecutor(max(1, os.cpu_count() // 4)) as pool:
         return [future.result() for future in [pool.submit(job) for job in jobs]]
 
 
@@ -232,7 +232,7 @@ class Harness:
         variables = {f"VOXLET_{key.upper()}": value for key, value in settings.items()}
         environment = self.environment(*filters[:1], *settings.values())
         done = subprocess.run(
-            [*under, self._test_program(), *filters, "--skip", "compiler"],
+            [*under, self._test_program(), *filters, "--skip", "compiler", "--test-threads", "3"],
             cwd=ROOT,
             env=environment | variables | {"CI": "1", "RUST_BACKTRACE": "0"},
             capture_output=True,

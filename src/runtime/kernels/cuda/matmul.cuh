@@ -3,7 +3,7 @@
 //   y = activation(rms_norm(x)[rows, inputs] * W[outputs, inputs]^T + bias) + residual
 //
 // where every part but the matmul is optional, from weights of BITS bits: 16, 8 or 4. The norm is
-// folded in for up to eight rows. For more, `rms_norm.cu` runs first and `gains` is null.
+// fused for up to eight rows. For more, `rms_norm.cu` runs first and `gains` is null.
 //
 // W is cut into tiles of 16 outputs, and a tile into steps of 32 inputs. A step is the A operand of
 // four `mma`, and is stored in the order in which the lanes hold it, so a warp reads it as one run:

@@ -1,4 +1,4 @@
-// The norm of a matmul's input x[rows, inputs], for more rows than `matvec.cu` folds it in for.
+// The norm of a matmul's input x[rows, inputs], for more rows than `matvec.cu` fuses it for.
 // There every block would repeat it, at the cost of a fifth of the matmul.
 //
 // Grid: enough blocks to give each warp one row.
