@@ -8,6 +8,7 @@ device: 0
 # The plan picks bf16 for models that were trained in it, fp16 for the rest, and flash attention
 # if the runtime has it. An L4 has no more bandwidth than a T4, so S2-Pro is quantized here too.
 # `voxlet plan` shows each choice and its reason. To override them:
+# kernels: own          # fp16 for every model, on kernels that are faster with quantized weights
 # quantize: none
 # max_seq_len: 8192     # KV positions in each slot; Whisper takes 448 at most
 # memory_limit: 20GiB   # leave room for other programs on the GPU

@@ -5,9 +5,10 @@
 provider: cuda
 device: 0
 
-# The plan picks fp16, because Turing has no bf16, and memory-efficient or math attention, because
-# it has no flash attention. It quantizes only a model that wouldn't fit or reach real time, such
-# as S2-Pro. `voxlet plan` shows each choice and its reason. To override them:
+# The plan picks fp16, because Turing has no bf16, and voxlet's own kernels, which need no flash
+# attention. It quantizes only a model that wouldn't fit or reach real time, such as S2-Pro.
+# `voxlet plan` shows each choice and its reason. To override them:
+# kernels: stock
 # quantize: int8
 # max_seq_len: 2048     # KV positions in each slot; Whisper takes 448 at most
 # memory_limit: 12GiB   # leave room for other programs on the GPU

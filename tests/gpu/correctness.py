@@ -4,9 +4,10 @@ import os
 import re
 import shutil
 import subprocess
+import tempfile
 from functools import partial
 
-from harness import WHISPER_TINY, together
+from harness import ROOT, WHISPER_TINY, together
 
 FAMILIES = ("whisper", "gpa", "fish")
 KERNEL_TESTS = ["runtime::kernels::tests"]
@@ -66,20 +67,31 @@ def doctor(h):
 
 
 def load_test(h):
-    """ONNX Runtime 1.26's unfused attention is wrong, so a model that asks for it must not load."""
-    config = h.work / "unfused.yaml"
-    config.write_text("cuda_options: {sdpa_kernel: 16}")
-    for family in ("gpa", "fish"):
-        flags = ("-v", "-m", h.random(family, "tiny"), "--config", config, "--tokens", 4)
-        for runtime in h.runtimes():
-            done = runtime.attempt("bench", *flags)
-            tested = re.findall(r"Tested .*", done.stderr)
-            is_refused = done.returncode == 1 and "gave wrong results in a test" in done.stderr
-            is_wrong = any(
-                float(error) > 0.2 for error in re.findall(r"error ([\d.]+)", done.stderr)
-            )
-            holds = is_refused if runtime.release or is_wrong else done.returncode == 0
-            runtime.expect(holds, f"{family} is {'refused' if is_refused else 'loaded'}: {tested}")
+    """ONNX Runtime 1.26's unfused attention is wrong, so a model that is given it must not load."""
+    release, unfused = h.work / "release", h.work / "unfused.yaml"
+    shutil.unpack_archive(ROOT / "tests/compat/release.tar.gz", release)
+    unfused.write_text("cuda_options: {sdpa_kernel: 16}")
+
+    def check(runtime, family, *flags):
+        command = ("speak", "A cab.", "-m", release / family, "--max-new-tokens", 4, "-f", "pcm")
+        with tempfile.TemporaryDirectory() as folder:
+            done = runtime.attempt(*command, "-v", "-o", f"{folder}/speech.pcm", *flags)
+        is_refused = done.returncode == 1 and "gave wrong results in a test" in done.stderr
+        # A driver before 580 gets 1.26 by itself.
+        is_older = runtime.release or "on ONNX Runtime 1.26" in done.stderr
+        logged = re.findall(r"^(?:Tested|error:) .*", done.stderr, re.MULTILINE)
+        runtime.expect(
+            is_refused if flags and is_older else done.returncode == 0,
+            f"release 65880b9's {family} bundle {'on the unfused kernel ' if flags else ''}"
+            f"{'is refused' if is_refused else 'runs'}: {logged}",
+        )
+
+    together(
+        partial(check, runtime, family, *flags)
+        for runtime in h.runtimes()
+        for family in ("gpa", "fish")
+        for flags in ((), ("--config", unfused))
+    )
 
 
 def words(h):

@@ -104,7 +104,8 @@ def test_graphs_are_placed_by_a_key_a_variable_and_a_flag(plan):
         return plan(*flags, **options)["placements"]["head"]
 
     assert head() | {"reason": ""} == head(text="placement: auto") | {"reason": ""}
-    assert (head()["provider"], head()["variant"]) == ("cuda", "gpu-fp16-none-fused")
+    stock = head("--attention", "efficient")
+    assert (stock["provider"], stock["variant"]) == ("cuda", "gpu-fp16-none-fused")
     for placed in [
         head(text="placement:\n  Head: trt\n  encoder: cuda"),
         head(text="placement: head=tensorrt, encoder=cuda"),
