@@ -8,7 +8,7 @@ use super::settings::ModelArgs;
 use super::{DEFAULT_RECOGNISER, terminal};
 use crate::config::{Config, Kernels, Provider};
 use crate::load::Host;
-use crate::plan::{self, Footprint, Machine, Plan, TENSORRT_FOR_DECODERS, Workload};
+use crate::plan::{self, BundlePart, Footprint, Machine, Plan, TENSORRT_FOR_DECODERS, Workload};
 use crate::store::{self, ResolvedModel, RuntimeBuild};
 
 const NO_GPU: &str =
@@ -30,7 +30,23 @@ impl Args {
     pub fn run(self) -> Result<()> {
         let (name, config) = self.model.resolve(DEFAULT_RECOGNISER)?;
         let model = ResolvedModel::resolve(&name, config.offline)?;
-        let mut machine = Host::for_planning(&config, &[model.footprint()])?.machine;
+        let bundle = match model.export(self.out.as_deref(), &self.parts(&model, &config)?) {
+            Err(cause) if self.out.is_none() => {
+                let stored = model.fall_back(cause)?;
+                stored.export(None, &self.parts(&stored, &config)?)?
+            }
+            exported => exported?,
+        };
+        tracing::info!("The bundle holds {}", bundle.variants().join(", "));
+        if let Some(build) = self.runtime {
+            store::add_runtime(bundle.dir(), build, config.offline)?;
+        }
+        terminal::print_line(bundle.dir().display())
+    }
+
+    /// What the bundle must hold for the plans that it is meant for.
+    fn parts(&self, model: &ResolvedModel, config: &Config) -> Result<Vec<BundlePart>> {
+        let mut machine = Host::for_planning(config, &[model.footprint()])?.machine;
         if self.out.is_some() {
             // The machine that runs the bundle may have what this one lacks.
             (machine.tensorrt, machine.plugin) = (Ok(TENSORRT_FOR_DECODERS), Ok(()));
@@ -38,7 +54,7 @@ impl Args {
         }
         let plans_for = |config: &Config| plans_for(config, &machine, model.footprint());
         let lacks_gpu = machine.gpu.is_err() && config.provider.iter().any(|it| it.is_gpu());
-        let mut plans = plans_for(&config)
+        let mut plans = plans_for(config)
             .map_err(|error| if lacks_gpu { error.context(NO_GPU) } else { error })?;
         plans.iter().try_for_each(Plan::require_fit)?;
         if self.out.is_some() && plans.iter().any(|plan| plan.provider.is_gpu()) {
@@ -63,12 +79,7 @@ impl Args {
         let mut parts = Vec::from_iter(wanted.flatten());
         parts.sort_by_cached_key(ToString::to_string);
         parts.dedup();
-        let bundle = model.export(self.out.as_deref(), &parts)?;
-        tracing::info!("The bundle holds {}", bundle.variants().join(", "));
-        if let Some(build) = self.runtime {
-            store::add_runtime(bundle.dir(), build, config.offline)?;
-        }
-        terminal::print_line(bundle.dir().display())
+        Ok(parts)
     }
 }
 

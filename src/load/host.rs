@@ -12,7 +12,7 @@ use super::runtime_choice::{allows_gpu, any_runtime, gpu_build, gpu_runtime, wan
 use super::sessions::Sessions;
 use crate::config::{Config, Kernels, Provider};
 use crate::error::reject;
-use crate::plan::{self, Footprint, Gpu, Machine, Plan, TENSORRT_FOR_DECODERS};
+use crate::plan::{self, Footprint, Gpu, Machine, Plan, TENSORRT_FOR_DECODERS, Workload};
 use crate::runtime::{self, Cuda, Device, Operators, Plugin, Runtime};
 use crate::store::{self, ResolvedModel, RuntimeBuild};
 
@@ -20,6 +20,7 @@ const FIRST_WITH_FLASH: (u32, u32) = (8, 0);
 const NOT_ASKED_FOR: &str = "it was not asked for";
 
 /// The machine as the plan sees it, with the GPU itself if it can be used.
+#[derive(Clone)]
 pub struct Host {
     pub machine: Machine,
     pub cuda: Option<Cuda>,
@@ -122,7 +123,10 @@ impl Host {
             Device::Cpu if plan.kernels == Kernels::Own => Some(Operators::Cpu),
             _ => None,
         };
-        let mut bundle = model.bundle(&plan.bundle_parts())?;
+        let mut bundle = match model.bundle(&plan.bundle_parts()) {
+            Ok(bundle) => bundle,
+            Err(cause) => return self.replan(&model.fall_back(cause)?, &plan, config),
+        };
         let fallbacks = plan.fallback_parts();
         if !fallbacks.iter().all(|part| bundle.has(part)) {
             // A failed export is ignored: without these variants, a graph that falls back stays in
@@ -142,6 +146,17 @@ impl Host {
             limits_shapes: true,
             as_fp32: false,
         }))
+    }
+
+    /// Loads a model whose variants have turned out to be fixed, for the same work and within the
+    /// same memory as `first`. It may need kernels that `first` gave no reason to test.
+    fn replan(&self, model: &ResolvedModel, first: &Plan, config: &Config) -> Result<Loader> {
+        let mut host = self.clone();
+        host.test_kernels(config, &[model.footprint()])?;
+        let within = Config { memory_limit: first.budget_bytes, ..config.clone() };
+        let workload = Workload { tasks: first.tasks.clone(), wanted_slots: first.slots };
+        let plan = plan::plan(&within, &host.machine, model.footprint(), &workload)?;
+        host.loader(model, plan, config)
     }
 
     /// The GPU that the config names, and the build of ONNX Runtime that will run on it.

@@ -18,6 +18,8 @@ use crate::error::reject;
 static PACKAGE: Dir = include_dir!("$OUT_DIR/voxlet_export");
 const LAUNCHER: &str = include_str!("launch.py");
 const REQUIREMENTS: &str = include_str!("../../export/requirements.txt");
+/// The folder of voxlet's home that holds each version's code.
+const UNPACKED: &str = "exporter";
 
 /// The exporter's exit status for a failure that it explains in a last line of stderr.
 const EXPLAINED: i32 = 2;
@@ -44,6 +46,11 @@ pub fn version() -> &'static str {
         disk::fingerprint(parts.chain([LAUNCHER.as_bytes()]))
     });
     &VERSION
+}
+
+/// The version of each exporter that has run in `home`.
+pub fn unpacked_versions(home: &Path) -> impl Iterator<Item = String> + use<> {
+    disk::entries(&home.join(UNPACKED)).map(|dir| disk::file_name(&dir).to_owned())
 }
 
 fn files(dir: &Dir<'static>) -> Vec<&'static include_dir::File<'static>> {
@@ -86,7 +93,7 @@ impl Exporter {
             Some(interpreter) => python::command(&interpreter),
             None => own_environment(home, offline)?,
         };
-        let dir = home.join("exporter").join(version());
+        let dir = home.join(UNPACKED).join(version());
         unpack(&dir).context("unpacking the exporter")?;
         command.arg(dir.join("launch.py"));
         if io::stderr().is_terminal() {

@@ -9,7 +9,7 @@ use serde::Deserialize;
 
 use super::bundle::{Bundle, MANIFEST, shell_quote};
 use super::disk::{self, FolderLock};
-use super::exporter::Exporter;
+use super::exporter::{self, Exporter};
 use super::source::CheckpointSource;
 use super::{checksums, home, hub};
 use crate::error::reject;
@@ -33,6 +33,11 @@ enum ModelOrigin {
     /// The user's own bundle folder, which voxlet only reads.
     Bundle(Bundle),
     Checkpoint(Checkpoint),
+    /// What another version of voxlet stored, and why this one can't export the model again.
+    Outdated {
+        bundle: Bundle,
+        cause: String,
+    },
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -59,17 +64,37 @@ impl ResolvedModel {
             && is_bundle(dir)
         {
             let bundle = Bundle::open(dir)?;
-            let mut description = Description::from(&bundle);
-            let variants = bundle.variants().into_iter().map(String::from);
-            description.footprint.only_variants = Some(variants.collect());
+            let description = Description::with_fixed_variants(&bundle);
             return Ok(Self { name, description, origin: ModelOrigin::Bundle(bundle) });
         }
         let checkpoint = Checkpoint::new(source, home()?, offline);
-        Ok(Self {
-            name,
-            description: checkpoint.describe()?,
-            origin: ModelOrigin::Checkpoint(checkpoint),
-        })
+        match checkpoint.describe() {
+            Ok(description) => {
+                Ok(Self { name, description, origin: ModelOrigin::Checkpoint(checkpoint) })
+            }
+            Err(cause) => Self::outdated(&checkpoint, cause),
+        }
+    }
+
+    /// After an export has failed for `cause`, the same model as another version of voxlet stored
+    /// it. If none did, the error is `cause`.
+    pub fn fall_back(&self, cause: anyhow::Error) -> Result<Self> {
+        match &self.origin {
+            ModelOrigin::Checkpoint(checkpoint) => Self::outdated(checkpoint, cause),
+            ModelOrigin::Bundle(_) | ModelOrigin::Outdated { .. } => Err(cause),
+        }
+    }
+
+    fn outdated(checkpoint: &Checkpoint, cause: anyhow::Error) -> Result<Self> {
+        let Some(bundle) = checkpoint.find_outdated() else { return Err(cause) };
+        let (name, cause) = (checkpoint.source.name().to_owned(), format!("{cause:#}"));
+        tracing::warn!(
+            "using the bundle of {name} that another version of voxlet stored, which has only {}, \
+             because exporting it again failed: {cause}",
+            bundle.variants().join(", ")
+        );
+        let description = Description::with_fixed_variants(&bundle);
+        Ok(Self { name, description, origin: ModelOrigin::Outdated { bundle, cause } })
     }
 
     /// The catalog name, the Hugging Face id, or the name of the folder or Piper voice.
@@ -89,7 +114,7 @@ impl ResolvedModel {
     pub fn bundle(&self, variants: &[BundlePart]) -> Result<Bundle> {
         match &self.origin {
             ModelOrigin::Checkpoint(checkpoint) => checkpoint.store(variants),
-            ModelOrigin::Bundle(_) => self.export(None, variants),
+            ModelOrigin::Bundle(_) | ModelOrigin::Outdated { .. } => self.export(None, variants),
         }
     }
 
@@ -116,6 +141,14 @@ impl ResolvedModel {
                 bundle.verify_once()?;
                 Ok(bundle.clone())
             }
+            (ModelOrigin::Outdated { cause, .. }, Some(_)) => reject!(NotFound, "{cause}"),
+            (ModelOrigin::Outdated { bundle, cause }, None) => {
+                if let Some(lacking) = variants.iter().find(|variant| !bundle.has(variant)) {
+                    reject!(NotFound, "{} can't be exported as {lacking}: {cause}", self.name);
+                }
+                bundle.verify_once()?;
+                Ok(bundle.clone())
+            }
         }
     }
 }
@@ -131,6 +164,16 @@ fn is_bundle(dir: &Path) -> bool {
 impl From<&Bundle> for Description {
     fn from(bundle: &Bundle) -> Self {
         Self { family: bundle.family().to_owned(), footprint: bundle.footprint().clone() }
+    }
+}
+
+impl Description {
+    /// Of a bundle to which no variant can be added.
+    fn with_fixed_variants(bundle: &Bundle) -> Self {
+        let mut description = Self::from(bundle);
+        let variants = bundle.variants().into_iter().map(String::from);
+        description.footprint.only_variants = Some(variants.collect());
+        description
     }
 }
 
@@ -204,6 +247,21 @@ impl Checkpoint {
         };
         bundle.verify_changed()?;
         Ok(variants.iter().all(|each| bundle.has(each)).then_some(bundle))
+    }
+
+    /// The bundle that another version of the exporter stored for this checkpoint.
+    ///
+    /// A local checkpoint may have changed since, so its bundle must have the name that one of the
+    /// home's exporters would give it now.
+    fn find_outdated(&self) -> Option<Bundle> {
+        let is_same_checkpoint = |name: &str| match self.source {
+            CheckpointSource::Hub(_) => name.starts_with(&self.source.key()),
+            CheckpointSource::Local(_) => exporter::unpacked_versions(&self.home)
+                .any(|version| self.source.stored_name_for(&version) == name),
+        };
+        disk::entries(&self.home.join(BUNDLES))
+            .filter(|dir| *dir != self.stored(BUNDLES) && is_same_checkpoint(disk::file_name(dir)))
+            .find_map(|dir| Bundle::open_unchecked(&dir).ok())
     }
 
     /// Has the exporter write the damaged files again, or all of them if that is the manifest.
@@ -306,6 +364,38 @@ mod tests {
         dirs.iter().for_each(|dir| write_bundle(dir, |_| ()));
         checkpoint.remove_superseded(BUNDLES).unwrap();
         assert_eq!(dirs.map(|dir| dir.exists()), [true, true, false]);
+    }
+
+    #[test]
+    fn another_versions_bundle_stands_in_with_its_variants_fixed() {
+        let home = tempfile::tempdir().unwrap();
+        let checkpoint = whisper_base(home.path());
+        let outdated = || ResolvedModel::outdated(&checkpoint, anyhow::anyhow!("no Python"));
+        let other = CheckpointSource::Hub("someone/whisper-base".into()).stored_name_for("old");
+        write_bundle(&home.path().join(BUNDLES).join(other), |_| ());
+        assert_fails(outdated(), "no Python");
+
+        let dir = home.path().join(BUNDLES).join(checkpoint.source.stored_name_for("old"));
+        write_bundle(&dir, |_| ());
+        let model = outdated().unwrap();
+        assert_eq!(model.footprint().only_variants, Some(vec![VARIANT.to_string()]));
+        assert_eq!(model.bundle(&[VARIANT.into()]).unwrap().dir(), dir);
+        assert_fails(model.bundle(&[GPU_VARIANT.into()]), "as gpu-fp16-none-math: no Python");
+        assert_fails(model.export(Some(home.path()), &[]), "no Python");
+        fs::write(dir.join("tokens.table"), [1; 11]).unwrap();
+        assert_fails(model.bundle(&[VARIANT.into()]), "tokens.table");
+    }
+
+    #[test]
+    fn no_bundle_stands_in_for_a_local_checkpoint_that_has_changed() {
+        let (home, folder) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let source = CheckpointSource::Local(folder.path().to_owned());
+        fs::create_dir_all(home.path().join("exporter/old")).unwrap();
+        write_bundle(&home.path().join(BUNDLES).join(source.stored_name_for("old")), |_| ());
+        let found = || Checkpoint::new(source.clone(), home.path().into(), true).find_outdated();
+        assert!(found().is_some());
+        fs::write(folder.path().join("model.safetensors"), "retrained").unwrap();
+        assert!(found().is_none());
     }
 
     #[test]

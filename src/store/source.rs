@@ -92,7 +92,12 @@ impl CheckpointSource {
 
     /// The name of its stored bundle, which changes with the exporter and with local files.
     pub fn stored_name(&self) -> String {
-        let mut state = vec![exporter::version().to_owned()];
+        self.stored_name_for(exporter::version())
+    }
+
+    /// The name that an exporter of this version would store it under.
+    pub fn stored_name_for(&self, exporter_version: &str) -> String {
+        let mut state = vec![exporter_version.to_owned()];
         match self {
             Self::Hub(_) => {}
             Self::Local(dir) if dir.is_dir() => stamp_folder(dir, 2, &mut state),
