@@ -1,7 +1,7 @@
 //! The loop that decides all of a model's work. It sees no tensor.
 //!
 //! Each turn runs at most one prompt, and then one step for all the jobs that are decoding. A prompt
-//! either starts a queued job, or is a prefill that a running job has asked for.
+//! either starts queued jobs, or is a prefill that a running job has asked for.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
@@ -16,7 +16,7 @@ use super::pace::Pace;
 use super::request::{Outbox, QueuedJob};
 use super::slots::Slots;
 use crate::error::ErrorKind;
-use crate::families::{Job, Model, Next, StepResult};
+use crate::families::{Job, Model, NewJob, Next, StepResult};
 
 /// How long a job whose reader has stopped may keep its slot while others wait for one.
 const READER_TIMEOUT: Duration = Duration::from_secs(30);
@@ -29,11 +29,12 @@ const SAFE_LEAD: Duration = Duration::from_secs(2);
 /// How often blocked readers are checked when there is nothing else to do.
 const IDLE_POLL: Duration = Duration::from_millis(5);
 
-/// A job that has a slot.
+/// A job that has its slots.
 struct Running {
+    slots: Vec<usize>,
     outbox: Outbox,
     span: Span,
-    _in_flight: Arc<()>,
+    _in_flight: Vec<Arc<()>>,
     /// When it asked for a prefill that it hasn't had yet.
     wants_prefill: Option<Instant>,
     /// For speech: when its first prompt ended, which is the earliest that playback can start.
@@ -55,7 +56,7 @@ impl Running {
 
 #[derive(Clone, Copy)]
 enum Prompt {
-    /// The first prompt of the job at the front of the queue.
+    /// The first prompt of the job at the front of the queue, and of any that can join it.
     Start,
     /// The prefill that this slot's job asked for.
     Prefill(usize),
@@ -65,7 +66,7 @@ pub struct Scheduler {
     model: Box<dyn Model>,
     slots: Slots,
     queue: VecDeque<QueuedJob>,
-    /// By slot.
+    /// By first slot.
     running: BTreeMap<usize, Running>,
     /// The outboxes of jobs that have ended, until their readers have taken everything.
     draining: Vec<Outbox>,
@@ -104,17 +105,28 @@ impl Scheduler {
     /// Runs until the inbox is closed.
     pub fn serve(mut self, inbox: &Receiver<QueuedJob>) {
         loop {
-            self.queue.extend(inbox.try_iter());
+            inbox.try_iter().for_each(|request| self.enqueue(request));
             if self.turn() {
                 continue;
             }
             let has_readers = !self.draining.is_empty() || !self.running.is_empty();
             match inbox.recv_timeout(if has_readers { IDLE_POLL } else { Duration::MAX }) {
-                Ok(request) => self.queue.push_back(request),
+                Ok(request) => self.enqueue(request),
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => return,
             }
         }
+    }
+
+    /// Refuses a job that could never start, since it would hold up the queue for ever.
+    fn enqueue(&mut self, mut request: QueuedJob) {
+        let (needed, count) = (self.model.slots_needed(&request.job).get(), self.slots.count());
+        if needed <= count {
+            return self.queue.push_back(request);
+        }
+        let cause = format!("the request needs {needed} slots, and `slots` is {count}");
+        request.outbox.close(Err(ErrorKind::InvalidInput.error(cause)));
+        self.draining.push(request.outbox);
     }
 
     /// Says whether the model had anything to do.
@@ -136,7 +148,7 @@ impl Scheduler {
     fn end_abandoned_jobs(&mut self) {
         self.queue.retain(|request| !request.outbox.is_cancelled());
         for slot in Vec::from_iter(self.running.keys().copied()) {
-            let is_slot_wanted = !self.queue.is_empty() && !self.slots.has_free();
+            let is_slot_wanted = !self.queue.is_empty() && !self.next_job_fits();
             let Some(Running { outbox, .. }) = self.running.get_mut(&slot) else { continue };
             outbox.flush();
             if outbox.is_cancelled() {
@@ -163,7 +175,7 @@ impl Scheduler {
         let prefill = earliest.map(|(_, slot)| Prompt::Prefill(slot));
 
         // A queued job has no audio at all, so it waits only for a stream that is behind.
-        let may_start = !least_lead.is_zero() && !self.queue.is_empty() && self.slots.has_free();
+        let may_start = !least_lead.is_zero() && self.next_job_fits();
         let start = may_start.then_some(Prompt::Start);
         match self.last_prompt {
             Prompt::Start => prefill.or(start),
@@ -173,37 +185,69 @@ impl Scheduler {
 
     fn run_prompt(&mut self, prompt: Prompt) {
         let began = Instant::now();
-        let ran = match prompt {
-            Prompt::Start => self.start_next_job(),
+        let reports = match prompt {
+            Prompt::Start => self.start_next_jobs(),
             Prompt::Prefill(slot) => {
-                Some((slot, self.running[&slot].span.in_scope(|| self.model.prefill(slot))))
+                vec![(slot, self.running[&slot].span.in_scope(|| self.model.prefill(slot)))]
             }
         };
-        let Some((slot, report)) = ran else { return };
         let took = began.elapsed();
         self.totals.prefill_time += took;
         self.catch_up_until = Instant::now() + took * CATCH_UP;
         self.last_prompt = prompt;
-        self.running[&slot].span.in_scope(|| tracing::debug!(slot, ?took, "Ran a prompt"));
-        self.record(slot, report);
+        for (slot, report) in reports {
+            self.running[&slot].span.in_scope(|| tracing::debug!(slot, ?took, "Ran a prompt"));
+            self.record(slot, report);
+        }
     }
 
-    /// Gives the first job in the queue a slot, and runs its first prompt.
-    fn start_next_job(&mut self) -> Option<(usize, Result<StepResult>)> {
-        let slot = self.slots.acquire(self.model.prefix_key(&self.queue.front()?.job))?;
+    /// Whether the first job in the queue has all its slots free. No later job may pass it, or one
+    /// that needs several slots might never find them free together.
+    fn next_job_fits(&self) -> bool {
+        let needed = |next: &QueuedJob| self.model.slots_needed(&next.job).get();
+        self.queue.front().is_some_and(|next| needed(next) <= self.slots.free_count())
+    }
+
+    /// Runs one prompt that starts the first job in the queue, and those after it that can join it.
+    fn start_next_jobs(&mut self) -> Vec<(usize, Result<StepResult>)> {
+        let mut batch = Vec::new();
+        while let Some(new) = self.admit_next_job(&batch) {
+            batch.push(new);
+        }
+        let first_slots = Vec::from_iter(batch.iter().map(|new| new.slots[0]));
+        // A prompt that serves several requests runs in no one's span.
+        let span = match first_slots[..] {
+            [only] => self.running[&only].span.clone(),
+            _ => Span::none(),
+        };
+        let started = span.in_scope(|| self.model.start_batch(batch));
+        for (_, job) in self.running.iter_mut().filter(|(slot, _)| first_slots.contains(slot)) {
+            job.playback_start = job.playback_start.map(|_| Instant::now());
+        }
+        let ready = |()| StepResult::without_output(Next::Step);
+        first_slots.into_iter().zip(started.into_iter().map(|it| it.map(ready))).collect()
+    }
+
+    /// Gives the first job in the queue its slots, if they are free and it can join `batch`.
+    fn admit_next_job(&mut self, batch: &[NewJob]) -> Option<NewJob> {
+        let next = &self.queue.front()?.job;
+        if !batch.is_empty() && !self.model.can_join(batch, next) {
+            return None;
+        }
+        let count = self.model.slots_needed(next).get();
+        let slots = self.slots.acquire_all(count, self.model.prefix_key(next))?;
         let QueuedJob { job, outbox, span, in_flight } = self.queue.pop_front()?;
-        let is_speech = matches!(job, Job::Speak(_));
-        let started = span.in_scope(|| self.model.start(slot, job));
         let running = Running {
+            slots: slots.clone(),
             outbox,
             span,
-            _in_flight: in_flight,
+            _in_flight: vec![in_flight; count],
             wants_prefill: None,
-            playback_start: is_speech.then(Instant::now),
+            playback_start: matches!(job, Job::Speak(_)).then(Instant::now),
             steps: 0,
         };
-        self.running.insert(slot, running);
-        Some((slot, started.map(|()| StepResult::without_output(Next::Step))))
+        self.running.insert(slots[0], running);
+        Some(NewJob { slots, job })
     }
 
     /// Says whether any job was ready. A step serves many requests, so it runs in no one's span.
@@ -247,14 +291,18 @@ impl Scheduler {
         }
     }
 
-    /// Frees a job's slot. Its reader can still take the outputs that are left.
+    /// Frees a job's slots. Its reader can still take the outputs that are left.
     fn end(&mut self, slot: usize, outcome: Result<()>) {
-        let Some(Running { mut outbox, span, steps, .. }) = self.running.remove(&slot) else {
+        let Some(Running { slots, mut outbox, span, steps, .. }) = self.running.remove(&slot)
+        else {
             return;
         };
         let _entered = span.enter();
-        let released = self.model.release(slot);
-        self.slots.release(slot);
+        let mut released = Ok(());
+        for slot in slots {
+            released = released.and(self.model.release(slot));
+            self.slots.release(slot);
+        }
         let errors = [outcome.as_ref().err(), released.as_ref().err()];
         self.totals.device_lost |=
             errors.into_iter().flatten().any(|error| ErrorKind::of(error) == ErrorKind::DeviceLost);
@@ -264,7 +312,7 @@ impl Scheduler {
     }
 
     fn publish(&mut self) {
-        self.totals.busy_slots = self.running.len();
+        self.totals.busy_slots = self.slots.count() - self.slots.free_count();
         self.totals.waiting = self.queue.len();
         self.totals.cached_positions = self.model.cached_positions();
         self.totals.stream_limit = self.pace.as_ref().map(Pace::stream_limit);

@@ -13,7 +13,7 @@ const PREFIX_LIFETIME: u64 = 16;
 
 pub struct Slots {
     slots: Vec<Slot>,
-    /// How many jobs have been given a slot.
+    /// How many times a slot has been taken.
     started: u64,
 }
 
@@ -31,12 +31,24 @@ impl Slots {
         Self { slots: vec![Slot::default(); count], started: 0 }
     }
 
-    pub fn has_free(&self) -> bool {
-        self.slots.iter().any(|slot| !slot.is_busy)
+    pub fn count(&self) -> usize {
+        self.slots.len()
+    }
+
+    pub fn free_count(&self) -> usize {
+        self.slots.iter().filter(|slot| !slot.is_busy).count()
+    }
+
+    /// Takes all the slots that a job needs, or none. The first is the one that keeps its prefix.
+    pub fn acquire_all(&mut self, count: usize, mut prefix: Option<u64>) -> Option<Vec<usize>> {
+        if self.free_count() < count {
+            return None;
+        }
+        (0..count).map(|_| self.acquire(prefix.take())).collect()
     }
 
     /// Takes a slot for a job with this prefix key; `None` if all are busy.
-    pub fn acquire(&mut self, prefix: Option<u64>) -> Option<usize> {
+    fn acquire(&mut self, prefix: Option<u64>) -> Option<usize> {
         let free = self.slots.iter().enumerate().filter(|(_, slot)| !slot.is_busy);
         let candidates = free.take(CANDIDATES);
         let holds_other_prefix = |slot: &Slot| {

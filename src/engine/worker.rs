@@ -21,7 +21,7 @@ pub struct Worker {
     running: Option<(Sender<QueuedJob>, JoinHandle<()>)>,
     activity: Arc<Mutex<Activity>>,
     slots: usize,
-    /// Each queued or running job holds a clone, so the reference count is one more than the jobs.
+    /// Each queued or running job holds a clone, and a running one holds one for each of its slots.
     in_flight: Arc<()>,
 }
 

@@ -1,5 +1,7 @@
 //! What the scheduler asks of a family.
 
+use std::num::NonZeroUsize;
+
 use anyhow::{Result, bail};
 
 use super::job::{Job, JobOutput};
@@ -9,7 +11,14 @@ use super::job::{Job, JobOutput};
 /// Work that is slow and serves one job, such as an encoder pass or a prefill, is a *prompt*. It
 /// belongs in [`Self::start`] or [`Self::prefill`], which the scheduler spaces out between steps.
 /// Inside [`Self::step`] it would stall every other job.
+///
+/// A job may hold several slots. [`Self::prefill`] and [`Self::step`] name it by the first.
 pub trait Model {
+    /// How many slots the job decodes in, such as one for each beam. It gets them all at once.
+    fn slots_needed(&self, _job: &Job) -> NonZeroUsize {
+        NonZeroUsize::MIN
+    }
+
     /// Identifies the start of the job's prompt, if the model keeps its KV after
     /// [`Self::release`]. A job passes over the slots whose last job had another key.
     ///
@@ -18,8 +27,21 @@ pub trait Model {
         None
     }
 
-    /// Puts a job in a free slot and runs its first prompt, after which it is ready for a step.
-    fn start(&mut self, slot: usize, job: Job) -> Result<()>;
+    /// Puts a job in its slots and runs its first prompt, after which it is ready for a step.
+    ///
+    /// There are [`Self::slots_needed`] of them, and they need not be neighbours.
+    fn start(&mut self, slots: &[usize], job: Job) -> Result<()>;
+
+    /// Whether `job` can share one prompt with `batch`, as in one pass of an encoder.
+    fn can_join(&self, _batch: &[NewJob], _job: &Job) -> bool {
+        false
+    }
+
+    /// Starts jobs as one prompt, and reports on each in the same order. Unless
+    /// [`Self::can_join`] allows more, there is one.
+    fn start_batch(&mut self, batch: Vec<NewJob>) -> Vec<Result<()>> {
+        batch.into_iter().map(|NewJob { slots, job }| self.start(&slots, job)).collect()
+    }
 
     /// Runs the prompt that the slot asked for with [`Next::Prefill`].
     fn prefill(&mut self, slot: usize) -> Result<StepResult> {
@@ -32,13 +54,20 @@ pub trait Model {
     /// but not listed is waiting for a prompt or for its reader, and must be left as it is.
     fn step(&mut self, slots: &[usize]) -> Result<Vec<Result<StepResult>>>;
 
-    /// Frees a slot whose job has finished, failed (even in `start`) or been cancelled.
+    /// Frees a slot whose job has finished, failed (even in `start`) or been cancelled. It is
+    /// called for each of the job's slots.
     fn release(&mut self, slot: usize) -> Result<()>;
 
     /// The KV positions that running jobs hold.
     fn cached_positions(&self) -> usize {
         0
     }
+}
+
+/// A job that is about to start, and the slots that it was given.
+pub struct NewJob {
+    pub slots: Vec<usize>,
+    pub job: Job,
 }
 
 /// What a step or a prefill gave one job.

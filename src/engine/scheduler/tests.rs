@@ -1,4 +1,5 @@
 use std::cell::RefCell;
+use std::num::NonZeroUsize;
 use std::rc::Rc;
 
 use anyhow::{bail, ensure};
@@ -14,7 +15,12 @@ const HOUR: Duration = Duration::from_secs(3600);
 
 #[derive(Clone, Debug, PartialEq)]
 enum ModelCall {
-    Start { slot: usize, reused_voice: bool },
+    Start {
+        slot: usize,
+        reused_voice: bool,
+    },
+    /// The slots of each job, for a start that takes more than one slot in all.
+    StartMany(Vec<Vec<usize>>),
     Prefill(usize),
     Step(Vec<usize>),
 }
@@ -26,6 +32,9 @@ type CallLog = Rc<RefCell<Vec<(ModelCall, Option<&'static str>)>>>;
 ///
 /// A step fails on `!`, and loses the device on `#`. A prefill fails if a `?` follows it. Each slot
 /// keeps its last job's speaker as a voice.
+///
+/// A job takes one more slot for each `+` in its text. Up to three jobs whose texts begin with a
+/// capital start together. A start fails on a text that ends in `$`.
 struct Fake {
     texts: Vec<VecDeque<char>>,
     voices: Vec<Option<String>>,
@@ -46,18 +55,48 @@ impl Fake {
     }
 }
 
+fn text_of(job: &Job) -> &str {
+    let Job::Speak(job) = job else { panic!("not a test job") };
+    &job.pieces[0].text
+}
+
 impl Model for Fake {
+    fn slots_needed(&self, job: &Job) -> NonZeroUsize {
+        NonZeroUsize::MIN.saturating_add(text_of(job).matches('+').count())
+    }
+
+    fn can_join(&self, batch: &[NewJob], job: &Job) -> bool {
+        let is_capital = |job| text_of(job).starts_with(char::is_uppercase);
+        batch.len() < 3 && is_capital(&batch[0].job) && is_capital(job)
+    }
+
+    fn start_batch(&mut self, batch: Vec<NewJob>) -> Vec<Result<()>> {
+        let slots = Vec::from_iter(batch.iter().map(|new| new.slots.clone()));
+        self.log(match slots.concat()[..] {
+            [slot] => {
+                let Job::Speak(SpeakJob { options, .. }) = &batch[0].job else { unreachable!() };
+                let reused_voice =
+                    options.speaker.is_some() && self.voices[slot] == options.speaker;
+                ModelCall::Start { slot, reused_voice }
+            }
+            _ => ModelCall::StartMany(slots),
+        });
+        batch.into_iter().map(|new| self.start(&new.slots, new.job)).collect()
+    }
+
     fn prefix_key(&self, job: &Job) -> Option<u64> {
         let Job::Speak(job) = job else { return None };
         job.options.speaker.as_ref()?.bytes().next().map(u64::from)
     }
 
-    fn start(&mut self, slot: usize, job: Job) -> Result<()> {
+    fn start(&mut self, slots: &[usize], job: Job) -> Result<()> {
         let Job::Speak(SpeakJob { pieces, options, .. }) = job else { bail!("not a test job") };
-        assert!(self.texts[slot].is_empty(), "slot {slot} was not released");
-        let reused_voice = options.speaker.is_some() && self.voices[slot] == options.speaker;
-        self.log(ModelCall::Start { slot, reused_voice });
-        (self.texts[slot], self.voices[slot]) = (pieces[0].text.chars().collect(), options.speaker);
+        for &slot in slots {
+            assert!(self.texts[slot].is_empty(), "slot {slot} was not released");
+            self.texts[slot] = pieces[0].text.chars().collect();
+            self.voices[slot].clone_from(&options.speaker);
+        }
+        ensure!(!pieces[0].text.ends_with('$'), "bad start");
         Ok(())
     }
 
@@ -111,7 +150,7 @@ impl Harness {
         let pieces = vec![Piece { text: text.to_owned(), ends_paragraph: true }];
         let job = Job::Speak(SpeakJob { pieces, references: Vec::new(), options });
         let (request, handle) = QueuedJob::new(job, max_unread, Arc::default());
-        self.scheduler.queue.push_back(request);
+        self.scheduler.enqueue(request);
         handle
     }
 
@@ -349,4 +388,71 @@ fn a_reader_that_has_stopped_gives_up_its_slot_to_a_waiting_job() {
     let waiting = harness.submit("b");
     assert_eq!(harness.collect(&waiting).unwrap(), "b");
     assert_eq!(ErrorKind::of(&harness.collect(&stopped).unwrap_err()), ErrorKind::Busy);
+}
+
+#[test]
+fn a_job_waits_for_all_its_slots_and_no_later_job_passes_it() {
+    let mut harness = Harness::new(3);
+    let _handles = ["aaa", "b++", "c"].map(|text| harness.submit(text));
+    harness.turns(4);
+    assert_eq!((harness.totals().busy_slots, harness.totals().waiting), (3, 1));
+    harness.turns(3);
+    let mut calls = harness.take_calls();
+    // Each job runs alone, and a step names it by its first slot.
+    calls.retain(|call| *call != step(&[0]));
+    assert_eq!(calls, [start(0), ModelCall::StartMany(vec![vec![0, 1, 2]]), start(0)]);
+}
+
+#[test]
+fn every_slot_of_a_job_is_released_however_it_ends() {
+    for text in ["a+", "a+!", "a+|?", "a+$"] {
+        let mut harness = Harness::new(2);
+        let (_first, second) = (harness.submit(text), harness.submit("b+"));
+        assert_eq!(harness.collect(&second).unwrap(), "b+");
+        assert_eq!(harness.totals().busy_slots, 0);
+    }
+}
+
+#[test]
+fn a_job_that_needs_more_slots_than_there_are_is_refused_at_once() {
+    let mut harness = Harness::new(2);
+    let [_running, too_large, next] = ["aaaaa", "b++", "c"].map(|text| harness.submit(text));
+    harness.turns(1);
+    let error = too_large.poll().unwrap().err().unwrap();
+    assert_eq!(error.to_string(), "the request needs 3 slots, and `slots` is 2");
+    assert_eq!(harness.collect(&next).unwrap(), "c");
+}
+
+#[test]
+fn a_stopped_reader_gives_way_to_a_job_that_needs_more_slots_than_are_free() {
+    let mut harness = Harness::new(2);
+    harness.scheduler.reader_timeout = Duration::ZERO;
+    let _stopped = harness.submit_with("aaaaaaaaa", SpeakOptions::new(), 1);
+    let waiting = harness.submit("b+");
+    assert_eq!(harness.collect(&waiting).unwrap(), "b+");
+}
+
+#[test]
+fn queued_jobs_start_as_one_prompt_as_far_as_the_model_and_the_slots_allow() {
+    let mut harness = Harness::new(8);
+    let texts = ["Aaaaa", "B+bbb", "Ccccc", "Ddddd", "eeeee", "Fffff", "G+ggg"];
+    let handles = texts.map(|text| harness.submit(text));
+    harness.turns(4);
+    let calls = harness.take_calls();
+    let batch = ModelCall::StartMany(vec![vec![0], vec![1, 2], vec![3]]);
+    assert_eq!(calls[1], step(&[0, 1, 3]));
+    let prompts = Vec::from_iter(calls.into_iter().step_by(2));
+    assert_eq!(prompts, [batch, start(4), start(5), start(6)]);
+    for (text, handle) in texts.iter().zip(&handles) {
+        assert_eq!(harness.collect(handle).unwrap(), *text);
+    }
+}
+
+#[test]
+fn a_job_that_fails_to_start_leaves_the_rest_of_its_batch_running() {
+    let mut harness = Harness::new(2);
+    let [bad, good] = ["A$", "Bb"].map(|text| harness.submit(text));
+    assert_eq!(harness.collect(&bad).unwrap_err().to_string(), "bad start");
+    assert_eq!(harness.collect(&good).unwrap(), "Bb");
+    assert_eq!(harness.take_calls()[0], ModelCall::StartMany(vec![vec![0], vec![1]]));
 }

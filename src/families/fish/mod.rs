@@ -68,7 +68,8 @@ impl Model for Fish {
         FishSequence::voice_key(job)
     }
 
-    fn start(&mut self, slot: usize, job: Job) -> Result<()> {
+    fn start(&mut self, slots: &[usize], job: Job) -> Result<()> {
+        let slot = slots[0];
         let Job::Speak(job) = job else { bail!("Fish S2 can't transcribe") };
         let capacity = self.decoder.capacity();
         let mut sequence =

@@ -232,7 +232,8 @@ fn replace_prompt(decoder: &mut Decoder, slot: usize, prompt: &[Embeddings]) -> 
 }
 
 impl Model for Gpa {
-    fn start(&mut self, slot: usize, job: Job) -> Result<()> {
+    fn start(&mut self, slots: &[usize], job: Job) -> Result<()> {
+        let slot = slots[0];
         match job {
             Job::Transcribe(job) => {
                 self.sequences[slot] = Some(self.start_transcription(slot, job)?)

@@ -69,7 +69,8 @@ struct PiperModel {
 }
 
 impl Model for PiperModel {
-    fn start(&mut self, slot: usize, job: Job) -> Result<()> {
+    fn start(&mut self, slots: &[usize], job: Job) -> Result<()> {
+        let slot = slots[0];
         let Job::Speak(speak) = job else { bail!("a Piper voice can't transcribe") };
         let pieces = speak.pieces.into_iter().map(|piece| piece.text);
         // Piper itself always speaks a sentence at a time, so raw text is split too.

@@ -248,7 +248,8 @@ fn finished(cut: &Segmentation, mut segments: Vec<Segment>, language: &str) -> S
 }
 
 impl Model for Whisper {
-    fn start(&mut self, slot: usize, job: Job) -> Result<()> {
+    fn start(&mut self, slots: &[usize], job: Job) -> Result<()> {
+        let slot = slots[0];
         let Job::Transcribe(job) = job else { bail!("Whisper can't speak") };
         self.sequences[slot] = Some(self.begin(slot, job)?);
         Ok(())

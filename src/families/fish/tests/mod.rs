@@ -83,7 +83,7 @@ fn speak(model: &mut Fish, jobs: Vec<Job>) -> Vec<Vec<Spoken>> {
     let (mut waiting, mut live) = (jobs.into_iter().enumerate(), Vec::new());
     loop {
         if let Some((slot, job)) = waiting.next() {
-            model.start(slot, job).unwrap();
+            model.start(&[slot], job).unwrap();
             let prompt = model.sequences[slot].as_ref().unwrap().cached.clone();
             spoken[slot].push(Spoken { prompt, ..Spoken::default() });
             live.push(slot);

@@ -82,7 +82,7 @@ fn start_listening(kit: &Kit, model: &mut Gpa, case: &str) {
         speech_end: None,
         options: transcribing(),
     };
-    model.start(0, Job::Transcribe(job)).unwrap();
+    model.start(&[0], Job::Transcribe(job)).unwrap();
 }
 
 fn start_speaking(kit: &Kit, model: &mut Gpa, case: &str) {
@@ -94,7 +94,7 @@ fn start_speaking(kit: &Kit, model: &mut Gpa, case: &str) {
         options: SpeakOptions::new().decoding(greedy().repetition_penalty(penalty)),
     };
     model.release(0).unwrap();
-    model.start(0, Job::Speak(job)).unwrap();
+    model.start(&[0], Job::Speak(job)).unwrap();
 }
 
 #[test]
