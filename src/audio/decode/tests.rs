@@ -78,9 +78,13 @@ fn assert_same_speech(name: &str, bytes: &[u8], reference: &[f32]) {
     assert!(level > 0.01 || name.contains("quiet"), "{name} has {level} of the energy");
 }
 
-/// Symphonia alone misreads or refuses these: `rf64.wav`, `rifx-big-endian.wav`,
-/// `piped-sox-unknown-length.wav` and `unfinished-header-zero-length.wav` need `wav`, and
-/// `mp3-joined-rate-change.mp3` needs `frames`.
+/// Symphonia alone misreads or refuses these, which need the module or type beside them:
+///
+/// - `rf64.wav`, `rifx-big-endian.wav`, `piped-*.wav`, `unfinished-header-zero-length.wav`: `wav`
+/// - `mp3-joined-rate-change.mp3`: `frames`
+/// - `opus-*`: `codec::Opus`
+/// - `amr-nb-8k.amr`, `gsm-8k.wav`: `ffmpeg`
+/// - `raw-s16le-16k-mono.pcm`: `pcm`
 #[test]
 #[cfg_attr(no_test_data, ignore = "needs the test data")]
 fn every_form_gives_the_same_speech() {
@@ -252,6 +256,47 @@ fn the_public_wav_files_read_as_their_table_says() {
     }
 }
 
+/// SciPy's files hold the same ramp at each width. Symphonia has no integers of over 32 bits.
+#[test]
+#[cfg_attr(no_test_data, ignore = "needs the test data")]
+fn integers_wider_than_32_bits_keep_their_values() {
+    let read = |bits: u32| {
+        let name = format!("audio-forms/public/scipy/test-8000Hz-le-3ch-5S-{bits}bit.wav");
+        AudioDecoder::open(Audio::file(shared(&name))).unwrap().next().unwrap().unwrap().samples
+    };
+    for bits in [36, 45, 53, 64] {
+        let errors =
+            std::iter::zip(read(bits), read(24)).map(|(wide, narrow)| (wide - narrow).abs());
+        assert!(errors.fold(0.0, f32::max) < 1e-6, "{bits} bits");
+    }
+}
+
+#[test]
+#[cfg_attr(no_test_data, ignore = "needs the test data")]
+fn data_that_a_camera_appends_to_an_mp4_file_is_not_damage() {
+    let video = fs::read(same_speech().join("video-h264-aac.mp4")).unwrap();
+    let appended = [&video[..], b"the camera's own data"].concat();
+    let whole = measure(Audio::bytes(video)).unwrap().0;
+    assert_eq!(measure(Audio::bytes(appended)).unwrap(), (whole, None));
+}
+
+#[test]
+#[cfg_attr(no_test_data, ignore = "needs the test data")]
+fn a_gap_in_the_timestamps_is_reported() {
+    let drop_a_second = "-af aselect=not(between(t\\,1\\,2)) -c:a libopus";
+    let webm = ffmpeg(&same_speech().join(REFERENCE), drop_a_second, "gap.webm");
+    let warning = measure(Audio::bytes(webm)).unwrap().1.unwrap();
+    assert!(warning.ends_with("s of audio are missing inside the file"), "{warning}");
+}
+
+#[test]
+#[cfg_attr(no_test_data, ignore = "needs the test data")]
+fn short_packets_are_joined_into_blocks_that_show_their_phase() {
+    let note = Audio::file(same_speech().join("opus-voice-note.ogg"));
+    let mut decoder = AudioDecoder::open(note).unwrap();
+    assert!(decoder.next().unwrap().unwrap().frames() >= BLOCK_FRAMES);
+}
+
 #[test]
 #[cfg_attr(no_test_data, ignore = "needs the test data")]
 fn what_is_not_audio_is_refused_with_its_cause() {
@@ -296,6 +341,15 @@ fn the_limits_are_enforced_on_the_header_alone() {
         assert!(refusal(Audio::reader(endless)).contains(cause));
     }
     assert_eq!(measure(Audio::bytes(wav(64, 384_000, 0, &[0; 128 * 384]))).unwrap().0, 0.001);
+}
+
+#[test]
+fn a_chunk_of_odd_size_is_passed_with_or_without_its_padding() {
+    for chunk in [&b"note\x01\0\0\0a\0"[..], b"note\x01\0\0\0a"] {
+        let file = wav(1, 1000, 2000, &[1; 2000]);
+        let file = [&file[..36], chunk, &file[36..]].concat();
+        assert_eq!(measure(Audio::bytes(file)).unwrap(), (1.0, None));
+    }
 }
 
 #[test]
