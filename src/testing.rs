@@ -78,7 +78,9 @@ pub fn random_of_size(family: &str, size: &str) -> PathBuf {
     let name = format!("random-{family}-{size}-{}", store::exporter_version());
     let dir = store::home().unwrap().join("test-checkpoints").join(name);
     if !dir.exists() {
-        store::write_random_checkpoint(family, size, 0, &dir, false).unwrap();
+        let written = store::write_random_checkpoint(family, size, 0, &dir, false);
+        // Another test process may have written it first. The folder appears whole or not at all.
+        assert!(dir.exists(), "{written:?}");
     }
     dir
 }

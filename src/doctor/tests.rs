@@ -47,24 +47,22 @@ fn where_quantization_loses_nothing_the_reference_equals_the_fp32_variant() {
     }
 }
 
-/// Every graph of every family, with each of voxlet's operators computed in plain Rust.
+/// Every graph of every family, with each of voxlet's operators computed in plain Rust. The
+/// families' conformance tests do the same for int8 and int4.
 #[test]
 fn graphs_for_own_kernels_compute_what_the_stock_graphs_do() {
     for family in ["whisper", "gpa", "fish"] {
         let checkpoint = testing::random(family);
         let model = ResolvedModel::resolve(checkpoint.to_str().unwrap(), false).unwrap();
-        for quantize in [Quantize::None, Quantize::Int8, Quantize::Int4] {
-            let own = testing::own_graphs_on_cpu(&checkpoint, quantize);
-            let stock = testing::gpu_graphs_on_cpu(&checkpoint, Dtype::Fp16, quantize).in_fp32();
-            let observer = Arc::new(Observer::default());
-            observe(&model, own, &observer, Mode::Record).unwrap();
-            observe(&model, stock, &observer, Mode::Compare).unwrap();
-            let stats = observer.stats();
-            assert!(stats[DECODER].error().is_some());
-            for (graph, error) in stats.iter().filter_map(|(name, it)| Some((name, it.error()?))) {
-                println!("{family} {graph} with quantize {quantize}: error {error:.1e}");
-                assert!(error < 0.01);
-            }
+        let own = testing::own_graphs_on_cpu(&checkpoint, Quantize::None);
+        let stock = testing::gpu_graphs_on_cpu(&checkpoint, Dtype::Fp16, Quantize::None).in_fp32();
+        let observer = Arc::new(Observer::default());
+        observe(&model, own, &observer, Mode::Record).unwrap();
+        observe(&model, stock, &observer, Mode::Compare).unwrap();
+        let stats = observer.stats();
+        assert!(stats[DECODER].error().is_some());
+        for (graph, error) in stats.iter().filter_map(|(name, it)| Some((name, it.error()?))) {
+            assert!(error < 0.003, "{family}'s {graph}: {error}");
         }
     }
 }

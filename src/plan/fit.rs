@@ -177,7 +177,7 @@ impl<'a> DraftPlan<'a> {
     }
 
     /// Takes the setting, or for `auto` on a GPU the widest weights that project to real time. If
-    /// none do, it takes the fastest.
+    /// none do, it narrows them for as long as that saves much time.
     fn start_quantization(&mut self, asked: Quantize) -> Result<()> {
         use Quantize::{Auto, Int4, Int8, None};
         let prebuilt = self.attention.footprint.prebuilt;
@@ -242,11 +242,14 @@ impl<'a> DraftPlan<'a> {
         self.attention.gpu.map_or(1.0, |gpu| speed::attainable_share(gpu, self.kernels, quantize))
     }
 
+    /// Whether some quantization that is left would be enough faster to be worth its cost.
     fn has_faster_weights(&self) -> bool {
         let cost = |quantize| {
             MemoryLayout { quantize, ..self.layout() }.traffic().0 / self.attainable_share(quantize)
         };
-        self.narrower.iter().any(|&quantize| cost(quantize) < cost(self.quantize))
+        self.narrower
+            .iter()
+            .any(|&quantize| cost(quantize) <= speed::WORTHWHILE_TIME * cost(self.quantize))
     }
 
     /// Whether the GPU can read the weights fast enough for real time, and the calculation as text

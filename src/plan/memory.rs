@@ -77,7 +77,7 @@ impl MemoryLayout<'_> {
             .footprint
             .cache
             .as_ref()
-            .map_or(0, |kv| sum([self.attention_bytes(kv), self.capture_bytes(kv)]));
+            .map_or(0, |kv| sum([self.scratch_bytes(kv), self.capture_bytes(kv)]));
         let libraries = if self.on_gpu { GPU_LIBRARY_BYTES } else { CPU_LIBRARY_BYTES };
         sum([sessions, scratch, if self.loads_libraries { libraries } else { 0 }])
     }
@@ -146,10 +146,13 @@ impl MemoryLayout<'_> {
         if self.on_gpu { tensor_bytes(&[more_sizes, kv.layers], each) } else { 0 }
     }
 
-    /// Scratch that attention needs in one layer; the next layer reuses it.
-    fn attention_bytes(&self, kv: &CacheShape) -> u64 {
+    /// The decoder's scratch. The stock kernels need it for one layer's attention at a time.
+    fn scratch_bytes(&self, kv: &CacheShape) -> u64 {
         if self.own_kernels && kv.suits_own_kernels() {
-            0
+            // A prompt's normed rows, for two norms in each layer. No node reads these outputs, so
+            // ONNX Runtime keeps them all until the run ends.
+            let rows = PREFILL_SCORES.0.min(self.capacity);
+            tensor_bytes(&[2, kv.layers, rows, kv.heads, kv.head_dim], width(self.dtype))
         } else if !self.on_gpu || self.attention == Attention::Math || self.unfused_decoder {
             // Scores and their softmax, in fp32.
             let (rows, columns) = PREFILL_SCORES;

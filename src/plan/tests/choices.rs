@@ -32,8 +32,8 @@ fn quantization_shows_its_arithmetic() {
     let plan = planned("t4", &s2_pro(), "");
     assert_eq!(
         plan.reasons["quantize"],
-        "fp16 is too slow for real time: 14.74 GB a step x 21.5 steps/s = 317 GB/s, against 224 \
-         (70% of the GPU's 320); int8 is projected to reach real time: 7.48 GB a step x 21.5 \
+        "fp16 is too slow for real time: 14.74 GB a step x 21.5 steps/s = 317 GB/s, against 240 \
+         (75% of the GPU's 320); int8 is projected to reach real time: 7.48 GB a step x 21.5 \
          steps/s = 161 GB/s, against 208 (65% of the GPU's 320)"
     );
     assert_eq!(plan.bytes_per_step, 7_484_140_625);

@@ -53,10 +53,23 @@ fn auto_quantization_keeps_to_the_weights_that_a_bundle_has() {
 }
 
 #[test]
-fn own_kernels_need_no_more_memory_than_the_stock_ones() {
-    for flags in ["--quantize none", "--quantize int8 --slots 8", "--quantize int4"] {
-        let bytes =
-            |kernels| planned("t4", &s2_pro(), &format!("{flags} --kernels {kernels}")).total_bytes;
-        assert!(bytes("own") < bytes("stock"), "{flags}");
-    }
+fn weights_are_narrowed_only_where_the_kernels_gain_from_it() {
+    assert_eq!(planned("t4", &s2_pro(), "--kernels own").quantize(), Quantize::Int8);
+    // The stock kernels miss real time on a T4 with any weights, and quantizing hardly helps.
+    let model = s2_pro();
+    assert_eq!(planned("t4", &model, "--kernels stock").quantize(), Quantize::None);
+    let tight = planned("t4", &model, "--kernels stock --memory-limit 7GiB");
+    assert_eq!(tight.quantize(), Quantize::Int8);
+}
+
+#[test]
+fn own_kernels_are_not_charged_for_windows_or_expanded_matrices() {
+    let working = |model: &Footprint, flags: &str| planned("t4", model, flags).working_bytes;
+    let (plain, mut windowed) = (s2_pro(), s2_pro());
+    windowed.graphs[2].window_values = 30 * MIB;
+    let (own, stock) = ("--kernels own --quantize none", "--kernels stock --quantize none");
+    assert_eq!(working(&plain, own) - working(&windowed, own), 60 * MIB);
+    assert_eq!(working(&plain, stock), working(&windowed, stock));
+    assert_eq!(working(&plain, own), working(&plain, "--kernels own --quantize int8"));
+    assert!(working(&plain, stock) < working(&plain, "--kernels stock --quantize int8"));
 }

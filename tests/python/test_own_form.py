@@ -1,0 +1,55 @@
+"""Which nodes the own form has. A layer that no kernel takes keeps its stock nodes in silence."""
+
+from collections import Counter
+
+import pytest
+
+from voxlet_export.family import all_families
+from voxlet_export.source import Folder
+from voxlet_export.variant import Variant
+
+STOCK_MATMULS = {"MatMul", "FusedMatMul", "MatMulNBits"}
+
+
+def nodes(folder, name, size, quantize):
+    """The count of each operator in each graph, and the decoder's layers. No weight is read."""
+    family = all_families()[name]
+    family.write_random_configs(folder, size)
+    source = Folder(folder)
+    source.configs_only = True
+    model = family(source)
+    counts = {
+        graph.role.name: Counter(
+            f"voxlet.{node.op_type}" if node.domain == "voxlet" else node.op_type
+            for node in graph.nodes
+        )
+        for graph in model.graphs(Variant("gpu", "fp16", quantize, "own"))
+    }
+    return counts, model.cache().layers
+
+
+@pytest.mark.parametrize("name", ["gpa", "fish"])
+@pytest.mark.parametrize("size, quantize", [("tiny", "none"), ("full", "int8"), ("full", "int4")])
+def test_a_decoder_layer_is_five_nodes(tmp_path, name, size, quantize):
+    graphs, layers = nodes(tmp_path, name, size, quantize)
+    assert graphs["decoder"] == {
+        "voxlet.MatMul": 4 * layers,
+        "voxlet.CachedAttention": layers,
+        "SimplifiedLayerNormalization": 1,
+        "Cast": 2,
+    }
+
+
+def test_whisper_keeps_cublas_only_in_its_encoder(tmp_path):
+    graphs, layers = nodes(tmp_path, "whisper", "full", "none")
+    assert not STOCK_MATMULS & graphs["decoder"].keys()
+    assert graphs["decoder"]["voxlet.CrossAttention"] == layers
+    encoder = graphs["encoder"]
+    assert encoder["voxlet.Attention"] == encoder["voxlet.BiasGelu"] == 32
+    assert not encoder["voxlet.MatMul"]
+
+
+@pytest.mark.parametrize("name, codec", [("gpa", "detokenizer"), ("fish", "codec_decoder")])
+def test_a_full_size_codec_has_no_stock_snake(tmp_path, name, codec):
+    counts = nodes(tmp_path, name, "full", "none")[0][codec]
+    assert counts["voxlet.Snake"] and not counts["Sin"]
