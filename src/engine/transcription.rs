@@ -144,7 +144,10 @@ impl Transcription {
     }
 
     fn accept(&mut self, window: &SpeechWindow, transcript: WindowTranscript) -> Result<()> {
+        self.options.language = self.options.language.take().or(transcript.language);
         for mut segment in transcript.segments {
+            segment.language.clone_from(&self.options.language);
+            segment.seek = window.start * 100 / u64::from(ASR_SAMPLE_RATE);
             (segment.start, segment.end) = recording_times(window, segment.start, segment.end);
             for word in &mut segment.words {
                 (word.start, word.end) = recording_times(window, word.start, word.end);
@@ -152,7 +155,6 @@ impl Transcription {
             segment.start = segment.words.first().map_or(segment.start, |word| word.start);
             self.ready.push_back(segment);
         }
-        self.options.language = self.options.language.take().or(transcript.language);
         self.cut_short |= transcript.cut_short;
         if let Some(rest) =
             transcript.resume_at.and_then(|sample| self.windows.resume(window, sample))

@@ -15,8 +15,8 @@ pub use encoding::decode;
 pub(crate) use pieces::{MAX_TEXT_CHARS, Piece, Style, check_size, prepare, raw_sentences};
 pub(crate) use script::joiner;
 pub use subtitles::{SubtitleFormat, Subtitles};
-pub(crate) use transcript::joined;
 pub use transcript::{Segment, Transcript, Word};
+pub(crate) use transcript::{compression_ratio, joined};
 
 /// Whether `word` is in a `list` of words with spaces between them.
 fn listed(list: &str, word: &str) -> bool {

@@ -242,7 +242,7 @@ mod tests {
     use crate::text::{Word, jumble};
 
     fn segment(start: f64, end: f64, text: &str) -> Segment {
-        Segment { start, end, text: text.into(), words: Vec::new() }
+        Segment::new(start, end, text.into())
     }
 
     fn srt(segment: &Segment) -> String {
@@ -292,8 +292,7 @@ mod tests {
     fn word_times_place_the_cues() {
         let mut segment = segment(0.0, 6.0, "Wait for it");
         let words = [(0.5, 1.0, "Wait"), (4.0, 4.2, "for"), (4.2, 4.75, "it")];
-        segment.words =
-            words.map(|(start, end, text)| Word { start, end, text: text.into() }).into();
+        segment.words = words.map(|(start, end, text)| Word::certain(start, end, text)).into();
         assert_eq!(
             srt(&segment),
             "1\n00:00:00,500 --> 00:00:01,000\nWait\n\n2\n00:00:04,000 --> 00:00:04,750\nfor it\n\n"
@@ -321,11 +320,7 @@ mod tests {
                 let mut segment =
                     segment(time(&mut rng), time(&mut rng), &jumble(&mut rng, &parts, 60));
                 for text in segment.text.split(' ').take(rng.random_range(0..2) * 9) {
-                    segment.words.push(Word {
-                        start: time(&mut rng),
-                        end: time(&mut rng),
-                        text: text.into(),
-                    });
+                    segment.words.push(Word::certain(time(&mut rng), time(&mut rng), text));
                 }
                 let mut shown = String::new();
                 for cue in file.push(&segment).split_terminator("\n\n") {

@@ -30,6 +30,19 @@ fn answer(name: &str) -> Value {
     serde_json::from_str::<Value>(include_str!("answers.json")).unwrap()[name].take()
 }
 
+/// `value` equals what the release gave, except that an object may have gained keys.
+fn assert_holds(value: &Value, released: &Value) {
+    match (value, released) {
+        (Value::Object(value), Value::Object(released)) => {
+            released.iter().for_each(|(key, part)| assert_holds(&value[key], part));
+        }
+        (Value::Array(value), Value::Array(released)) if value.len() == released.len() => {
+            value.iter().zip(released).for_each(|(value, part)| assert_holds(value, part));
+        }
+        _ => assert_eq!(value, released),
+    }
+}
+
 fn greedy() -> Decoding {
     Decoding::new().temperature(0.0).max_new_tokens(12)
 }
@@ -53,9 +66,7 @@ fn a_recording_is_transcribed_from_any_source() {
     ];
     for audio in sources {
         let transcript = serde_json::to_value(whisper.transcribe(audio, &options).unwrap());
-        for (key, value) in expected.as_object().unwrap() {
-            assert_eq!(&transcript.as_ref().unwrap()[key], value, "{key}");
-        }
+        assert_holds(&transcript.unwrap(), &expected);
     }
 
     let mut stream = whisper.transcribe_stream(Audio::file(SAMPLE), &options).unwrap();

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 
 use super::vocabulary::HeadVocabulary;
 use crate::options::Decoding;
-use crate::sampler::{Sampler, Sampling, ensure_finite};
+use crate::sampler::{Sampler, Sampling, ensure_finite, log_sum_exp};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Token {
@@ -42,6 +42,8 @@ pub struct Generation {
     seen: Vec<usize>,
     drawn: usize,
     limit: usize,
+    /// The log probability of each draw, if they are kept.
+    log_probabilities: Option<Vec<f32>>,
 }
 
 impl Generation {
@@ -54,12 +56,27 @@ impl Generation {
             seen: Vec::new(),
             drawn: 0,
             limit: 0,
+            log_probabilities: None,
         }
     }
 
     /// Bans the stop tokens for the first draw, so that the model can't skip a piece of text.
     pub fn never_empty(self) -> Self {
         Self { min_tokens: self.min_tokens.max(1), ..self }
+    }
+
+    /// Keeps what [`Self::mean_log_probability`] needs, which takes one more pass over the logits.
+    pub fn scored(self) -> Self {
+        Self { log_probabilities: Some(Vec::new()), ..self }
+    }
+
+    /// The mean over the draws so far, a stop included.
+    pub fn mean_log_probability(&self) -> Option<f32> {
+        self.log_probabilities.as_ref().map(|all| all.iter().sum::<f32>() / all.len() as f32)
+    }
+
+    pub fn temperature(&self) -> f32 {
+        self.sampler.settings.temperature
     }
 
     /// Starts the answer to `prompt`, after which the cache has `room` more positions.
@@ -78,6 +95,9 @@ impl Generation {
             }
         }
         let row = self.sampler.draw(logits);
+        if let Some(all) = &mut self.log_probabilities {
+            all.push(logits[row] - log_sum_exp(logits));
+        }
         let id = rows.ids.get(row).context("the head has too many rows")?;
         if rows.stops.contains(&id) {
             return Ok(Draw::Stop);
@@ -118,6 +138,19 @@ mod tests {
         assert_eq!(draws(plain().never_empty(), &[], 9), [Draw::More(TOKEN), Draw::Stop]);
         let endless = Generation::new(&Decoding { ignore_end: true, ..Decoding::new() }, GREEDY, 9);
         assert_eq!(draws(endless, &[], 2), [Draw::More(TOKEN), Draw::Last(TOKEN)]);
+    }
+
+    #[test]
+    fn the_score_is_the_mean_over_the_tokens_and_the_stop() {
+        let rows = r#"{"ids": [{"start": 0, "end": 2}], "stops": [1]}"#;
+        let rows = serde_json::from_str(rows).unwrap();
+        let mut generation = Generation::new(&Decoding::new(), GREEDY, 9).scored();
+        generation.begin(&rows, &[], 9);
+        for probabilities in [[0.9, 0.1], [0.4, 0.6]] {
+            generation.draw(&rows, &mut probabilities.map(f32::ln)).unwrap();
+        }
+        let expected = (0.9f32 * 0.6).ln() / 2.0;
+        assert!((generation.mean_log_probability().unwrap() - expected).abs() < 1e-4);
     }
 
     #[test]

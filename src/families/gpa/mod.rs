@@ -31,7 +31,7 @@ use crate::options::Decoding;
 use crate::plan::Task;
 use crate::runtime::{Decoder, Embeddings, Head, Table};
 use crate::sampler::Sampling;
-use crate::text::{Piece, Segment};
+use crate::text::{Piece, Segment, compression_ratio};
 
 pub fn load(loader: &Loader) -> Result<(Box<dyn Model>, Capabilities)> {
     let model = Gpa::load(loader)?;
@@ -119,7 +119,7 @@ impl Gpa {
             let defaults = Sampling { temperature: 0.3, repetition_penalty: 1.1, ..self.sampling };
             Generation::new(decoding, defaults, MAX_SPEECH_TOKENS).never_empty()
         } else {
-            Generation::new(decoding, self.sampling, MAX_TEXT_TOKENS)
+            Generation::new(decoding, self.sampling, MAX_TEXT_TOKENS).scored()
         }
     }
 
@@ -188,7 +188,15 @@ impl Gpa {
             TaskState::Transcribing { seconds, text } => {
                 text.extend(token.map(|token| token.id));
                 if ended {
-                    let transcript = transcript(self.vocabulary.text(text)?, *seconds, cut_short);
+                    let said = self.vocabulary.text(text)?;
+                    let segment = Segment {
+                        tokens: std::mem::take(text),
+                        temperature: sequence.generation.temperature(),
+                        avg_logprob: sequence.generation.mean_log_probability().unwrap_or_default(),
+                        compression_ratio: compression_ratio(&said)?,
+                        ..Segment::new(0.0, *seconds, said)
+                    };
+                    let transcript = transcript(segment, cut_short);
                     return Ok(StepResult::last(JobOutput::Transcript(transcript)));
                 }
             }
@@ -206,8 +214,7 @@ impl Gpa {
 }
 
 /// The model gives no times, so a window's text is one segment.
-fn transcript(text: String, seconds: f64, cut_short: bool) -> WindowTranscript {
-    let segment = Segment { start: 0.0, end: seconds, text, words: Vec::new() };
+fn transcript(segment: Segment, cut_short: bool) -> WindowTranscript {
     let segments = if segment.text.is_empty() { Vec::new() } else { vec![segment] };
     WindowTranscript { segments, cut_short, ..WindowTranscript::default() }
 }

@@ -3,17 +3,16 @@
 //! The thresholds are those of the Whisper paper (section 4.5).
 
 use std::collections::BTreeSet;
-use std::io::Write;
 use std::ops::ControlFlow::{self, Break, Continue};
 
 use anyhow::Result;
-use flate2::{Compression, write::ZlibEncoder};
 
 use super::rules;
 use super::scores::Scores;
 use super::vocabulary::Vocabulary;
 use crate::options::Decoding;
 use crate::sampler::{Sampler, Sampling};
+use crate::text::compression_ratio;
 
 const DEFAULTS: Sampling =
     Sampling { temperature: 0.0, top_k: 0, top_p: 1.0, repetition_penalty: 1.0 };
@@ -39,7 +38,35 @@ pub enum FinishReason {
 pub enum AttemptOutcome {
     Retry,
     Silence,
-    Keep(Vec<u32>, FinishReason),
+    Keep(Decoded),
+}
+
+/// What one attempt gave for a window.
+pub struct Decoded {
+    /// Text and timestamps, without the end token.
+    pub tokens: Vec<u32>,
+    /// One for each of `tokens`, and one more if the end token was drawn.
+    pub log_probabilities: Vec<f32>,
+    pub ending: FinishReason,
+    pub temperature: f32,
+    pub compression_ratio: f32,
+    pub no_speech_probability: f32,
+}
+
+impl Decoded {
+    /// As in the reference implementation, the end token counts even where a limit came first.
+    pub fn mean_log_probability(&self) -> f32 {
+        self.log_probabilities.iter().sum::<f32>() / (self.tokens.len() + 1) as f32
+    }
+
+    fn loops(&self) -> bool {
+        self.compression_ratio > LOOP_RATIO
+    }
+
+    /// Attempts are ranked by whether they are free of loops, then by mean log probability.
+    fn rank(&self) -> (bool, f32) {
+        (!self.loops(), self.mean_log_probability())
+    }
 }
 
 pub struct Attempt {
@@ -51,15 +78,8 @@ pub struct Attempt {
     /// The fallback temperatures that are left. Empty when the caller chose a temperature.
     retries: &'static [f32],
     tokens: Vec<u32>,
-    log_probability: f32,
-    best: Option<Candidate>,
-}
-
-struct Candidate {
-    tokens: Vec<u32>,
-    ending: FinishReason,
-    /// Candidates are ranked by whether they are free of loops, then by mean log probability.
-    rank: (bool, f32),
+    log_probabilities: Vec<f32>,
+    best: Option<Decoded>,
 }
 
 impl Attempt {
@@ -78,7 +98,7 @@ impl Attempt {
             speech_frames,
             retries: if decoding.temperature.is_some() { &[] } else { &RETRY_TEMPERATURES },
             tokens: Vec::new(),
-            log_probability: 0.0,
+            log_probabilities: Vec::new(),
             best: None,
         }
     }
@@ -106,7 +126,7 @@ impl Attempt {
         rules::apply(vocabulary, &self.tokens, &mut scores);
         let index = self.sampler.draw(&scores.logits);
         let (token, log_probability) = scores.choose(index);
-        self.log_probability += log_probability;
+        self.log_probabilities.push(log_probability);
         if token == end {
             return Break(FinishReason::EndToken);
         }
@@ -122,29 +142,28 @@ impl Attempt {
         no_speech_probability: f32,
     ) -> Result<AttemptOutcome> {
         let tokens = std::mem::take(&mut self.tokens);
-        let mean = std::mem::take(&mut self.log_probability) / (tokens.len() + 1) as f32;
-        let improbable = mean < LOW_MEAN_LOG_PROBABILITY;
+        let decoded = Decoded {
+            compression_ratio: compression_ratio(&vocabulary.text(&tokens)?)?,
+            log_probabilities: std::mem::take(&mut self.log_probabilities),
+            temperature: self.sampler.settings.temperature,
+            tokens,
+            ending,
+            no_speech_probability,
+        };
+        let improbable = decoded.mean_log_probability() < LOW_MEAN_LOG_PROBABILITY;
         if improbable && no_speech_probability > SILENCE_PROBABILITY {
             return Ok(AttemptOutcome::Silence);
         }
-        let loops = compression_ratio(&vocabulary.text(&tokens)?)? > LOOP_RATIO;
-        if !loops && (!improbable || ending == FinishReason::MaxTokens) {
-            return Ok(AttemptOutcome::Keep(tokens, ending));
+        if !decoded.loops() && (!improbable || ending == FinishReason::MaxTokens) {
+            return Ok(AttemptOutcome::Keep(decoded));
         }
 
-        let candidate = Candidate { tokens, ending, rank: (!loops, mean) };
-        let best = self.best.take().filter(|best| best.rank > candidate.rank).unwrap_or(candidate);
+        let best = self.best.take().filter(|best| best.rank() > decoded.rank()).unwrap_or(decoded);
         let Some((&temperature, later)) = self.retries.split_first() else {
-            return Ok(AttemptOutcome::Keep(best.tokens, best.ending));
+            return Ok(AttemptOutcome::Keep(best));
         };
         (self.best, self.retries, self.sampler.settings.temperature) =
             (Some(best), later, temperature);
         Ok(AttemptOutcome::Retry)
     }
-}
-
-fn compression_ratio(text: &str) -> Result<f32> {
-    let mut encoder = ZlibEncoder::new(Vec::new(), Compression::default());
-    encoder.write_all(text.as_bytes())?;
-    Ok(text.len() as f32 / encoder.finish()?.len() as f32)
 }

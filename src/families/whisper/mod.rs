@@ -175,8 +175,8 @@ impl Whisper {
             Break(ending) => ending,
         };
         let silence = sequence.no_speech_probability;
-        let (tokens, ending) = match sequence.attempt.judge(&self.vocabulary, ending, silence)? {
-            AttemptOutcome::Keep(tokens, ending) => (tokens, ending),
+        let decoded = match sequence.attempt.judge(&self.vocabulary, ending, silence)? {
+            AttemptOutcome::Keep(decoded) => decoded,
             AttemptOutcome::Retry => {
                 let (position, token) = sequence.prompt_end;
                 self.decoder.rewind(slot, position);
@@ -186,8 +186,7 @@ impl Whisper {
                 return Ok(Break(StepResult::last(JobOutput::Transcript(Default::default()))));
             }
         };
-        let cut =
-            segments::cut(&self.vocabulary, &tokens, ending, sequence.frames, &sequence.options);
+        let cut = segments::cut(&self.vocabulary, decoded, sequence.frames, &sequence.options);
         if sequence.options.word_timestamps && !cut.spans.is_empty() {
             sequence.unaligned = Some(cut);
             return Ok(Break(StepResult::without_output(Next::Prefill)));

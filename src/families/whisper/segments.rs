@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use anyhow::Result;
 
-use super::attempt::FinishReason;
+use super::attempt::{Decoded, FinishReason};
 use super::vocabulary::{FRAME_SECONDS, Vocabulary};
 use crate::options::TranscribeOptions;
 use crate::text::Segment;
@@ -16,10 +16,20 @@ const SKIPPED_FRAMES: usize = 150;
 #[derive(Debug, PartialEq)]
 pub struct TokenSpan {
     pub tokens: Vec<u32>,
+    /// One for each of `tokens`.
+    pub probabilities: Vec<f32>,
     pub frames: Range<usize>,
 }
 
+impl TokenSpan {
+    fn new(drawn: Vec<(u32, f32)>, frames: Range<usize>) -> Self {
+        let (tokens, probabilities) = drawn.into_iter().unzip();
+        Self { tokens, probabilities, frames }
+    }
+}
+
 pub struct Segmentation {
+    decoded: Decoded,
     pub spans: Vec<TokenSpan>,
     /// Where the next window should begin, if the model left some of this one out.
     pub resume_frame: Option<usize>,
@@ -29,24 +39,20 @@ pub struct Segmentation {
 /// `frames` is the length of the window's audio, in encoder frames.
 pub fn cut(
     vocabulary: &Vocabulary,
-    tokens: &[u32],
-    ending: FinishReason,
+    decoded: Decoded,
     frames: usize,
     options: &TranscribeOptions,
 ) -> Segmentation {
     let (mut spans, mut open, mut start) = (Vec::new(), Vec::new(), 0);
-    let mut just_closed = false;
-    for &token in tokens {
+    let (ending, mut just_closed) = (decoded.ending, false);
+    for (&token, log_probability) in decoded.tokens.iter().zip(&decoded.log_probabilities) {
         let frame = vocabulary.tokens.frame(token).map(|frame| frame.min(frames));
         just_closed = frame.is_some() && !open.is_empty();
         match frame {
-            None => open.push(token),
+            None => open.push((token, log_probability.exp())),
             Some(frame) => {
                 if just_closed {
-                    spans.push(TokenSpan {
-                        tokens: std::mem::take(&mut open),
-                        frames: start..frame,
-                    });
+                    spans.push(TokenSpan::new(std::mem::take(&mut open), start..frame));
                 }
                 start = frame;
             }
@@ -62,9 +68,10 @@ pub fn cut(
         FinishReason::MaxTokens => false,
     });
     if resume_frame.is_none() && !open.is_empty() {
-        spans.push(TokenSpan { tokens: open, frames: start..frames });
+        spans.push(TokenSpan::new(open, start..frames));
     }
     Segmentation {
+        decoded,
         spans,
         resume_frame,
         cut_short: ending != FinishReason::EndToken && resume_frame.is_none(),
@@ -76,11 +83,15 @@ impl Segmentation {
     pub fn to_segments(&self, vocabulary: &Vocabulary) -> Result<Vec<Segment>> {
         let segment = |span: &TokenSpan| {
             let text = vocabulary.text(&span.tokens)?.replace(char::REPLACEMENT_CHARACTER, "");
+            let text = text.split_whitespace().collect::<Vec<_>>().join(" ");
+            let seconds = |frame: usize| frame as f64 * FRAME_SECONDS;
             Ok(Segment {
-                start: span.frames.start as f64 * FRAME_SECONDS,
-                end: span.frames.end as f64 * FRAME_SECONDS,
-                text: text.split_whitespace().collect::<Vec<_>>().join(" "),
-                words: Vec::new(),
+                tokens: span.tokens.clone(),
+                temperature: self.decoded.temperature,
+                avg_logprob: self.decoded.mean_log_probability(),
+                compression_ratio: self.decoded.compression_ratio,
+                no_speech_prob: self.decoded.no_speech_probability,
+                ..Segment::new(seconds(span.frames.start), seconds(span.frames.end), text)
             })
         };
         self.spans.iter().map(segment).collect()

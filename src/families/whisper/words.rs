@@ -33,7 +33,9 @@ pub fn add_words(
         for (text, tokens) in split_words(vocabulary, &span.tokens, spaced)? {
             let end = seconds(first + tokens.end);
             let start = seconds(first + tokens.start).max(end - LONGEST_WORD_SECONDS);
-            segment.words.push(Word { start, end, text });
+            let (first_token, count) = (tokens.start, tokens.len() as f32);
+            let probability = span.probabilities[tokens].iter().sum::<f32>() / count;
+            segment.words.push(Word { start, end, text, probability, first_token });
         }
         first += span.tokens.len();
         if let [opening, ..] = segment.words.as_mut_slice() {

@@ -4,6 +4,7 @@ import json
 import signal
 import subprocess
 import time
+import zlib
 
 import pytest
 
@@ -23,6 +24,24 @@ def test_json_has_the_documented_fields(voxlet, sample):
     assert transcript["duration"] == pytest.approx(4.516)
     assert transcript["text"] == " ".join(segment["text"] for segment in transcript["segments"])
     assert transcript["text"].startswith(SENTENCE)
+
+
+def test_scores_describe_the_window_and_its_words(voxlet, sample):
+    command = ("transcribe", sample, "-f", "json", "--word-timestamps", *TINY)
+    (segment,) = json.loads(voxlet(*command))["segments"]
+    text = f" {segment['text']}".encode()
+    ratio = len(text) / len(zlib.compress(text))
+    assert segment["compression_ratio"] == pytest.approx(ratio, abs=0.05)
+    assert (segment["seek"], segment["temperature"], segment["language"]) == (0, 0, "en")
+    # " The quick brown" in Whisper's vocabulary.
+    assert segment["tokens"][:3] == [440, 1702, 6292]
+    assert -0.6 < segment["avg_logprob"] < -0.01 and 0 < segment["no_speech_prob"] < 0.2
+    probabilities = [word["probability"] for word in segment["words"]]
+    assert 0.1 < min(probabilities) < 0.9 < max(probabilities) <= 1
+
+    wrong = json.loads(voxlet(*command, "-l", "fi", "--temperature", 0.5, "--max-new-tokens", 12))
+    assert wrong["segments"][0]["temperature"] == 0.5
+    assert wrong["segments"][0]["avg_logprob"] < segment["avg_logprob"]
 
 
 def test_a_bad_file_is_reported_and_the_rest_are_done(voxlet, sample):

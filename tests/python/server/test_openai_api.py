@@ -84,11 +84,15 @@ def test_every_transcript_format(api):
     assert (verbose.text, verbose.language, verbose.words) == (text, "en", None)
     assert verbose.duration == pytest.approx(soundfile.info(io.BytesIO(SAMPLE)).duration, abs=0.01)
     assert 0 <= verbose.segments[0].start < verbose.segments[-1].end <= verbose.duration
+    first = verbose.segments[0]
+    assert (first.seek, first.temperature, first.tokens[:3]) == (0, 0, [440, 1702, 6292])
+    assert -0.6 < first.avg_logprob < 0 < first.no_speech_prob < 0.2 < first.compression_ratio < 2
 
     timed = transcribe(
         api, response_format="verbose_json", timestamp_granularities=["word", "segment"]
     )
     assert [word.word for word in timed.words] == text.split()
+    assert all(0.1 < word.probability <= 1 for word in timed.words)
     assert [word.start for word in timed.words] == sorted(word.start for word in timed.words)
 
 

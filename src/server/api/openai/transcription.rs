@@ -191,9 +191,22 @@ fn usage(transcript: &Transcript) -> Value {
 
 fn verbose(transcript: &Transcript, translated: bool, has_words: bool) -> Value {
     let rounded = |seconds: f64| (seconds * 1000.0).round() / 1000.0;
+    // Widened as it is, a temperature of 0.2 would be written as 0.20000000298023224.
+    let score = |value: f32| (f64::from(value) * 1e6).round() / 1e6;
     let segments = transcript.segments.iter().enumerate().map(|(id, segment)| {
-        let (start, end) = (rounded(segment.start), rounded(segment.end));
-        json!({ "id": id, "start": start, "end": end, "text": segment.text })
+        json!({
+            "id": id,
+            "seek": segment.seek,
+            "start": rounded(segment.start),
+            "end": rounded(segment.end),
+            "text": segment.text,
+            "language": segment.language,
+            "tokens": segment.tokens,
+            "temperature": score(segment.temperature),
+            "avg_logprob": score(segment.avg_logprob),
+            "compression_ratio": score(segment.compression_ratio),
+            "no_speech_prob": score(segment.no_speech_prob),
+        })
     });
     let mut reply = json!({
         "task": if translated { "translate" } else { "transcribe" },
@@ -206,7 +219,12 @@ fn verbose(transcript: &Transcript, translated: bool, has_words: bool) -> Value 
     });
     if has_words {
         let words = transcript.segments.iter().flat_map(|segment| &segment.words).map(|word| {
-            json!({ "word": word.text, "start": rounded(word.start), "end": rounded(word.end) })
+            json!({
+                "word": word.text,
+                "start": rounded(word.start),
+                "end": rounded(word.end),
+                "probability": score(word.probability),
+            })
         });
         reply["words"] = words.collect();
     }
