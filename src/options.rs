@@ -1,5 +1,6 @@
 //! What a single request can ask for. Anything left unset takes the model family's default.
 
+use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -8,6 +9,8 @@ use anyhow::Result;
 use crate::error::reject;
 use crate::sampler::Sampling;
 use crate::store::Voice;
+
+const MAX_BEAMS: usize = 32;
 
 /// How tokens are chosen.
 ///
@@ -114,6 +117,7 @@ pub struct TranscribeOptions {
     pub(crate) prompt: Option<String>,
     pub(crate) word_timestamps: bool,
     pub(crate) no_vad: bool,
+    pub(crate) beam_size: Option<usize>,
     pub(crate) decoding: Decoding,
     /// A longer recording is an error.
     pub(crate) max_seconds: Option<f64>,
@@ -150,6 +154,25 @@ impl TranscribeOptions {
     /// included.
     pub fn detect_speech(self, detect: bool) -> Self {
         Self { no_vad: !detect, ..self }
+    }
+
+    /// Searches with this many beams; 1 is greedy. Each beam takes a slot, so the engine must have
+    /// been loaded with at least as many `slots`. A temperature above 0 samples instead.
+    pub fn beam_size(self, beams: usize) -> Self {
+        Self { beam_size: Some(beams), ..self }
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        if let Some(beams) = self.beam_size.filter(|beams| !(1..=MAX_BEAMS).contains(beams)) {
+            reject!(InvalidInput, "the beam size must be from 1 to {MAX_BEAMS}, not {beams}");
+        }
+        self.decoding.check()
+    }
+
+    /// The beams that each window is decoded with.
+    pub(crate) fn beams(&self) -> NonZeroUsize {
+        let samples = self.decoding.temperature.is_some_and(|temperature| temperature > 0.0);
+        self.beam_size.filter(|_| !samples).and_then(NonZeroUsize::new).unwrap_or(NonZeroUsize::MIN)
     }
 
     /// How tokens are chosen.

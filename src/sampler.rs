@@ -135,6 +135,19 @@ pub fn maximum(values: &[f32]) -> f32 {
     lanes.iter().chain(rest).fold(f32::NEG_INFINITY, larger)
 }
 
+/// The indices of up to `count` of the largest values that are allowed, from the largest down.
+pub fn largest(values: &[f32], count: usize, is_allowed: impl Fn(usize) -> bool) -> Vec<usize> {
+    let (mut best, mut least) = (Vec::with_capacity(count + 1), f32::NEG_INFINITY);
+    for (index, &value) in values.iter().enumerate() {
+        if value >= least && is_allowed(index) {
+            best.insert(best.partition_point(|&other| values[other] >= value), index);
+            best.truncate(count);
+            least = best.get(count.saturating_sub(1)).map_or(least, |&last| values[last]);
+        }
+    }
+    best
+}
+
 /// A model's output holds NaN or infinity. The engine adds the remedy that fits the GPU.
 #[derive(Debug)]
 pub struct NonFinite;

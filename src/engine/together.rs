@@ -12,7 +12,9 @@ use crate::store::ResolvedModel;
 const GPU_SPEAKER_SLOTS: usize = 32;
 const GPU_RECOGNISER_SLOTS: usize = 16;
 /// A CPU gains little from a larger batch.
-const CPU_SLOTS: usize = 4;
+const CPU_SPEAKER_SLOTS: usize = 4;
+/// Enough for the usual five beams, with a greedy request beside them.
+const CPU_RECOGNISER_SLOTS: usize = 6;
 /// With no decoder a slot costs nothing, and only bounds the callers who take turns.
 const SLOTS_WITHOUT_DECODER: usize = 8;
 
@@ -59,7 +61,8 @@ fn wanted_slots(footprint: &Footprint, streams: Option<usize>, has_gpu: bool) ->
     match streams {
         Some(streams) if speaks => streams,
         _ if footprint.cache.is_none() => SLOTS_WITHOUT_DECODER,
-        _ if !has_gpu => CPU_SLOTS,
+        _ if !has_gpu && speaks => CPU_SPEAKER_SLOTS,
+        _ if !has_gpu => CPU_RECOGNISER_SLOTS,
         _ if speaks => GPU_SPEAKER_SLOTS,
         _ => GPU_RECOGNISER_SLOTS,
     }

@@ -130,7 +130,8 @@ impl Transcription {
         let detecting =
             self.language().is_none() && !self.model.transcriber()?.languages.is_empty();
         let alone = detecting || self.windows.is_sequential() || self.model.worker.is_full();
-        Ok(self.in_flight.len() < if alone { 1 } else { self.model.plan.slots })
+        let windows = self.model.plan.slots / self.options.beams();
+        Ok(self.in_flight.len() < if alone { 1 } else { windows.max(1) })
     }
 
     fn submit(&self, window: SpeechWindow) -> Result<(SpeechWindow, JobHandle)> {
@@ -202,11 +203,12 @@ pub(super) fn normalize_options(
     transcriber: &Transcriber,
     model: &str,
 ) -> Result<()> {
-    options.decoding.check()?;
+    options.check()?;
     let features = [
         (options.translate && !transcriber.translates, "translate"),
         (options.prompt.is_some() && !transcriber.takes_prompt, "take a prompt"),
         (options.word_timestamps && !transcriber.times_words, "give word timestamps"),
+        (options.beams().get() > 1 && !transcriber.searches_beams, "search with beams"),
     ];
     if let Some((_, feature)) = features.iter().find(|(missing, _)| *missing) {
         reject!(Unsupported, "{model} can't {feature}; a multilingual Whisper model can");

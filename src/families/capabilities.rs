@@ -32,6 +32,7 @@ pub struct Transcriber {
     pub translates: bool,
     pub takes_prompt: bool,
     pub times_words: bool,
+    pub searches_beams: bool,
 }
 
 impl Transcriber {
@@ -46,6 +47,7 @@ impl Transcriber {
             translates: false,
             takes_prompt: false,
             times_words: false,
+            searches_beams: false,
         }
     }
 

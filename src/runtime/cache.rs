@@ -89,6 +89,17 @@ impl Cache {
         })
     }
 
+    /// Gives slot `to` the length of slot `from`, and its entries from position `start` on.
+    pub fn copy_after(&mut self, from: usize, to: usize, start: usize) -> Result<()> {
+        self.lengths[to] = self.lengths[from];
+        let (skipped, pitch) = (self.layout.head_bytes(start), self.layout.head_bytes(self.bucket));
+        let width = self.layout.head_bytes(self.lengths[from]) - skipped;
+        (0..self.layout.tensors).filter(|_| width > 0).try_for_each(|tensor| {
+            let rows = |slot| Rows { offset: self.offset(tensor, slot) + skipped, pitch };
+            self.pool.copy_rows(rows(to), rows(from), width, self.layout.kv_heads)
+        })
+    }
+
     fn offset(&self, tensor: usize, slot: usize) -> usize {
         let slot_bytes = self.layout.kv_heads * self.layout.head_bytes(self.bucket);
         tensor * self.layout.share_bytes() + slot * slot_bytes

@@ -118,8 +118,19 @@ impl Decoder {
     }
 
     /// Makes an encoder's `call` write the slot's `context.*` tensors.
-    pub fn writing_context<'a>(&'a self, slot: usize, call: Call<'a>) -> Result<Call<'a>> {
-        self.feeds.writing_context(slot, call)
+    pub fn writing_context<'a>(&'a mut self, slot: usize, call: Call<'a>) -> Result<Call<'a>> {
+        self.feeds.contexts.writing(slot, call)
+    }
+
+    /// Makes the empty slot `to` a second beam of `from`, with the same context and positions.
+    pub fn fork(&mut self, from: usize, to: usize) -> Result<()> {
+        self.feeds.contexts.share(from, to)?;
+        self.branch(from, to, self.length(from))
+    }
+
+    /// Makes `to` hold what `from` holds. They differ only in `from`'s last `differing` positions.
+    pub fn branch(&mut self, from: usize, to: usize, differing: usize) -> Result<()> {
+        self.feeds.cache.copy_after(from, to, self.length(from).saturating_sub(differing))
     }
 
     /// The hidden states that these slots' next tokens are drawn from.
@@ -172,7 +183,8 @@ impl Decoder {
             let length = self.prefill_chunk(slot).min(total - fed);
             self.stage(prompt, fed..fed + length)?;
             let positions = Positions::new(&[start], length, start + length);
-            run(&mut self.graph, self.feeds.call(slot..slot + 1, 0, &positions)?)?;
+            let routes = self.feeds.contexts.routes(&(slot..slot + 1), &[slot], length, false);
+            run(&mut self.graph, self.feeds.call(slot..slot + 1, &positions, &routes)?)?;
             self.states.copy(&self.feeds.hidden, [(slot, length - 1)])?;
             self.feeds.cache.set_length(slot, start + length);
             fed += length;
@@ -216,7 +228,8 @@ impl Decoder {
         // of the longest row's length.
         let positions = Positions::new(&starts, 1, bucket);
         let is_spare = self.graph.even_batches && !slots.contains(&(rows.end - 1));
-        self.graph.replay(&self.feeds.call(rows.clone(), is_spare.into(), &positions)?)?;
+        let routes = self.feeds.contexts.routes(&rows, slots, 1, is_spare);
+        self.graph.replay(&self.feeds.call(rows.clone(), &positions, &routes)?)?;
 
         for &slot in slots {
             self.feeds.cache.set_length(slot, self.length(slot) + 1);
@@ -231,6 +244,7 @@ impl Decoder {
 
     /// Empties a slot for its next request.
     pub fn release(&mut self, slot: usize) -> Result<()> {
+        self.feeds.contexts.release(slot);
         self.release_after(slot, 0)
     }
 
@@ -264,7 +278,8 @@ impl Decoder {
             (0..PREFILL_CHUNK * width).map(|at| (at as f32).sin() / 8.0).collect();
         self.feeds.cache.make_room(capacity)?;
         let last = Positions::new(&vec![capacity - 1; slots], 1, capacity);
-        self.graph.run(&self.feeds.call(0..slots, 0, &last)?)?;
+        let routes = self.feeds.contexts.routes(&(0..slots), &Vec::from_iter(0..slots), 1, false);
+        self.graph.run(&self.feeds.call(0..slots, &last, &routes)?)?;
 
         let (end, length) = (FULL_CHUNKS_UNTIL.min(capacity), PREFILL_CHUNK.min(capacity));
         self.feeds.cache.set_length(0, end - length);

@@ -6,9 +6,9 @@ use anyhow::{Result, bail};
 
 use super::cache::{Cache, CacheLayout};
 use super::call::Call;
+use super::contexts::{Contexts, Routes};
 use super::graph::Graph;
 use super::matrix::Matrix;
-use super::memory::{Buffer, Element, View};
 
 pub struct Feeds {
     /// A run's input and its output, with a row for each position of each slot in it.
@@ -24,16 +24,7 @@ pub struct Feeds {
     pub cache: Cache,
     /// The input and the output that name each cache tensor.
     pub cache_names: Vec<(String, String)>,
-    context: Vec<ContextTensor>,
-}
-
-/// An input that holds a fixed-size tensor for each slot, such as cross-attention keys.
-struct ContextTensor {
-    name: String,
-    element: Element,
-    /// Without the leading dimension, which counts slots.
-    shape: Vec<usize>,
-    buffer: Buffer,
+    pub contexts: Contexts,
 }
 
 /// Where new tokens go, for each row of a batch, in the forms that the different graphs take.
@@ -80,24 +71,16 @@ impl Feeds {
             takes_first_position: named(&["first_position"]).next().is_some(),
             cache: Cache::new(graph.device(), layout)?,
             cache_names,
-            context: named(&["context."])
-                .map(|name| ContextTensor::new(graph, name, slots))
-                .collect::<Result<_>>()?,
+            contexts: Contexts::new(graph, slots)?,
         })
     }
 
-    pub fn writing_context<'a>(&'a self, slot: usize, call: Call<'a>) -> Result<Call<'a>> {
-        self.context.iter().try_fold(call, |call, tensor| {
-            Ok(call.device_output(&tensor.name, tensor.view(&(slot..slot + 1))?))
-        })
-    }
-
-    /// The call for these slots. The last `spare` only pad the batch, and are given no context.
+    /// The call for these slots.
     pub fn call<'a>(
         &'a self,
         slots: Range<usize>,
-        spare: usize,
         positions: &'a Positions,
+        routes: &'a Routes,
     ) -> Result<Call<'a>> {
         let batch = slots.len();
         let length = positions.each.len() / batch;
@@ -119,24 +102,6 @@ impl Feeds {
             let view = self.cache.view(tensor, &slots)?;
             call = call.device_input(input, view.clone()).device_output(output, view);
         }
-        for tensor in &self.context {
-            call = call.device_input(&tensor.name, tensor.view(&(slots.start..slots.end - spare))?);
-        }
-        Ok(call)
-    }
-}
-
-impl ContextTensor {
-    fn new(graph: &Graph, name: &str, slots: usize) -> Result<Self> {
-        let (element, shape) = graph.input(name)?;
-        let shape = shape.get(1..).unwrap_or_default().to_vec();
-        let bytes = slots * shape.iter().product::<usize>() * element.bytes();
-        let buffer = Buffer::zeroed(graph.device(), bytes)?;
-        Ok(Self { name: name.to_owned(), element, shape, buffer })
-    }
-
-    fn view(&self, slots: &Range<usize>) -> Result<View<'_>> {
-        let offset = slots.start * self.shape.iter().product::<usize>() * self.element.bytes();
-        self.buffer.view(offset, self.element, &[&[slots.len()], &self.shape[..]].concat())
+        self.contexts.bind(routes, call)
     }
 }

@@ -8,6 +8,7 @@
 mod binding;
 mod cache;
 mod call;
+mod contexts;
 mod cuda;
 mod decoder;
 mod feeds;

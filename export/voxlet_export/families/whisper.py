@@ -76,8 +76,9 @@ def _transposed(g: Graph, context: str) -> bool:
     return context == "key" and g.variant.device == "cpu"
 
 
-def _first_rows(g: Graph, x: Value, *, like: Value) -> Value:
-    return g.op("Slice", x, g.ints(0), g.op("Shape", like, end=1), g.ints(0))
+def _at_positions(g: Graph, x: Value, indices: Value, width: int) -> Value:
+    """The rows of `x [any, any, width]` at `indices`, which count across its first two axes."""
+    return g.op("Gather", g.reshape(x, -1, width), indices)
 
 
 def _with_best_text_token(g: Graph, tokens: int) -> Graph:
@@ -184,10 +185,15 @@ class Whisper(Family):
         model = self._decoder
         g = decoder.new_decoder(model, variant, _TASKS)
         aligning = {layer for layer, _ in self._alignment_heads()}
-        # The runtime gives such a batch an even number of rows. A spare one comes with no context,
-        # which would take as long to read as all the weights do.
-        has_spare = variant.device == "cpu" and variant.quantize != "none"
-        rows = "contexts" if has_spare else "batch"
+        # A context takes as long to read as all the weights do. So on the CPU the queries of a
+        # window's beams are gathered and read it together; see `src/runtime/contexts.rs`.
+        # The unquantized math form doesn't, since the standard form is made from it.
+        may_be_lowered = (variant.attention, variant.quantize) == ("math", "none")
+        shares = variant.device == "cpu" and not may_be_lowered
+        rows, length = ("contexts", "readers") if shares else ("batch", "length")
+        if shares:
+            readers = g.input("readers", [rows, length], np.int64)
+            places = g.input("places", ["batch", "length"], np.int64)
 
         # Never in ONNX Runtime's fused kernels: for one query the math form is faster, and word
         # timestamps are made from its weights.
@@ -200,16 +206,14 @@ class Whisper(Family):
                 outputs = 1 + (index in aligning)
                 mixed, *weights = g.op_n(outputs, "voxlet.CrossAttention", queries, keys, values)
             else:
-                used = _first_rows(g, queries, like=keys) if has_spare else queries
+                used = _at_positions(g, queries, readers, model.width) if shares else queries
                 mixed, *weights = attention.attend(
                     g, model.heads, used, keys, values, transposed_keys=_transposed(g, "key")
                 )
             if index in aligning:
-                dims = (rows, model.heads.count, "length", self._frames)
+                dims = (rows, model.heads.count, length, self._frames)
                 g.output(f"alignment.{index}", weights[0], dims, g.dtype)
-            if has_spare:
-                return _first_rows(g, g.op("Concat", mixed, queries, axis=0), like=queries)
-            return mixed
+            return _at_positions(g, mixed, places, model.width) if shares else mixed
 
         return decoder.add_decoder(g, model, None, cross_attend)
 

@@ -55,6 +55,9 @@ pub struct Args {
     /// Turn voice activity detection off: the model gets all the audio, silence included
     #[arg(long)]
     no_vad: bool,
+    /// Search with this many beams, which is slower and often more accurate [default: 1, greedy]
+    #[arg(long, value_name = "N")]
+    beam_size: Option<usize>,
     /// Read headerless PCM: ENCODING:RATE[:CHANNELS], such as s16le:16000
     #[arg(long, value_name = "FORMAT")]
     raw: Option<RawFormat>,
@@ -76,6 +79,7 @@ impl Args {
     pub fn run(self) -> Result<()> {
         let (model, config) = self.model.resolve(DEFAULT_RECOGNISER)?;
         let options = self.options()?;
+        options.check()?;
         let format = self
             .format
             .or_else(|| TranscriptFormat::of(self.output.as_deref()?))
@@ -83,7 +87,9 @@ impl Args {
         let mut destination = Destination::new(self.output.as_deref(), &self.files, format)?;
         let windows = self.expected_windows()?;
         let model = ResolvedModel::resolve(&model, config.offline)?;
-        let engine = Engine::load_workload(&model, &config, |host| workload(host, windows))?;
+        let engine = Engine::load_workload(&model, &config, |host| {
+            workload(host, windows, options.beams().get())
+        })?;
         engine.check_transcription(&options)?;
 
         let interrupt = Interrupt::watch()?;
@@ -126,6 +132,7 @@ impl Args {
             prompt: self.prompt.clone(),
             word_timestamps: self.word_timestamps,
             no_vad: self.no_vad,
+            beam_size: self.beam_size,
             decoding: self.decoding.checked()?,
             ..TranscribeOptions::new()
         })
@@ -233,7 +240,9 @@ fn is_stream(file: &Path) -> bool {
 
 /// The slots to ask for. They are capped where a larger batch would take more memory and save
 /// little time.
-fn workload(host: &Host, windows: usize) -> Workload {
+fn workload(host: &Host, windows: usize, beams: usize) -> Workload {
     let most = if host.cuda.is_some() { 8 } else { 4 };
-    Workload { tasks: vec![Task::Transcribe], wanted_slots: windows.min(most) }
+    // The weights are read once for a step, and two windows' beams are rows enough to share that.
+    let windows = windows.min(if beams > 1 { most / 2 } else { most });
+    Workload { tasks: vec![Task::Transcribe], wanted_slots: windows * beams }
 }

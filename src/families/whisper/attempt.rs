@@ -8,7 +8,7 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use anyhow::Result;
 
 use super::rules;
-use super::scores::Scores;
+use super::scores::{Needed, Scores};
 use super::vocabulary::Vocabulary;
 use crate::options::Decoding;
 use crate::sampler::{Sampler, Sampling};
@@ -103,10 +103,37 @@ impl Attempt {
         }
     }
 
-    /// Whether only the best text token's logit is needed.
-    pub fn is_greedy(&self) -> bool {
+    /// The token limit, and the ending to report if it is reached.
+    pub fn limit(&self) -> (usize, FinishReason) {
+        self.limit
+    }
+
+    /// The logits that it takes to find the `count` likeliest tokens, or to draw one.
+    pub fn needed(&self, count: usize) -> Needed {
         let Sampling { temperature, repetition_penalty, .. } = self.sampler.settings;
-        temperature == 0.0 && repetition_penalty == 1.0
+        if temperature == 0.0 && repetition_penalty == 1.0 {
+            Needed::Best(count)
+        } else {
+            Needed::All
+        }
+    }
+
+    /// Bans the tokens that can't follow `drawn`, and penalises those that would repeat it.
+    pub fn restrict(&self, vocabulary: &Vocabulary, drawn: &[u32], scores: &mut Scores) {
+        let end = vocabulary.tokens.end;
+        if self.sampler.settings.repetition_penalty != 1.0 {
+            let seen: BTreeSet<u32> = drawn.iter().copied().filter(|id| *id < end).collect();
+            self.sampler.penalize(&mut scores.logits, seen.into_iter().map(|id| id as usize));
+        }
+        if self.ignore_end || rules::expects_text(vocabulary, drawn, self.speech_frames) {
+            scores.ban(end);
+        }
+        rules::apply(vocabulary, drawn, scores);
+    }
+
+    /// Takes the text that a beam search found, as if this attempt had drawn it.
+    pub fn adopt(&mut self, tokens: Vec<u32>, log_probabilities: Vec<f32>) {
+        (self.tokens, self.log_probabilities) = (tokens, log_probabilities);
     }
 
     /// Gives the token to feed back, or why there is none.
@@ -115,19 +142,11 @@ impl Attempt {
         vocabulary: &Vocabulary,
         mut scores: Scores,
     ) -> ControlFlow<FinishReason, u32> {
-        let end = vocabulary.tokens.end;
-        if self.sampler.settings.repetition_penalty != 1.0 {
-            let seen: BTreeSet<u32> = self.tokens.iter().copied().filter(|id| *id < end).collect();
-            self.sampler.penalize(&mut scores.logits, seen.into_iter().map(|id| id as usize));
-        }
-        if self.ignore_end || rules::expects_text(vocabulary, &self.tokens, self.speech_frames) {
-            scores.ban(end);
-        }
-        rules::apply(vocabulary, &self.tokens, &mut scores);
+        self.restrict(vocabulary, &self.tokens, &mut scores);
         let index = self.sampler.draw(&scores.logits);
         let (token, log_probability) = scores.choose(index);
         self.log_probabilities.push(log_probability);
-        if token == end {
+        if token == vocabulary.tokens.end {
             return Break(FinishReason::EndToken);
         }
         self.tokens.push(token);

@@ -3,6 +3,7 @@
 
 mod align;
 mod attempt;
+mod beams;
 mod rules;
 mod scores;
 mod segments;
@@ -12,13 +13,15 @@ mod vocabulary;
 mod words;
 
 use std::collections::BTreeSet;
+use std::num::NonZeroUsize;
 use std::ops::ControlFlow::{self, Break, Continue};
 
 use anyhow::{Context, Result, bail};
 use ndarray::{Array2, Array4, Axis, s};
 
-use self::attempt::{Attempt, AttemptOutcome};
-use self::scores::{Scorer, Scores};
+use self::attempt::{Attempt, AttemptOutcome, FinishReason};
+use self::beams::{BeamSearch, Branch, SearchStep};
+use self::scores::{Needed, Scorer, Scores};
 use self::segments::Segmentation;
 use self::vocabulary::{FRAME_SAMPLES, Vocabulary};
 use super::{
@@ -45,6 +48,7 @@ pub fn load(loader: &Loader) -> Result<(Box<dyn Model>, Capabilities)> {
         resumes: true,
         takes_prompt: true,
         times_words: true,
+        searches_beams: true,
     };
     Ok((Box::new(model), Capabilities { transcriber: Some(transcriber), synthesizer: None }))
 }
@@ -72,9 +76,23 @@ struct WhisperSequence {
     prompt_end: (usize, u32),
     no_speech_probability: f32,
     attempt: Attempt,
+    /// Only the first attempt searches. A retry samples, in the job's first slot.
+    search: Option<BeamSearch>,
     /// The decoded text, while it waits for the prefill that gives its word timestamps.
     unaligned: Option<Segmentation>,
 }
+
+impl WhisperSequence {
+    /// The slots that a step scores for this window, and the logits that each needs.
+    fn rows(&self, first_slot: usize) -> Vec<(usize, Needed)> {
+        let Some(search) = &self.search else { return vec![(first_slot, self.attempt.needed(1))] };
+        let needed = self.attempt.needed(search.candidates_needed());
+        search.beams().iter().map(|beam| (beam.slot, needed)).collect()
+    }
+}
+
+/// What a step leaves a window with: a token to feed to each of its slots, or a report.
+type Advance = ControlFlow<StepResult, Vec<(usize, u32)>>;
 
 impl Whisper {
     fn load(loader: &Loader) -> Result<Self> {
@@ -154,6 +172,7 @@ impl Whisper {
             frames: sample_count.div_ceil(FRAME_SAMPLES),
             prompt_end: (self.decoder.length(slot) - 1, prompt[prompt.len() - 1]),
             no_speech_probability: no_speech.exp(),
+            search: None,
             unaligned: None,
             options,
             language,
@@ -167,20 +186,47 @@ impl Whisper {
         languages.keys().nth(argmax(&scores)).map_or("en", String::as_str).to_owned()
     }
 
-    /// Draws the slot's next token, or ends its decoding.
-    fn advance(&mut self, slot: usize, scores: Scores) -> Result<ControlFlow<StepResult, u32>> {
+    /// Chooses the window's next tokens from the scores of its rows, or ends its decoding.
+    fn advance(&mut self, slot: usize, mut scores: Vec<Scores>) -> Result<Advance> {
         let sequence = self.sequences[slot].as_mut().context("the slot is empty")?;
-        let ending = match sequence.attempt.draw(&self.vocabulary, scores) {
-            Continue(token) => return Ok(Continue(token)),
-            Break(ending) => ending,
+        let Some(search) = &mut sequence.search else {
+            let scores = scores.pop().context("the slot has no scores")?;
+            return match sequence.attempt.draw(&self.vocabulary, scores) {
+                Continue(token) => Ok(Continue(vec![(slot, token)])),
+                Break(ending) => self.conclude(slot, ending),
+            };
         };
+        let candidates = search.beams().iter().zip(&mut scores).map(|(beam, scores)| {
+            sequence.attempt.restrict(&self.vocabulary, &beam.text.tokens, scores);
+            scores.likeliest(search.candidates_needed())
+        });
+        match search.advance(&Vec::from_iter(candidates)) {
+            SearchStep::Continue(branches) => {
+                for Branch { from, to, differing } in branches {
+                    self.decoder.branch(from, to, differing)?;
+                }
+                let beams = search.beams().iter();
+                let fed = beams.filter_map(|beam| Some((beam.slot, *beam.text.tokens.last()?)));
+                Ok(Continue(fed.collect()))
+            }
+            SearchStep::Finished(text, ending) => {
+                sequence.search = None;
+                sequence.attempt.adopt(text.tokens, text.log_probabilities);
+                self.conclude(slot, ending)
+            }
+        }
+    }
+
+    /// Keeps the text of an attempt that has ended, drops it, or begins another attempt.
+    fn conclude(&mut self, slot: usize, ending: FinishReason) -> Result<Advance> {
+        let sequence = self.sequences[slot].as_mut().context("the slot is empty")?;
         let silence = sequence.no_speech_probability;
         let decoded = match sequence.attempt.judge(&self.vocabulary, ending, silence)? {
             AttemptOutcome::Keep(decoded) => decoded,
             AttemptOutcome::Retry => {
                 let (position, token) = sequence.prompt_end;
                 self.decoder.rewind(slot, position);
-                return Ok(Continue(token));
+                return Ok(Continue(vec![(slot, token)]));
             }
             AttemptOutcome::Silence => {
                 return Ok(Break(StepResult::last(JobOutput::Transcript(Default::default()))));
@@ -247,10 +293,23 @@ fn finished(cut: &Segmentation, mut segments: Vec<Segment>, language: &str) -> S
 }
 
 impl Model for Whisper {
+    fn slots_needed(&self, job: &Job) -> NonZeroUsize {
+        match job {
+            Job::Transcribe(job) => job.options.beams(),
+            Job::Speak(_) => NonZeroUsize::MIN,
+        }
+    }
+
     fn start(&mut self, slots: &[usize], job: Job) -> Result<()> {
         let slot = slots[0];
         let Job::Transcribe(job) = job else { bail!("Whisper can't speak") };
-        self.sequences[slot] = Some(self.begin(slot, job)?);
+        let mut sequence = self.begin(slot, job)?;
+        if slots.len() > 1 {
+            slots[1..].iter().try_for_each(|&beam| self.decoder.fork(slot, beam))?;
+            let (end, limit) = (self.vocabulary.tokens.end, sequence.attempt.limit());
+            sequence.search = Some(BeamSearch::new(slots, end, limit));
+        }
+        self.sequences[slot] = Some(sequence);
         Ok(())
     }
 
@@ -267,16 +326,22 @@ impl Model for Whisper {
     }
 
     fn step(&mut self, slots: &[usize]) -> Result<Vec<Result<StepResult>>> {
-        let live = slots.iter().filter_map(|&slot| self.sequences[slot].as_ref());
-        let is_greedy: Vec<bool> = live.map(|sequence| sequence.attempt.is_greedy()).collect();
-        let scores = self.scorer.score(&self.vocabulary, self.decoder.states(slots), &is_greedy)?;
+        let rows_of =
+            |&slot: &usize| self.sequences[slot].iter().flat_map(|it| it.rows(slot)).collect();
+        let rows: Vec<Vec<_>> = slots.iter().map(rows_of).collect();
+        let (scored, needed): (Vec<usize>, Vec<Needed>) = rows.iter().flatten().copied().unzip();
+        let states = self.decoder.states(&scored);
+        let mut scores = self.scorer.score(&self.vocabulary, states, &needed)?;
 
         let (mut reports, mut stepping, mut embeddings) = (Vec::new(), Vec::new(), Vec::new());
-        for (&slot, scores) in slots.iter().zip(scores) {
+        for (&slot, rows) in slots.iter().zip(rows) {
+            let scores: Result<_> = scores.drain(..rows.len()).collect();
             let next = scores.and_then(|scores| self.advance(slot, scores));
-            if let Ok(Continue(token)) = next {
-                stepping.push(slot);
-                embeddings.extend(self.embed(slot, &[token])?);
+            if let Ok(Continue(tokens)) = &next {
+                for &(slot, token) in tokens {
+                    stepping.push(slot);
+                    embeddings.extend(self.embed(slot, &[token])?);
+                }
             }
             reports.push(next.map(|next| match next {
                 Continue(_) => StepResult::without_output(Next::Step),

@@ -43,6 +43,12 @@ def test_json_marks_only_a_transcript_that_was_cut_short(server):
     assert "cut_short" not in server.transcribe(SAMPLE).json()
 
 
+def test_five_beams_fit_the_default_slots_and_more_are_refused(api):
+    assert error_rate(SAMPLE_TEXT, transcribe(api, extra_body={"beam_size": 5}).text) == 0
+    with pytest.raises(openai.BadRequestError, match="needs 7 slots"):
+        transcribe(api, extra_body={"beam_size": 7})
+
+
 def test_speech_is_heard_again(api):
     assert error_rate(TEXT, transcribe(api, ("speech.mp3", say(api, TEXT))).text) < 0.15
 

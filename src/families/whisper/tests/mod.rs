@@ -3,7 +3,7 @@
 mod conformance;
 
 use crate::audio::Audio;
-use crate::config::Config;
+use crate::config::{Config, Quantize};
 use crate::error::ErrorKind;
 use crate::options::{Decoding, TranscribeOptions};
 use crate::testing;
@@ -50,6 +50,56 @@ fn batched_equals_alone() {
     assert_eq!(together, alone);
     let after = engine.activity();
     assert!(after.tokens - before.tokens > after.steps - before.steps, "no step was shared");
+}
+
+/// The CPU's graph shares a window's cross-attention keys, and TensorRT's form takes copies.
+#[test]
+fn beams_find_a_likelier_text_whether_keys_are_shared_or_copied_and_beside_other_requests() {
+    let decode = |engine: &crate::Engine, beams| {
+        // In the wrong language the model is unsure, so the beams part ways.
+        let decoding = Decoding::new().temperature(0.0).max_new_tokens(16);
+        let options = TranscribeOptions::new().language("fr").beam_size(beams).decoding(decoding);
+        let transcript = engine.transcribe(testing::sample().0, &options).unwrap();
+        (transcript.text, transcript.segments[0].avg_logprob)
+    };
+    let config = Config { slots: Some(8), quantize: Quantize::None, ..testing::config() };
+    let engine = tiny(&config);
+    let alone = [1, 3, 4].map(|beams| decode(&engine, beams));
+    assert!(alone[2].1 > alone[0].1, "{alone:?}");
+
+    let copying = tiny(&Config { standard_ops: true, ..config });
+    for engine in [&engine, &copying] {
+        let together = std::thread::scope(|scope| {
+            [1, 3, 4]
+                .map(|beams| scope.spawn(move || decode(engine, beams)))
+                .map(|it| it.join().unwrap())
+        });
+        for (together, alone) in together.iter().zip(&alone) {
+            assert!(
+                together.0 == alone.0 && (together.1 - alone.1).abs() < 1e-2,
+                "{together:?} {alone:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn beams_give_the_sentence_and_its_word_times_and_need_a_slot_each() {
+    let engine = tiny(&Config { slots: Some(5), ..testing::config() });
+    let options = |beams| TranscribeOptions::new().beam_size(beams).word_timestamps(true);
+    let transcript = engine.transcribe(testing::sample().0, &options(5)).unwrap();
+    let said = testing::sample().1;
+    assert_eq!(testing::word_error_rate(said, &transcript.text), 0.0, "{}", transcript.text);
+    let words = transcript.segments.iter().flat_map(|segment| &segment.words);
+    assert_eq!(words.count(), said.split(' ').count());
+
+    for (beams, cause) in [(0, "from 1 to 32"), (33, "from 1 to 32"), (6, "`slots` is 5")] {
+        let error = engine.transcribe(testing::sample().0, &options(beams)).unwrap_err();
+        assert!(
+            error.kind() == ErrorKind::InvalidInput && error.to_string().contains(cause),
+            "{error}"
+        );
+    }
 }
 
 #[test]

@@ -48,6 +48,8 @@ struct TranscriptionRequest {
     stream: Option<bool>,
     /// With `false`, voice activity detection is off, and the model gets all the audio.
     vad: Option<bool>,
+    /// Search with this many beams, up to the model's slots. The default, 1, is greedy.
+    beam_size: Option<usize>,
     /// The token limit for each window of audio.
     max_new_tokens: Option<usize>,
     seed: Option<u64>,
@@ -144,6 +146,7 @@ impl TranscriptionRequest {
             word_timestamps: format == Format::VerboseJson
                 && granularities.any(|asked| *asked == Granularity::Word),
             no_vad: self.vad == Some(false),
+            beam_size: self.beam_size,
             decoding: Decoding {
                 temperature: self.temperature.filter(|temperature| *temperature != 0.0),
                 max_new_tokens: self.max_new_tokens,
