@@ -128,12 +128,18 @@ def score_dtype(g: Graph, heads: Heads) -> np.dtype[np.generic]:
     return np.dtype(np.float32) if heads.wide_scores else g.dtype
 
 
-def attend_to_all(g: Graph, heads: Heads, queries: Value, keys: Value, values: Value) -> Value:
-    """An encoder's unmasked attention; everything is `[batch, length, width]`."""
-    if own_ops.takes_heads(g, heads.size):
+def attend_to_all(
+    g: Graph, heads: Heads, queries: Value, keys: Value, values: Value, bias: Value | None = None
+) -> Value:
+    """An encoder's attention over `[batch, length, width]`.
+
+    `bias` is `[batch, heads, length, length]`, and is added to the scaled scores.
+    """
+    if bias is None and own_ops.takes_heads(g, heads.size):
         return g.op("voxlet.Attention", queries, keys, values, heads=heads.count)
     if g.variant.attention != "math":
-        return g.op("ms.MultiHeadAttention", queries, keys, values, num_heads=heads.count)
-    return attend(g, heads, queries, by_head(g, keys, heads.size), by_head(g, values, heads.size))[
-        0
-    ]
+        optional = () if bias is None else (None, None, bias)
+        inputs = (queries, keys, values, *optional)
+        return g.op("ms.MultiHeadAttention", *inputs, num_heads=heads.count)
+    keys, values = by_head(g, keys, heads.size), by_head(g, values, heads.size)
+    return attend(g, heads, queries, keys, values, bias)[0]

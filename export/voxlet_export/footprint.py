@@ -34,6 +34,11 @@ class Role:
     #: The part of `working_values` that is convolutions' im2col buffers, which voxlet's own kernels
     #: don't need.
     window_values: int = 0
+    #: On a GPU, one run takes the input of up to this many slots, and `working_values` is for each.
+    #: On the CPU it may take several too, but no more rows in all than one slot can have.
+    max_batch: int = 1
+    #: The fp32 values that each slot keeps on this graph's device, other than a KV cache.
+    slot_values: int = 0
 
 
 @dataclass(frozen=True)

@@ -52,6 +52,16 @@ class Linear:
         bias = stack(f"{name}.bias", *biases) if any(part.bias for part in parts) else None
         return cls(stack(name, *(part.weight for part in parts)), bias, parts[0].tolerance)
 
+    def scaled(self, factor: float) -> Linear:
+        """The layer whose outputs are these times `factor`."""
+
+        def scale(tensor: Tensor) -> Tensor:
+            return derive(
+                f"{tensor.name}.times{factor}", tensor.shape, lambda t: t * factor, tensor
+            )
+
+        return replace(self, weight=scale(self.weight), bias=self.bias and scale(self.bias))
+
     def part(self, outputs: Sequence[int], label: str, tolerance: Tolerance) -> Linear:
         """The matmul that gives these outputs alone."""
         weight, bias = (
@@ -92,7 +102,7 @@ def linear(g: Graph, x: Value, layer: Linear) -> Value:
         parts = g.split(linear(g, x, coarse), *(sizes if g.variant.device == "gpu" else [first]))
         return g.op("Concat", *parts, linear(g, x, fine), axis=-1)
     if g.variant.device == "cpu" and _bits(g, layer) == 8 and not g.role.reads_per_step:
-        return _dynamic_int8(g, x, layer)
+        return (_row_int8 if g.role.max_batch > 1 else _dynamic_int8)(g, x, layer)
     if padding := -outputs % _OUTPUT_ALIGNMENT:
         blank = zeros(padding, inputs, dtype=layer.weight.dtype)
         padded = stack(f"{layer.weight.name}.padded", layer.weight, blank)
@@ -208,27 +218,57 @@ def _dynamic_int8(g: Graph, x: Value, layer: Linear) -> Value:
     A norm's output has outlier channels, so it is scaled by channel. Any other input has outlier
     rows, so it is scaled by row.
     """
-    outputs, inputs = layer.weight.shape
     bias = g.weight(layer.bias, np.float32) if layer.bias else None
 
-    def matmul(x: Value, weight: Tensor, bias: Value | None = None) -> Value:
-        layout: Layout = {
-            ".int7": ((inputs, outputs), np.dtype(np.int8)),
-            ".scales": ((outputs,), np.dtype(np.float32)),
-        }
-        codes, scales = g.store(weight, layer.tolerance, layout, quantize.per_row)
-        return g.op("ms.DynamicQuantizeMatMul", x, codes, scales, None, bias)
+    def matmul(x: Value, layer: Linear, bias: Value | None = None) -> Value:
+        return g.op("ms.DynamicQuantizeMatMul", x, *_int7_weight(g, layer), None, bias)
 
-    normed = (source := x.producer()) and source.op_type.endswith("Normalization")
-    x, weight = g.widen(x), layer.weight
-    if normed and layer.input_power:
-        gains = derive(f"{weight.name}.gains", (inputs,), quantize.gains, weight, layer.input_power)
-        weight = derive(f"{weight.name}.balanced", weight.shape, np.divide, weight, gains)
-        return g.narrow(matmul(g.op("Mul", x, g.weight(gains, np.float32)), weight, bias))
-    peaks = g.op("ReduceMax", g.op("Abs", x), g.ints(-1))
-    peaks = g.op("Max", peaks, g.constant(_SMALLEST_PEAK, np.float32))
-    y = g.op("Mul", matmul(g.op("Div", x, peaks), weight), peaks)
+    if balanced := _balanced(g, x, layer):
+        return g.narrow(matmul(*balanced, bias))
+    x = g.widen(x)
+    peaks = _row_peaks(g, x)
+    y = g.op("Mul", matmul(g.op("Div", x, peaks), layer), peaks)
     return g.narrow(g.op("Add", y, bias) if bias else y)
+
+
+def _row_int8(g: Graph, x: Value, layer: Linear) -> Value:
+    """The same kernel for a graph whose rows come from several requests.
+
+    Each row is rounded with a scale of its own, so its result doesn't depend on the others.
+    """
+    x, layer = _balanced(g, x, layer) or (g.widen(x), layer)
+    peaks = _row_peaks(g, x)
+    step, zero = g.constant(1 / 127, np.float32), g.constant(128, np.uint8)
+    rounded = g.op("QuantizeLinear", g.op("Div", x, peaks), step, zero)
+    codes, scales = _int7_weight(g, layer)
+    y = g.op("Mul", g.op("ms.MatMulIntegerToFloat", rounded, codes, step, scales, zero), peaks)
+    return g.narrow(g.op("Add", y, g.weight(layer.bias, np.float32)) if layer.bias else y)
+
+
+def _int7_weight(g: Graph, layer: Linear) -> list[Value]:
+    """Its codes `[in, out]`, and a scale for each output."""
+    outputs, inputs = layer.weight.shape
+    layout: Layout = {
+        ".int7": ((inputs, outputs), np.dtype(np.int8)),
+        ".scales": ((outputs,), np.dtype(np.float32)),
+    }
+    return g.store(layer.weight, layer.tolerance, layout, quantize.per_row)
+
+
+def _balanced(g: Graph, x: Value, layer: Linear) -> tuple[Value, Linear] | None:
+    """If `x` is a norm's output: `x` in fp32 with its channels evened out, and the layer for it."""
+    source, weight = x.producer(), layer.weight
+    if not (source and source.op_type.endswith("Normalization") and layer.input_power):
+        return None
+    shape = weight.shape[1:]
+    gains = derive(f"{weight.name}.gains", shape, quantize.gains, weight, layer.input_power)
+    weight = derive(f"{weight.name}.balanced", weight.shape, np.divide, weight, gains)
+    return g.op("Mul", g.widen(x), g.weight(gains, np.float32)), replace(layer, weight=weight)
+
+
+def _row_peaks(g: Graph, x: Value) -> Value:
+    peaks = g.op("ReduceMax", g.op("Abs", x), g.ints(-1))
+    return g.op("Max", peaks, g.constant(_SMALLEST_PEAK, np.float32))
 
 
 def norm(g: Graph, x: Value, layer: Norm) -> Value:
@@ -262,9 +302,13 @@ def gelu(g: Graph, x: Value) -> Value:
     return g.op("ms.Gelu", x)
 
 
+def silu(g: Graph, x: Value) -> Value:
+    return g.op("ms.QuickGelu", x, alpha=1.0)
+
+
 def swiglu(g: Graph, gate_and_up: Value, width: int) -> Value:
     gate, up = g.split(gate_and_up, width, width)
-    return g.op("Mul", g.op("ms.QuickGelu", gate, alpha=1.0), up)
+    return g.op("Mul", silu(g, gate), up)
 
 
 def weight_norm(gain: Tensor, direction: Tensor) -> Tensor:

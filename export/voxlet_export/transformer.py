@@ -181,14 +181,14 @@ def _guided_attention(block: Block, heads: Heads) -> Block:
     The value projection keeps 8 bits: it is small, and loses the most when rounded.
     """
     in_proj = replace(
-        block.in_proj, sensitive_outputs=heads.widths[2], input_power=_power(block.norm)
+        block.in_proj, sensitive_outputs=heads.widths[2], input_power=norm_power(block.norm)
     )
     return replace(block, in_proj=in_proj)
 
 
 def _guided_mlp(block: Block) -> Block:
     """The block with hints for 4-bit rounding, which follow from its weights alone."""
-    normed, width = _power(block.norm), block.out_proj.weight.shape[1]
+    normed, width = norm_power(block.norm), block.out_proj.weight.shape[1]
 
     def inner_power() -> Array:
         # Under SwiGLU, each input of `out_proj` is the product of two outputs of `in_proj`.
@@ -202,7 +202,7 @@ def _guided_mlp(block: Block) -> Block:
     return Block(block.norm, in_proj, out_proj)
 
 
-def _power(norm: Norm) -> Tensor:
+def norm_power(norm: Norm) -> Tensor:
     """The mean square of a norm's outputs."""
     terms = [tensor for tensor in (norm.weight, norm.bias) if tensor]
     name, shape = f"{norm.weight.name}.power", norm.weight.shape

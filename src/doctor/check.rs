@@ -93,7 +93,9 @@ fn time(model: &ResolvedModel, engine: &Engine) -> Result<Vec<Speed>> {
             task,
             real_time_factor: timing.real_time_factor(),
             first_output_ms: timing.first_output_ms(),
-            step_ms: (engine.plan().kv_capacity > 0)
+            step_ms: model
+                .footprint()
+                .takes_steps()
                 .then(|| 1e3 * step / (after.steps - before.steps) as f64),
         });
     }
@@ -139,7 +141,7 @@ pub(super) fn observe(
 
 /// A request that decodes exactly `tokens` greedily, if the model has a decoder.
 fn work(model: &ResolvedModel, task: Task, tokens: usize) -> Result<Work> {
-    let (decodes, mut decoding) = (model.footprint().cache.is_some(), Decoding::new().seed(0));
+    let (decodes, mut decoding) = (model.footprint().takes_steps(), Decoding::new().seed(0));
     if decodes {
         decoding =
             Decoding { ignore_end: true, ..decoding.temperature(0.0).max_new_tokens(tokens) };

@@ -60,7 +60,7 @@ fn wanted_slots(footprint: &Footprint, streams: Option<usize>, has_gpu: bool) ->
     let speaks = footprint.steps_per_second.contains_key(&Task::Speak);
     match streams {
         Some(streams) if speaks => streams,
-        _ if footprint.cache.is_none() => SLOTS_WITHOUT_DECODER,
+        _ if !footprint.takes_steps() => SLOTS_WITHOUT_DECODER,
         _ if !has_gpu && speaks => CPU_SPEAKER_SLOTS,
         _ if !has_gpu => CPU_RECOGNISER_SLOTS,
         _ if speaks => GPU_SPEAKER_SLOTS,

@@ -127,8 +127,7 @@ impl Transcription {
     /// when each window depends on the last, and while all slots are taken. The last rule keeps a
     /// long recording from queueing ahead of a short one.
     fn has_room(&self) -> Result<bool> {
-        let detecting =
-            self.language().is_none() && !self.model.transcriber()?.languages.is_empty();
+        let detecting = self.language().is_none() && self.model.transcriber()?.detects_language;
         let alone = detecting || self.windows.is_sequential() || self.model.worker.is_full();
         let windows = self.model.plan.slots / self.options.beams();
         Ok(self.in_flight.len() < if alone { 1 } else { windows.max(1) })

@@ -4,7 +4,6 @@ use anyhow::Result;
 use ndarray::Array2;
 
 use super::job::EncodedReference;
-use crate::audio::LogMel;
 use crate::options::SpeakOptions;
 use crate::text::Style;
 
@@ -18,15 +17,18 @@ pub struct Capabilities {
     pub synthesizer: Option<Box<dyn Synthesizer>>,
 }
 
+/// Turns a window's samples into a model's own kind of log-mel spectrogram, `[bands, frames]`.
+type MelFunction = dyn Fn(&[f32]) -> Array2<f32> + Send + Sync;
+
 /// A speech recognition model's feature extractor, and the options that it supports.
 pub struct Transcriber {
-    pub mel: LogMel,
-    /// Shorter audio is padded to `window_samples`.
-    pub pads: bool,
+    pub mel: Box<MelFunction>,
     /// The most audio that the model takes at once.
     pub window_samples: usize,
-    /// The language codes that it accepts and detects; empty if it takes no language.
+    /// The language codes that it accepts; empty if they are unknown.
     pub languages: Vec<String>,
+    /// It reports which of them it heard.
+    pub detects_language: bool,
     /// The model reports where it stopped, so a window may end in the middle of a word.
     pub resumes: bool,
     pub translates: bool,
@@ -37,12 +39,15 @@ pub struct Transcriber {
 
 impl Transcriber {
     /// For a model that turns windows into text, and supports none of the options.
-    pub fn plain(mel_bands: usize, window_samples: usize) -> Self {
+    pub fn plain(
+        mel: impl Fn(&[f32]) -> Array2<f32> + Send + Sync + 'static,
+        window_samples: usize,
+    ) -> Self {
         Self {
-            mel: LogMel::new(mel_bands),
-            pads: false,
+            mel: Box::new(mel),
             window_samples,
             languages: Vec::new(),
+            detects_language: false,
             resumes: false,
             translates: false,
             takes_prompt: false,
@@ -54,7 +59,7 @@ impl Transcriber {
     /// The log-mel spectrogram, `[bands, frames]`. It takes as long as the encoder does on a GPU,
     /// so callers compute it and the scheduler's thread doesn't.
     pub fn mel_of(&self, samples: &[f32]) -> Array2<f32> {
-        self.mel.compute(samples, self.pads.then_some(self.window_samples))
+        (self.mel)(samples)
     }
 }
 

@@ -13,6 +13,7 @@ pub enum Job {
 }
 
 /// One window of a recording. It ends with one [`JobOutput::Transcript`].
+#[cfg_attr(test, derive(Default))]
 pub struct TranscribeJob {
     /// The window's log-mel spectrogram, `[bands, frames]`.
     pub mel: Array2<f32>,

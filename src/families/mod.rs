@@ -9,6 +9,7 @@ mod fish;
 mod gpa;
 mod job;
 mod model;
+mod parakeet;
 mod piper;
 mod whisper;
 
@@ -25,6 +26,7 @@ pub fn load(loader: &Loader) -> Result<(Box<dyn Model>, Capabilities)> {
     match loader.bundle.family() {
         "fish" => fish::load(loader),
         "gpa" => gpa::load(loader),
+        "parakeet" => parakeet::load(loader),
         "piper" => piper::load(loader),
         "whisper" => whisper::load(loader),
         other => reject!(Unsupported, "this version of voxlet has no family {other:?}"),

@@ -22,10 +22,12 @@ pub fn rule_out_own_kernels(
     footprint: &Footprint,
     test: impl FnOnce(&CacheShape) -> Result<()>,
 ) -> Result<()> {
-    let Some(kv) = footprint.cache.as_ref().filter(|_| gets_own(config, machine, footprint)) else {
+    // A model with no KV cache runs the other kernels, so the test takes any heads.
+    let cache = footprint.cache.clone().or(Footprint::of_any_decoder().cache);
+    let Some(kv) = cache.filter(|_| gets_own(config, machine, footprint)) else {
         return Ok(());
     };
-    match test(kv) {
+    match test(&kv) {
         Ok(()) => {}
         Err(cause) if ErrorKind::of(&cause) == ErrorKind::DeviceLost => return Err(cause),
         Err(cause) => {

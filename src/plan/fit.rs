@@ -373,9 +373,9 @@ impl PlanGroup<'_> {
             wanted if draft.slots < wanted => format!("of {wanted} wanted; no more fit"),
             _ => "as many as the work can use".into(),
         };
-        let (cuda_graphs, why_graphs) = match (gpu, &layout.footprint.cache) {
+        let (cuda_graphs, why_graphs) = match (gpu, layout.footprint.takes_steps()) {
             (None, _) => (false, "not on CUDA"),
-            (_, None) => (false, "there is no decoder step to replay"),
+            (_, false) => (false, "there is no decoder step to replay"),
             _ if self.config.cuda_graphs && draft.provider == Provider::TensorRt => {
                 (true, "only for the graphs that are on cuda")
             }

@@ -53,7 +53,7 @@ pub struct Footprint {
     /// The graphs come ready-made in fp32, so no other precision or quantization exists.
     #[serde(default)]
     pub prebuilt: bool,
-    /// Absent for a model with no autoregressive decoder.
+    /// Absent for a model with no transformer decoder.
     pub cache: Option<CacheShape>,
     pub graphs: Vec<GraphCost>,
     /// The tasks that the model has, each with the decoder steps in one second of audio.
@@ -67,6 +67,11 @@ impl Footprint {
     /// Whether the model's graphs can be had in this variant.
     pub fn offers(&self, variant: Variant) -> bool {
         self.only_variants.as_ref().is_none_or(|names| names.contains(&variant.to_string()))
+    }
+
+    /// Whether the model decodes in steps, with a KV cache or with some other state.
+    pub fn takes_steps(&self) -> bool {
+        self.cache.is_some() || self.graphs.iter().any(|graph| graph.reads_per_step > 0.0)
     }
 
     /// Decoder steps in a second of speech; `None` unless the model speaks through a decoder.
@@ -166,6 +171,20 @@ pub struct GraphCost {
     /// kernels don't need.
     #[serde(default)]
     pub window_values: u64,
+    /// On a GPU, one run takes the input of up to this many slots, and `working_values` is for
+    /// each. On the CPU it may take several too, but no more rows in all than one slot can have.
+    #[serde(default)]
+    pub max_batch: usize,
+    /// The fp32 values that each slot keeps on this graph's device, other than a KV cache.
+    #[serde(default)]
+    pub slot_values: u64,
+}
+
+impl GraphCost {
+    /// How many of a plan's `slots` can share one run.
+    pub fn batch(&self, slots: usize) -> usize {
+        self.max_batch.min(slots).max(1)
+    }
 }
 
 /// How a graph's precision follows the plan's.

@@ -67,7 +67,9 @@ impl MemoryLayout<'_> {
 
     pub fn context_bytes(&self) -> u64 {
         let values = self.footprint.cache.as_ref().map_or(0, |kv| kv.context_values);
-        values.saturating_mul(self.slots as u64 * width(self.dtype))
+        let in_fp32 = sum(self.graphs().map(|graph| graph.slot_values));
+        let parts = [(values, self.dtype), (in_fp32, Dtype::Fp32)];
+        sum(parts.map(|(values, dtype)| values.saturating_mul(self.slots as u64 * width(dtype))))
     }
 
     pub fn working_bytes(&self) -> u64 {
@@ -132,8 +134,9 @@ impl MemoryLayout<'_> {
         let expands = self.on_gpu && self.quantize != Quantize::None && !one_row;
         let expanded = if expands { graph.largest_matrix_values } else { 0 };
         let scores = if self.attention == Attention::Math { graph.score_values } else { 0 };
-        let arena =
-            sum([graph.working_values, expanded, scores]).saturating_mul(self.width_of(graph));
+        let batch = if self.on_gpu { graph.batch(self.slots) } else { 1 };
+        let activations = sum([graph.working_values, scores]).saturating_mul(batch as u64);
+        let arena = sum([activations, expanded]).saturating_mul(self.width_of(graph));
         sum([arena, if self.on_gpu { sum([GPU_SESSION_BYTES, rounding]) } else { 0 }])
     }
 

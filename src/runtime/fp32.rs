@@ -5,7 +5,8 @@
 //!
 //! - fp16 and bf16 weights, inputs, outputs and casts become fp32.
 //! - `MatMulNBits` dequantizes its weights instead of rounding its input to 8 bits.
-//! - `DynamicQuantizeMatMul` becomes a plain `MatMul` with dequantized weights.
+//! - `DynamicQuantizeMatMul` and `MatMulIntegerToFloat` become a plain `MatMul` with dequantized
+//!   weights. The `QuantizeLinear` that feeds the latter passes its input on.
 
 use std::collections::HashSet;
 use std::path::Path;
@@ -55,6 +56,16 @@ fn rewrite(graph: &mut GraphProto) -> Result<()> {
         }
         match node.op_type.as_str() {
             "DynamicQuantizeMatMul" => nodes.extend(dequantized_matmul(&node)?),
+            "MatMulIntegerToFloat" => {
+                // It has the same inputs, and also the scale and the zero point of the first.
+                let kept = node.inputs.iter().enumerate().filter(|(at, _)| !matches!(at, 2 | 4));
+                node.inputs = kept.map(|(_, input)| input.clone()).collect();
+                nodes.extend(dequantized_matmul(&node)?);
+            }
+            "QuantizeLinear" => {
+                node.inputs.truncate(1);
+                nodes.push(NodeProto { op_type: "Identity".into(), ..node });
+            }
             _ => nodes.push(node),
         }
     }

@@ -54,7 +54,7 @@ impl Matrix {
     }
 
     /// For each `(to, from)`, copies a row of another matrix. Neighbours go in one transfer.
-    pub(super) fn copy(
+    pub fn copy(
         &self,
         source: &Self,
         pairs: impl IntoIterator<Item = (usize, usize)>,

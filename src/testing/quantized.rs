@@ -22,7 +22,7 @@ pub fn for_each_quantized(checkpoint: &Path, check: impl Fn(&Loader, &Loader)) {
             forms.push(own_graphs_on_cpu(checkpoint, quantize));
         }
         for form in forms {
-            println!("{}", form.plan.placement(DECODER).unwrap().variant);
+            println!("{}", variant_of(&form.plan));
             check(&form, &reference(checkpoint, &form.plan));
         }
     }
@@ -57,11 +57,16 @@ pub fn reference(checkpoint: &Path, checked: &Plan) -> Loader {
 /// On the conformance kits, the largest errors on a CPU are 0.05 for 8-bit activations and 0.0024
 /// for fp16. bf16 has three bits fewer than fp16.
 pub fn rounding_tolerance(plan: &Plan) -> Tolerance {
-    let is_for_cpu = !plan.placement(DECODER).unwrap().variant.on_gpu;
+    let is_for_cpu = !variant_of(plan).on_gpu;
     Tolerance::Relative(match plan.dtype {
         _ if is_for_cpu && plan.quantize != Quantize::None => 0.1,
         Dtype::Bf16 => 0.1,
         Dtype::Fp16 => 0.012,
         _ => 1e-4,
     })
+}
+
+/// The variant of the model's decoder, or of its first graph if it has none.
+fn variant_of(plan: &Plan) -> Variant {
+    plan.placements.get(DECODER).or(plan.placements.values().next()).unwrap().variant
 }

@@ -18,6 +18,11 @@ pub use subtitles::{SubtitleFormat, Subtitles};
 pub use transcript::{Segment, Transcript, Word};
 pub(crate) use transcript::{compression_ratio, joined};
 
+/// The sentences of single-spaced `text`.
+pub(crate) fn sentences(text: &str) -> Vec<&str> {
+    sentences::split(text, false)
+}
+
 /// Whether `word` is in a `list` of words with spaces between them.
 fn listed(list: &str, word: &str) -> bool {
     list.split(' ').any(|entry| entry == word)

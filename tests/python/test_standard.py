@@ -19,7 +19,7 @@ STANDARD, FUSED = "gpu-fp16-none-standard", "gpu-fp16-none-fused"
 HOST_GRAPHS = {"speaker", "codec_quantizer"}
 
 
-@pytest.fixture(scope="module", params=["whisper", "gpa", "fish"])
+@pytest.fixture(scope="module", params=["whisper", "parakeet", "gpa", "fish"])
 def bundle(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp(request.param)
     checkpoint, bundle = str(folder / "checkpoint"), folder / "bundle"
@@ -50,14 +50,15 @@ def test_every_graph_builds_into_an_engine(bundle):
 
     with ThreadPoolExecutor(2) as pool:
         sizes = list(pool.map(build, engines.standard_graphs(bundle, STANDARD)))
-    assert len(sizes) >= 3 and all(sizes)
+    assert len(sizes) >= 2 and all(sizes)
 
 
 def test_the_builder_refuses_the_fused_form(bundle):
     import engines
 
+    (graph,) = (*bundle.glob(f"decoder.{FUSED}.onnx"), *bundle.glob(f"transducer.{FUSED}.onnx"))
     with pytest.raises(RuntimeError, match=r"(?i)plugin|unsupported|no checker"):
-        engines.build(bundle / f"decoder.{FUSED}.onnx", {}, engines.planned_ranges(4, 448))
+        engines.build(graph, {}, engines.planned_ranges(4, 448))
 
 
 def test_single_graphs_are_added_to_a_variant(tmp_path):

@@ -83,7 +83,7 @@ impl fmt::Display for BenchReport {
         writeln!(f, "real-time factor  {:.4} (each request: {each:.4})", self.real_time_factor)?;
         writeln!(f, "request           {} ms", self.request_ms)?;
         writeln!(f, "first output      {} ms", self.first_output_ms)?;
-        if plan.kv_capacity > 0 {
+        if plan.bytes_per_step > 0 {
             writeln!(f, "encoder, prompt   {:.1} ms", self.start_ms)?;
             let read = ByteSize(plan.bytes_per_step);
             writeln!(f, "step              {:.2} ms, reading {read}", self.step_ms)?;

@@ -4,6 +4,7 @@ use anyhow::Result;
 use ndarray::Array2;
 use serde::Deserialize;
 
+use crate::audio::LogMel;
 use crate::families::Transcriber;
 use crate::load::Loader;
 use crate::runtime::{Call, Device, Embeddings, Graph, Matrix, Outputs};
@@ -45,7 +46,11 @@ impl AudioEncoder {
 
     /// For windows of at most `rows` embeddings. A shorter clip is not padded.
     pub fn transcriber(&self, rows: usize) -> Transcriber {
-        Transcriber::plain(self.config.mel_bands, rows * self.config.merge * FRAME_SAMPLES)
+        let mel = LogMel::new(self.config.mel_bands);
+        Transcriber::plain(
+            move |samples| mel.compute(samples, None),
+            rows * self.config.merge * FRAME_SAMPLES,
+        )
     }
 
     pub fn encode(&mut self, mel: &Array2<f32>) -> Result<Embeddings<'_>> {

@@ -39,10 +39,12 @@ use crate::text::Segment;
 pub fn load(loader: &Loader) -> Result<(Box<dyn Model>, Capabilities)> {
     let model = Whisper::load(loader)?;
     let languages = model.vocabulary.language_codes();
+    let mel = LogMel::new(model.vocabulary.mel_bands);
+    let window_samples = model.vocabulary.frames * FRAME_SAMPLES;
     let transcriber = Transcriber {
-        mel: LogMel::new(model.vocabulary.mel_bands),
-        pads: true,
-        window_samples: model.vocabulary.frames * FRAME_SAMPLES,
+        mel: Box::new(move |samples| mel.compute(samples, Some(window_samples))),
+        window_samples,
+        detects_language: true,
         translates: languages.len() > 1,
         languages,
         resumes: true,

@@ -28,6 +28,8 @@ fn graph(task: Task, [matrix, sensitive, dense, working]: [u64; 4], reads: f64) 
         feeds_decoder: false,
         many_rows: false,
         window_values: 0,
+        max_batch: 1,
+        slot_values: 0,
     }
 }
 

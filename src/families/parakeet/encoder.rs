@@ -1,0 +1,143 @@
+//! The encoder, which takes several windows at once, padded to the longest and masked.
+
+use anyhow::{Context, Result, ensure};
+use ndarray::{Array2, Array3, s};
+
+use super::config::{ParakeetConfig, SUBSAMPLING};
+use crate::load::Loader;
+use crate::runtime::{Call, Device, Graph, Matrix};
+
+const GRAPH: &str = "encoder";
+/// Tensor cores, and the fused attention kernel's bias, need rows of a multiple of this many values.
+const GPU_ALIGNMENT: usize = 8;
+/// A run reads all the weights and launches all the kernels, however few frames it has. That takes
+/// about as long as this many frames do, so a window may add as much padding to spare a run.
+const CPU_RUN_FRAMES: usize = 16;
+const GPU_RUN_FRAMES: usize = 128;
+
+pub struct ConformerEncoder {
+    config: ParakeetConfig,
+    graph: Graph,
+    limits: BatchLimits,
+    /// A GPU's graph convolves its windows as one signal, so it needs padding between them.
+    needs_gaps: bool,
+    /// The latest batch's frames, on the graph's device.
+    output: Matrix,
+}
+
+/// Which windows are worth a run together.
+#[derive(Clone, Copy)]
+struct BatchLimits {
+    windows: usize,
+    /// In all the windows, padding included.
+    frames: usize,
+    /// The most frames of padding that one more window may add.
+    padding: usize,
+}
+
+impl BatchLimits {
+    /// Whether a window of `frames` may join those of these `lengths`.
+    fn admit(self, lengths: &[usize], frames: usize) -> bool {
+        let longest = lengths.iter().copied().max().unwrap_or(0);
+        let padded = (lengths.len() + 1) * longest.max(frames);
+        let added_padding = padded - lengths.len() * longest - frames;
+        lengths.len() < self.windows && padded <= self.frames && added_padding <= self.padding
+    }
+}
+
+/// The encoder frames of a window with these features.
+pub fn frames_of(features: &Array2<f32>) -> usize {
+    features.ncols().div_ceil(SUBSAMPLING)
+}
+
+impl ConformerEncoder {
+    pub fn load(loader: &Loader, config: &ParakeetConfig) -> Result<Self> {
+        let (graph, width) = (loader.graph(GRAPH)?, loader.bundle.table("tokens")?.width);
+        let cost = loader.bundle.footprint().graphs.iter().find(|graph| graph.name == GRAPH);
+        let windows = cost.context("the model has no encoder")?.batch(loader.plan.slots);
+        let limits = match graph.device() {
+            Device::Cpu => {
+                BatchLimits { windows, frames: config.max_frames, padding: CPU_RUN_FRAMES }
+            }
+            Device::Cuda(_) => BatchLimits {
+                windows,
+                frames: windows * config.max_frames,
+                padding: GPU_RUN_FRAMES,
+            },
+        };
+        let mut encoder = Self {
+            config: config.clone(),
+            output: Matrix::zeroed(graph.device(), windows * config.max_frames, width)?,
+            needs_gaps: loader.plan.placement(GRAPH)?.variant.on_gpu,
+            graph,
+            limits,
+        };
+        if let Device::Cuda(_) = encoder.graph.device() {
+            // Warm up with the largest batch. Otherwise each larger one would grow the arena again.
+            let silence = Array2::zeros((config.mel_bands, config.window_frames * SUBSAMPLING));
+            encoder.encode(&vec![&silence; windows])?;
+        }
+        Ok(encoder)
+    }
+
+    /// Whether a window of `frames` should share a run with those of these `lengths`.
+    pub fn can_join(&self, lengths: &[usize], frames: usize) -> bool {
+        self.limits.admit(lengths, frames)
+    }
+
+    /// Takes each window's features, `[bands, time]`. Gives the frames of all, and the row where
+    /// each window's begin. They last until the next call.
+    pub fn encode(&mut self, windows: &[&Array2<f32>]) -> Result<(&Matrix, Vec<usize>)> {
+        let ParakeetConfig { mel_bands, window_frames, max_frames, reach, .. } = self.config;
+        let longest = windows.iter().copied().map(frames_of).max().unwrap_or(0);
+        ensure!((1..=window_frames).contains(&longest), "a window can't have {longest} frames");
+        let frames = match self.needs_gaps {
+            true => (longest + reach).next_multiple_of(GPU_ALIGNMENT).min(max_frames),
+            false => longest,
+        };
+
+        let (count, time) = (windows.len(), frames * SUBSAMPLING);
+        let mut features = Array3::zeros((count, time, mel_bands));
+        let mut mask = vec![0f32; count * time];
+        for (index, window) in windows.iter().enumerate() {
+            features.slice_mut(s![index, ..window.ncols(), ..]).assign(&window.t());
+            mask[index * time..][..window.ncols()].fill(1.0);
+        }
+        let features = features.into_raw_vec_and_offset().0;
+        let (distances, shift) = relative_positions(frames, max_frames);
+        let call = Call::new()
+            .input("features", &[count, time, mel_bands], &features)
+            .input("mask", &[count, time, 1], &mask)
+            .input("distances", &[2 * frames], &distances)
+            .input("shift", &[frames, frames], &shift)
+            .device_result("frames", self.output.view(0, &[count, frames])?);
+        self.graph.run(&call)?;
+        Ok((&self.output, (0..count).map(|index| index * frames).collect()))
+    }
+}
+
+/// The graph's inputs `distances` and `shift`, which `Padding` in `conformer.py` describes.
+fn relative_positions(frames: usize, max_frames: usize) -> (Vec<i32>, Vec<i32>) {
+    let (frames, middle) = (frames as i32, max_frames as i32);
+    let keys_of = |query: i32| {
+        let first = query * 2 * frames + frames - 1 - query;
+        first..first + frames
+    };
+    ((middle - frames..middle + frames).collect(), (0..frames).flat_map(keys_of).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_window_joins_a_batch_that_has_room_unless_it_adds_much_padding() {
+        let limits = BatchLimits { windows: 3, frames: 200, padding: 10 };
+        assert!(limits.admit(&[50], 40) && limits.admit(&[50], 60));
+        assert!(!limits.admit(&[50], 39) && !limits.admit(&[50], 61));
+        // A longer window pads all those before it.
+        assert!(limits.admit(&[50, 45], 55) && !limits.admit(&[50, 45], 56));
+        assert!(limits.admit(&[100], 100) && !limits.admit(&[100], 101));
+        assert!(!limits.admit(&[5, 5, 5], 5));
+    }
+}

@@ -1,0 +1,72 @@
+//! Parakeet's features: a log-mel spectrogram of pre-emphasised audio, normalised over its window.
+
+use ndarray::{Array2, ArrayViewMut1, s};
+
+use crate::audio::{Mel, MelSpec};
+use crate::families::ASR_SAMPLE_RATE;
+
+/// Samples between two frames of features.
+pub const HOP: usize = 160;
+const PREEMPHASIS: f32 = 0.97;
+/// Added to each power before its logarithm: 2^-24.
+const POWER_GUARD: f32 = 1.0 / (1 << 24) as f32;
+/// Added to each band's standard deviation.
+const DEVIATION_GUARD: f64 = 1e-5;
+/// [`Mel`] reflects a signal's ends, where Parakeet has zeros. So the signal gets this many hops of
+/// zeros at each end, which is more than half a frame.
+const MARGIN_HOPS: usize = 2;
+
+pub struct FeatureExtractor(Mel);
+
+impl FeatureExtractor {
+    pub fn new(bands: usize) -> Self {
+        Self(Mel::new(MelSpec {
+            rate: ASR_SAMPLE_RATE,
+            n_fft: 512,
+            // A symmetric Hann window of 400 samples is a periodic one of 399, and then a zero.
+            window: 399,
+            hop: HOP,
+            bands,
+            low_hz: 0.0,
+            high_hz: 8000.0,
+            power: true,
+        }))
+    }
+
+    /// Returns `[bands, samples / 160]`.
+    pub fn compute(&self, samples: &[f32]) -> Array2<f32> {
+        let mut signal = vec![0.0; MARGIN_HOPS * HOP];
+        signal.extend(samples.first());
+        signal.extend(samples.windows(2).map(|pair| pair[1] - PREEMPHASIS * pair[0]));
+        signal.extend([0.0; MARGIN_HOPS * HOP]);
+
+        let frames = MARGIN_HOPS..MARGIN_HOPS + samples.len() / HOP;
+        let powers = self.0.spectrogram(&signal);
+        let mut features = powers.slice(s![.., frames]).mapv(|power| (power + POWER_GUARD).ln());
+        features.rows_mut().into_iter().for_each(normalize);
+        features
+    }
+}
+
+/// The sums are in fp64. In fp32, the rounding of a silent band's mean would be as large as the
+/// guard that it is divided by.
+fn normalize(mut band: ArrayViewMut1<f32>) {
+    let count = band.len() as f64;
+    let mean = band.fold(0.0, |sum, &value| sum + f64::from(value)) / count;
+    let squares = band.fold(0.0, |sum, &value| sum + (f64::from(value) - mean).powi(2));
+    let scale = 1.0 / ((squares / (count - 1.0).max(1.0)).sqrt() + DEVIATION_GUARD);
+    band.mapv_inplace(|value| ((f64::from(value) - mean) * scale) as f32);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn silence_and_a_single_frame_give_zeros() {
+        let extractor = FeatureExtractor::new(128);
+        assert_eq!(extractor.compute(&[0.0; 48_000]), Array2::<f32>::zeros((128, 300)));
+        assert_eq!(extractor.compute(&[0.5; 319]), Array2::<f32>::zeros((128, 1)));
+        assert_eq!(extractor.compute(&[]).dim(), (128, 0));
+    }
+}

@@ -1,0 +1,83 @@
+//! Parakeet as the scheduler and the engine drive it, on a small random checkpoint.
+
+mod conformance;
+
+use ndarray::Array2;
+
+use super::Parakeet;
+use super::features::{FeatureExtractor, HOP};
+use super::search::TimedToken;
+use crate::audio::{Audio, Channels, Clip};
+use crate::config::{Config, Quantize};
+use crate::error::ErrorKind;
+use crate::families::{Job, Model, NewJob, Next, TranscribeJob};
+use crate::options::TranscribeOptions;
+use crate::testing;
+
+fn sample_samples() -> Vec<f32> {
+    Clip::decode(testing::sample().0, Channels::First, 30.0).unwrap().samples
+}
+
+/// Starts the windows as one batch, and steps them together until each has its tokens.
+fn decode(model: &mut Parakeet, windows: &[Array2<f32>]) -> Vec<Vec<TimedToken>> {
+    let new = |(slot, mel): (usize, &Array2<f32>)| {
+        let (mel, sample_count) = (mel.clone(), mel.ncols() * HOP);
+        let job = TranscribeJob { mel, sample_count, ..TranscribeJob::default() };
+        NewJob { slots: vec![slot], job: Job::Transcribe(job) }
+    };
+    let started = model.start_batch(windows.iter().enumerate().map(new).collect());
+    started.into_iter().for_each(Result::unwrap);
+    let mut slots = Vec::from_iter(0..windows.len());
+    while !slots.is_empty() {
+        let mut reports = model.step(&slots).unwrap().into_iter();
+        slots.retain(|_| reports.next().unwrap().unwrap().next == Next::Step);
+    }
+    let tokens = |slot: usize| model.sequences[slot].take().unwrap().search.tokens;
+    (0..windows.len()).map(tokens).collect()
+}
+
+#[test]
+fn a_window_gets_the_same_tokens_and_scores_whoever_shares_its_batch() {
+    let samples = sample_samples().repeat(3);
+    let windows = [100..170_000, 9_000..60_000, 30_000..30_400, 5_000..50_000]
+        .map(|range| FeatureExtractor::new(128).compute(&samples[range]));
+    for quantize in [Quantize::None, Quantize::Int8] {
+        let config = Config { slots: Some(4), quantize, ..testing::cpu_config() };
+        let loader = testing::loader(testing::random("parakeet"), &config);
+        let mut model = Parakeet::load(&loader).unwrap();
+        let together = decode(&mut model, &windows);
+        assert!(together.concat().len() > 20, "{together:?}");
+        for (window, together) in windows.iter().zip(together) {
+            assert_eq!(decode(&mut model, std::slice::from_ref(window)), [together], "{quantize}");
+        }
+    }
+}
+
+#[test]
+fn a_long_recording_has_words_in_order() {
+    let config = Config { slots: Some(2), ..testing::config() };
+    let engine = testing::engine(testing::random("parakeet"), &config);
+    let audio = Audio::samples(sample_samples().repeat(14), 16_000);
+    let options = TranscribeOptions::new().word_timestamps(true).detect_speech(false);
+    let transcript = engine.transcribe(audio, &options).unwrap();
+    let words = Vec::from_iter(transcript.segments.iter().flat_map(|segment| &segment.words));
+    assert!(words.windows(2).all(|it| it[0].start <= it[0].end && it[0].end <= it[1].start));
+    let end = words.last().unwrap().end;
+    assert!(60.0 < end && end <= transcript.duration, "{end}");
+    assert_eq!(Vec::from_iter(words.iter().map(|word| &*word.text)).join(" "), transcript.text);
+    assert_eq!((transcript.language, transcript.cut_short), (None, false));
+}
+
+#[test]
+fn it_repeats_a_language_that_it_has_and_refuses_others_and_translation() {
+    let engine = testing::engine(testing::random("parakeet"), &testing::config());
+    let transcribe = |options| engine.transcribe(testing::sample().0, &options);
+    let transcript = transcribe(TranscribeOptions::new().language("de-AT")).unwrap();
+    assert_eq!(transcript.language.as_deref(), Some("de"));
+    assert!(transcript.segments.iter().all(|it| it.words.is_empty() && it.avg_logprob < 0.0));
+
+    let error = transcribe(TranscribeOptions::new().language("zh")).unwrap_err().to_string();
+    assert!(error.contains("no language \"zh\"") && error.contains("bg, cs, da"), "{error}");
+    let error = transcribe(TranscribeOptions::new().translate(true)).unwrap_err();
+    assert!(error.kind() == ErrorKind::Unsupported && error.to_string().contains("translate"));
+}
