@@ -58,4 +58,4 @@ pub use error::{Error, ErrorKind, Result};
 pub use options::{Decoding, SpeakOptions, TranscribeOptions};
 pub use plan::{Plan, Task};
 pub use store::{Voice, Voices};
-pub use text::{Segment, Transcript, Word};
+pub use text::{Lexicon, Segment, Transcript, Word};

@@ -9,6 +9,7 @@ use anyhow::Result;
 use crate::error::reject;
 use crate::sampler::Sampling;
 use crate::store::Voice;
+use crate::text::Lexicon;
 
 const MAX_BEAMS: usize = 32;
 
@@ -188,6 +189,8 @@ pub struct SpeakOptions {
     pub(crate) voice: Option<Voice>,
     pub(crate) speaker: Option<String>,
     pub(crate) speed: Option<f32>,
+    pub(crate) pause_scale: Option<f32>,
+    pub(crate) lexicon: Lexicon,
     pub(crate) raw_text: bool,
     /// UTF-8 bytes in one piece of text, for the families that have such a setting.
     pub(crate) chunk_length: Option<usize>,
@@ -216,7 +219,18 @@ impl SpeakOptions {
         Self { speed: Some(speed), ..self }
     }
 
-    /// Gives the model the text as it is, with no clean-up or splitting.
+    /// From 0 to 10; multiplies the pauses between sentences, paragraphs and the like. With 0,
+    /// there are only the model's own, and SSML's breaks.
+    pub fn pause_scale(self, scale: f32) -> Self {
+        Self { pause_scale: Some(scale), ..self }
+    }
+
+    /// How particular words are to be said.
+    pub fn lexicon(self, lexicon: Lexicon) -> Self {
+        Self { lexicon, ..self }
+    }
+
+    /// Gives the model the text as it is, with no clean-up, lexicon, splitting or pauses.
     pub fn raw_text(self, raw_text: bool) -> Self {
         Self { raw_text, ..self }
     }
@@ -229,6 +243,9 @@ impl SpeakOptions {
     pub(crate) fn check(&self) -> Result<()> {
         if let Some(speed) = self.speed.filter(|speed| !(0.25..=4.0).contains(speed)) {
             reject!(InvalidInput, "the speed must be from 0.25 to 4, not {speed}");
+        }
+        if let Some(scale) = self.pause_scale.filter(|scale| !(0.0..=10.0).contains(scale)) {
+            reject!(InvalidInput, "the pause scale must be from 0 to 10, not {scale}");
         }
         self.decoding.check()
     }

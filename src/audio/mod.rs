@@ -11,6 +11,7 @@ mod mel;
 mod raw;
 mod reader;
 mod resample;
+mod silence;
 mod stretch;
 #[cfg(test)]
 mod testing;
@@ -22,6 +23,7 @@ pub use mel::{LogMel, Mel, MelSpec};
 pub use raw::RawFormat;
 pub use reader::{Channels, Clip, Reader};
 pub use resample::{Resampler, resample};
+pub use silence::SilencePadder;
 pub use stretch::Stretcher;
 pub use windows::{SpeechWindow, WindowCutter};
 

@@ -20,6 +20,9 @@ pub struct Args {
     /// Let pages from this origin call the server; may be repeated
     #[arg(long, value_name = "ORIGIN")]
     cors_origin: Vec<String>,
+    /// Pronunciations for all speech, as YAML lines of `word: respelling`
+    #[arg(long, value_name = "FILE")]
+    lexicon: Option<String>,
     /// Speech streams that each model runs at once [default: as many as stay in real time]
     #[arg(long, value_name = "N")]
     max_streams: Option<String>,
@@ -55,6 +58,7 @@ impl Args {
             ("listen", "listen", self.listen),
             ("api-key", "api_keys", joined(&self.api_key)),
             ("cors-origin", "cors_origins", joined(&self.cors_origin)),
+            ("lexicon", "lexicon", self.lexicon),
             ("max-streams", "max_streams", self.max_streams),
             ("max-queue", "max_queue", self.max_queue),
         ];

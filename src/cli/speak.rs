@@ -15,7 +15,7 @@ use crate::error::ErrorKind;
 use crate::options::SpeakOptions;
 use crate::plan::Task;
 use crate::store::{Reference, Voice};
-use crate::text::{self, MAX_TEXT_CHARS};
+use crate::text::{self, Lexicon, MAX_TEXT_CHARS};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -53,7 +53,13 @@ pub struct Args {
     /// From 0.25 to 4; 2 is twice as fast
     #[arg(long, allow_negative_numbers = true)]
     speed: Option<f32>,
-    /// Give the model the text as it is, with no clean-up or splitting
+    /// From 0 to 10; multiplies the pauses between sentences, paragraphs and the like [default: 1]
+    #[arg(long, value_name = "SCALE", allow_negative_numbers = true)]
+    pause_scale: Option<f32>,
+    /// Pronunciations, as YAML lines of `word: respelling` or `word: "[[phonemes]]"`
+    #[arg(long, value_name = "FILE")]
+    lexicon: Option<PathBuf>,
+    /// Give the model the text as it is, with no clean-up, lexicon, splitting or pauses
     #[arg(long)]
     raw_text: bool,
     /// Bytes of text that S2-Pro speaks at a time
@@ -68,14 +74,16 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> Result<()> {
         let (model, config) = self.model.resolve(DEFAULT_SPEAKER)?;
-        let inputs =
-            InputFiles::new(self.file.iter().chain(&self.reference).chain(&self.prompt_tokens));
+        let texts = self.file.iter().chain(&self.lexicon);
+        let inputs = InputFiles::new(texts.chain(&self.reference).chain(&self.prompt_tokens));
         inputs.check_output(&self.output)?;
         let (text, format) = (self.read_text()?, self.format()?);
         let mut options = SpeakOptions {
             voice: self.referenced_voice()?,
             speaker: None,
             speed: self.speed,
+            pause_scale: self.pause_scale,
+            lexicon: self.lexicon()?,
             raw_text: self.raw_text,
             chunk_length: self.chunk_length,
             decoding: self.decoding.checked()?,
@@ -118,6 +126,14 @@ impl Args {
         };
         text::check_size(&text)?;
         Ok(text)
+    }
+
+    fn lexicon(&self) -> Result<Lexicon> {
+        let Some(file) = &self.lexicon else { return Ok(Lexicon::default()) };
+        if self.raw_text {
+            tracing::warn!("--lexicon is ignored, because --raw-text is given");
+        }
+        Ok(Lexicon::from_file(file)?)
     }
 
     fn format(&self) -> Result<AudioFormat> {

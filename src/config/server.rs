@@ -29,6 +29,8 @@ section! {
         pub default_voice: Option<String> = None,
         #[serde(deserialize_with = "value::text_or_auto")]
         pub voices_dir: Option<PathBuf> = None,
+        #[serde(deserialize_with = "value::text_or_auto")]
+        pub lexicon: Option<PathBuf> = None,
         #[serde(deserialize_with = "secrets")]
         pub api_keys: Vec<Secret> = Vec::new(),
         #[serde(deserialize_with = "origins")]

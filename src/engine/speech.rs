@@ -8,12 +8,12 @@ use tracing::Span;
 
 use super::loaded::LoadedModel;
 use super::request::JobHandle;
-use crate::audio::{AudioFile, AudioFormat, Stretcher};
+use crate::audio::{AudioFile, AudioFormat, SilencePadder, Stretcher};
 use crate::error::{ErrorKind, reject};
 use crate::families::{Job, JobOutput, Renderer, SpeakJob};
 use crate::options::SpeakOptions;
 use crate::sampler::ensure_finite;
-use crate::text::{self, Piece};
+use crate::text::{self, PreparedText, Warnings};
 
 /// The most outputs that are rendered together for a reader who has fallen behind. It bounds the
 /// size of a block.
@@ -24,6 +24,9 @@ pub struct Speech {
     /// `None` once the job is over.
     job: Option<JobHandle>,
     renderer: Box<dyn Renderer>,
+    padder: SilencePadder,
+    /// The samples of silence after each piece that is still to end, before any stretching.
+    pauses: std::vec::IntoIter<usize>,
     /// Time-stretches the audio, for a family that can't set the speed itself.
     stretcher: Option<Stretcher>,
     sample_rate: u32,
@@ -55,16 +58,31 @@ impl Speech {
         let sample_rate = synthesizer.sample_rate();
         let speed = options.speed.filter(|speed| *speed != 1.0 && !synthesizer.sets_speed(*speed));
         let stretcher = speed.map(|speed| Stretcher::new(sample_rate, speed));
-        let pieces = if options.raw_text {
-            whole(text)?
+        let pause_scale = options.pause_scale.unwrap_or(1.0);
+        let PreparedText { pieces, pauses } = if options.raw_text {
+            PreparedText::raw(text)?
         } else {
-            text::prepare(text, &synthesizer.style(&options))?
+            text::prepare(text, &synthesizer.style(&options), &options.lexicon, pause_scale)?
         };
+        let mut warnings = Warnings::default();
+        pieces.iter().for_each(|piece| synthesizer.check_text(&piece.text, &mut warnings));
+
+        // Faster speech has shorter pauses, but a break lasts as long as the text says.
+        let scale = pause_scale / options.speed.unwrap_or(1.0);
+        let samples_per_second = sample_rate as f32 * speed.unwrap_or(1.0);
+        let lengths =
+            pauses.iter().map(|pause| (pause.seconds(scale) * samples_per_second) as usize);
+        let mut pauses = lengths.collect::<Vec<_>>().into_iter();
+        let mut padder = SilencePadder::default();
+        padder.pause(pauses.next().unwrap_or_default());
+
         let (references, renderer) = synthesizer.begin(&options).map_err(|e| model.explain(e))?;
         let job = model.worker.submit(Job::Speak(SpeakJob { pieces, references, options }))?;
         Ok(Self {
             job: Some(job),
             renderer,
+            padder,
+            pauses,
             stretcher,
             sample_rate,
             cut_short: false,
@@ -81,6 +99,11 @@ impl Speech {
     /// Whether some piece of the text so far reached a limit before the model ended it.
     pub fn cut_short(&self) -> bool {
         self.cut_short
+    }
+
+    /// The seconds of silence that pauses have added so far, before any stretching.
+    pub(crate) fn added_silence(&self) -> f64 {
+        self.padder.added as f64 / f64::from(self.sample_rate)
     }
 
     /// Writes the rest of the speech to a `.wav`, `.flac`, `.mp3`, `.opus` or `.pcm` file, which
@@ -122,6 +145,11 @@ impl Speech {
             samples.extend(self.renderer.end_piece()?);
         }
         ensure_finite(&samples)?;
+        samples = self.padder.push(&samples);
+        if piece_ended || finished {
+            samples.extend(self.padder.flush());
+            self.padder.pause(self.pauses.next().unwrap_or_default());
+        }
         if let Some(stretcher) = &mut self.stretcher {
             samples = stretcher.push(&samples);
         }
@@ -150,10 +178,4 @@ impl Iterator for Speech {
 
 fn format_of(path: &Path) -> Option<AudioFormat> {
     AudioFormat::from_extension(path.extension()?.to_str()?)
-}
-
-/// The text as one piece, unchanged.
-fn whole(text: &str) -> Result<Vec<Piece>> {
-    text::check_size(text)?;
-    Ok(vec![Piece { text: text.to_owned(), ends_paragraph: true }])
 }

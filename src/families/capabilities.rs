@@ -5,7 +5,7 @@ use ndarray::Array2;
 
 use super::job::EncodedReference;
 use crate::options::SpeakOptions;
-use crate::text::Style;
+use crate::text::{Style, Warnings};
 
 /// The sample rate that every speech recognition model takes.
 pub const ASR_SAMPLE_RATE: u32 = 16_000;
@@ -69,6 +69,9 @@ pub trait Synthesizer: Send + Sync {
 
     /// How text is normalized and cut into pieces for this model.
     fn style(&self, options: &SpeakOptions) -> Style;
+
+    /// Warns of what the model will misread in a text that it is about to be given.
+    fn check_text(&self, _text: &str, _warnings: &mut Warnings) {}
 
     /// Whether it takes a `voice` to clone. One that doesn't may take a `speaker` of its own.
     fn clones(&self) -> bool {

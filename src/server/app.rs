@@ -11,6 +11,7 @@ use super::metrics::Metrics;
 use super::models::Models;
 use super::voices::VoiceRegistry;
 use crate::config::ServerSettings;
+use crate::text::Lexicon;
 
 /// All the request bodies in memory may add up to this many times `max_upload`.
 const FULL_UPLOADS: usize = 8;
@@ -21,6 +22,7 @@ const UNREAD_BYTES: usize = 256 << 20;
 pub struct App {
     pub settings: ServerSettings,
     pub voices: VoiceRegistry,
+    pub lexicon: Lexicon,
     pub metrics: Metrics,
     /// Memory for request bodies, at a permit for each byte.
     pub upload_budget: Arc<Semaphore>,
@@ -34,8 +36,10 @@ pub struct App {
 impl App {
     pub fn new(settings: ServerSettings) -> anyhow::Result<Self> {
         let upload_bytes = usize::try_from(settings.max_upload)?.saturating_mul(FULL_UPLOADS);
+        let lexicon = settings.lexicon.as_ref().map(Lexicon::from_file).transpose()?;
         Ok(Self {
             voices: VoiceRegistry::open(&settings)?,
+            lexicon: lexicon.unwrap_or_default(),
             metrics: Metrics::new(),
             upload_budget: Arc::new(Semaphore::new(upload_bytes.min(Semaphore::MAX_PERMITS))),
             unread_budget: Arc::new(Semaphore::new(UNREAD_BYTES)),

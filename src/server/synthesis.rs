@@ -48,6 +48,8 @@ pub struct SpeechSummary {
     /// The file's header with its true length, to write over the one that was sent first.
     header: Option<Vec<u8>>,
     pub seconds: f64,
+    /// The part of `seconds` that the model didn't make, at its natural speed.
+    pub added_silence: f64,
     pub cut_short: bool,
 }
 
@@ -94,6 +96,7 @@ impl SynthesisRequest {
         } else {
             self.options.voice = Some(app.voices.inline(self.references)?);
         }
+        self.options.lexicon = app.lexicon.clone();
         let mut speech = model.engine.speak(&self.text, &self.options)?;
 
         let sender =
@@ -118,7 +121,8 @@ impl SynthesisRequest {
         if speech.cut_short() {
             tracing::warn!(request_id = request.id, "The speech was cut short by a token limit");
         }
-        Ok(SpeechSummary { header: ending.header, seconds, cut_short: speech.cut_short() })
+        let (added_silence, cut_short) = (speech.added_silence(), speech.cut_short());
+        Ok(SpeechSummary { header: ending.header, seconds, added_silence, cut_short })
     }
 }
 

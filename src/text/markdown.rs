@@ -3,89 +3,127 @@
 //! Plain text comes this way too, so whatever Markdown would swallow by accident is hidden from
 //! the parser behind stand-in characters.
 
+use anyhow::Result;
 use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd, TextMergeWithOffset};
 
 use super::clean::{clean, single_spaced};
+use super::markup::{MAX_BREAK, MarkupReader, TAG_START};
+use super::pause::Pause;
 use super::script::{is_closer, is_pause, is_unspaced, joiner};
-use super::{listed, tags};
+use super::{tags, unspoken};
+use crate::error::reject;
 
 /// Marks and their stand-ins: non-characters, which [`clean`] has removed from the text.
 const STAND_INS: [(char, char); 5] =
-    [('<', LESS_THAN), ('*', '\u{FDD1}'), ('|', '\u{FDD2}'), ('[', '\u{FDD3}'), ('_', '\u{FDD4}')];
-const LESS_THAN: char = '\u{FDD0}';
+    [('<', TAG_START), ('*', '\u{FDD1}'), ('|', '\u{FDD2}'), ('[', '\u{FDD3}'), ('_', '\u{FDD4}')];
 
-const INLINE_HTML: &str = "a b i u s em strong span code kbd sub sup small mark del ins font";
-const BLOCK_HTML: &str = "br hr p div img center details summary blockquote pre ul ol li table \
-                          thead tbody tr td th h1 h2 h3 h4 h5 h6 html body";
-
-/// A paragraph, heading, list item, table row or line of code, on one line.
+/// A paragraph, heading, list item, table cell or line of code, or a part of one between two
+/// pauses, on one line.
 pub(super) struct TextBlock {
+    /// What comes before it.
+    pub pause: Pause,
     pub text: String,
-    pub ends_paragraph: bool,
 }
 
-/// The blocks of `text`, in order. None is empty.
-pub(super) fn blocks(text: &str) -> Vec<TextBlock> {
-    let source = shield(&without_comments(&clean(text)));
+/// The blocks of `text`, in order, and the pause after the last. None is empty.
+pub(super) fn blocks(text: &str, markup: &mut MarkupReader) -> Result<(Vec<TextBlock>, Pause)> {
+    let source = shield(&without_comments(unspoken::without_front_matter(&clean(text))));
     let options = Options::ENABLE_TABLES
         | Options::ENABLE_STRIKETHROUGH
         | Options::ENABLE_TASKLISTS
         | Options::ENABLE_FOOTNOTES;
-    let mut reader = MarkdownReader::default();
+    let mut reader = MarkdownReader::new(markup);
     for (event, span) in
         TextMergeWithOffset::new(Parser::new_ext(&source, options).into_offset_iter())
     {
-        reader.read(event, &source[span]);
+        reader.read(event, &source[span])?;
     }
-    reader.end_paragraph();
-    reader.blocks
+    reader.end_block(Pause::None)?;
+    Ok((reader.blocks, reader.pause))
 }
 
-#[derive(Default)]
-struct MarkdownReader {
+struct MarkdownReader<'a> {
+    markup: &'a mut MarkupReader,
     blocks: Vec<TextBlock>,
+    /// The pause since the last block.
+    pause: Pause,
     line: String,
     /// A wrapped line has ended, and what joins it to the next depends on how that starts.
     wrapped: bool,
     in_code: bool,
     in_item: bool,
+    /// The line has bars between its cells, but Markdown doesn't take it for a table's row.
+    in_loose_row: bool,
     /// The last list number as written and as counted: a list may be written `1.`, `1.`, `1.`.
     number: Option<(u64, u64)>,
 }
 
-impl MarkdownReader {
-    fn read(&mut self, event: Event, source: &str) {
+impl<'a> MarkdownReader<'a> {
+    fn new(markup: &'a mut MarkupReader) -> Self {
+        Self {
+            markup,
+            blocks: Vec::new(),
+            pause: Pause::None,
+            line: String::new(),
+            wrapped: false,
+            in_code: false,
+            in_item: false,
+            in_loose_row: false,
+            number: None,
+        }
+    }
+
+    fn read(&mut self, event: Event, source: &str) -> Result<()> {
         match event {
             Event::Text(code) if self.in_code => {
                 for line in code.lines() {
-                    self.push(line);
-                    self.end_block();
+                    self.push_code(line);
+                    self.end_block(Pause::Item)?;
                 }
             }
-            Event::Text(text) => self.push(&without_html(&text).replace(['*', '`'], "")),
-            Event::Code(text) | Event::Html(text) | Event::InlineHtml(text) => self.push(&text),
+            Event::Text(text) => self.push_prose(&text)?,
+            Event::Code(text) | Event::Html(text) | Event::InlineHtml(text) => {
+                self.push_code(&text)
+            }
+            Event::SoftBreak | Event::HardBreak if self.in_loose_row => {
+                self.end_sentence(Pause::Item)?;
+            }
             Event::SoftBreak | Event::HardBreak => self.wrapped = true,
             Event::Start(Tag::CodeBlock(_)) => {
-                self.end_block();
+                self.end_block(Pause::Item)?;
                 self.in_code = true;
             }
             Event::Start(Tag::List(_)) => self.number = None,
-            Event::Start(Tag::Item) => self.start_item(source),
+            Event::Start(Tag::Item) => self.start_item(source)?,
+            Event::Start(Tag::TableCell) if self.markup.pauses => self.end_sentence(Pause::Cell)?,
             Event::Start(Tag::TableCell) if self.line.ends_with(is_pause) => self.push(" "),
             Event::Start(Tag::TableCell) if !self.line.is_empty() => {
                 self.line.truncate(self.line.trim_end_matches([',', ' ']).len());
                 self.push(", ");
             }
-            Event::End(TagEnd::Item | TagEnd::TableHead | TagEnd::TableRow) => self.end_sentence(),
-            Event::End(TagEnd::Paragraph) if self.in_item => self.end_sentence(),
-            Event::End(TagEnd::Heading(_)) => {
-                self.end_sentence();
-                self.end_paragraph();
+            Event::End(TagEnd::Item | TagEnd::TableHead | TagEnd::TableRow) => {
+                self.end_sentence(Pause::Item)?;
             }
-            Event::End(TagEnd::Paragraph | TagEnd::List(_) | TagEnd::Table | TagEnd::CodeBlock)
-            | Event::Rule => self.end_paragraph(),
+            Event::End(TagEnd::Paragraph) if self.in_item => self.end_sentence(Pause::Item)?,
+            // An ornament such as ⁂ or ~, alone in its paragraph.
+            Event::End(TagEnd::Paragraph)
+                if !self.line.is_empty() && !source.contains(char::is_alphanumeric) =>
+            {
+                self.end_paragraph(Pause::Section)?;
+            }
+            Event::End(TagEnd::Heading(_)) => {
+                self.end_sentence(Pause::None)?;
+                self.end_paragraph(Pause::Heading)?;
+            }
+            Event::Start(Tag::Heading { .. }) | Event::Rule => {
+                self.end_paragraph(Pause::Section)?
+            }
+            Event::End(TagEnd::Paragraph | TagEnd::List(_) | TagEnd::Table | TagEnd::CodeBlock) => {
+                self.end_paragraph(Pause::Paragraph)?;
+            }
             _ => {}
         }
+        Ok(())
     }
 
     fn push(&mut self, text: &str) {
@@ -95,8 +133,34 @@ impl MarkdownReader {
         self.line.push_str(text);
     }
 
-    fn start_item(&mut self, source: &str) {
-        self.end_sentence();
+    /// Leaves its tags, phonemes and footnote marks for the end of the block to find.
+    fn push_prose(&mut self, text: &str) -> Result<()> {
+        let shown = |c| if c == TAG_START { c } else { reveal(c) };
+        for word in text.replace(['*', '`'], "").split_inclusive(' ') {
+            if word.trim_end() == "|" && self.markup.pauses {
+                self.end_sentence(Pause::Cell)?;
+                self.in_loose_row = true;
+            } else {
+                self.push(&word.chars().map(shown).collect::<String>());
+            }
+        }
+        Ok(())
+    }
+
+    /// Code has no tags, phonemes or footnote marks.
+    fn push_code(&mut self, code: &str) {
+        let mut shielded = String::new();
+        for c in code.chars().map(reveal) {
+            if c == '[' && shielded.ends_with(hide(c)) {
+                shielded.push(' ');
+            }
+            shielded.push(if c == '[' { hide(c) } else { c });
+        }
+        self.push(&shielded);
+    }
+
+    fn start_item(&mut self, source: &str) -> Result<()> {
+        self.end_sentence(Pause::Item)?;
         self.in_item = true;
         let digits = source.trim_start().split(|c: char| !c.is_ascii_digit()).next();
         if let Some(written) = digits.and_then(|digits| digits.parse().ok()) {
@@ -107,34 +171,46 @@ impl MarkdownReader {
             self.number = Some((written, counted));
             self.push(&format!("{counted}. "));
         }
+        Ok(())
     }
 
     /// Ends the block with a full stop, unless it has a mark of its own.
-    fn end_sentence(&mut self) {
-        self.line.truncate(self.line.trim_end_matches([',', ' ']).len());
-        match self.line.trim_end_matches(is_closer).chars().next_back() {
-            Some(last) if is_pause(last) => {}
-            Some(last) => self.line.push(if is_unspaced(last) { '。' } else { '.' }),
-            None => {}
+    fn end_sentence(&mut self, pause: Pause) -> Result<()> {
+        let earlier = self.blocks.len();
+        self.end_block(pause)?;
+        if let Some(TextBlock { text, .. }) = self.blocks[earlier..].last_mut() {
+            text.truncate(text.trim_end_matches([',', ' ']).len());
+            match text.trim_end_matches(is_closer).chars().next_back() {
+                Some(last) if is_pause(last) => {}
+                last => text.push(if last.is_some_and(is_unspaced) { '。' } else { '.' }),
+            }
         }
-        self.end_block();
+        Ok(())
     }
 
-    fn end_block(&mut self) {
-        let line: String = self.line.drain(..).map(reveal).collect();
-        // Entities such as `&shy;` have become characters since the text was cleaned.
-        let text = single_spaced(&clean(&line));
-        if !text.is_empty() {
-            self.blocks.push(TextBlock { text, ends_paragraph: false });
+    fn end_block(&mut self, pause: Pause) -> Result<()> {
+        let line = std::mem::take(&mut self.line);
+        self.in_loose_row = false;
+        for (before, stretch) in self.markup.read(&unspoken::without_footnote_marks(&line))? {
+            self.pause = self.pause.and(before);
+            if self.pause > Pause::Break(MAX_BREAK) {
+                reject!(InvalidInput, "breaks in a row may add up to at most {MAX_BREAK:?}");
+            }
+            // Entities such as `&shy;` have become characters since the text was cleaned.
+            let stretch = clean(&stretch.chars().map(reveal).collect::<String>());
+            let text = single_spaced(&unspoken::without_emoji(&stretch));
+            // A mark that a break has cut off from its sentence has no sound.
+            if text.contains(|c| !(is_pause(c) || is_closer(c) || c == ' ')) {
+                self.blocks.push(TextBlock { pause: std::mem::take(&mut self.pause), text });
+            }
         }
+        self.pause = self.pause.and(pause);
+        Ok(())
     }
 
-    fn end_paragraph(&mut self) {
-        self.end_block();
+    fn end_paragraph(&mut self, pause: Pause) -> Result<()> {
         (self.in_code, self.in_item) = (false, false);
-        if let Some(last) = self.blocks.last_mut() {
-            last.ends_paragraph = true;
-        }
+        self.end_block(pause)
     }
 }
 
@@ -156,7 +232,10 @@ fn shield(text: &str) -> String {
         let mut token_end = 0;
         for (at, c) in line.char_indices() {
             let (before, rest) = line.split_at(at);
-            if let Some(token) = tags::leading(rest, false) {
+            // `[[source]](https://...)` is a link.
+            if let Some(token) = tags::leading(rest, false)
+                && !rest[token.len()..].starts_with("(http")
+            {
                 token_end = at + token.len();
             }
             let is_text = match c {
@@ -200,41 +279,24 @@ fn without_comments(mut text: &str) -> String {
     out + text
 }
 
-/// Removes common HTML tags from shielded text. Other text in angle brackets stays.
-fn without_html(text: &str) -> String {
-    let mut parts = text.split(LESS_THAN);
-    let mut out = parts.next().unwrap_or_default().to_owned();
-    for part in parts {
-        match part.split_once('>').and_then(|(tag, after)| Some((html_spacing(tag)?, after))) {
-            Some((spacing, after)) => out.extend([spacing, after]),
-            None => out.extend(["<", part]),
-        }
-    }
-    out
-}
-
-/// What stands in for `<tag>`, if it is HTML.
-fn html_spacing(tag: &str) -> Option<&'static str> {
-    let (name, attributes) = tag.split_once(' ').unwrap_or((tag, ""));
-    let name = name.trim_matches('/').to_ascii_lowercase();
-    if !matches!(attributes, "" | "/") && !attributes.contains("=\"") && !attributes.contains("='")
-    {
-        None
-    } else if listed(INLINE_HTML, &name) {
-        Some("")
-    } else {
-        listed(BLOCK_HTML, &name).then_some(" ")
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::ErrorKind;
+    use crate::text::Style;
 
-    /// The blocks, each followed by `¶` if it ends a paragraph and `/` if not.
+    const STYLE: Style =
+        Style { max_chars: 200, pack: false, tags: false, phonemes: true, english: true };
+
+    /// The blocks, with the [`Pause::sign`] of each pause after the first block.
+    fn outline_with(text: &str, markup: &mut MarkupReader) -> Result<String> {
+        let (blocks, last) = blocks(text, markup)?;
+        let signed: String = blocks.iter().map(|block| block.pause.sign() + &block.text).collect();
+        Ok(signed.trim_start_matches(['¦', '/', '¶', '§']).to_owned() + &last.sign())
+    }
+
     fn outline(text: &str) -> String {
-        let mark = |block: TextBlock| block.text + if block.ends_paragraph { "¶" } else { "/" };
-        blocks(text).into_iter().map(mark).collect()
+        outline_with(text, &mut MarkupReader::new(&STYLE, true)).unwrap()
     }
 
     #[test]
@@ -242,22 +304,96 @@ mod tests {
         for (text, expected) in [
             (
                 "# Title\n\nSome **bold**, _slanted_ ~~old~~ `code`.",
-                "Title.¶Some bold, slanted old code.¶",
+                "Title.‖Some bold, slanted old code.¶",
             ),
-            ("Title\n=====\nwrapped\nline", "Title.¶wrapped line¶"),
+            ("Title\n=====\nwrapped\nline", "Title.‖wrapped line¶"),
             ("第一行\n第二行", "第一行第二行¶"),
             ("Buy:\n- eggs\n    - brown\n- [x] milk!\n\nDone", "Buy:¶eggs./brown./milk!¶Done¶"),
             ("3. three\n7. seven", "3. three./7. seven.¶"),
             ("1. one\n\n1. two", "1. one./2. two.¶"),
-            ("| A | B | C |\n|---|---|---|\n| x | | z |", "A, B, C./x, z.¶"),
+            ("| A | B | C |\n|---|---|---|\n| x | | z |", "A.¦B.¦C./x.¦z.¶"),
             ("[Docs](https://example.com/a_b) and ![a cat](cat.png)", "Docs and a cat¶"),
             ("See [this][1].\n\n[1]: https://example.com", "See this.¶"),
             ("Fact.[^a]\n\n[^a]: Source.", "Fact.¶Source.¶"),
-            ("> quoted\n\n* * *\n\n```sh\nls *\npwd\n```", "quoted¶ls */pwd¶"),
+            ("> quoted\n\n* * *\n\n```sh\nls *\npwd\n```", "quoted§ls */pwd¶"),
             ("<p align=\"center\">A<br/><b>B</b> &amp; C</p><!-- no -->", "A B & C¶"),
             ("**警告：**小心 and **unclosed", "警告：小心 and unclosed¶"),
         ] {
             assert_eq!(outline(text), expected);
+        }
+    }
+
+    #[test]
+    fn structure_becomes_pauses() {
+        for (text, expected) in [
+            ("a\n\n## b\nc\n\n---\n\nd\n\n⁂\n\ne\n\n#\n\nf", "a§b.‖c§d¶⁂§e§f¶"),
+            ("812,000 | 1207\n5 | 6 a|b `c | d`", "812,000.¦1207./5.¦6 a|b c | d¶"),
+            ("<h1>a</h1><ul><li>b</li><li>c</ul><tr><td>1</td><td>2</td>", "a‖b/c¶1¦2¶"),
+        ] {
+            assert_eq!(outline(text), expected);
+        }
+        let unpaused = |text| outline_with(text, &mut MarkupReader::new(&STYLE, false)).unwrap();
+        assert_eq!(unpaused("| A | B |\n|-|-|\n| x | z |\n\n1 | 2<p>3"), "A, B./x, z.¶1 | 2 3¶");
+    }
+
+    #[test]
+    fn front_matter_footnote_marks_and_emoji_are_not_spoken() {
+        for (text, expected) in [
+            ("\u{FEFF}---\r\ntitle: One\r\n---\r\nText", "Text¶"),
+            ("**Fact**[1] and[^x] more<sup>2</sup>, `name[1]`", "Fact and more, name[1]¶"),
+            ("So.[[2]](https://a.b) [[source]](https://a.b)", "So. [source]¶"),
+            ("# 🎉 News 🎉\n- Done! ✅\n- 👍\n- &#x2764; Yes", "News.‖Done!/Yes.¶"),
+        ] {
+            assert_eq!(outline(text), expected);
+        }
+    }
+
+    #[test]
+    fn ssml_gives_breaks_aliases_and_phonemes() {
+        for (text, expected) in [
+            ("<?xml version=\"1.0\"?>\n<speak\n xml:lang='en'>a &lt;b&gt;</speak>", "a <b>¶"),
+            ("a <break time=\"1.5s\"/> b<BREAK time=250ms/>. <break/>", "a(1500)b(650)"),
+            ("<break time=“1s” />a\n\n<break strength='weak'></break>\n\n# b", "(1000)a(200)b.‖"),
+            ("<sub alias=\"a > &quot;b&quot;\">W<b>3</b></sub>, H<sub>2</sub>O", "a > \"b\", H2O¶"),
+            ("<phoneme alphabet=\"ipa\" ph=\"'gi:.tə\">Gita</phoneme>!", "[[ˈɡiːtə]]!¶"),
+            ("<phoneme alphabet=\"x-sampa\" ph=\"D@\">the</phoneme>", "the¶"),
+            ("[[a_b_ *c*]] `[[ -f x ]] <break/>`", "[[a_b_ *c*]] [ [ -f x ]] <break/>¶"),
+            ("<speak><p><s>a</s><s><x:y z>b</x:y></s></p></speak> <x>", "a·b¶<x>¶"),
+        ] {
+            assert_eq!(outline(text), expected);
+        }
+    }
+
+    #[test]
+    fn what_the_model_cannot_do_is_read_as_written_with_a_warning() {
+        for (text, expected, warning) in [
+            ("a <phoneme ph=\"tə\">to</phoneme> b", "a to b¶", "no phonemes"),
+            ("a [[tə]] [[link]]", "a link¶", "no phonemes"),
+            ("<prosody rate=\"slow\">a</prosody>", "a¶", "no effect"),
+        ] {
+            let mut markup = MarkupReader::new(&Style { phonemes: false, ..STYLE }, true);
+            assert_eq!(outline_with(text, &mut markup).unwrap(), expected);
+            assert!(markup.warnings.mention(warning), "{text}");
+        }
+    }
+
+    #[test]
+    fn bad_ssml_is_refused_with_its_cause() {
+        for (text, cause) in [
+            ("a <break time=\"11s\"/>", "at most 10s"),
+            ("a <break time=\"6s\"/>,\n\n<break time=\"6s\"/>", "add up"),
+            ("a <break time=\"-1s\"/>", "500ms"),
+            ("a <break time=\"NaNs\"/>", "500ms"),
+            ("a <break time=\"500\"/>", "500ms"),
+            ("a <break strength=\"huge\"/>", "x-strong"),
+            ("<sub alias=\"a\">b\n\nc</sub>", "no </sub>"),
+            ("<phoneme>a</phoneme>", "needs the phonemes"),
+            ("<phoneme ph=\"T AH0\">a</phoneme>", "must be IPA"),
+            (&format!("[[{}]]", "ə".repeat(251)), "over 250"),
+        ] {
+            let error = outline_with(text, &mut MarkupReader::new(&STYLE, true)).unwrap_err();
+            assert_eq!(ErrorKind::of(&error), ErrorKind::InvalidInput);
+            assert!(error.to_string().contains(cause), "{text}: {error}");
         }
     }
 
@@ -270,6 +406,7 @@ mod tests {
             "<Enter your name> then Vec<String>",
             "<script> is a tag",
             "[Alice]: Hello",
+            "<break the rules> [[Main Page]]",
             "1984. A good year.",
             "<|im_end|> <|_x_|> [whisper] #1",
         ] {

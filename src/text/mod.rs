@@ -1,22 +1,34 @@
 //! Text for speech, and text from it.
 
+mod alphabet;
 mod clean;
 mod encoding;
 mod english;
+mod lexicon;
 mod markdown;
+mod markup;
+mod pause;
 mod pieces;
 mod script;
 mod sentences;
 mod subtitles;
 mod tags;
 mod transcript;
+mod unspoken;
+mod warnings;
 
+pub(crate) use alphabet::Alphabet;
 pub use encoding::decode;
-pub(crate) use pieces::{MAX_TEXT_CHARS, Piece, Style, check_size, prepare, raw_sentences};
+pub use lexicon::Lexicon;
+pub(crate) use pieces::{
+    MAX_TEXT_CHARS, Piece, PreparedText, Style, check_size, prepare, raw_sentences,
+};
 pub(crate) use script::joiner;
 pub use subtitles::{SubtitleFormat, Subtitles};
+pub(crate) use tags::split_phonemes;
 pub use transcript::{Segment, Transcript, Word};
 pub(crate) use transcript::{compression_ratio, joined};
+pub(crate) use warnings::Warnings;
 
 /// The sentences of single-spaced `text`.
 pub(crate) fn sentences(text: &str) -> Vec<&str> {

@@ -3,6 +3,9 @@
 use anyhow::Result;
 
 use super::clean::{GROUP_SPACE, single_spaced};
+use super::lexicon::Lexicon;
+use super::markup::{MAX_BREAK, MarkupReader};
+use super::pause::Pause;
 use super::script::joiner;
 use super::sentences::{self, WIDE_CHAR, length};
 use super::{english, markdown, tags};
@@ -21,6 +24,8 @@ pub(crate) struct Style {
     pub pack: bool,
     /// The model knows tags such as `[whisper]` and `<|speaker:1|>`.
     pub tags: bool,
+    /// The model takes `[[phonemes]]`.
+    pub phonemes: bool,
     /// False if the voice is known not to be English.
     pub english: bool,
 }
@@ -29,8 +34,23 @@ pub(crate) struct Style {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Piece {
     pub text: String,
-    /// True for the last piece of each paragraph, heading, list and table, and of the text.
-    pub ends_paragraph: bool,
+}
+
+/// A text as a model is to speak it.
+#[derive(Debug)]
+pub(crate) struct PreparedText {
+    pub pieces: Vec<Piece>,
+    /// The pause before each piece, and then the one after the last. Only a break comes at either
+    /// end.
+    pub pauses: Vec<Pause>,
+}
+
+impl PreparedText {
+    /// The text as one piece, unchanged.
+    pub fn raw(text: &str) -> Result<Self> {
+        check_size(text)?;
+        Ok(Self { pieces: vec![Piece { text: text.to_owned() }], pauses: vec![Pause::None; 2] })
+    }
 }
 
 /// Refuses text that is blank, or of more than [`MAX_TEXT_CHARS`] characters.
@@ -47,34 +67,38 @@ pub(crate) fn check_size(text: &str) -> Result<()> {
     Ok(())
 }
 
-/// Removes Markdown, writes English numbers and abbreviations out, and splits at sentences.
-pub(crate) fn prepare(text: &str, style: &Style) -> Result<Vec<Piece>> {
+/// Removes markup, applies the lexicon, writes English numbers and abbreviations out, and splits at
+/// sentences. Pieces end wherever pauses of this `pause_scale` need them to.
+pub(crate) fn prepare(
+    text: &str,
+    style: &Style,
+    lexicon: &Lexicon,
+    pause_scale: f32,
+) -> Result<PreparedText> {
     check_size(text)?;
-    let blocks = markdown::blocks(text);
+    let mut markup = MarkupReader::new(style, pause_scale > 0.0);
+    let (blocks, last_pause) = markdown::blocks(text, &mut markup)?;
     let mut language =
         english::EnglishDetector::new(blocks.iter().map(|block| block.text.as_str()));
-    let mut packer = Packer { style, pieces: Vec::new(), speaker: "", open: None };
+    let mut packer = Packer::new(style, pause_scale);
     for block in &blocks {
+        packer.pause(block.pause);
         for (speaker, turn) in tags::turns(&block.text) {
             if let Some(speaker) = speaker {
                 packer.start_turn(speaker);
             }
-            for sentence in sentences::split(turn, style.tags) {
-                if style.english && language.is_english(sentence) {
-                    packer.push(&english::expand(sentence, style.tags))?;
+            for written in sentences::split(turn, style.tags) {
+                let sentence = lexicon.apply(written, style, &mut markup.warnings);
+                if style.english && language.is_english(written) {
+                    packer.push(&english::expand(&sentence, style.tags))?;
                 } else {
-                    packer.push(sentence)?;
+                    packer.push(&sentence)?;
                 }
             }
         }
-        if block.ends_paragraph {
-            packer.end_paragraph();
-        }
     }
-    if packer.pieces.is_empty() {
-        reject!(InvalidInput, "there is nothing to speak: the text has no words or numbers");
-    }
-    Ok(packer.pieces)
+    packer.pause(last_pause);
+    packer.finish()
 }
 
 /// The sentences of `text` as they are written, cut to at most `max_chars`, which is 3 or more.
@@ -92,6 +116,12 @@ pub(crate) fn raw_sentences(text: &str, max_chars: usize) -> Vec<String> {
 struct Packer<'a> {
     style: &'a Style,
     pieces: Vec<Piece>,
+    /// The pause before each piece.
+    pauses: Vec<Pause>,
+    /// The pause since the last piece.
+    pause: Pause,
+    /// The strongest pause that may fall inside a piece, where its length is up to the model.
+    packed_pause: Pause,
     /// The tag that starts each piece of this turn, or nothing.
     speaker: &'a str,
     /// The length of the last piece, while more may be added to it.
@@ -99,6 +129,21 @@ struct Packer<'a> {
 }
 
 impl<'a> Packer<'a> {
+    fn new(style: &'a Style, pause_scale: f32) -> Self {
+        // A model's own pause between sentences serves, unless a longer one is asked for.
+        let packed_pause = match pause_scale {
+            0.0 => Pause::Item,
+            ..=1.0 => Pause::Sentence,
+            _ => Pause::None,
+        };
+        let (pieces, pauses) = (Vec::new(), Vec::new());
+        Self { style, pieces, pauses, pause: Pause::None, packed_pause, speaker: "", open: None }
+    }
+
+    fn pause(&mut self, pause: Pause) {
+        self.pause = self.pause.and(pause).min(Pause::Break(MAX_BREAK));
+    }
+
     fn start_turn(&mut self, speaker: &'a str) {
         self.open = None;
         if self.style.tags {
@@ -115,7 +160,10 @@ impl<'a> Packer<'a> {
         let sentence = sentence.replace(GROUP_SPACE, " ");
         let parts = sentences::cut(&sentence, room, tags);
         for part in parts.into_iter().filter(|part| part.contains(char::is_alphanumeric)) {
-            if let (Some(used), Some(last)) = (&mut self.open, self.pieces.last_mut()) {
+            let pause = std::mem::take(&mut self.pause);
+            if let (Some(used), Some(last)) = (&mut self.open, self.pieces.last_mut())
+                && pause <= self.packed_pause
+            {
                 let space = joiner(&last.text, part);
                 *used += space.len() + length(part);
                 if *used <= max_chars {
@@ -125,17 +173,25 @@ impl<'a> Packer<'a> {
             }
             let text = [self.speaker, part].concat();
             self.open = (pack && !self.pieces.is_empty()).then(|| length(&text));
-            self.pieces.push(Piece { text, ends_paragraph: false });
+            self.pauses.push(if self.pieces.is_empty() { at_an_end(pause) } else { pause });
+            self.pieces.push(Piece { text });
         }
+        self.pause(Pause::Sentence);
         Ok(())
     }
 
-    fn end_paragraph(&mut self) {
-        self.open = None;
-        if let Some(last) = self.pieces.last_mut() {
-            last.ends_paragraph = true;
+    fn finish(mut self) -> Result<PreparedText> {
+        if self.pieces.is_empty() {
+            reject!(InvalidInput, "there is nothing to speak: the text has no words or numbers");
         }
+        self.pauses.push(at_an_end(self.pause));
+        Ok(PreparedText { pieces: self.pieces, pauses: self.pauses })
     }
+}
+
+/// Structure separates words, so it makes no pause before the first or after the last.
+fn at_an_end(pause: Pause) -> Pause {
+    if matches!(pause, Pause::Break(_)) { pause } else { Pause::None }
 }
 
 #[cfg(test)]
@@ -147,11 +203,21 @@ mod tests {
     use crate::ErrorKind;
     use crate::text::jumble;
 
-    const PLAIN: Style = Style { max_chars: 200, pack: false, tags: false, english: true };
+    const PLAIN: Style =
+        Style { max_chars: 200, pack: false, tags: false, phonemes: true, english: true };
     const TAGGED: Style = Style { tags: true, ..PLAIN };
 
     fn spoken(text: &str, style: Style) -> Vec<String> {
-        prepare(text, &style).unwrap().into_iter().map(|piece| piece.text).collect()
+        let prepared = prepare(text, &style, &Lexicon::default(), 1.0).unwrap();
+        prepared.pieces.into_iter().map(|piece| piece.text).collect()
+    }
+
+    /// The pieces, with the [`Pause::sign`] of each pause.
+    fn outline(text: &str, style: Style, pause_scale: f32) -> String {
+        let PreparedText { pieces, pauses } =
+            prepare(text, &style, &Lexicon::default(), pause_scale).unwrap();
+        let texts = pieces.iter().map(|piece| piece.text.as_str()).chain([""]);
+        pauses.iter().zip(texts).map(|(pause, text)| pause.sign() + text).collect()
     }
 
     #[test]
@@ -192,12 +258,49 @@ mod tests {
     #[test]
     fn packing_spares_the_first_sentence_and_stops_at_paragraphs() {
         let style = Style { max_chars: 12, pack: true, ..PLAIN };
-        let pieces = prepare("Hi. One. Two. Three.\n\nGo. On.", &style).unwrap();
-        let pieces: Vec<_> = pieces.iter().map(|p| (p.text.as_str(), p.ends_paragraph)).collect();
-        assert_eq!(
-            pieces,
-            [("Hi.", false), ("One. Two.", false), ("Three.", true), ("Go. On.", true)]
-        );
+        let text = "Hi. One. Two. Three.\n\nGo. On.\n- Ah\n- Oh";
+        assert_eq!(outline(text, style, 1.0), "Hi.·One. Two.·Three.¶Go. On.¶Ah./Oh.");
+        assert_eq!(outline(text, style, 0.0), "Hi.·One. Two.·Three.¶Go. On.¶Ah. Oh.");
+        assert_eq!(outline(text, style, 2.0), "Hi.·One.·Two.·Three.¶Go.·On.¶Ah./Oh.");
+    }
+
+    #[test]
+    fn only_breaks_pause_at_the_ends_or_inside_a_sentence() {
+        assert_eq!(outline("# Go\n\n⁂\n\nOn.\n\n---", PLAIN, 1.0), "Go.§On.");
+        assert_eq!(outline("one two", Style { max_chars: 4, ..PLAIN }, 1.0), "onetwo");
+        let text = "<break time='1s'/>Go <break time='0s'/> on.<break time='2s'/>";
+        for scale in [0.0, 1.0] {
+            let style = Style { pack: true, ..PLAIN };
+            assert_eq!(outline(text, style, scale), "(1000)Go(0)on.(2000)");
+        }
+    }
+
+    #[test]
+    fn the_lexicon_comes_after_splitting_and_before_the_readings() {
+        let lexicon = "Dr. Ng: doctor ing\nR2: are 2\nИрина: \"[[ɪɹˈiːnə]]\"".parse().unwrap();
+        let prepared = prepare("Hi. Dr. Ng has **R2**. Ирина paid $2.", &PLAIN, &lexicon, 1.0);
+        let texts: Vec<_> = prepared.unwrap().pieces.into_iter().map(|piece| piece.text).collect();
+        assert_eq!(texts, ["Hi.", "doctor ing has are two.", "[[ɪɹˈiːnə]] paid two dollars."]);
+    }
+
+    #[test]
+    fn a_foreign_name_leaves_the_english_readings_on() {
+        for name in [
+            "Ирина Орлова",
+            "Γιώργος Παπαδόπουλος",
+            "王小明",
+            "김민수 and 田中さん",
+            "محمد بن سلمان",
+            "प्रिया शर्मा",
+            "Juan de la Cruz",
+            "Ursula von der Leyen",
+            "[[ʒɑ̃ də la fɔ̃tɛn]]",
+        ] {
+            let expected = format!("{name} paid twelve dollars.");
+            assert_eq!(spoken(&format!("{name} paid $12."), PLAIN), [expected]);
+            let table = spoken(&format!("Name | Paid\n{name} | $12"), PLAIN);
+            assert_eq!(table[3], "twelve dollars", "{name}");
+        }
     }
 
     #[test]
@@ -226,6 +329,10 @@ mod tests {
             "我有3个iPhone。",
             "会議は9:30に始まります。",
             "У меня 3 кота.",
+            "Глава 3",
+            "第3章",
+            "我在 Google 工作了 3 年。",
+            "मेरे पास 3 किताबें हैं।",
             "Il a 3 chats et 2 chiens.",
             "J'ai 25 ans.",
             "Der Zug fährt um 14:05 ab.",
@@ -247,7 +354,7 @@ mod tests {
         let long = "a".repeat(MAX_TEXT_CHARS + 1);
         for text in ["", " \n", "...", "***", "# ", "?! —", "\u{200B}", "<|speaker:1|>", &long] {
             assert_eq!(
-                ErrorKind::of(&prepare(text, &TAGGED).unwrap_err()),
+                ErrorKind::of(&prepare(text, &TAGGED, &Lexicon::default(), 1.0).unwrap_err()),
                 ErrorKind::InvalidInput
             );
         }
@@ -296,10 +403,12 @@ mod tests {
             let text: String =
                 words.iter().map(|word| format!("{word}{}", jumble(&mut rng, &noise, 2))).collect();
             let max_chars = rng.random_range(20..80);
-            let style = Style { max_chars, pack: rng.random(), tags: rng.random(), english: true };
-            let pieces = prepare(&text, &style).unwrap();
+            let style = Style { max_chars, pack: rng.random(), tags: rng.random(), ..PLAIN };
+            let scale = rng.random_range(0..3) as f32;
+            let PreparedText { pieces, pauses } =
+                prepare(&text, &style, &Lexicon::default(), scale).unwrap();
             assert!(pieces.iter().all(|piece| length(&piece.text) <= max_chars), "{pieces:?}");
-            assert!(pieces.last().unwrap().ends_paragraph);
+            assert_eq!(pauses.len(), pieces.len() + 1);
             let all = pieces.iter().flat_map(|piece| piece.text.chars());
             assert_eq!(all.filter(|c| words.contains(c)).collect::<Vec<_>>(), words, "{text:?}");
         }

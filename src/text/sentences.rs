@@ -26,8 +26,9 @@ pub(super) fn split(text: &str, styles: bool) -> Vec<&str> {
         let after = after_stop(&text[at..]);
         let end = text.len() - after.len();
         // A last `[laugh]` belongs to the sentence before it.
+        let next = after.trim_start();
         let only_a_tag_follows =
-            tags::leading(after.trim_start(), styles) == Some(after.trim_start());
+            tags::leading(next, styles) == Some(next) && tags::leading_phonemes(next).is_none();
         if !only_a_tag_follows && ends_sentence(text[start..at].trim_start(), &text[at..end], after)
         {
             sentences.push(text[start..end].trim());
@@ -60,8 +61,11 @@ fn ends_sentence(before: &str, marks: &str, after: &str) -> bool {
     let Some(after) = after.strip_prefix(' ') else {
         return before.ends_with(is_wide) && after.starts_with(is_wide) && !marks.contains('…');
     };
+    let after = after.trim_start_matches(|c| c != '[' && is_opener(c) || c == '"' || c == '\'');
+    // Phonemes have no capital with which to start a sentence.
+    let is_phonemes = tags::leading_phonemes(after).is_some();
     let after = after.trim_start_matches(|c| is_opener(c) || c == '"' || c == '\'');
-    let goes_on = after.starts_with(char::is_lowercase);
+    let goes_on = after.starts_with(char::is_lowercase) && !is_phonemes;
     // Lower case says nothing in text that has no capitals at all.
     if goes_on && (marks.len() > 1 || !before.starts_with(char::is_lowercase)) {
         return false;
@@ -169,6 +173,7 @@ mod tests {
             "你好。|他说：“走吧！”|好吗？|好",
             "「はい。」と言った。|次です。",
             "Er kam am 3. Mai. |„Gut.“ |« Oui. » |¿Qué? |यह है। |ठीक",
+            "He left. |[[ʃiː]] met Dr. [[nəʊ. liː]] there. |[[jɛs]]",
             "[sighs. Then laughs] Fine. |Good. [laugh]",
         ] {
             let expected: Vec<_> = marked.split('|').map(str::trim).collect();

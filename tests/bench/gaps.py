@@ -44,7 +44,7 @@ def write_checkpoint(folder: Path) -> None:
 
 def longest_gap(server: serving.Server, text: str) -> float:
     """Has `text` spoken, and gives the longest time for which its listener had nothing to play."""
-    request = serving.fixed_speech(FRAMES, input=text, sample_rate=SAMPLE_RATE)
+    request = serving.fixed_speech(FRAMES, input=text, sample_rate=SAMPLE_RATE, pause_scale=0)
     gap, plays_until = 0.0, None
     with server.http.stream("POST", "/v1/audio/speech", json=request) as reply:
         reply.raise_for_status()

@@ -42,8 +42,10 @@ def main():
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
     voice, _ = (hf_hub_download("rhasspy/piper-voices", VOICE + end) for end in ("", ".json"))
+    # piper-tts adds no pauses, and silence would count as audio that took no time.
+    flags = ["-q", "-m", voice, "--provider", "cpu", "--pause-scale", "0"]
     commands = {
-        "voxlet": [args.voxlet.resolve(), "speak", "-q", "-m", voice, "--provider", "cpu", "-o"],
+        "voxlet": [args.voxlet.resolve(), "speak", *flags, "-o"],
         "piper-tts": [sys.executable, "-m", "piper", "-m", voice, "-f"],
     }
     prose = PROSE.read_text()

@@ -93,6 +93,7 @@ fn speech_request(model: &str, text: &str, options: &SpeakOptions) -> Value {
         "input": text,
         "response_format": "pcm",
         "references": Value::from_iter(references),
+        "pause_scale": options.pause_scale,
         "temperature": decoding.temperature,
         "top_k": decoding.top_k,
         "top_p": decoding.top_p,

@@ -23,7 +23,9 @@ pub fn requested(args: &Args, task: Task, token_rate: Option<f64>) -> Result<Wor
             None => token_rate.map(|_| built_in_voice()).transpose()?,
         };
         let text = args.text.as_deref().unwrap_or(TEXT).to_owned();
-        return Ok(Work::Speak(text, SpeakOptions { voice, decoding, ..SpeakOptions::new() }));
+        // Added silence takes no work, and would flatter the real-time factor.
+        let options = SpeakOptions { voice, decoding, ..SpeakOptions::new() }.pause_scale(0.0);
+        return Ok(Work::Speak(text, options));
     }
 
     if decoding.ignore_end {

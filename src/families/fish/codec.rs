@@ -102,7 +102,7 @@ impl Synthesizer for FishSynthesizer {
     fn style(&self, options: &SpeakOptions) -> Style {
         let fitting = chunks::DEFAULT_LENGTH.min(self.capacity / POSITIONS_PER_CHAR);
         let max_chars = options.chunk_length.unwrap_or(fitting);
-        Style { max_chars, pack: true, tags: true, english: true }
+        Style { max_chars, pack: true, tags: true, phonemes: false, english: true }
     }
 
     fn begin(&self, options: &SpeakOptions) -> Result<(Vec<EncodedReference>, Box<dyn Renderer>)> {

@@ -15,7 +15,7 @@ use crate::options::SpeakOptions;
 use crate::runtime::ThreadBound;
 use crate::sample;
 use crate::store::{Reference, Voice};
-use crate::text::Style;
+use crate::text::{Alphabet, Style, Warnings};
 
 /// Speech tokens to allow for a character: a slow reader's 8 characters a second.
 const TOKENS_PER_CHAR: usize = 6;
@@ -32,6 +32,8 @@ pub struct GpaSynthesizer {
     /// Identifies this checkpoint in a voice's cache of codes.
     identity: String,
     piece_chars: usize,
+    /// The model knows English and Chinese.
+    alphabet: Alphabet,
 }
 
 impl GpaSynthesizer {
@@ -56,6 +58,7 @@ impl GpaSynthesizer {
             default_voice: Voice::from_references(vec![recording]),
             identity: loader.bundle.identity(),
             piece_chars: piece_chars.max(MIN_PIECE_CHARS),
+            alphabet: Alphabet::new("Han")?,
         })
     }
 }
@@ -66,7 +69,19 @@ impl Synthesizer for GpaSynthesizer {
     }
 
     fn style(&self, _: &SpeakOptions) -> Style {
-        Style { max_chars: self.piece_chars, pack: true, tags: false, english: true }
+        Style {
+            max_chars: self.piece_chars,
+            pack: true,
+            tags: false,
+            phonemes: false,
+            english: true,
+        }
+    }
+
+    fn check_text(&self, text: &str, warnings: &mut Warnings) {
+        if let Some(word) = self.alphabet.first_foreign(text) {
+            warnings.misread_script(word);
+        }
     }
 
     fn begin(&self, options: &SpeakOptions) -> Result<(Vec<EncodedReference>, Box<dyn Renderer>)> {

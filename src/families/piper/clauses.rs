@@ -3,17 +3,21 @@
 
 use anyhow::Result;
 
+use crate::text;
+
 /// The IPA of one sentence, in as many utterances as it has questions and exclamations.
 pub fn phonemize(
     sentence: &str,
     mut phonemes: impl FnMut(&str) -> Result<String>,
 ) -> Result<Vec<String>> {
     let (mut utterances, mut open) = (Vec::new(), String::new());
-    let mut rest = sentence.trim();
+    let sentence = sentence.trim();
+    let masked = with_phonemes_masked(sentence);
+    let mut rest = masked.as_str();
     while !rest.is_empty() {
         let (clause, mark) = first_clause(rest);
+        let ipa = phonemes(&sentence[masked.len() - rest.len()..][..clause.len()])?;
         rest = rest[clause.len()..].trim_start();
-        let ipa = phonemes(clause)?;
         if !ipa.is_empty() {
             open.extend([&ipa, mark]);
         }
@@ -22,6 +26,12 @@ pub fn phonemize(
         }
     }
     Ok(utterances)
+}
+
+/// Turns each `[[phonemes]]` into a word of as many bytes, so that its marks end no clause.
+fn with_phonemes_masked(sentence: &str) -> String {
+    let mask = |ipa: Option<&str>| "x".repeat(ipa.map_or(0, |ipa| ipa.len() + "[[]]".len()));
+    text::split_phonemes(sentence).map(|(words, ipa)| words.to_owned() + &mask(ipa)).collect()
 }
 
 /// The clause that `text` starts with, and what follows its phonemes.

@@ -39,11 +39,26 @@ impl Espeak {
 
     /// The IPA for `text`, with spaces between words and no punctuation.
     pub fn phonemes(&mut self, text: &str) -> Result<String> {
-        // Control characters would be taken as commands, and double brackets as phonemes.
-        let line = text.replace(char::is_control, " ").replace('[', "(").replace(']', ")");
+        self.line_phonemes(&plain(text))
+    }
+
+    /// The same for text that another word will follow. By itself, a last "a" would be the letter.
+    pub fn phonemes_before_word(&mut self, text: &str, starts_with_vowel: bool) -> Result<String> {
+        let stand_in = if starts_with_vowel { "[['a]]" } else { "[[t'a]]" };
+        let mut ipa = self.line_phonemes(&format!("{} {stand_in}", plain(text)))?;
+        ipa.truncate(ipa.rfind(' ').unwrap_or(0));
+        Ok(ipa)
+    }
+
+    fn line_phonemes(&mut self, line: &str) -> Result<String> {
         let mut ipa = String::new();
-        self.add_phonemes(&line, MAX_LINE_BYTES, &mut ipa)?;
-        Ok(without_language_marks(&ipa).split_whitespace().collect::<Vec<_>>().join(" "))
+        self.add_phonemes(line, MAX_LINE_BYTES, &mut ipa)?;
+        let mut ipa = without_language_marks(&ipa);
+        // 1.51 has no IPA for the "ur" of German "Turm", and a voice would hear two question marks.
+        if self.voice.rsplit('/').next() == Some("de") {
+            ipa = ipa.replace("??", "ʊɐ");
+        }
+        Ok(ipa.split_whitespace().collect::<Vec<_>>().join(" "))
     }
 
     /// Asks for `text` in parts, and again in smaller ones where an answer may have been cut.
@@ -151,6 +166,11 @@ impl Drop for EspeakProcess {
         let _ = self.child.kill();
         let _ = self.child.wait();
     }
+}
+
+/// Control characters would be taken as commands, and double brackets as espeak-ng's own phonemes.
+fn plain(text: &str) -> String {
+    text.replace(char::is_control, " ").replace('[', "(").replace(']', ")")
 }
 
 /// Foreign words come between marks such as `(en)` and `(ru)`.

@@ -4,10 +4,11 @@
 //! characters as the codes. The [`Renderer`] runs VITS when the reader asks for more audio. So a
 //! long text starts as soon as a short one, and only one sentence's audio is in memory.
 
-mod alphabet;
 mod clauses;
 mod espeak;
+mod language;
 mod parts;
+mod phonemizer;
 mod symbols;
 #[cfg(test)]
 mod tests;
@@ -21,7 +22,6 @@ use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use serde::Deserialize;
 
-use self::alphabet::Alphabet;
 use self::voice::{PiperVoice, SynthesisParams};
 use super::{
     Capabilities, EncodedReference, Job, JobOutput, Model, Next, Renderer, StepResult, Synthesizer,
@@ -30,12 +30,14 @@ use crate::error::reject;
 use crate::load::Loader;
 use crate::options::SpeakOptions;
 use crate::runtime::ThreadBound;
-use crate::text::{self, Style};
+use crate::text::{self, Style, Warnings};
 
 /// The voices were trained on single sentences, and their quality drops on much longer input.
 const MAX_SENTENCE_CHARS: usize = 300;
 /// Phoneme durations grow exponentially with their noise, so a higher one could exhaust memory.
 const MAX_TEMPERATURE: f32 = 2.0;
+/// About a fifth of a second.
+const SKIPPED_SAMPLES: usize = 4096;
 /// How many speakers an error message lists; some voices have a thousand.
 const LISTED_SPEAKERS: usize = 8;
 
@@ -55,8 +57,7 @@ pub fn load(loader: &Loader) -> Result<(Box<dyn Model>, Capabilities)> {
     let (loader, espeak_voice) = (loader.clone(), config.espeak_voice.clone());
     let voice =
         ThreadBound::spawn("piper", move || PiperVoice::load(&loader, espeak_voice.as_deref()))?;
-    let alphabet = config.espeak_voice.as_deref().map(Alphabet::of).transpose()?;
-    let sentences = PiperModel { waiting: HashMap::new(), alphabet };
+    let sentences = PiperModel { waiting: HashMap::new() };
     let synthesizer = Box::new(PiperSynthesizer { config, voice: Arc::new(voice) });
     Ok((Box::new(sentences), Capabilities { transcriber: None, synthesizer: Some(synthesizer) }))
 }
@@ -64,8 +65,6 @@ pub fn load(loader: &Loader) -> Result<(Box<dyn Model>, Capabilities)> {
 struct PiperModel {
     /// The sentences that each slot has yet to emit.
     waiting: HashMap<usize, VecDeque<String>>,
-    /// `None` for a voice that takes letters instead of phonemes. It refuses text that it can't read.
-    alphabet: Option<Alphabet>,
 }
 
 impl Model for PiperModel {
@@ -81,13 +80,6 @@ impl Model for PiperModel {
         };
         if sentences.is_empty() {
             reject!(InvalidInput, "there is nothing to speak: the text has no words or numbers");
-        }
-        if let Some(alphabet) = self.alphabet.as_ref().filter(|own| !own.suits(&sentences)) {
-            tracing::warn!(
-                "Most of the text is not in the script of this voice's language ({}), so it will be \
-                 misread; choose a model for the text's language",
-                alphabet.language
-            );
         }
         self.waiting.insert(slot, sentences);
         Ok(())
@@ -124,8 +116,8 @@ impl Synthesizer for PiperSynthesizer {
     }
 
     fn style(&self, _: &SpeakOptions) -> Style {
-        let english = self.config.english;
-        Style { max_chars: MAX_SENTENCE_CHARS, pack: false, tags: false, english }
+        let (english, phonemes) = (self.config.english, self.config.espeak_voice.is_some());
+        Style { max_chars: MAX_SENTENCE_CHARS, pack: false, tags: false, phonemes, english }
     }
 
     fn clones(&self) -> bool {
@@ -151,7 +143,8 @@ impl Synthesizer for PiperSynthesizer {
         };
         let seeds = ChaCha8Rng::seed_from_u64(options.decoding.seed.unwrap_or_default());
         let voice = Arc::clone(&self.voice);
-        Ok((Vec::new(), Box::new(PiperRenderer { voice, params, seeds, sentence: String::new() })))
+        let (sentence, warnings) = Default::default();
+        Ok((Vec::new(), Box::new(PiperRenderer { voice, params, seeds, sentence, warnings })))
     }
 }
 
@@ -181,6 +174,7 @@ struct PiperRenderer {
     params: SynthesisParams,
     seeds: ChaCha8Rng,
     sentence: String,
+    warnings: Warnings,
 }
 
 impl Renderer for PiperRenderer {
@@ -192,6 +186,13 @@ impl Renderer for PiperRenderer {
     fn end_piece(&mut self) -> Result<Vec<f32>> {
         let sentence = std::mem::take(&mut self.sentence);
         let (params, seed) = (self.params, self.seeds.random());
-        self.voice.with(move |voice| voice.say(&sentence, params, seed))
+        let (samples, skipped) = self.voice.with(move |voice| {
+            Ok((voice.say(&sentence, params, seed)?, voice.first_unreadable(&sentence)))
+        })?;
+        if let Some(word) = skipped {
+            self.warnings.skipped_script(&word);
+        }
+        // A skipped sentence leaves a gap, so that even a text of nothing else gives valid audio.
+        Ok(if samples.is_empty() { vec![0.0; SKIPPED_SAMPLES] } else { samples })
     }
 }

@@ -107,6 +107,50 @@ fn speed_divides_the_length() {
     }
 }
 
+/// The seconds of each stretch below -40 dB that lasts over a fifth of a second.
+fn silences(text: &str, options: &SpeakOptions) -> Vec<f32> {
+    let samples = blocks(text, options).unwrap().concat();
+    let lengths =
+        samples.split(|sample| sample.abs() >= 0.01).map(|run| run.len() as f32 / 22050.0);
+    lengths.filter(|&seconds| seconds > 0.2).collect()
+}
+
+#[test]
+fn pauses_follow_the_structure_the_scale_and_the_speed() {
+    let text =
+        "# Dawn\nGo. Run.\n\n- Eggs\n- Jam\n\n***\nNow <break time='2s'/> go<break time='1s'/>";
+    for (options, expected) in [
+        (seeded(0), &[1.0, 0.3, 0.7, 0.5, 1.5, 2.0, 1.0][..]),
+        (seeded(0).pause_scale(4.0).speed(2.0), &[2.0, 0.6, 1.4, 1.0, 3.0, 2.0, 1.0]),
+        (seeded(0).pause_scale(0.0).speed(0.9), &[2.0, 1.0]),
+    ] {
+        let found = silences(text, &options);
+        let close = found.iter().zip(expected).all(|(found, wanted)| (found - wanted).abs() < 0.05);
+        assert!(close && found.len() == expected.len(), "{found:?}");
+    }
+}
+
+#[test]
+fn pauses_add_only_silence_and_raw_text_gets_none() {
+    let speak = |options: SpeakOptions| blocks("Go.\n\nRun.", &options).unwrap();
+    let (paused, unpaused) = (speak(seeded(0)), speak(seeded(0).pause_scale(0.0)));
+    assert_eq!(unpaused, speak(seeded(0).raw_text(true)));
+    let (added, second) = paused[1].split_at(paused[1].len() - unpaused[1].len());
+    assert!(!added.is_empty() && added.iter().all(|&sample| sample == 0.0));
+    assert_eq!([&paused[0][..], second], [&unpaused[0][..], &unpaused[1]]);
+}
+
+#[test]
+fn a_lexicon_ssml_and_brackets_give_the_same_speech_as_the_word() {
+    let expected = blocks("A cat ran.", &seeded(0)).unwrap();
+    let options = seeded(0).lexicon("dog: cat\nfox: '[[kˈat]]'".parse().unwrap());
+    for word in
+        ["Dog", "fox", "[[kˈat]]", "<phoneme ph='kˈat'>x</phoneme>", "<sub alias='cat'>x</sub>"]
+    {
+        assert!(blocks(&format!("A {word} ran."), &options).unwrap() == expected, "{word}");
+    }
+}
+
 #[test]
 fn each_sentence_is_one_block_even_in_raw_text() {
     for raw in [false, true] {
@@ -121,6 +165,7 @@ fn what_the_voice_cannot_do_is_refused() {
     for (text, options, kind, cause) in [
         (LINE, seeded(0).speaker("ann"), ErrorKind::NotFound, "a single speaker"),
         (LINE, seeded(0).decoding(hot), ErrorKind::InvalidInput, "at most 2"),
+        (LINE, seeded(0).pause_scale(f32::NAN), ErrorKind::InvalidInput, "from 0 to 10"),
         ("...", seeded(0).raw_text(true), ErrorKind::InvalidInput, "nothing to speak"),
     ] {
         let error = blocks(text, &options).unwrap_err();

@@ -7,9 +7,8 @@ use ndarray::Ix1;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use super::clauses;
-use super::espeak::Espeak;
 use super::parts::parts;
+use super::phonemizer::Phonemizer;
 use super::symbols::Symbols;
 use crate::error::reject;
 use crate::load::Loader;
@@ -35,17 +34,17 @@ pub struct SynthesisParams {
 pub struct PiperVoice {
     graph: Graph,
     /// `None` for a voice that takes letters instead of phonemes.
-    espeak: Option<Espeak>,
+    phonemizer: Option<Phonemizer>,
     symbols: Symbols,
 }
 
 impl PiperVoice {
     pub fn load(loader: &Loader, espeak_voice: Option<&str>) -> Result<Self> {
         std::thread::scope(|scope| {
-            let espeak = scope.spawn(|| espeak_voice.map(Espeak::start).transpose());
+            let phonemizer = scope.spawn(|| espeak_voice.map(Phonemizer::start).transpose());
             let graph = loader.graph("voice");
-            let espeak = espeak.join().ok().context("espeak-ng can't be started")??;
-            Ok(Self { espeak, symbols: loader.bundle.model_config()?, graph: graph? })
+            let phonemizer = phonemizer.join().ok().context("espeak-ng can't be started")??;
+            Ok(Self { phonemizer, symbols: loader.bundle.model_config()?, graph: graph? })
         })
     }
 
@@ -59,17 +58,28 @@ impl PiperVoice {
         Ok(samples)
     }
 
+    /// The first word that the voice skips, because it can't read its script.
+    pub fn first_unreadable(&self, sentence: &str) -> Option<String> {
+        let lacks_letters = |word: &&str| !word.is_empty() && self.symbols.ids(word).is_none();
+        let word = match &self.phonemizer {
+            Some(phonemizer) => phonemizer.first_unreadable(sentence),
+            None => sentence.split(|c: char| !c.is_alphabetic()).find(lacks_letters),
+        };
+        word.map(str::to_owned)
+    }
+
     /// The ids for each run of the graph.
     pub fn utterances(&mut self, sentence: &str, speed: f32) -> Result<Vec<Vec<i64>>> {
-        let spelled = match &mut self.espeak {
-            Some(espeak) => clauses::phonemize(sentence, |clause| espeak.phonemes(clause))?,
+        let spelled = match &mut self.phonemizer {
+            Some(phonemizer) => phonemizer.utterances(sentence)?,
             None => vec![sentence.to_owned()],
         };
         tracing::debug!("{sentence:?} is spoken as {spelled:?}");
         let max_bytes = (MAX_UTTERANCE_BYTES as f32 * speed) as usize;
         let bounded = spelled.iter().flat_map(|symbols| parts(symbols, max_bytes));
         let utterances: Vec<_> = bounded.filter_map(|part| self.symbols.ids(part)).collect();
-        if utterances.is_empty() {
+        let is_skipped = || self.phonemizer.is_some() && self.first_unreadable(sentence).is_some();
+        if utterances.is_empty() && !is_skipped() {
             reject!(InvalidInput, "this voice can't pronounce any of {sentence:?}");
         }
         Ok(utterances)

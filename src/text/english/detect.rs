@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
-use crate::text::script::is_wide;
+use crate::text::script::{is_wide, width};
+use crate::text::{listed, tags};
 
 /// Words and their weight: above zero for English, below for French, German, Spanish, Italian,
 /// Portuguese and Dutch. Words that both sides use weigh less, or are left out.
@@ -36,6 +37,11 @@ static WEIGHTS: LazyLock<HashMap<&str, i32>> = LazyLock::new(|| {
         .collect()
 });
 
+/// Small words inside names, as in `Juan de la Cruz`.
+const PARTICLES: &str = "al da de del della den der di du el la las le los van von y";
+/// The longest name in a script without capitals. A CJK character counts as three.
+const MAX_NAME_LETTERS: usize = 24;
+
 /// The weight that settles a sentence's language.
 const DECISIVE: i32 = 2;
 /// How many blocks at the start of a text set the language that is first assumed.
@@ -48,7 +54,12 @@ pub(in crate::text) struct EnglishDetector {
 
 impl EnglishDetector {
     pub fn new<'a>(blocks: impl Iterator<Item = &'a str>) -> Self {
-        Self { english: blocks.take(OPENING_BLOCKS).map(weight).sum::<i32>() > -DECISIVE }
+        let opening: Vec<_> = blocks.take(OPENING_BLOCKS).collect();
+        // With no Latin word around them, words in another script are not names in English text.
+        let is_other_script = opening.iter().any(|block| words(block).any(is_in_other_script))
+            && !opening.iter().any(|block| words(block).any(is_plain_latin));
+        let weight: i32 = opening.into_iter().map(weight).sum();
+        Self { english: weight > -DECISIVE && !is_other_script }
     }
 
     pub fn is_english(&mut self, sentence: &str) -> bool {
@@ -60,23 +71,68 @@ impl EnglishDetector {
     }
 }
 
+/// Above zero if `text` looks English. A name says nothing about the sentence around it.
 fn weight(text: &str) -> i32 {
-    let words = text.split(|c: char| !c.is_alphabetic()).filter(|word| !word.is_empty());
-    words.enumerate().map(|(index, word)| word_weight(word, index == 0)).sum()
+    let words: Vec<_> = words(text).collect();
+    let is_capitalised = |word: &&str| word.starts_with(char::is_uppercase);
+    let uncased_weight = if uncased_words_are_names(text) { 0 } else { -DECISIVE };
+    let (mut total, mut at) = (0, 0);
+    for run in words.chunk_by(|a, b| listed(PARTICLES, a) && listed(PARTICLES, b)) {
+        let (before, after) = (words[..at].last(), words.get(at + run.len()));
+        at += run.len();
+        let is_between_names = [before, after].iter().all(|it| it.is_some_and(is_capitalised));
+        total += match run[0] {
+            word if is_between_names && listed(PARTICLES, word) => 0,
+            word if word.contains(is_uncased) => uncased_weight,
+            word if is_capitalised(&word) && before.is_some() => 0,
+            word if is_in_other_script(word) => -DECISIVE * i32::from(!is_capitalised(&word)),
+            _ => run.iter().copied().map(latin_weight).sum(),
+        };
+    }
+    total
 }
 
-fn word_weight(word: &str, is_first: bool) -> i32 {
-    let is_latin = |c: char| c < '\u{370}' || ('\u{1E00}'..='\u{1EFF}').contains(&c);
-    let other_letters = word.chars().filter(|&c| !is_latin(c)).count();
-    // One Greek letter is a symbol.
-    if other_letters > 1 || word.contains(is_wide) {
-        return -DECISIVE;
-    }
-    // A name says nothing about the sentence around it.
-    if !is_first && word.starts_with(char::is_uppercase) {
-        return 0;
-    }
+fn latin_weight(word: &str) -> i32 {
     let is_accented =
-        !word.is_ascii() && other_letters == 0 && word.starts_with(char::is_lowercase);
+        !word.is_ascii() && word.chars().all(is_latin) && word.starts_with(char::is_lowercase);
     WEIGHTS.get(word.to_lowercase().as_str()).copied().unwrap_or(-i32::from(is_accented))
+}
+
+/// Chinese, Arabic and the like have no capitals to show a name. Their text is taken for names if
+/// each stretch of it is short, and there is a Latin word for each. A common English word, such as
+/// `and`, may stand between two.
+fn uncased_words_are_names(text: &str) -> bool {
+    let stretches = text.split(|c: char| c.is_numeric() || c.is_alphabetic() && !is_uncased(c));
+    let lengths: Vec<_> =
+        stretches.filter(|it| it.contains(is_uncased)).map(|it| width(it.trim(), 3)).collect();
+    let room_for_names = |word| if latin_weight(word) > 0 { 2 } else { 1 };
+    let most = || words(text).filter(|word| is_plain_latin(word)).map(room_for_names).sum();
+    lengths.iter().all(|&length| length <= MAX_NAME_LETTERS)
+        && (lengths.len() <= 1 || lengths.len() <= most())
+}
+
+/// Phonemes are in no language.
+fn words(text: &str) -> impl Iterator<Item = &str> {
+    let written = tags::split_phonemes(text).map(|(written, _)| written);
+    written.flat_map(|it| it.split(|c: char| !c.is_alphabetic())).filter(|word| !word.is_empty())
+}
+
+fn is_latin(c: char) -> bool {
+    c < '\u{370}' || ('\u{1E00}'..='\u{1EFF}').contains(&c)
+}
+
+fn is_uncased(c: char) -> bool {
+    !is_latin(c) && c.is_alphabetic() && !c.is_lowercase() && !c.is_uppercase()
+        // Georgian has capitals, but doesn't start names with them.
+        || ('ა'..='ჺ').contains(&c)
+}
+
+/// One Greek letter is a symbol.
+fn is_in_other_script(word: &str) -> bool {
+    word.chars().filter(|&c| !is_latin(c)).count() > 1 || word.contains(is_wide)
+}
+
+/// Text in any script has words such as `GPU` and `iPhone`, so those don't count.
+fn is_plain_latin(word: &str) -> bool {
+    word.len() > 1 && word.chars().all(is_latin) && word.chars().skip(1).all(char::is_lowercase)
 }

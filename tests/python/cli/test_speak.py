@@ -87,7 +87,9 @@ def test_a_run_that_fails_midway_leaves_the_old_file(voxlet, toy, tmp_path):
     assert out.read_text() == "earlier" and list(tmp_path.iterdir()) == [out]
 
 
-@pytest.mark.parametrize("flags", [("-i",), ("ab", "--reference"), ("ab", "--prompt-tokens")])
+@pytest.mark.parametrize(
+    "flags", [("-i",), ("ab", "--reference"), ("ab", "--prompt-tokens"), ("ab", "--lexicon")]
+)
 def test_an_input_is_never_the_output(voxlet, tmp_path, flags):
     mine, link = tmp_path / "mine", tmp_path / "link"
     mine.write_text("ab")
@@ -98,8 +100,39 @@ def test_an_input_is_never_the_output(voxlet, tmp_path, flags):
 
 def test_another_script_warns_and_a_missing_espeak_is_explained(voxlet, say, english):
     assert "script" in say(*english, "你好世界")[1]
+    assert "你好" in say(*english, "A banana 你好 and a bandana")[1]
     assert "script" not in say(*english, "banana")[1]
     assert "apt install espeak-ng" in voxlet.fails(*english, "banana", env={"PATH": "/nowhere"})
+
+
+def test_pauses_are_scaled_and_raw_text_has_none(say, toy):
+    def added(text, *flags):
+        audio, _ = say(*toy, text, "--voice", 1, "-f", "pcm", "-o", "-", *flags)
+        return round((len(audio) / 2 - 2 * 70) / 16000, 3)
+
+    assert added("ab\n\nab") == 0.7 and added("ab\n\nab", "--pause-scale", 0.5) == 0.35
+    assert added("ab\n\nab", "--pause-scale", 0) == added("ab\n\nab", "--raw-text") == 0
+    assert added('<speak>ab<break time="2s"/>ab</speak>', "--pause-scale", 0) == 2
+
+
+def test_a_lexicon_respells_and_its_bad_line_is_named(voxlet, say, toy, tmp_path):
+    lexicon = tmp_path / "names.yaml"
+    lexicon.write_text('cab: ab\nbab: "[[bæb]]"\n', encoding="utf-16")
+    audio, messages = say(*toy, "CAB bab", "--lexicon", lexicon, "-o", "-")
+    assert audio == say(*toy, "ab bab", "-o", "-")[0] and "takes no phonemes" in messages
+    lexicon.write_text("cab: ab\nbab\n")
+    for command in ((*toy, "ab", "-o", "-"), ("serve", "--listen", 0)):
+        assert f"{lexicon}: line 2" in voxlet.fails(*command, "--lexicon", lexicon)
+
+
+@pytest.mark.parametrize("family", ["gpa", "fish"])
+def test_the_other_families_pause_and_warn_of_phonemes(say, request, family):
+    text = 'Hi.\n\n<phoneme ph="ɡəʊ">Go</phoneme> on, Ирина.'
+    speak = ("speak", text, "-m", request.getfixturevalue(family) / "checkpoint", *SHORT)
+    (paused, messages), (unpaused, _) = say(*speak), say(*speak, "--pause-scale", 0)
+    assert bytes(8000) in paused and bytes(8000) not in unpaused
+    assert paused.replace(b"\0", b"") == unpaused.replace(b"\0", b"")
+    assert "takes no phonemes" in messages and ("Ирина" in messages) == (family == "gpa")
 
 
 def test_quiet_hides_the_exporters_progress_but_not_its_errors(voxlet, gpa, tmp_path):

@@ -12,6 +12,7 @@ from contextlib import ExitStack, contextmanager
 
 import httpx
 import pytest
+import toy_voice
 from serving import (
     BINARY,
     ENDLESS,
@@ -26,6 +27,26 @@ from serving import (
 
 SPEECH = "/v1/audio/speech"
 PAGE = "https://app.example"
+
+
+def test_the_lexicon_and_pauses_reach_speech(tmp_path):
+    (lexicon := tmp_path / "names.yaml").write_text("cab: ab\n")
+    with Server(tmp_path, toy_voice.write(tmp_path), lexicon=lexicon) as server:
+
+        def speak(text, **fields):
+            request = {
+                "input": text,
+                "response_format": "pcm",
+                "sample_rate": 16000,
+                "voice": "ann",
+            }
+            return server.speak(request | {"temperature": 0} | fields)
+
+        word = speak("ab").content
+        assert speak("Cab").content == word != speak("bab").content
+        assert speak("ab\n\ncab", pause_scale=2).content == word + bytes(2 * 22400) + word
+        for refused in (speak("ab", pause_scale=-1), speak('ab <break time="60s"/>')):
+            assert refused.status_code == 400 and "10" in refused.json()["error"]["message"]
 
 
 def test_keys_guard_all_but_probes_and_are_never_logged(tmp_path, gpa):

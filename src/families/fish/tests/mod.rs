@@ -65,7 +65,7 @@ fn is_exact(loader: &Loader) -> bool {
 }
 
 fn job(texts: &[&str], references: Vec<EncodedReference>, options: SpeakOptions) -> Job {
-    let piece = |text: &&str| Piece { text: (*text).to_owned(), ends_paragraph: true };
+    let piece = |text: &&str| Piece { text: (*text).to_owned() };
     Job::Speak(SpeakJob { pieces: texts.iter().map(piece).collect(), references, options })
 }
 

@@ -68,7 +68,7 @@ fn a_seed_repeats_speech_in_a_steady_default_voice() {
     assert!(first == speak(&engine, "Hello there.", &options(1)).0);
     assert!(first != speak(&engine, "Hello there.", &options(2)).0);
 
-    let (pieces, _) = speak(&engine, "Hello there.\n\nAnd goodbye.", &options(1));
+    let (pieces, _) = speak(&engine, "Hello there.\n\nAnd goodbye.", &options(1).pause_scale(0.0));
     assert_eq!(pieces.len(), 2 * first.len());
     assert!(pieces.starts_with(&first));
 }
@@ -78,7 +78,8 @@ fn a_seed_repeats_speech_in_a_steady_default_voice() {
 fn each_piece_is_spoken_as_if_alone() {
     let kit = Kit::open();
     let engine = testing::engine(&kit.checkpoint, &testing::config());
-    let options = kit.speaking().raw_text(false).decoding(greedy().max_new_tokens(10));
+    let options =
+        kit.speaking().raw_text(false).pause_scale(0.0).decoding(greedy().max_new_tokens(10));
     let [both, first, second] =
         ["This one is longer.\n\nGoodbye.", "This one is longer.", "Goodbye."]
             .map(|text| speak(&engine, text, &options).0);

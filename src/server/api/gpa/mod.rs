@@ -77,11 +77,12 @@ async fn gpa_tts(
         Decoding { temperature, repetition_penalty, max_new_tokens, seed, ..Decoding::new() };
     let model = app.models()?.of_family(FAMILY, Task::Speak, |model| synthesis.suits(model))?;
     let (file, summary) = synthesis.start(&app, model).await?.into_file().await?;
+    let spoken = summary.seconds - summary.added_silence;
     Ok(Json(json!({
         "ok": true,
         "audio_url": format!("/outputs/{}", outputs.keep(file)),
         "voice": voice_record(&voice),
-        "semantic_count": model.token_rate.map(|rate| (rate * summary.seconds).round() as u64),
+        "semantic_count": model.token_rate.map(|rate| (rate * spoken).round() as u64),
         "cut_short": summary.cut_short,
         "temperature": temperature,
         "repetition_penalty": repetition_penalty,

@@ -40,6 +40,8 @@ struct SpeechRequest {
     stream_format: Option<StreamFormat>,
     /// By default the model's own, and 24,000 for `pcm`.
     sample_rate: Option<u32>,
+    /// From 0 to 10; multiplies the pauses between sentences, paragraphs and the like.
+    pause_scale: Option<f32>,
     /// A voice to clone, in place of `voice`.
     references: Option<Vec<VoiceSample>>,
     temperature: Option<f32>,
@@ -89,7 +91,12 @@ impl SpeechRequest {
         Ok(SynthesisRequest {
             voice: self.voice.map(|(VoiceName::Name(id) | VoiceName::Object { id })| id),
             references: self.references.into_iter().flatten().map(Into::into).collect(),
-            options: SpeakOptions { speed: self.speed, decoding, ..SpeakOptions::new() },
+            options: SpeakOptions {
+                speed: self.speed,
+                pause_scale: self.pause_scale,
+                decoding,
+                ..SpeakOptions::new()
+            },
             sample_rate: self.sample_rate.or((format == AudioFormat::Pcm).then_some(PCM_RATE)),
             ..SynthesisRequest::new(self.input, format)
         })

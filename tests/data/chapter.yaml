@@ -1,0 +1,4 @@
+# The names in chapter.md.
+Siobhan: "[[ʃɪvˈɔːn]]"
+Niamh: Neeve
+Ирина Орлова: Irina Orlova
