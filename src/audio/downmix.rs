@@ -24,11 +24,11 @@ struct Channel {
 }
 
 impl Downmix {
-    pub fn mix(&mut self, block: Block) -> Vec<f32> {
+    pub fn mix(&mut self, block: &Block) -> Vec<f32> {
         if block.channels == 1 {
-            return block.samples;
+            return block.samples.clone();
         }
-        self.observe(&block);
+        self.observe(block);
         let average = |frame: &[f32]| {
             let signed = frame.iter().zip(&self.channels);
             let sum: f32 = signed.map(|(&x, channel)| if channel.inverted { -x } else { x }).sum();
@@ -70,14 +70,14 @@ mod tests {
     fn ordinary_stereo_is_the_plain_average() {
         let (left, right) = (noise(1, 4000), noise(2, 4000));
         let average: Vec<f32> = left.iter().zip(&right).map(|(l, r)| (l + r) / 2.0).collect();
-        assert_eq!(Downmix::default().mix(stereo(&left, right)), average);
+        assert_eq!(Downmix::default().mix(&stereo(&left, right)), average);
     }
 
     #[test]
     fn the_mix_follows_a_change_of_phase() {
         let left = noise(1, 32_000);
         let mut downmix = Downmix::default();
-        assert_eq!(downmix.mix(stereo(&left, left.iter().map(|x| -x))), left);
-        assert_eq!(downmix.mix(stereo(&left, left.clone())), left);
+        assert_eq!(downmix.mix(&stereo(&left, left.iter().map(|x| -x))), left);
+        assert_eq!(downmix.mix(&stereo(&left, left.clone())), left);
     }
 }

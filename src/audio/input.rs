@@ -10,11 +10,15 @@ use super::RawFormat;
 /// A recording: a file, bytes in memory, a stream or plain samples.
 ///
 /// The format is recognised by content, never by name: WAV, FLAC, MP3, AAC, AIFF, CAF, Ogg,
-/// WebM, MP4 or QuickTime, at 1 to 384 kHz with up to 64 channels. Nothing is opened or read
-/// until the recording is used, and it is then decoded as a stream, so it may be of any length.
+/// WebM, Matroska, MP4 or QuickTime, at 1 to 384 kHz with up to 64 channels. Other formats need
+/// `ffmpeg` on the `PATH`. Nothing is opened or read until the recording is used, and it is then
+/// decoded as a stream, so it may be of any length.
 pub struct Audio {
     pub(super) origin: Origin,
     pub(super) raw: Option<RawFormat>,
+    /// Both count from 1.
+    pub(super) track: Option<usize>,
+    pub(super) channel: Option<usize>,
 }
 
 pub(super) enum Origin {
@@ -25,14 +29,18 @@ pub(super) enum Origin {
 }
 
 impl Audio {
+    fn new(origin: Origin) -> Self {
+        Self { origin, raw: None, track: None, channel: None }
+    }
+
     /// The file at `path`, which may be a named pipe.
     pub fn file(path: impl Into<PathBuf>) -> Self {
-        Self { origin: Origin::File(path.into()), raw: None }
+        Self::new(Origin::File(path.into()))
     }
 
     /// The contents of an audio file.
     pub fn bytes(bytes: impl Into<Arc<[u8]>>) -> Self {
-        Self { origin: Origin::Bytes(bytes.into()), raw: None }
+        Self::new(Origin::Bytes(bytes.into()))
     }
 
     /// An audio file that arrives as a stream, such as standard input.
@@ -40,18 +48,30 @@ impl Audio {
     /// Most formats are decoded as they arrive. Those that need seeking (MP4, QuickTime, AIFF
     /// and CAF) are first copied to a temporary file.
     pub fn reader(reader: impl Read + Send + 'static) -> Self {
-        Self { origin: Origin::Reader(Box::new(reader)), raw: None }
+        Self::new(Origin::Reader(Box::new(reader)))
     }
 
     /// Mono samples between -1 and 1, at `rate` Hz.
     pub fn samples(samples: Vec<f32>, rate: u32) -> Self {
-        Self { origin: Origin::Samples { samples, rate }, raw: None }
+        Self::new(Origin::Samples { samples, rate })
     }
 
     /// Reads the bytes as headerless PCM. This has no effect on [`Audio::samples`].
     #[must_use]
     pub fn raw(self, format: RawFormat) -> Self {
         Self { raw: Some(format), ..self }
+    }
+
+    /// Reads this audio track, counting from 1, and not the file's default one.
+    #[must_use]
+    pub fn track(self, number: usize) -> Self {
+        Self { track: Some(number), ..self }
+    }
+
+    /// Reads only this channel, counting from 1, and not the average of all.
+    #[must_use]
+    pub fn channel(self, number: usize) -> Self {
+        Self { channel: Some(number), ..self }
     }
 }
 

@@ -17,6 +17,7 @@ mod stretch;
 mod testing;
 mod windows;
 
+pub use decode::has_media_signature;
 pub use encode::{AudioFile, AudioFormat, Encoder};
 pub use input::Audio;
 pub use mel::{LogMel, Mel, MelSpec};

@@ -1,42 +1,130 @@
 //! Recordings as mono samples: streamed at a chosen rate, or whole at their own.
 
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
 use anyhow::Result;
 
-use super::decode::AudioDecoder;
+use super::decode::{AudioDecoder, Block};
 use super::downmix::Downmix;
 use super::{Audio, Resampler, check_rate, energy};
 use crate::error::reject;
 
-/// Decodes a recording piece by piece, as mono at one rate.
+/// The most frames of a gap's silence that are made at once.
+const SILENT_FRAMES: usize = 8192;
+
+/// Decodes a recording piece by piece, as mono at one rate, with silence where a player has it.
 pub struct Reader {
-    decoder: AudioDecoder,
-    downmix: Downmix,
-    converter: Converter,
+    recording: Arc<Mutex<Recording>>,
+    /// Which of the recording's outputs this reads.
+    output: usize,
 }
 
 impl Reader {
     /// Opens `audio` and decodes its first block, so that most bad files fail here.
     pub fn open(audio: Audio, rate: u32) -> Result<Self> {
-        check_rate(rate)?;
+        let channel = audio.channel;
         let decoder = AudioDecoder::open(audio)?;
-        Ok(Self { decoder, downmix: Downmix::default(), converter: Converter::new(rate) })
+        let count = decoder.peek().map(|block| block.channels);
+        let mix = match (channel, count) {
+            (None, _) => Mix::Average(Downmix::default()),
+            (Some(0), _) => reject!(InvalidInput, "there is no channel 0: channels count from 1"),
+            (Some(number @ 2..), Some(1)) => {
+                reject!(InvalidInput, "there is no channel {number}: the audio is mono")
+            }
+            (Some(number), Some(count)) if number > count => {
+                reject!(
+                    InvalidInput,
+                    "there is no channel {number}: the audio has {count} channels"
+                )
+            }
+            (Some(number), _) => Mix::Channel(number - 1),
+        };
+        Ok(Self { recording: Recording::shared(decoder, [mix], rate)?, output: 0 })
     }
 
     /// The next samples, which are finite and never empty, or `None` at the end.
     pub fn read(&mut self) -> Result<Option<Vec<f32>>> {
-        while let Some(block) = self.decoder.next()? {
-            let rate = block.rate;
-            let samples = self.converter.push(&self.downmix.mix(block), rate)?;
-            if !samples.is_empty() {
-                return Ok(Some(samples));
-            }
-        }
-        Ok(Some(self.converter.flush()?).filter(|tail| !tail.is_empty()))
+        let mut recording = self.recording();
+        while recording.outputs[self.output].ready.is_empty() && recording.advance()? {}
+        Ok(recording.outputs[self.output].ready.pop_front())
     }
 
     /// The length in seconds that the file claims or suggests. It may be wrong.
     pub fn duration_hint(&self) -> Option<f64> {
-        self.decoder.duration_hint()
+        self.recording().decoder.duration_hint()
+    }
+
+    fn recording(&self) -> MutexGuard<'_, Recording> {
+        self.recording.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// One decoder, and the mono signals that are made from it.
+struct Recording {
+    decoder: AudioDecoder,
+    outputs: Vec<MonoOutput>,
+    /// The frames made so far of the silence before the next block.
+    silent_frames: usize,
+}
+
+struct MonoOutput {
+    mix: Mix,
+    converter: Converter,
+    /// Pieces that haven't been read yet. None is empty.
+    ready: VecDeque<Vec<f32>>,
+}
+
+enum Mix {
+    Average(Downmix),
+    /// Holds the channel's index.
+    Channel(usize),
+}
+
+impl Recording {
+    fn shared(
+        decoder: AudioDecoder,
+        mixes: impl IntoIterator<Item = Mix>,
+        rate: u32,
+    ) -> Result<Arc<Mutex<Self>>> {
+        check_rate(rate)?;
+        let output = |mix| MonoOutput { mix, converter: Converter::new(rate), ready: [].into() };
+        let outputs = mixes.into_iter().map(output).collect();
+        Ok(Arc::new(Mutex::new(Self { decoder, outputs, silent_frames: 0 })))
+    }
+
+    /// Gives each output the next piece of silence or sound. Returns `false` at the end.
+    fn advance(&mut self) -> Result<bool> {
+        let Some(&Block { rate, .. }) = self.decoder.peek() else {
+            return self.extend(|output| output.converter.flush()).map(|()| false);
+        };
+        let gap = (self.decoder.silence_ahead() * f64::from(rate)).round() as usize;
+        if self.silent_frames < gap {
+            let silence = vec![0.0; SILENT_FRAMES.min(gap - self.silent_frames)];
+            self.silent_frames += silence.len();
+            self.extend(|output| output.converter.push(&silence, rate))?;
+        } else if let Some(block) = self.decoder.next()? {
+            self.silent_frames = 0;
+            self.extend(|output| output.converter.push(&output.mix.of(&block), rate))?;
+        }
+        Ok(true)
+    }
+
+    fn extend(&mut self, make: impl Fn(&mut MonoOutput) -> Result<Vec<f32>>) -> Result<()> {
+        for output in &mut self.outputs {
+            let samples = make(output)?;
+            output.ready.extend(Some(samples).filter(|samples| !samples.is_empty()));
+        }
+        Ok(())
+    }
+}
+
+impl Mix {
+    fn of(&mut self, block: &Block) -> Vec<f32> {
+        match self {
+            Self::Average(downmix) => downmix.mix(block),
+            Self::Channel(index) => block.channel(*index),
+        }
     }
 }
 
@@ -60,10 +148,11 @@ impl Clip {
     /// A first channel with less than this share of the mix's energy counts as silent.
     const SILENT_SHARE: f32 = 0.01;
 
-    /// Decodes all of `audio`, which must hold some samples and at most `max_seconds` of them.
+    /// Decodes all of `audio`, which must hold some samples and at most `max_seconds` of them. Only
+    /// the sound matters, so its start offset and gaps are left out.
     pub fn decode(audio: Audio, channels: Channels, max_seconds: f64) -> Result<Self> {
         let mut decoder = AudioDecoder::open(audio)?;
-        let Some(rate) = decoder.next_rate() else {
+        let Some(&Block { rate, .. }) = decoder.peek() else {
             reject!(InvalidInput, "the recording holds no audio");
         };
         let mut downmix = Downmix::default();
@@ -76,13 +165,10 @@ impl Clip {
             Ok(())
         };
         while let Some(block) = decoder.next()? {
-            let block_rate = block.rate;
             if channels == Channels::First {
-                let samples: Vec<_> =
-                    block.samples.iter().copied().step_by(block.channels).collect();
-                first.extend(first_converter.push(&samples, block_rate)?);
+                first.extend(first_converter.push(&block.channel(0), block.rate)?);
             }
-            mix.extend(mix_converter.push(&downmix.mix(block), block_rate)?);
+            mix.extend(mix_converter.push(&downmix.mix(&block), block.rate)?);
             check_length(&mix)?;
         }
         first.extend(first_converter.flush()?);
@@ -153,6 +239,18 @@ mod tests {
         for _ in 0..10 {
             assert!((1..16_000).contains(&reader.read().unwrap().unwrap().len()));
         }
+    }
+
+    #[test]
+    fn a_channel_is_picked_by_its_number() {
+        let read = |number| {
+            let audio = stereo(&[[0.5, 0.25], [0.0, -1.0]]).channel(number);
+            Reader::open(audio, 8000)?.read()
+        };
+        assert_eq!(read(1).unwrap().unwrap(), [0.5, 0.0]);
+        assert_eq!(read(2).unwrap().unwrap(), [0.25, -1.0]);
+        assert!(read(3).unwrap_err().to_string().contains("has 2 channels"));
+        assert!(read(0).unwrap_err().to_string().contains("count from 1"));
     }
 
     #[test]

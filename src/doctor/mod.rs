@@ -155,7 +155,11 @@ impl fmt::Display for DoctorReport {
         writeln!(f, "runtime        {}", self.runtime)?;
         self.tensorrt.iter().try_for_each(|found| writeln!(f, "TensorRT       {found}"))?;
         writeln!(f, "espeak-ng      {}", program(&self.espeak_ng, "Piper voices"))?;
-        write!(f, "ffmpeg         {}", program(&self.ffmpeg, "AMR and GSM"))?;
+        write!(
+            f,
+            "ffmpeg         {}",
+            program(&self.ffmpeg, "AC-3, MPEG-TS, AVI, WMA, AMR and more")
+        )?;
         match (&self.plan, &self.model) {
             (None, _) => Ok(()),
             (Some(plan), Some(model)) => write!(f, "\n\nFor {model}:\n{plan}"),

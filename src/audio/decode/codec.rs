@@ -44,7 +44,7 @@ impl PacketDecoder {
                 let options = AudioDecoderOptions::default();
                 match symphonia::default::get_codecs().make_audio_decoder(parameters, &options) {
                     Ok(decoder) => Ok(Self::Symphonia(decoder)),
-                    Err(error) => unsupported(&format!("the file's audio codec ({error})")),
+                    Err(_) => unsupported("the file's audio codec"),
                 }
             }
         }

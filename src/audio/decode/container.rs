@@ -8,24 +8,32 @@ use anyhow::{Context, Result};
 use symphonia::core::codecs::CodecParameters;
 use symphonia::core::codecs::audio::AudioCodecParameters;
 use symphonia::core::errors::Error;
-use symphonia::core::formats::well_known::FORMAT_ID_MKV;
 use symphonia::core::formats::{FormatReader, Track, TrackType};
+use symphonia::core::packet::Packet;
 use symphonia::core::units::{Duration, TimeBase};
 
 use super::codec::PacketDecoder;
-use super::{Block, FormatDecoder, Progress, Source};
+use super::timeline::SLACK;
+use super::{Block, FormatDecoder, PlayTime, Progress, Source, TrackChoice, unsupported};
 use crate::error::reject;
 
-/// Codec delays and rounded timestamps explain a shortfall of up to this many seconds.
-const SLACK: f64 = 0.05;
+/// Takes each packet's timestamp and length, and gives the time at which it is played, if it is.
+/// All are in seconds.
+type PacketClock = Box<dyn FnMut(f64, f64) -> Option<f64> + Send>;
 
 pub struct Container {
     /// The format's name, for errors.
     name: &'static str,
     reader: Box<dyn FormatReader>,
     track: AudioTrack,
+    /// The track's place among the audio tracks, in each part of a chained file.
+    track_index: usize,
     /// Whether bytes are missing in a way that `reader` doesn't report. Final only at the end.
     pub incomplete: Arc<AtomicBool>,
+    /// Without one, a track is played from its first packet.
+    pub clock: Option<PacketClock>,
+    /// False if the track may go on after the length that it declares.
+    pub declares_whole_length: bool,
 }
 
 /// The track being decoded. A chained Ogg file has several in a row.
@@ -38,8 +46,8 @@ struct AudioTrack {
     earlier_seconds: f64,
     /// The time of the first packet.
     start: Option<f64>,
-    /// How far the decoded audio has fallen behind the timestamps.
-    lost_seconds: f64,
+    /// The seconds from there to the end of the last packet.
+    reached: f64,
 }
 
 pub fn probe(name: &str, source: Source) -> Result<Box<dyn FormatReader>> {
@@ -49,18 +57,56 @@ pub fn probe(name: &str, source: Source) -> Result<Box<dyn FormatReader>> {
 }
 
 impl Container {
-    pub fn open(name: &'static str, source: Source) -> Result<Box<dyn FormatDecoder>> {
-        Ok(Box::new(Self::new(name, probe(name, source)?, |_| {})?))
+    pub fn open(name: &'static str, source: Source, choice: &mut TrackChoice) -> Result<Self> {
+        let reader = probe(name, source)?;
+        let ids = audio_tracks(&*reader);
+        // Symphonia lists no track for some of Ogg's codecs, such as Speex.
+        if ids.is_empty() {
+            return unsupported(&format!("this {name} file's codec"));
+        }
+        let id = choice.among(ids, |_| true)?;
+        let container = Self::with_track(name, reader, id, |_| {})?;
+        Ok(Self { track_index: choice.index(), ..container })
     }
 
-    /// `amend` corrects the codec parameters that `reader` reports for the audio track.
-    pub fn new(
+    /// `amend` corrects the codec parameters that `reader` reports for the track.
+    pub fn with_track(
         name: &'static str,
         reader: Box<dyn FormatReader>,
+        id: u32,
         amend: impl FnOnce(&mut AudioCodecParameters),
     ) -> Result<Self> {
-        let track = AudioTrack::new(name, &*reader, amend)?;
-        Ok(Self { name, reader, track, incomplete: Arc::default() })
+        Ok(Self {
+            name,
+            track: AudioTrack::new(&*reader, Some(id), amend)?,
+            reader,
+            track_index: 0,
+            incomplete: Arc::default(),
+            clock: None,
+            declares_whole_length: true,
+        })
+    }
+
+    /// The packet's samples, or `None` if they are not played.
+    fn decode(&mut self, packet: &Packet, progress: &mut Progress) -> Option<Block> {
+        let track = &mut self.track;
+        let decoded = track.decoder.decode(packet);
+        let length = decoded.as_ref().map_or(0.0, Block::seconds);
+        if let Some(time) = track.time_base.and_then(|base| base.calc_time(packet.pts)) {
+            let time = time.as_secs_f64().max(0.0);
+            let elapsed = time - *track.start.get_or_insert(time);
+            track.reached = track.reached.max(elapsed);
+            let declared = track.declared_seconds.filter(|_| self.declares_whole_length);
+            let is_past_end = declared.is_some_and(|declared| elapsed > declared + 1.0);
+            let seconds = match &mut self.clock {
+                Some(clock) => clock(time, length)?,
+                None => track.earlier_seconds + elapsed,
+            };
+            progress.place(PlayTime { seconds, is_past_end });
+        }
+        let block = progress.conceal(decoded);
+        track.reached += block.seconds();
+        Some(block)
     }
 
     /// The length of the longest track.
@@ -71,19 +117,10 @@ impl Container {
 
     /// Reports what the track that has ended lacks. `abruptly` means that the bytes ran out in it.
     fn end_track(&self, abruptly: bool, progress: &mut Progress) -> Result<()> {
-        let AudioTrack { declared_seconds, earlier_seconds, lost_seconds, .. } = self.track;
-        let is_short = |declared: f64| earlier_seconds + declared - progress.seconds > SLACK;
-        // A whole Matroska file also ends abruptly if it was recorded live or comes from a pipe.
-        let incomplete = if abruptly && self.reader.format_info().format == FORMAT_ID_MKV {
-            self.media_seconds().is_some_and(is_short) || progress.seconds == 0.0
-        } else {
-            abruptly || declared_seconds.is_some_and(is_short)
-        };
+        let AudioTrack { declared_seconds, reached, .. } = self.track;
+        let incomplete = abruptly || declared_seconds.is_some_and(|all| all - reached > SLACK);
         if incomplete && progress.seconds == 0.0 {
             reject!(InvalidInput, "the {} file is incomplete: it ends before its audio", self.name);
-        } else if lost_seconds > SLACK {
-            progress.fault =
-                Some(format!("{lost_seconds:.2} s of audio are missing inside the file"));
         } else if incomplete {
             progress.cut_short();
         }
@@ -94,22 +131,18 @@ impl Container {
 impl FormatDecoder for Container {
     fn next(&mut self, progress: &mut Progress) -> Result<Option<Block>> {
         let abruptly = loop {
-            let track = &mut self.track;
             match self.reader.next_packet() {
-                Ok(Some(packet)) if packet.track_id == track.id => {
-                    if let Some(time) = track.time_base.and_then(|base| base.calc_time(packet.pts))
-                    {
-                        let time = time.as_secs_f64().max(0.0);
-                        let elapsed = time - *track.start.get_or_insert(time);
-                        track.lost_seconds = track.earlier_seconds + elapsed - progress.seconds;
+                Ok(Some(packet)) if packet.track_id == self.track.id => {
+                    if let Some(block) = self.decode(&packet, progress) {
+                        return Ok(Some(block));
                     }
-                    return Ok(Some(progress.conceal(track.decoder.decode(&packet))));
                 }
                 Ok(Some(_)) => {}
                 Ok(None) => break self.incomplete.load(Ordering::Relaxed),
                 Err(Error::ResetRequired) => {
                     self.end_track(false, progress)?;
-                    self.track = AudioTrack::new(self.name, &*self.reader, |_| {})?;
+                    let id = audio_tracks(&*self.reader).get(self.track_index).copied();
+                    self.track = AudioTrack::new(&*self.reader, id, |_| {})?;
                     self.track.earlier_seconds = progress.seconds;
                 }
                 Err(Error::IoError(error)) if error.kind() == ErrorKind::UnexpectedEof => {
@@ -128,18 +161,14 @@ impl FormatDecoder for Container {
 
 impl AudioTrack {
     fn new(
-        name: &str,
         reader: &dyn FormatReader,
+        id: Option<u32>,
         amend: impl FnOnce(&mut AudioCodecParameters),
     ) -> Result<Self> {
-        // Symphonia's default track has a codec that it knows. `amend` may identify another.
-        let track = reader.default_track(TrackType::Audio).or(reader.first_track(TrackType::Audio));
         let Some(track @ Track { codec_params: Some(CodecParameters::Audio(parameters)), .. }) =
-            track
+            reader.tracks().iter().find(|track| Some(track.id) == id)
         else {
-            let unknown = reader.tracks().iter().any(|track| track.track_type().is_none());
-            let qualifier = if unknown { " in a known codec" } else { "" };
-            reject!(InvalidInput, "the {name} file has no audio track{qualifier}");
+            return unsupported("the file's audio codec");
         };
         let mut parameters = parameters.clone();
         amend(&mut parameters);
@@ -150,9 +179,15 @@ impl AudioTrack {
             declared_seconds: seconds(track.time_base, track.duration),
             earlier_seconds: 0.0,
             start: None,
-            lost_seconds: 0.0,
+            reached: 0.0,
         })
     }
+}
+
+/// The ids of the audio tracks.
+fn audio_tracks(reader: &dyn FormatReader) -> Vec<u32> {
+    let is_audio = |track: &&Track| track.track_type() == Some(TrackType::Audio);
+    reader.tracks().iter().filter(is_audio).map(|track| track.id).collect()
 }
 
 fn seconds(time_base: Option<TimeBase>, duration: Option<Duration>) -> Option<f64> {

@@ -6,31 +6,41 @@
 mod codec;
 mod container;
 mod ffmpeg;
+mod format;
 mod frames;
+mod matroska;
 mod mp4;
 mod ogg;
 mod pcm;
 mod progress;
+mod rewind;
 mod source;
 #[cfg(test)]
 mod tests;
+mod timeline;
+mod tracks;
 mod wav;
 
-use std::io::{Cursor, Read};
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
 
 use anyhow::Result;
 
 use self::container::Container;
 use self::ffmpeg::Ffmpeg;
+use self::format::FileFormat;
 use self::frames::Frames;
+use self::matroska::Matroska;
 use self::pcm::Raw;
 use self::progress::Progress;
+use self::rewind::Rewindable;
 use self::source::{ReadUpTo, Source};
+use self::timeline::PlayTime;
+use self::tracks::TrackChoice;
 use self::wav::{Wav, WavHeader};
 use super::input::{Audio, Origin};
 use super::{check_channels, check_rate};
-use crate::error::reject;
+use crate::error::{ErrorKind, reject};
 
 /// About how many frames a block holds.
 const BLOCK_FRAMES: usize = 4096;
@@ -51,6 +61,12 @@ impl Block {
 
     pub fn seconds(&self) -> f64 {
         self.frames() as f64 / f64::from(self.rate)
+    }
+
+    /// The samples of one channel. It is silent in a part of the recording that has fewer.
+    pub fn channel(&self, index: usize) -> Vec<f32> {
+        let sample = |frame: &[f32]| frame.get(index).copied().unwrap_or(0.0);
+        self.samples.chunks_exact(self.channels).map(sample).collect()
     }
 
     /// Keeps the frames from `start` to `end`, as far as there are any.
@@ -80,18 +96,78 @@ pub struct AudioDecoder {
 
 impl AudioDecoder {
     pub fn open(audio: Audio) -> Result<Self> {
-        let name = audio.origin.to_string();
-        let decoder = contain(|| open(audio))?;
-        let mut this = Self { name, decoder, ahead: None, progress: Progress::default() };
+        Self::open_with(audio, "ffmpeg")
+    }
+
+    /// `ffmpeg` is the program that gets what the built-in decoders refuse.
+    fn open_with(audio: Audio, ffmpeg: &str) -> Result<Self> {
+        let (name, mut track) = (audio.origin.to_string(), TrackChoice::new(audio.track)?);
+        let mut bytes = match audio.origin {
+            Origin::File(path) => Rewindable::open(&path)?,
+            Origin::Bytes(bytes) => Rewindable::Bytes(bytes),
+            Origin::Reader(reader) => Rewindable::pipe(reader),
+            Origin::Samples { samples, rate } => {
+                track.check(1)?;
+                return Self::start(&name, Raw::from_samples(samples, rate)?, None);
+            }
+        };
+        let mut source = bytes.source()?;
+        if let Some(format) = audio.raw {
+            track.check(1)?;
+            bytes.release();
+            return Self::start(&name, Raw::open(source, format)?, None);
+        }
+        let format = FileFormat::of(&mut source)?;
+        if format.seeks() && matches!(bytes, Rewindable::Pipe(_)) {
+            bytes = Rewindable::File(bytes.into_file()?);
+            source = bytes.source()?;
+        }
+        let built_in = contain(|| open_built_in(format, source, &mut track));
+        let refusal = match built_in.and_then(|decoder| Self::start(&name, decoder, None)) {
+            Ok(this) => {
+                bytes.release();
+                return Ok(this);
+            }
+            Err(refusal) => refusal,
+        };
+        let kind = ErrorKind::of(&refusal);
+        let may_be_read = match kind {
+            ErrorKind::Unsupported => true,
+            // ffmpeg would guess at a WAV header that contradicts itself, and give noise.
+            ErrorKind::InvalidInput => !track.is_absent && !matches!(format, FileFormat::Wav),
+            _ => false,
+        };
+        if !may_be_read {
+            return Err(refusal);
+        }
+        // ffmpeg passes over some damage without a word, such as the missing end of an AIFF file.
+        let is_damaged = kind == ErrorKind::InvalidInput && !matches!(format, FileFormat::Unknown);
+        let fault = is_damaged.then(|| format!("{refusal:#}, so ffmpeg read what it could"));
+        let decoder = Ffmpeg::open(ffmpeg, bytes, &mut track, refusal)?;
+        Self::start(&name, decoder, fault)
+    }
+
+    /// Decodes the first block. `fault` is what is already known to be wrong with the file.
+    fn start(name: &str, decoder: Box<dyn FormatDecoder>, fault: Option<String>) -> Result<Self> {
+        let mut this = Self { name: name.into(), decoder, ahead: None, progress: <_>::default() };
+        this.progress.fault = fault;
         this.advance()?;
         Ok(this)
     }
 
+    /// The seconds of silence that a player puts before the next block, for a track's start offset
+    /// or a gap in its timestamps.
+    pub fn silence_ahead(&self) -> f64 {
+        self.progress.silence
+    }
+
     pub fn next(&mut self) -> Result<Option<Block>> {
         let Some(mut block) = self.ahead.take() else { return Ok(None) };
+        self.progress.silence = 0.0;
         self.advance()?;
         // Packets of a few milliseconds are too short to compare the phase of channels on.
         while block.frames() < BLOCK_FRAMES
+            && self.silence_ahead() == 0.0
             && let Some(more) = self
                 .ahead
                 .take_if(|more| (more.rate, more.channels) == (block.rate, block.channels))
@@ -102,9 +178,9 @@ impl AudioDecoder {
         Ok(Some(block))
     }
 
-    /// The rate of the next block, if there is one.
-    pub fn next_rate(&self) -> Option<u32> {
-        self.ahead.as_ref().map(|block| block.rate)
+    /// The next block, if there is one.
+    pub fn peek(&self) -> Option<&Block> {
+        self.ahead.as_ref()
     }
 
     pub fn duration_hint(&self) -> Option<f64> {
@@ -139,62 +215,41 @@ fn contain<T>(decode: impl FnOnce() -> Result<T>) -> Result<T> {
         .unwrap_or_else(|_| reject!(InvalidInput, "the file is damaged: its decoder gave up"))
 }
 
-fn open(audio: Audio) -> Result<Box<dyn FormatDecoder>> {
-    let source = match audio.origin {
-        Origin::File(path) => source::open(&path)?,
-        Origin::Bytes(bytes) => source::new(Cursor::new(bytes)),
-        Origin::Reader(reader) => source::pipe(reader),
-        Origin::Samples { samples, rate } => return Raw::from_samples(samples, rate),
-    };
-    match audio.raw {
-        Some(format) => Raw::open(source, format),
-        None => recognise(source),
-    }
+/// Whether the file at `path` starts as some format of audio or video does.
+pub fn has_media_signature(path: &Path) -> bool {
+    let format = Rewindable::open(path).and_then(|bytes| FileFormat::of(&mut bytes.source()?));
+    format.is_ok_and(|format| !matches!(format, FileFormat::Unknown))
 }
 
-/// Chooses the decoder by the first bytes.
-fn recognise(mut source: Source) -> Result<Box<dyn FormatDecoder>> {
-    if source.peek(1)?.is_empty() {
-        reject!(InvalidInput, "the file is empty");
-    }
-    while frames::skip_tag(&mut source)? {}
-    let mut head = source.peek(12)?;
-    head.resize(12, 0);
-    match (&head[..4], &head[4..8], &head[8..]) {
-        (b"RIFF" | b"RIFX" | b"RF64" | b"BW64", _, b"WAVE") => {
+fn open_built_in(
+    format: FileFormat,
+    mut source: Source,
+    track: &mut TrackChoice,
+) -> Result<Box<dyn FormatDecoder>> {
+    match format {
+        FileFormat::Wav => {
+            track.check(1)?;
             let header = WavHeader::read(&mut source)?;
             match header.tag {
-                wav::GSM => Ffmpeg::open("GSM 06.10", "wav", header.to_bytes().chain(source)),
                 wav::MP2 | wav::MP3 => Frames::open(source),
                 _ => Wav::open(header, source),
             }
         }
-        (b"#!AM", ..) => Ffmpeg::open("AMR", "amr", source),
-        (b"fLaC", ..) => Container::open("FLAC", source),
-        (b"OggS", ..) => ogg::open(source),
-        (b"\x1a\x45\xdf\xa3", ..) => Container::open("WebM or Matroska", source),
-        (b"FORM", _, b"AIFF" | b"AIFC") => Container::open("AIFF", source::seekable(source)?),
-        (b"caff", ..) => Container::open("CAF", source::seekable(source)?),
-        (_, b"ftyp", [b'3', b'g', ..]) => mp4::open("3GP", source),
-        (_, b"ftyp" | b"moov" | b"mdat" | b"wide" | b"free", _) => {
-            mp4::open("MP4 or QuickTime", source)
-        }
-        (b"RIFF", _, b"AVI ") => unsupported("AVI"),
-        (b"\x30\x26\xb2\x75", ..) => unsupported("Windows Media"),
-        (b"\0\0\x01\xba", ..) => unsupported("MPEG video"),
-        (b"FLV\x01", ..) => unsupported("Flash video"),
-        (b"riff", ..) => unsupported("Wave64"),
-        (b".snd", ..) => unsupported("Sun AU"),
-        (b"wvpk", ..) => unsupported("WavPack"),
-        _ => Frames::open(source),
+        FileFormat::Flac => Ok(Box::new(Container::open("FLAC", source, track)?)),
+        FileFormat::Chunked(name) => Ok(Box::new(Container::open(name, source, track)?)),
+        FileFormat::Ogg => ogg::open(source, track),
+        FileFormat::Matroska => Ok(Box::new(Matroska::open(source, track)?)),
+        FileFormat::Mp4(name) => mp4::open(name, source, track),
+        FileFormat::Foreign { name, .. } => unsupported(name),
+        FileFormat::Unknown => Frames::open(source).and_then(|frames| {
+            track.check(1)?;
+            Ok(frames)
+        }),
     }
 }
 
 fn unsupported<T>(format: &str) -> Result<T> {
-    reject!(
-        InvalidInput,
-        "{format} can't be decoded: convert it first, as with `ffmpeg -i FILE audio.flac`"
-    )
+    reject!(Unsupported, "{format} has no built-in decoder")
 }
 
 /// An unsigned integer of up to 8 bytes.

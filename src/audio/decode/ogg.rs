@@ -8,19 +8,19 @@ use anyhow::Result;
 use ogg::reading::PageParser;
 use symphonia::core::io::MediaSource;
 
-use super::container::{self, Container};
-use super::{FormatDecoder, Source, source};
+use super::container::Container;
+use super::{FormatDecoder, Source, TrackChoice, source};
 
 const HEADER_SIZE: usize = 27;
 
-pub fn open(mut source: Source) -> Result<Box<dyn FormatDecoder>> {
+pub fn open(mut source: Source, choice: &mut TrackChoice) -> Result<Box<dyn FormatDecoder>> {
     if source.is_seekable() {
         source.rewind()?;
     }
     let incomplete = Arc::<AtomicBool>::default();
     let (page, broken) = (Some(Vec::new()), incomplete.clone());
     let checked = source::new(PageChecker { source, position: 0, seen: 0, page, broken });
-    let mut container = Container::new("Ogg", container::probe("Ogg", checked)?, |_| {})?;
+    let mut container = Container::open("Ogg", checked, choice)?;
     container.incomplete = incomplete;
     Ok(Box::new(container))
 }

@@ -3,11 +3,16 @@
 use anyhow::Result;
 
 use super::Block;
+use super::timeline::{PlayTime, Timeline};
 use crate::error::reject;
 
 #[derive(Default)]
 pub struct Progress {
+    /// The audio so far, with the silence in its gaps.
     pub seconds: f64,
+    /// Seconds of that silence which are still to be played before the next block.
+    pub silence: f64,
+    pub timeline: Timeline,
     /// The first fault in the file's structure that decoding could go past.
     pub fault: Option<String>,
     pub non_finite_samples: u64,
@@ -33,6 +38,18 @@ impl Progress {
         block
     }
 
+    /// Adds the silence that comes before a packet which is played at `time`.
+    pub fn place(&mut self, time: PlayTime) {
+        let silence = self.timeline.silence_before(time, self.seconds);
+        self.seconds += silence;
+        self.silence += silence;
+    }
+
+    pub fn damaged(&mut self) {
+        let seconds = self.seconds;
+        self.fault.get_or_insert_with(|| format!("the file is damaged at {seconds:.2} s"));
+    }
+
     pub fn cut_short(&mut self) {
         let seconds = self.seconds;
         self.fault.get_or_insert(format!(
@@ -47,6 +64,7 @@ impl Progress {
             reject!(InvalidInput, "the file is damaged: most of it can't be decoded ({cause})");
         }
         let mut faults = Vec::from_iter(self.fault.clone());
+        faults.extend(self.timeline.warnings());
         if bad > 0 {
             faults
                 .push(format!("the file is damaged: {bad} of {all} packets were read as silence"));

@@ -1,14 +1,10 @@
 //! Bytes from a file or a pipe, with look-ahead.
 
-use std::fs::File;
-use std::io::{self, ErrorKind, Read, Seek};
-use std::path::Path;
+use std::io::{self, ErrorKind, Read};
 use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, Result};
 use symphonia::core::io::{MediaSource, MediaSourceStream, ReadOnlySource, SeekBuffered};
-
-use crate::error::reject;
 
 pub type Source = MediaSourceStream<'static>;
 
@@ -16,29 +12,8 @@ pub fn new(bytes: impl MediaSource + 'static) -> Source {
     Source::new(Box::new(bytes), Default::default())
 }
 
-pub fn open(path: &Path) -> Result<Source> {
-    match File::open(path) {
-        Err(error) => reject!(InvalidInput, "can't open {}: {error}", path.display()),
-        Ok(_) if path.is_dir() => {
-            reject!(InvalidInput, "{} is a folder, not an audio file", path.display())
-        }
-        Ok(file) => Ok(if file.is_seekable() { new(file) } else { pipe(file) }),
-    }
-}
-
 pub fn pipe(reader: impl Read + Send + 'static) -> Source {
     new(ReadOnlySource::new(Pipe(Mutex::new(reader))))
-}
-
-/// Copies the rest of a pipe to a temporary file, for a reader that has to seek.
-pub fn seekable(mut source: Source) -> Result<Source> {
-    if source.is_seekable() {
-        return Ok(source);
-    }
-    let mut file = tempfile::tempfile().context("creating a temporary file for the audio")?;
-    io::copy(&mut source, &mut file).context("copying the audio to a temporary file")?;
-    file.rewind()?;
-    Ok(new(file))
 }
 
 /// Reads that come up short at the end of the input, where Symphonia's own fail.

@@ -21,7 +21,7 @@ const FLOAT: u16 = 0x03;
 const A_LAW: u16 = 0x06;
 const MU_LAW: u16 = 0x07;
 const IMA_ADPCM: u16 = 0x11;
-pub const GSM: u16 = 0x31;
+const GSM: u16 = 0x31;
 pub const MP2: u16 = 0x50;
 pub const MP3: u16 = 0x55;
 const EXTENSIBLE: u16 = 0xfffe;
@@ -37,8 +37,6 @@ pub struct WavHeader {
     block_size: usize,
     bits: usize,
     big_endian: bool,
-    /// The `fmt ` chunk as it was read.
-    format: Vec<u8>,
     /// `None` when the writer didn't know it.
     data_size: Option<u64>,
 }
@@ -84,16 +82,7 @@ impl WavHeader {
         check_channels(channels)?;
         check_rate(rate)?;
         let tag = tag as u16;
-        Ok(Self { tag, channels, rate, block_size, bits, big_endian, format, data_size })
-    }
-
-    /// The smallest header that another program needs to read the audio that follows.
-    pub fn to_bytes(&self) -> Vec<u8> {
-        let format_size = (self.format.len() as u32).to_le_bytes();
-        let data_size = self.data_size.and_then(|size| u32::try_from(size).ok());
-        let data_size = data_size.unwrap_or(u32::MAX).to_le_bytes();
-        [b"RIFF\xff\xff\xff\xffWAVEfmt ", &format_size[..], &self.format, b"data", &data_size]
-            .concat()
+        Ok(Self { tag, channels, rate, block_size, bits, big_endian, data_size })
     }
 
     /// For each channel, an ADPCM block has a preamble with its first samples, then two to a byte.
@@ -122,6 +111,7 @@ impl WavHeader {
             (MS_ADPCM, 8..) => Some(CODEC_ID_ADPCM_MS),
             (IMA_ADPCM, 5..) => Some(CODEC_ID_ADPCM_IMA_WAV),
             (PCM | A_LAW | MU_LAW | MS_ADPCM | IMA_ADPCM, _) => None,
+            (GSM, _) => return unsupported("GSM 06.10"),
             _ => return unsupported(&format!("WAV with codec {tag:#06x}")),
         };
         let Some(codec) = codec else {

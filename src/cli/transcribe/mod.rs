@@ -5,6 +5,7 @@ mod destination;
 mod interrupt;
 mod layout;
 
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::Duration;
@@ -61,6 +62,12 @@ pub struct Args {
     /// Read headerless PCM: ENCODING:RATE[:CHANNELS], such as s16le:16000
     #[arg(long, value_name = "FORMAT")]
     raw: Option<RawFormat>,
+    /// The audio track to read, counting from 1 [default: the file's default track]
+    #[arg(long, value_name = "N")]
+    track: Option<NonZeroUsize>,
+    /// The one channel to hear, counting from 1 [default: the average of all]
+    #[arg(long, value_name = "N")]
+    channel: Option<NonZeroUsize>,
     #[command(flatten)]
     model: ModelArgs,
     #[command(flatten)]
@@ -144,11 +151,17 @@ impl Args {
         self.formatted(audio)
     }
 
-    fn formatted(&self, audio: Audio) -> Audio {
-        match self.raw {
-            Some(format) => audio.raw(format),
-            None => audio,
+    fn formatted(&self, mut audio: Audio) -> Audio {
+        if let Some(format) = self.raw {
+            audio = audio.raw(format);
         }
+        if let Some(number) = self.track {
+            audio = audio.track(number.get());
+        }
+        if let Some(number) = self.channel {
+            audio = audio.channel(number.get());
+        }
+        audio
     }
 
     /// Roughly how many windows there are. A lone file that is unreadable fails here, before

@@ -1,8 +1,10 @@
 //! Real files in every form, whole and damaged, from a path and from a pipe.
 
+mod films;
+
 use std::fs;
-use std::io;
-use std::path::{Path, PathBuf};
+use std::io::{self, Cursor, Read};
+use std::path::PathBuf;
 
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -11,7 +13,6 @@ use symphonia::core::codecs::audio::well_known::CODEC_ID_AAC;
 
 use super::codec::PacketDecoder;
 use super::*;
-use crate::ErrorKind;
 use crate::audio::downmix::Downmix;
 use crate::audio::testing::{correlation, ffmpeg, read_all, recordings};
 use crate::audio::{Reader, energy};
@@ -34,18 +35,40 @@ impl Read for Trickle {
     }
 }
 
+/// The rest of a pipe that has failed.
+struct Broken;
+
+impl Read for Broken {
+    fn read(&mut self, _: &mut [u8]) -> io::Result<usize> {
+        Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the upload broke off"))
+    }
+}
+
 fn seekable_and_piped(bytes: &[u8]) -> [Audio; 2] {
     [Audio::bytes(bytes), Audio::reader(Trickle(Cursor::new(bytes.to_vec())))]
 }
 
 /// The length of a recording in seconds, and the warning that reading it gives.
 fn measure(audio: Audio) -> Result<(f64, Option<String>)> {
-    let mut decoder = AudioDecoder::open(audio)?;
+    measure_with(audio, "ffmpeg")
+}
+
+/// Like [`measure`], on a machine that has no ffmpeg.
+fn measure_built_in(audio: Audio) -> Result<(f64, Option<String>)> {
+    measure_with(audio, "/absent/ffmpeg")
+}
+
+fn measure_with(audio: Audio, ffmpeg: &str) -> Result<(f64, Option<String>)> {
+    let mut decoder = AudioDecoder::open_with(audio, ffmpeg)?;
     let mut seconds = 0.0;
-    while let Some(block) = decoder.next()? {
-        seconds += block.seconds();
+    while let (silence, Some(block)) = (decoder.silence_ahead(), decoder.next()?) {
+        seconds += silence + block.seconds();
     }
     Ok((seconds, decoder.progress.verdict()?))
+}
+
+fn is_input_error(error: &anyhow::Error) -> bool {
+    matches!(ErrorKind::of(error), ErrorKind::InvalidInput | ErrorKind::Unsupported)
 }
 
 fn refusal(audio: Audio) -> String {
@@ -100,6 +123,8 @@ fn every_form_gives_the_same_speech() {
             continue;
         }
         assert_same_speech(&name, &fs::read(&path).unwrap(), &reference);
+        let needs_ffmpeg = name.starts_with("amr") || name.starts_with("gsm");
+        assert_eq!(measure_built_in(Audio::file(&path)).is_err(), needs_ffmpeg, "{name}");
         if let Some(hint) = Reader::open(Audio::file(&path), 16_000).unwrap().duration_hint() {
             assert!((SECONDS / 4.0..SECONDS * 2.0).contains(&hint), "{name} suggests {hint} s");
         }
@@ -166,6 +191,9 @@ fn forms_made_by_ffmpeg_give_the_same_speech() {
         ("-c:a pcm_f32le", "float.mov"),
         ("-c:a alac", "alac.mov"),
         ("-c:a aac", "aac.mkv"),
+        ("-c:a flac", "flac.mka"),
+        ("-c:a libmp3lame", "mp3.mka"),
+        ("-ac 2 -c:a pcm_s24le", "pcm.mka"),
         ("-c:a aac", "aac.3gp"),
         ("-c:a libopus", "opus.webm"),
         ("-c:a libopus", "opus.mp4"),
@@ -180,12 +208,12 @@ fn forms_made_by_ffmpeg_give_the_same_speech() {
         ("-f matroska -c:a libopus", "-"),
     ] {
         let name = format!("{options} {output}");
-        assert_same_speech(&name, &ffmpeg(&source, options, output), &reference);
+        let bytes = ffmpeg(&source, options, output);
+        assert_same_speech(&name, &bytes, &reference);
+        assert!(measure_built_in(Audio::bytes(bytes)).is_ok(), "{name} needs ffmpeg");
     }
     let amr = ffmpeg(&folder.join("amr-nb-8k.amr"), "-c copy", "amr.3gp");
     assert_same_speech("amr.3gp", &amr, &reference);
-    let dolby = ffmpeg(&source, "-ar 48000 -c:a ac3", "ac3.mp4");
-    assert!(refusal(Audio::bytes(dolby)).contains("Dolby Digital"));
 }
 
 /// ffmpeg can't encode HE-AAC, so this is a plain core that is declared to be one.
@@ -206,7 +234,7 @@ fn he_aac_is_played_at_twice_its_core_rate() {
         rest = &rest[header.frame_length..];
         let block = codec.decode_bytes(packet, 1024).unwrap();
         assert_eq!((block.rate, block.frames()), (44_100, 2048));
-        samples.extend(Downmix::default().mix(block));
+        samples.extend(Downmix::default().mix(&block));
     }
     let decoded = read_all(Audio::samples(samples, 44_100)).unwrap();
     assert!(correlation(&read_all(Audio::file(source)).unwrap(), &decoded, 1600) > 0.95);
@@ -221,6 +249,7 @@ fn files_joined_end_to_end_are_read_whole() {
         ["mp3-id3-cover-art.mp3", "mp3-vbr-no-header.mp3"],
         ["pcm16-44k1-stereo.wav", "mulaw-8k.wav"],
         ["vorbis.ogg", "opus-voice-note.ogg"],
+        ["wrong-ext-webm.wav", "opus-live-no-duration.webm"],
     ] {
         let joined = names.map(|name| fs::read(folder.join(name)).unwrap()).concat();
         for audio in seekable_and_piped(&joined) {
@@ -278,15 +307,6 @@ fn data_that_a_camera_appends_to_an_mp4_file_is_not_damage() {
     let appended = [&video[..], b"the camera's own data"].concat();
     let whole = measure(Audio::bytes(video)).unwrap().0;
     assert_eq!(measure(Audio::bytes(appended)).unwrap(), (whole, None));
-}
-
-#[test]
-#[cfg_attr(no_test_data, ignore = "needs the test data")]
-fn a_gap_in_the_timestamps_is_reported() {
-    let drop_a_second = "-af aselect=not(between(t\\,1\\,2)) -c:a libopus";
-    let webm = ffmpeg(&same_speech().join(REFERENCE), drop_a_second, "gap.webm");
-    let warning = measure(Audio::bytes(webm)).unwrap().1.unwrap();
-    assert!(warning.ends_with("s of audio are missing inside the file"), "{warning}");
 }
 
 #[test]
@@ -365,12 +385,6 @@ fn a_wrong_wav_size_loses_nothing_and_warns() {
 #[test]
 #[cfg_attr(no_test_data, ignore = "needs the test data")]
 fn a_failing_pipe_is_not_an_ending() {
-    struct Broken;
-    impl Read for Broken {
-        fn read(&mut self, _: &mut [u8]) -> io::Result<usize> {
-            Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the upload broke off"))
-        }
-    }
     let folder = same_speech();
     for name in [REFERENCE, "aac-adts.aac", "flac-16k.flac", "opus-live-no-duration.webm"] {
         let start = fs::File::open(folder.join(name)).unwrap().take(20_000);
@@ -450,7 +464,7 @@ fn mutated_files_give_bounded_audio_or_an_input_error() {
     let mut rng = ChaCha8Rng::seed_from_u64(12);
     for (name, bytes) in specimens(&folder) {
         // Parsers written here must not need `contain`.
-        let ours = [".wav", ".mp3", ".aac"].iter().any(|suffix| name.ends_with(suffix));
+        let ours = [".wav", ".mp3", ".aac", ".webm"].iter().any(|suffix| name.ends_with(suffix));
         for round in 0..24 {
             let mut mutated = bytes.clone();
             for _ in 0..rng.random_range(1..6) {
@@ -460,11 +474,11 @@ fn mutated_files_give_bounded_audio_or_an_input_error() {
                 let value = [0, 0x7f, 0xff, rng.random()][rng.random_range(0..4)];
                 mutated[at..at + rng.random_range(1..=4)].fill(value);
             }
-            match measure(Audio::bytes(mutated)) {
+            match measure_built_in(Audio::bytes(mutated)) {
                 Ok((seconds, _)) => assert!(seconds < 120.0, "{name}, round {round}: {seconds} s"),
                 Err(error) => {
                     let case = format!("{name}, round {round}: {error:#}");
-                    assert_eq!(ErrorKind::of(&error), ErrorKind::InvalidInput, "{case}");
+                    assert!(is_input_error(&error), "{case}");
                     assert!(!(ours && case.contains("gave up")), "{case}");
                 }
             }
@@ -498,10 +512,10 @@ fn the_parsers_written_here_never_panic() {
             bytes
         });
         for bytes in prefixes.chain(mutants) {
-            match measure(Audio::bytes(&bytes[..])) {
+            match measure_built_in(Audio::bytes(&bytes[..])) {
                 Ok((seconds, _)) => assert!(seconds < 5.0, "{seconds} s from {bytes:?}"),
                 Err(error) => {
-                    assert_eq!(ErrorKind::of(&error), ErrorKind::InvalidInput, "{bytes:?}");
+                    assert!(is_input_error(&error), "{bytes:?}");
                     assert!(!error.to_string().contains("gave up"), "{bytes:?}");
                 }
             }
