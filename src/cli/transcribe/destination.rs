@@ -1,28 +1,25 @@
 //! Where transcripts are written.
 //!
-//! Text reaches a file as it is made, so an interrupted run keeps it. A file that is already there
-//! is replaced only by a whole result, which gathers in `NAME.partial` until then.
+//! Text reaches a file as it is made, so an interrupted run keeps it. A name that is taken, or that
+//! tells a later run that the work is done, goes only to a whole result. That gathers in
+//! `NAME.partial` until then.
 
-use std::collections::HashSet;
 use std::fs::{self, File};
-use std::io::{self, IsTerminal, Read, Write};
+use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 
-use super::is_dash;
 use super::layout::TranscriptFormat;
-use crate::cli::inputs::InputFiles;
+use super::target::{OutputTarget, make_folder};
 use crate::cli::terminal;
 
-/// Extensions of audio and video files. An output with one of them is refused.
-const MEDIA_EXTENSIONS: &str = "3gp aac ac3 aif aifc aiff amr ape au avi caf flac flv m4a m4b m4v mka \
-                                mkv mov mp2 mp3 mp4 mpeg mpg oga ogg ogv opus pcm raw w64 wav wave \
-                                webm wma wmv wv";
-
+/// Where the transcripts in one format go.
 pub struct Destination {
-    format: TranscriptFormat,
+    pub format: TranscriptFormat,
     place: OutputTarget,
+    /// Whether a recording that has its file already is left out.
+    skips_existing: bool,
     open: Option<OutputFile>,
     /// How many of the recordings that belong in `open` were transcribed whole, and how many
     /// weren't.
@@ -30,57 +27,36 @@ pub struct Destination {
     broken_off: usize,
 }
 
-enum OutputTarget {
-    Stdout,
-    OneFile(PathBuf),
-    FileEach(Vec<PathBuf>),
-}
-
 struct OutputFile {
     file: File,
     path: PathBuf,
-    /// The earlier file that `path` is to replace.
-    replaces: Option<PathBuf>,
+    /// The name that `path` gets once it is whole.
+    final_path: Option<PathBuf>,
 }
 
 impl Destination {
-    /// Checks all that can be checked before the work begins.
+    /// `count` is the number of recordings.
     pub fn new(
-        output: Option<&Path>,
-        inputs: &[PathBuf],
+        place: OutputTarget,
         format: TranscriptFormat,
+        skips_existing: bool,
+        count: usize,
     ) -> Result<Self> {
-        let place = match output.filter(|path| !is_dash(path)) {
-            Some(dir) if dir.is_dir() || dir.as_os_str().as_encoded_bytes().ends_with(b"/") => {
-                fs::create_dir_all(dir).with_context(|| format!("can't make {}", dir.display()))?;
-                OutputTarget::FileEach(
-                    names(inputs, format)?.iter().map(|name| dir.join(name)).collect(),
-                )
-            }
-            _ if inputs.len() > 1
-                && matches!(format, TranscriptFormat::Srt | TranscriptFormat::Vtt) =>
-            {
-                bail!(
-                    "each recording needs its own subtitles: give -o a folder, such as subtitles/"
-                )
-            }
-            Some(file) => OutputTarget::OneFile(file.to_owned()),
-            None => OutputTarget::Stdout,
-        };
-        let inputs = InputFiles::new(inputs);
-        for target in place.files() {
-            let (shown, folder) =
-                (target.display(), std::path::absolute(target)?.with_file_name(""));
-            inputs.check_output(target)?;
-            if is_named_as_media(target) || holds_binary_data(target) {
-                bail!(
-                    "{shown} looks like a recording; give -o a name for the text, such as talk.txt"
-                );
-            } else if !folder.is_dir() {
-                bail!("can't write {shown}: there is no folder {}", folder.display());
-            }
+        let has_file_each = matches!(
+            (&place, count),
+            (OutputTarget::FileEach(_), _) | (OutputTarget::OneFile(_), 1)
+        );
+        if skips_existing && !has_file_each {
+            bail!(
+                "--skip-existing needs a file for each recording: give -o a folder, such as out/"
+            );
         }
-        Ok(Self { format, place, open: None, whole: 0, broken_off: 0 })
+        Ok(Self { format, place, skips_existing, open: None, whole: 0, broken_off: 0 })
+    }
+
+    /// Whether the recording at `index` is still to be written here.
+    pub fn wants(&self, index: usize) -> bool {
+        !(self.skips_existing && self.place.file(index).is_some_and(Path::is_file))
     }
 
     pub fn is_terminal(&self) -> bool {
@@ -89,14 +65,14 @@ impl Destination {
 
     /// Appends text of the recording at `index`.
     pub fn write(&mut self, index: usize, text: &str) -> Result<()> {
-        let target = match &self.place {
-            OutputTarget::Stdout => return terminal::print(text),
-            OutputTarget::OneFile(file) => file,
-            OutputTarget::FileEach(files) => &files[index],
-        };
+        let Some(target) = self.place.file(index) else { return terminal::print(text) };
         let output = match &mut self.open {
             Some(output) => output,
-            empty => empty.insert(OutputFile::create(target)?),
+            empty => {
+                let in_folder = matches!(self.place, OutputTarget::FileEach(_));
+                target.parent().filter(|_| in_folder).map_or(Ok(()), make_folder)?;
+                empty.insert(OutputFile::create(target, in_folder || self.skips_existing)?)
+            }
         };
         let written = output.file.write_all(text.as_bytes());
         written.with_context(|| format!("can't write {}", output.path.display()))
@@ -123,38 +99,38 @@ impl Destination {
             (std::mem::take(&mut self.whole), std::mem::take(&mut self.broken_off));
         if whole == 0 || broken_off > 0 {
             self.abandon();
-        } else if let Some(OutputFile { file, path, replaces: Some(target) }) = self.open.take() {
+        } else if let Some(OutputFile { file, path, final_path: Some(target) }) = self.open.take() {
             let replace = || file.sync_all().and_then(|()| fs::rename(&path, &target));
-            replace().with_context(|| format!("can't replace {}", target.display()))?;
+            replace().with_context(|| format!("can't write {}", target.display()))?;
         }
         Ok(())
     }
 
     /// Closes the open file, and leaves any earlier one as it was.
     pub fn abandon(&mut self) {
-        let Some(OutputFile { path, replaces, .. }) = self.open.take() else { return };
-        let kept = replaces.map(|old| format!("; {} is unchanged", old.display()));
+        let Some(OutputFile { path, final_path, .. }) = self.open.take() else { return };
+        let kept = final_path
+            .filter(|old| old.exists())
+            .map(|old| format!("; {} is unchanged", old.display()));
         tracing::warn!("The text so far is in {}{}", path.display(), kept.unwrap_or_default());
     }
 }
 
-impl OutputTarget {
-    fn files(&self) -> &[PathBuf] {
-        match self {
-            Self::Stdout => &[],
-            Self::OneFile(file) => std::slice::from_ref(file),
-            Self::FileEach(files) => files,
-        }
-    }
-}
-
 impl OutputFile {
-    fn create(target: &Path) -> Result<Self> {
-        let has_content = fs::metadata(target).is_ok_and(|old| old.is_file() && old.len() > 0);
+    /// `only_whole` keeps a part of a result from getting the name `target` even if that is free.
+    fn create(target: &Path, only_whole: bool) -> Result<Self> {
+        let old = fs::metadata(target).ok();
         let is_device = target.starts_with("/dev") && !target.starts_with("/dev/shm");
-        let replaces = (has_content && !is_device).then(|| target.canonicalize()).transpose()?;
-        let path =
-            replaces.as_ref().map_or(target.to_owned(), |old| old.with_added_extension("partial"));
+        let final_path = match &old {
+            _ if is_device => None,
+            Some(old) if old.is_file() && (only_whole || old.len() > 0) => {
+                Some(target.canonicalize()?)
+            }
+            None if only_whole => Some(target.to_owned()),
+            _ => None,
+        };
+        let partial = final_path.as_ref().map(|path| path.with_added_extension("partial"));
+        let path = partial.unwrap_or_else(|| target.to_owned());
         let open = || {
             let mut options = File::options();
             let file = options
@@ -163,52 +139,12 @@ impl OutputFile {
                 .append(is_device)
                 .truncate(!is_device)
                 .open(&path)?;
-            if let Some(old) = &replaces {
-                file.set_permissions(fs::metadata(old)?.permissions())?;
+            if let Some(old) = old.filter(|_| final_path.is_some()) {
+                file.set_permissions(old.permissions())?;
             }
             io::Result::Ok(file)
         };
         let file = open().with_context(|| format!("can't write {}", path.display()))?;
-        Ok(Self { file, path, replaces })
+        Ok(Self { file, path, final_path })
     }
-}
-
-fn is_named_as_media(file: &Path) -> bool {
-    let extension = file.extension().unwrap_or_default();
-    MEDIA_EXTENSIONS.split(' ').any(|media| extension.eq_ignore_ascii_case(media))
-}
-
-/// Audio has zero bytes early on, even headerless or in a format that can't be decoded. Text has
-/// them only as UTF-16, after a byte order mark.
-fn holds_binary_data(file: &Path) -> bool {
-    let mut head = Vec::new();
-    file.is_file()
-        && File::open(file).and_then(|file| file.take(4096).read_to_end(&mut head)).is_ok()
-        && head.contains(&0)
-        && !matches!(head[..], [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..])
-}
-
-/// `talk.srt` for `talk.wav`, or `talk.wav.srt` if some recordings differ only in extension.
-fn names(inputs: &[PathBuf], format: TranscriptFormat) -> Result<Vec<PathBuf>> {
-    let name = |input: &PathBuf| {
-        PathBuf::from(input.file_name().filter(|_| !is_dash(input)).unwrap_or("stdin".as_ref()))
-    };
-    let repeated = |names: &[PathBuf]| {
-        let mut seen = HashSet::new();
-        names.iter().find(|name| !seen.insert(*name)).cloned()
-    };
-    let extension = format.extension();
-    let short: Vec<_> = inputs.iter().map(|input| name(input).with_extension(extension)).collect();
-    if repeated(&short).is_none() {
-        return Ok(short);
-    }
-    let long: Vec<_> =
-        inputs.iter().map(|input| name(input).with_added_extension(extension)).collect();
-    if let Some(name) = repeated(&long) {
-        bail!(
-            "two recordings would both be written to {}; give them different names",
-            name.display()
-        );
-    }
-    Ok(long)
 }

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use signal_hook::consts::{SIGINT, SIGTERM};
 
-use super::is_dash;
+use crate::cli::is_dash;
 
 /// The capacity of a pipe, so that one read empties it.
 const PIPE_BYTES: usize = 64 * 1024;
@@ -76,6 +76,11 @@ impl Read for InterruptibleReader {
         }
         self.chunk.read(into)
     }
+}
+
+/// Whether `file` is standard input, a named pipe or a device.
+pub fn is_stream(file: &Path) -> bool {
+    is_dash(file) || file.exists() && !file.is_file() && !file.is_dir()
 }
 
 fn pump(file: &Path, to: &SyncSender<io::Result<Vec<u8>>>, ending: &AtomicBool) -> io::Result<()> {

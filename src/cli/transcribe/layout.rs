@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use crate::text::{self, Segment, SubtitleFormat, Subtitles, Transcript};
 
-#[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
 pub enum TranscriptFormat {
     #[default]
     #[value(alias = "txt")]

@@ -4,20 +4,26 @@ mod batch;
 mod destination;
 mod interrupt;
 mod layout;
+mod recordings;
+mod tally;
+mod target;
+mod turn;
 
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
-use std::sync::mpsc::{Receiver, RecvTimeoutError};
-use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 
-use self::batch::{Batch, BatchEvent};
+use self::batch::Batch;
 use self::destination::Destination;
-use self::interrupt::Interrupt;
+use self::interrupt::{Interrupt, is_stream};
 use self::layout::{TranscriptFormat, TranscriptLayout};
+use self::recordings::Recordings;
+use self::tally::Tally;
+use self::target::OutputTarget;
+use self::turn::{FileTurn, Outcome, Rendering};
+use super::DEFAULT_RECOGNISER;
 use super::settings::{DecodingArgs, ModelArgs};
-use super::{DEFAULT_RECOGNISER, is_dash, terminal};
 use crate::audio::{Audio, RawFormat, Reader};
 use crate::engine::Engine;
 use crate::families::ASR_SAMPLE_RATE;
@@ -28,19 +34,21 @@ use crate::store::ResolvedModel;
 
 /// A recording no longer than this is one window for every family.
 const WINDOW_SECONDS: f64 = 30.0;
-const SIGNAL_POLL: Duration = Duration::from_millis(50);
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Recordings in any ordinary format; - is standard input
+    /// Recordings in any ordinary format, or folders of them; - is standard input
     #[arg(value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
     /// A file for all results, or a folder for one file each [default: standard output]
     #[arg(short, long, value_name = "PATH")]
     output: Option<PathBuf>,
-    /// [default: by the output's extension, or else text]
-    #[arg(short, long, ignore_case = true)]
-    format: Option<TranscriptFormat>,
+    /// Several, such as srt,json, go into a folder [default: by the output's extension, or else text]
+    #[arg(short, long, ignore_case = true, value_delimiter = ',')]
+    format: Vec<TranscriptFormat>,
+    /// Leave out recordings whose results are already there, to resume a batch
+    #[arg(long)]
+    skip_existing: bool,
     /// The spoken language, as a code such as es [default: detected]
     #[arg(short, long, value_name = "CODE")]
     language: Option<String>,
@@ -74,25 +82,27 @@ pub struct Args {
     decoding: DecodingArgs,
 }
 
-/// How one file's turn ended.
-enum Outcome {
-    Done,
-    Failed(anyhow::Error),
-    /// Holds the signal's number.
-    Interrupted(i32),
-}
-
 impl Args {
     pub fn run(self) -> Result<()> {
         let (model, config) = self.model.resolve(DEFAULT_RECOGNISER)?;
         let options = self.options()?;
         options.check()?;
-        let format = self
-            .format
-            .or_else(|| TranscriptFormat::of(self.output.as_deref()?))
-            .unwrap_or_default();
-        let mut destination = Destination::new(self.output.as_deref(), &self.files, format)?;
-        let windows = self.expected_windows()?;
+        let recordings = Recordings::find(&self.files, self.raw.is_some())?;
+        let mut destinations = self.destinations(&recordings)?;
+        let is_wanted =
+            |(index, _): &(usize, &Path)| destinations.iter().any(|to| to.wants(*index));
+        let paths = recordings.list.iter().map(|recording| recording.path.as_path());
+        let files: Vec<_> = paths.enumerate().filter(is_wanted).collect();
+        let is_batch = recordings.from_folder || recordings.list.len() > 1 || self.skip_existing;
+        let skipped = recordings.list.len() - files.len();
+        let mut tally = Tally { done: 0, skipped, failed: recordings.unreadable };
+        let windows = match files[..] {
+            [] => return tally.report(),
+            // A lone file that is unreadable fails here, before anything is downloaded.
+            [(_, file)] if !is_batch => self.expected_windows(file)?,
+            [(_, file)] => self.expected_windows(file).unwrap_or(1),
+            _ => files.len(),
+        };
         let model = ResolvedModel::resolve(&model, config.offline)?;
         let engine = Engine::load_workload(&model, &config, |host| {
             workload(host, windows, options.beams().get())
@@ -100,36 +110,57 @@ impl Args {
         engine.check_transcription(&options)?;
 
         let interrupt = Interrupt::watch()?;
-        let recordings = self.files.iter().map(|file| self.audio(file, &interrupt)).collect();
-        let (batch, results) = Batch::start(&engine, recordings, &options);
-        let mut failures = 0;
-        for (index, (file, events)) in self.files.iter().zip(results).enumerate() {
-            let layout = TranscriptLayout::new(
-                format,
-                destination.is_terminal() && windows > self.files.len(),
-            );
-            match self.follow(index, &events, layout, &mut destination, &interrupt)? {
-                Outcome::Done => {}
-                Outcome::Failed(error) if self.files.len() == 1 => {
-                    destination.abandon();
+        let audio = files.iter().map(|(_, file)| self.audio(file, &interrupt)).collect();
+        let (batch, results) = Batch::start(&engine, audio, &options);
+        for (turn, (&(index, file), events)) in files.iter().zip(results).enumerate() {
+            let wanted = destinations.iter_mut().filter(|destination| destination.wants(index));
+            let renderings = wanted.map(|destination| {
+                let above_progress_bar = destination.is_terminal() && windows > files.len();
+                let layout = TranscriptLayout::new(destination.format, above_progress_bar);
+                Rendering { layout, destination }
+            });
+            let label = format!("{} of {}", turn + 1, files.len());
+            let turn = FileTurn { index, file, label, is_batch, renderings: renderings.collect() };
+            match turn.follow(&events, &interrupt)? {
+                Outcome::Done => tally.done += 1,
+                Outcome::Failed(error) if !is_batch => {
+                    destinations.iter_mut().for_each(Destination::abandon);
                     return Err(error.context(file.display().to_string()));
                 }
                 Outcome::Failed(error) => {
                     tracing::error!("{}: {error:#}", file.display());
-                    failures += 1;
+                    tally.failed += 1;
                 }
                 Outcome::Interrupted(signal) => {
-                    destination.abandon();
+                    destinations.iter_mut().for_each(Destination::abandon);
+                    if is_batch {
+                        tracing::warn!("Interrupted with {tally}");
+                    }
                     return Ok(signal_hook::low_level::emulate_default_handler(signal)?);
                 }
             }
         }
         batch.wait();
-        destination.finish()?;
-        if failures > 0 {
-            bail!("{failures} of {} files failed", self.files.len());
+        destinations.iter_mut().try_for_each(Destination::finish)?;
+        if is_batch { tally.report() } else { Ok(()) }
+    }
+
+    /// The formats to write, each once.
+    fn formats(&self) -> Vec<TranscriptFormat> {
+        let mut formats = self.format.clone();
+        formats.sort();
+        formats.dedup();
+        if formats.is_empty() {
+            formats.push(self.output.as_deref().and_then(TranscriptFormat::of).unwrap_or_default());
         }
-        Ok(())
+        formats
+    }
+
+    fn destinations(&self, recordings: &Recordings) -> Result<Vec<Destination>> {
+        let (formats, count) = (self.formats(), recordings.list.len());
+        let targets = OutputTarget::of_formats(self.output.as_deref(), recordings, &formats)?;
+        let each = |(target, format)| Destination::new(target, format, self.skip_existing, count);
+        targets.into_iter().zip(formats).map(each).collect()
     }
 
     fn options(&self) -> Result<TranscribeOptions> {
@@ -164,13 +195,8 @@ impl Args {
         audio
     }
 
-    /// Roughly how many windows there are. A lone file that is unreadable fails here, before
-    /// anything is downloaded.
-    fn expected_windows(&self) -> Result<usize> {
-        if self.files.iter().filter(|file| is_dash(file)).count() > 1 {
-            bail!("standard input (-) can be read only once");
-        }
-        let [file] = self.files.as_slice() else { return Ok(self.files.len()) };
+    /// Roughly how many windows `file` has.
+    fn expected_windows(&self, file: &Path) -> Result<usize> {
         if is_stream(file) {
             return Ok(usize::MAX);
         }
@@ -178,77 +204,6 @@ impl Args {
         let seconds = reader.with_context(|| file.display().to_string())?.duration_hint();
         Ok(seconds.map_or(usize::MAX, |seconds| (seconds / WINDOW_SECONDS) as usize + 1))
     }
-
-    /// Writes one file's text as it arrives.
-    fn follow(
-        &self,
-        index: usize,
-        events: &Receiver<BatchEvent>,
-        mut layout: TranscriptLayout,
-        destination: &mut Destination,
-        interrupt: &Interrupt,
-    ) -> Result<Outcome> {
-        let (file, count) = (&self.files[index], self.files.len());
-        let bar = terminal::progress_bar(None, "{prefix} {wide_bar} {pos}/{len} s, {eta} left")?;
-        if destination.is_terminal() && layout.writes_partial_lines() {
-            // The bar would be drawn over the text.
-            bar.finish_and_clear();
-        }
-        bar.set_prefix(format!("{} of {count}", index + 1));
-        let (mut so_far, mut ended_by) = (None, None);
-        let outcome = loop {
-            if let Some(signal) = interrupt.take() {
-                if !is_stream(file) || ended_by.replace(signal).is_some() {
-                    break Outcome::Interrupted(signal);
-                }
-                interrupt.end_streams();
-                tracing::info!("Finishing the audio that has arrived; Ctrl-C again stops at once");
-            }
-            match events.recv_timeout(SIGNAL_POLL) {
-                Ok(BatchEvent::Segment(segment, status)) => {
-                    bar.set_length(status.length.unwrap_or(status.metadata.duration) as u64);
-                    bar.set_position(segment.end as u64);
-                    destination.write(index, &layout.push(segment))?;
-                    so_far = Some(status.metadata);
-                }
-                Ok(BatchEvent::End(metadata)) => {
-                    so_far = Some(metadata);
-                    break Outcome::Done;
-                }
-                Ok(BatchEvent::Failure(error)) => break Outcome::Failed(error.into()),
-                Err(RecvTimeoutError::Timeout) => {}
-                Err(RecvTimeoutError::Disconnected) => bail!("a transcribing thread has stopped"),
-            }
-        };
-        bar.finish_and_clear();
-        if let (Some(_), Outcome::Failed(error)) = (ended_by, &outcome) {
-            tracing::error!("{}: {error:#}", file.display());
-        }
-        let outcome = ended_by.map_or(outcome, Outcome::Interrupted);
-        let whole = matches!(outcome, Outcome::Done);
-        match so_far {
-            Some(mut metadata) => {
-                let reached_limit = metadata.cut_short;
-                metadata.cut_short |= !whole;
-                destination.write(index, &layout.finish(file, metadata)?)?;
-                if reached_limit {
-                    let remedy = "raise --max-new-tokens or --max-seq-len";
-                    tracing::warn!("{}: the text was cut short; {remedy}", file.display());
-                }
-                destination.end_file(whole)?;
-            }
-            // A failed file gets an empty line, so that line N of the output is still file N.
-            None if count > 1 && matches!(outcome, Outcome::Failed(_)) => {
-                destination.skip_file()?
-            }
-            None => {}
-        }
-        Ok(outcome)
-    }
-}
-
-fn is_stream(file: &Path) -> bool {
-    is_dash(file) || file.exists() && !file.is_file() && !file.is_dir()
 }
 
 /// The slots to ask for. They are capped where a larger batch would take more memory and save
