@@ -11,12 +11,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from . import finite, safetensors
+from . import finite, pth, safetensors
 from .errors import ExportError
 from .tensors import Tensor, Weights
 
 _HUB_ID = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:/(.+\.onnx))?")
-_CHECKPOINT_SUFFIXES = {".safetensors", ".pth", ".onnx", ".json", ".yaml"}
+_CHECKPOINT_SUFFIXES = {".safetensors", ".pth", ".bin", ".onnx", ".json", ".yaml"}
+_SAFETENSORS = "model.safetensors"
+_PICKLED = "pytorch_model.bin"
 
 
 class Settings(dict[str, Any]):
@@ -79,23 +81,33 @@ class Source(ABC):
             raise ExportError(f"{file} of {self.name} is not valid JSON: {error}") from error
 
     def weights(
-        self,
-        file: str = "model.safetensors",
-        read: Callable[[Path], dict[str, Tensor]] = safetensors.read,
+        self, file: str = _SAFETENSORS, read: Callable[[Path], dict[str, Tensor]] = safetensors.read
     ) -> Weights:
-        """The tensors of `file`, or of the shards that `file`.index.json lists."""
+        """The tensors of `file`, or of the shards that `file`.index.json lists.
+
+        Transformers' older file stands in for a `model.safetensors` that the checkpoint lacks.
+        """
         if file not in self.opened:
-            self.opened[file] = Weights(file, self._read_shards(file, read))
+            name = file
+            if file == _SAFETENSORS and not self._shards(file) and self._shards(_PICKLED):
+                name, read = _PICKLED, pth.read
+            self.opened[file] = Weights(name, self._read_shards(name, read))
         return self.opened[file]
+
+    def _shards(self, file: str) -> list[str]:
+        """The files that hold the tensors of `file`; none if the checkpoint lacks it."""
+        locate = self.on_disk if self.configs_only else self.find
+        index = f"{file}.index.json"
+        if locate(file) is not None:
+            return [file]
+        if locate(index) is not None:
+            return sorted(set(self.settings(index).section("weight_map").values()))
+        return []
 
     def _read_shards(
         self, file: str, read: Callable[[Path], dict[str, Tensor]]
     ) -> dict[str, Tensor] | None:
-        locate = self.on_disk if self.configs_only else self.find
-        index = f"{file}.index.json"
-        shards = [file]
-        if locate(file) is None and locate(index) is not None:
-            shards = sorted(set(self.settings(index).section("weight_map").values()))
+        shards = self._shards(file) or [file]
         if self.configs_only and not all(map(self.on_disk, shards)):
             return None
         return {

@@ -14,7 +14,9 @@ import onnx
 import pytest
 from safetensors.numpy import load_file, save_file
 
+from voxlet_export import pth
 from voxlet_export.__main__ import main
+from voxlet_export.tensors import Tensor
 
 PACKAGE_ROOT = Path(__file__).parents[2] / "export"
 
@@ -85,6 +87,21 @@ def test_shards_give_the_same_bundle(original, checkpoint, tmp_path):
     assert export(original, tmp_path / "single") == export(checkpoint, tmp_path / "sharded") == 0
     single, sharded = (whole_manifest(tmp_path / name)["files"] for name in ("single", "sharded"))
     assert single == sharded
+
+
+@pytest.mark.parametrize("shards", [["pytorch_model.bin"], ["part-1.bin", "part-2.bin"]])
+def test_a_pickled_checkpoint_gives_the_same_bundle(original, checkpoint, tmp_path, shards):
+    tensors = [Tensor.of(*item) for item in load_file(checkpoint / "model.safetensors").items()]
+    (checkpoint / "model.safetensors").unlink()
+    places = {tensor.name: shards[index % len(shards)] for index, tensor in enumerate(tensors)}
+    for shard in shards:
+        pth.write(checkpoint / shard, [each for each in tensors if places[each.name] == shard])
+    if len(shards) > 1:
+        (checkpoint / "pytorch_model.bin.index.json").write_text(json.dumps({"weight_map": places}))
+
+    assert export(original, tmp_path / "safe") == export(checkpoint, tmp_path / "pickled") == 0
+    safe, pickled = (whole_manifest(tmp_path / name)["files"] for name in ("safe", "pickled"))
+    assert safe == pickled
 
 
 @pytest.mark.parametrize("misshapen", [False, True])
