@@ -114,9 +114,13 @@ impl Cancel {
 #[must_use]
 pub struct TranscribeOptions {
     pub(crate) language: Option<String>,
+    /// The language was given as `multi`, so it is detected again at every pause.
+    pub(crate) mixed_languages: bool,
     pub(crate) translate: bool,
     pub(crate) prompt: Option<String>,
     pub(crate) word_timestamps: bool,
+    /// Words are timed if the model can do that.
+    pub(crate) for_subtitles: bool,
     pub(crate) no_vad: bool,
     pub(crate) beam_size: Option<usize>,
     pub(crate) decoding: Decoding,
@@ -131,7 +135,8 @@ impl TranscribeOptions {
         Self::default()
     }
 
-    /// The spoken language, as a code such as `es`.
+    /// The spoken language, as a code such as `es` or `spa`. With `multi` it is detected again at
+    /// every pause. With `auto` it is detected even if the checkpoint is set to a language.
     pub fn language(self, code: impl Into<String>) -> Self {
         Self { language: Some(code.into()), ..self }
     }

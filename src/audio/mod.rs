@@ -5,6 +5,7 @@
 mod decode;
 mod detect;
 mod downmix;
+mod earshot;
 mod encode;
 mod input;
 mod mel;
@@ -12,12 +13,15 @@ mod raw;
 mod reader;
 mod resample;
 mod silence;
+mod speech_window;
 mod stretch;
 #[cfg(test)]
 mod testing;
 mod windows;
 
+pub use self::earshot::Earshot;
 pub use decode::has_media_signature;
+pub use detect::{AutoGain, DETECTOR_STEP, FRAME as DETECTOR_FRAME, SpeechDetector};
 pub use encode::{AudioFile, AudioFormat, Encoder};
 pub use input::Audio;
 pub use mel::{LogMel, Mel, MelSpec};
@@ -25,8 +29,11 @@ pub use raw::RawFormat;
 pub use reader::{Channels, Clip, Reader};
 pub use resample::{Resampler, resample};
 pub use silence::SilencePadder;
+pub use speech_window::SpeechWindow;
+#[cfg(test)]
+pub use speech_window::Splice;
 pub use stretch::Stretcher;
-pub use windows::{SpeechWindow, WindowCutter};
+pub use windows::{Pause, WindowCutter};
 
 use crate::error::reject;
 

@@ -1,19 +1,21 @@
 //! Cutting a 16 kHz recording into the windows that a recogniser takes.
 
 use std::collections::VecDeque;
-use std::ops::Range;
 
-use super::detect::{FRAME, LAG, SpeechDetector};
+use anyhow::Result;
+
+use super::detect::{DETECTOR_BLOCK, DETECTOR_STEP, FRAME, SpeechDetector};
 use super::energy;
+use super::speech_window::{SpeechWindow, Splice, TURN_BREAK};
 
 const fn frames(milliseconds: usize) -> usize {
     milliseconds * 16 / FRAME
 }
 
-/// Non-speech at the edge of a window is trimmed when it is longer than this.
-const LONG_SILENCE: usize = frames(2300);
-/// This much of the trimmed non-speech is kept, next to the speech.
-const PADDING: usize = frames(800);
+/// Non-speech is cut out when it is longer than this.
+const LONG_PAUSE: usize = frames(2000);
+/// This much of it is kept next to the speech on each side, and the detector's lag on top.
+const PADDING: usize = frames(300);
 /// A cut is judged by the level within each of these distances, so that it finds a short pause
 /// but prefers a long one.
 const CUT_REACH: [usize; 2] = [frames(120), frames(400)];
@@ -23,113 +25,153 @@ const CUT_DEPTH_DB: f32 = 35.0;
 /// it is earlier: 1.25 dB a second.
 const CUT_SLOPE_DB: f32 = 0.02;
 
-/// A contiguous piece of a recording.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct SpeechWindow {
-    /// The offset of the first sample in the recording.
-    pub start: u64,
-    pub samples: Vec<f32>,
-    /// Where in `samples` speech was detected, in order. Empty without detection.
-    pub speech: Vec<Range<usize>>,
+/// The shortest pause that ends a window before it is full.
+#[derive(Clone, Copy)]
+pub enum Pause {
+    /// Half a second, as between two speakers' turns.
+    Brief,
+    /// One that is long enough to be cut out, so no window has a splice.
+    Long,
+    /// Half a minute. A stream's text must not wait for speech that may never come.
+    Break,
 }
 
-impl SpeechWindow {
-    /// The part from `sample` on.
-    pub fn rest(&self, sample: usize) -> Option<Self> {
-        let later = self.speech.iter().filter(|range| range.end > sample);
-        Some(Self {
-            start: self.start + sample as u64,
-            samples: self.samples.get(sample..)?.to_vec(),
-            speech: later.map(|it| it.start.saturating_sub(sample)..it.end - sample).collect(),
-        })
-    }
-
-    /// The earliest sample at which speech may begin, if `span` starts in a pause and holds speech.
-    pub fn onset(&self, span: Range<usize>) -> Option<usize> {
-        let next = self.speech.iter().find(|range| range.end > span.start)?;
-        next.start.checked_sub(LAG).filter(|onset| span.contains(onset))
+impl Pause {
+    fn frames(self) -> usize {
+        match self {
+            Self::Brief => TURN_BREAK / FRAME,
+            Self::Long => LONG_PAUSE,
+            Self::Break => frames(30_000),
+        }
     }
 }
 
-/// Packs a stream into full windows that are cut in pauses. Holds about one window of audio.
+/// Packs a stream's speech into full windows that end in pauses. Holds about one window of audio.
 pub struct WindowCutter {
     max_samples: usize,
-    detector: Option<SpeechDetector>,
-    /// The audio not yet returned or dropped, which begins at `start` in the recording.
+    detector: Option<Box<dyn SpeechDetector>>,
+    ends_at: Pause,
+    /// The audio that the detector has not been given yet, which begins at `offset`.
+    unheard: Vec<f32>,
+    offset: u64,
+    /// The audio that has been neither returned nor cut out, and an entry for each frame of it.
     samples: VecDeque<f32>,
-    start: u64,
-    /// An entry for each whole frame of `samples`.
     frames: VecDeque<Frame>,
+    /// Frames since the last speech, those that were cut out included.
+    pause: usize,
 }
 
 #[derive(Clone, Copy)]
 struct Frame {
+    /// Of its first sample, in the recording.
+    offset: u64,
     energy: f32,
     speech: bool,
 }
 
 impl WindowCutter {
-    /// Keeps only windows with speech, and drops long silences between them.
-    pub fn new(max_samples: usize) -> Self {
-        Self { detector: Some(SpeechDetector::new()), ..Self::without_detection(max_samples) }
+    /// Keeps only speech and the short pauses in it.
+    pub fn new(max_samples: usize, detector: Box<dyn SpeechDetector>, ends_at: Pause) -> Self {
+        Self { detector: Some(detector), ends_at, ..Self::without_detection(max_samples) }
     }
 
     /// Keeps every sample. A limit of less than one 16 ms frame is raised to that.
     pub fn without_detection(max_samples: usize) -> Self {
-        let (samples, frames) = (VecDeque::new(), VecDeque::new());
-        Self { max_samples: max_samples.max(FRAME), detector: None, samples, start: 0, frames }
+        Self {
+            max_samples: max_samples.max(FRAME),
+            detector: None,
+            ends_at: Pause::Break,
+            unheard: Vec::new(),
+            offset: 0,
+            samples: VecDeque::new(),
+            frames: VecDeque::new(),
+            pause: 0,
+        }
     }
 
     /// Takes more audio and returns the windows that are complete.
-    pub fn push(&mut self, mut samples: &[f32]) -> Vec<SpeechWindow> {
+    pub fn push(&mut self, samples: &[f32]) -> Result<Vec<SpeechWindow>> {
+        let mut unheard = std::mem::take(&mut self.unheard);
+        unheard.extend(samples);
+        let (blocks, rest) = unheard.as_chunks::<DETECTOR_BLOCK>();
+        self.unheard = rest.to_vec();
         let mut windows = Vec::new();
-        while let Some((piece, rest)) = samples.split_at_checked(FRAME - self.samples.len() % FRAME)
-        {
-            samples = rest;
-            self.samples.extend(piece);
-            self.add_frame();
-            self.drop_leading_silence();
+        for block in blocks {
+            windows.extend(self.hear(block)?);
+        }
+        Ok(windows)
+    }
+
+    /// Ends the recording and returns its last windows.
+    pub fn finish(&mut self) -> Result<Vec<SpeechWindow>> {
+        let rest = std::mem::take(&mut self.unheard);
+        let mut windows = self.hear(&rest)?;
+        windows.extend(self.take_all_but(0));
+        Ok(windows)
+    }
+
+    /// Detects speech in the next block, which is padded with zeros to a whole step.
+    fn hear(&mut self, block: &[f32]) -> Result<Vec<SpeechWindow>> {
+        let mut padded = block.to_vec();
+        padded.resize(block.len().next_multiple_of(DETECTOR_STEP), 0.0);
+        let verdicts = match &mut self.detector {
+            Some(detector) if !block.is_empty() => detector.detect(&padded)?,
+            _ => vec![true; padded.len() / FRAME],
+        };
+        let mut windows = Vec::new();
+        for (frame, speech) in block.chunks(FRAME).zip(verdicts) {
+            self.frames.push_back(Frame { offset: self.offset, energy: energy(frame), speech });
+            self.samples.extend(frame);
+            self.offset += frame.len() as u64;
+            self.pause = if speech { 0 } else { self.pause + 1 };
+
+            if self.pause == self.ends_at.frames() {
+                let padding = self.padding().min(self.pause / 2);
+                windows.extend(self.take_all_but(self.held_pause().saturating_sub(padding)));
+            }
+            if self.pause > LONG_PAUSE {
+                self.shorten_pause();
+            }
             if self.frames.len() > self.max_samples / FRAME + CUT_REACH[1] {
                 windows.extend(self.take_window(self.best_cut()));
             }
         }
-        self.samples.extend(samples);
-        windows
+        Ok(windows)
     }
 
-    /// Ends the recording and returns its last windows.
-    pub fn finish(&mut self) -> Vec<SpeechWindow> {
-        if !self.samples.len().is_multiple_of(FRAME) {
-            self.add_frame();
+    fn lag(&self) -> usize {
+        self.detector.as_ref().map_or(0, |detector| detector.lag())
+    }
+
+    /// The frames of a long pause that are kept at each of its ends.
+    fn padding(&self) -> usize {
+        PADDING + self.lag() / FRAME
+    }
+
+    /// The frames of the current pause that are still held.
+    fn held_pause(&self) -> usize {
+        self.frames.iter().rev().take_while(|frame| !frame.speech).count()
+    }
+
+    /// Cuts out the middle of the current pause.
+    fn shorten_pause(&mut self) {
+        let (count, padding) = (self.frames.len(), self.padding());
+        let (from, to) = (count - self.held_pause() + padding, count.saturating_sub(padding));
+        if from < to {
+            self.frames.drain(from..to);
+            self.samples.drain(from * FRAME..to * FRAME);
         }
+    }
+
+    /// Makes windows of all but the last `left` frames.
+    fn take_all_but(&mut self, left: usize) -> Vec<SpeechWindow> {
         let mut windows = Vec::new();
-        while !self.frames.is_empty() {
-            let fits = self.samples.len() <= self.max_samples;
-            windows.extend(self.take_window(if fits {
-                self.frames.len()
-            } else {
-                self.best_cut()
-            }));
+        while self.frames.len() > left {
+            let count = self.frames.len() - left;
+            let fits = self.samples.len().min(count * FRAME) <= self.max_samples;
+            windows.extend(self.take_window(if fits { count } else { self.best_cut() }));
         }
         windows
-    }
-
-    /// Measures the samples that have no frame yet, padded with zeros at the recording's end.
-    fn add_frame(&mut self) {
-        let mut frame = [0.0; FRAME];
-        let fresh = self.samples.range(self.frames.len() * FRAME..);
-        frame.iter_mut().zip(fresh).for_each(|(slot, &sample)| *slot = sample);
-        let speech = self.detector.as_mut().is_none_or(|detector| detector.is_speech(&frame));
-        self.frames.push_back(Frame { energy: energy(&frame), speech });
-    }
-
-    fn drop_leading_silence(&mut self) {
-        match self.frames.iter().position(|frame| frame.speech) {
-            Some(first) if first > LONG_SILENCE => self.advance(first - PADDING),
-            Some(_) => {}
-            // Some silence is kept, so that the next speech is still seen to follow a long pause.
-            None => self.advance(self.frames.len().saturating_sub(LONG_SILENCE + 1)),
-        }
     }
 
     /// The frame before which to end a window: a quiet one, late in the last third that fits.
@@ -153,34 +195,28 @@ impl WindowCutter {
         costs.min_by(|a, b| a.0.total_cmp(&b.0)).map_or(latest, |(_, cut)| cut)
     }
 
-    /// Removes the first `count` frames, and returns them as a window if they hold speech.
+    /// Removes the first `count` frames, and returns the pieces among them that hold speech.
     fn take_window(&mut self, count: usize) -> Option<SpeechWindow> {
-        let window = self.frames.range(..count).rposition(|frame| frame.speech).map(|last| {
-            let end = if count - last > LONG_SILENCE { last + 1 + PADDING } else { count };
-            let samples = self.samples.iter().take(end * FRAME).copied().collect();
-            SpeechWindow { start: self.start, samples, speech: self.speech_before(end) }
-        });
-        self.advance(count);
-        self.drop_leading_silence();
-        window
-    }
-
-    fn speech_before(&self, frame: usize) -> Vec<Range<usize>> {
-        let mut ranges: Vec<Range<usize>> = Vec::new();
-        for at in (0..frame).filter(|&at| self.detector.is_some() && self.frames[at].speech) {
-            match ranges.last_mut() {
-                Some(last) if last.end == at * FRAME => last.end += FRAME,
-                _ => ranges.push(at * FRAME..(at + 1) * FRAME),
+        let mut window = SpeechWindow { lag: self.lag(), ..SpeechWindow::default() };
+        let frames: Vec<Frame> = self.frames.drain(..count).collect();
+        for piece in frames.chunk_by(|a, b| a.offset + FRAME as u64 == b.offset) {
+            let samples = self.samples.drain(..self.samples.len().min(piece.len() * FRAME));
+            if !piece.iter().any(|frame| frame.speech) {
+                continue;
+            }
+            let mut at = window.samples.len();
+            match at {
+                0 => window.start = piece[0].offset,
+                _ => window.splices.push(Splice { at, resumes: piece[0].offset }),
+            }
+            window.samples.extend(samples);
+            for run in piece.chunk_by(|a, b| a.speech == b.speech) {
+                let end = at + run.len() * FRAME;
+                window.speech.extend((run[0].speech && self.detector.is_some()).then_some(at..end));
+                at = end;
             }
         }
-        ranges
-    }
-
-    fn advance(&mut self, frames: usize) {
-        let samples = self.samples.len().min(frames * FRAME);
-        self.frames.drain(..frames);
-        self.samples.drain(..samples);
-        self.start += samples as u64;
+        (!window.samples.is_empty()).then_some(window)
     }
 }
 
@@ -190,8 +226,8 @@ mod tests {
     use rand_chacha::ChaCha8Rng;
 
     use super::*;
-    use crate::audio::Audio;
     use crate::audio::testing::{noise, read_all, recordings, tone};
+    use crate::audio::{Audio, Earshot};
     use crate::testing::shared;
 
     const SECOND: usize = 16_000;
@@ -201,22 +237,29 @@ mod tests {
         read_all(Audio::file(shared(relative))).unwrap()
     }
 
+    fn cutter(ends_at: Pause) -> WindowCutter {
+        WindowCutter::new(MAX, Box::new(Earshot::default()), ends_at)
+    }
+
     fn cut(mut cutter: WindowCutter, samples: &[f32], piece: usize) -> Vec<SpeechWindow> {
-        let mut windows: Vec<_> = samples.chunks(piece).flat_map(|x| cutter.push(x)).collect();
-        windows.extend(cutter.finish());
+        let mut windows: Vec<_> =
+            samples.chunks(piece).flat_map(|x| cutter.push(x).unwrap()).collect();
+        windows.extend(cutter.finish().unwrap());
         for window in &windows {
             assert!((1..=cutter.max_samples).contains(&window.samples.len()));
-            assert!(samples[window.start as usize..].starts_with(&window.samples));
+            let original = |at: usize| samples[window.offset_of(at) as usize];
+            assert!(window.samples.iter().enumerate().all(|(at, sample)| *sample == original(at)));
         }
         windows
     }
 
     /// The start and end of each window with speech, in seconds.
     fn spans(samples: &[f32]) -> Vec<(f64, f64)> {
-        let span = |SpeechWindow { start, samples, .. }| {
-            (start as f64 / SECOND as f64, (start as usize + samples.len()) as f64 / SECOND as f64)
+        let span = |window: SpeechWindow| {
+            let end = window.offset_of(window.samples.len());
+            (window.start as f64 / SECOND as f64, end as f64 / SECOND as f64)
         };
-        cut(WindowCutter::new(MAX), samples, 5000).into_iter().map(span).collect()
+        cut(cutter(Pause::Break), samples, 5000).into_iter().map(span).collect()
     }
 
     fn scaled(samples: &[f32], gain: f32) -> Vec<f32> {
@@ -239,8 +282,8 @@ mod tests {
 
     #[test]
     fn silence_is_not_held_in_memory() {
-        let mut windows = WindowCutter::new(MAX);
-        assert_eq!(windows.push(&vec![0.0; 20 * SECOND]), []);
+        let mut windows = cutter(Pause::Break);
+        assert_eq!(windows.push(&vec![0.0; 20 * SECOND]).unwrap(), []);
         assert!(windows.samples.len() < 3 * SECOND);
     }
 
@@ -253,7 +296,7 @@ mod tests {
                 continue;
             }
             let samples = read_all(Audio::file(path)).unwrap();
-            let windows = cut(WindowCutter::new(MAX), &samples, 5000);
+            let windows = cut(cutter(Pause::Break), &samples, 5000);
             assert_eq!(windows.len(), 1, "{name}");
             // Only the single word has more than two seconds of silence at one end.
             if name.starts_with("cv-") {
@@ -287,26 +330,21 @@ mod tests {
 
     #[test]
     #[cfg_attr(no_test_data, ignore = "needs the test data")]
-    fn a_silence_that_fits_does_not_end_the_window() {
+    fn a_pause_is_kept_or_cut_out_or_ends_the_window() {
         let speech = load("audio-forms/same-speech/pcm16-16k-mono.wav");
-        let samples = [&speech[..], &vec![0.0; MAX - 2 * speech.len()], &speech].concat();
-        assert_eq!(spans(&samples), [(0.0, 30.0)]);
-    }
-
-    #[test]
-    #[cfg_attr(no_test_data, ignore = "needs the test data")]
-    fn a_span_that_opens_in_a_pause_has_a_later_onset() {
-        let speech = load("audio-forms/same-speech/pcm16-16k-mono.wav");
-        let (resumes, end) = (10 * SECOND, 10 * SECOND + speech.len());
-        let samples = [&speech[..], &vec![0.0; resumes - speech.len()], &speech].concat();
-        let window = cut(WindowCutter::new(MAX), &samples, 5000).remove(0);
-
-        let onset = window.onset(4 * SECOND..end).unwrap();
-        assert!(onset.abs_diff(resumes) < SECOND / 2, "{onset}");
-        assert_eq!(window.rest(4 * SECOND).unwrap().onset(0..end), Some(onset - 4 * SECOND));
-        assert_eq!(window.onset(onset + LAG..end), None);
-        assert_eq!(window.onset(4 * SECOND..5 * SECOND), None);
-        assert!(cut(WindowCutter::without_detection(MAX), &samples, 5000)[0].speech.is_empty());
+        let splices = |ends_at, seconds: usize| {
+            let samples = [&speech[..], &vec![0.0; seconds * SECOND], &speech].concat();
+            let windows = cut(cutter(ends_at), &samples, 5000);
+            let kept: Vec<f32> = windows.iter().flat_map(|it| it.samples.clone()).collect();
+            assert!(kept.len() < 7 * SECOND && energy(&kept) > 0.999 * energy(&samples));
+            Vec::from_iter(windows.iter().map(|window| window.splices.len()))
+        };
+        assert_eq!(splices(Pause::Break, 1), [0]);
+        assert_eq!(splices(Pause::Break, 28), [1]);
+        assert_eq!(splices(Pause::Break, 31), [0, 0]);
+        assert_eq!(splices(Pause::Long, 1), [0]);
+        assert_eq!(splices(Pause::Long, 3), [0, 0]);
+        assert_eq!(splices(Pause::Brief, 1), [0, 0]);
     }
 
     #[test]
@@ -325,8 +363,8 @@ mod tests {
     #[cfg_attr(no_test_data, ignore = "needs the test data")]
     fn long_speech_is_packed_and_cut_in_pauses() {
         let samples = load("speech/long-ls-3080.flac");
-        let windows = cut(WindowCutter::new(MAX), &samples, 4096);
-        assert_eq!(windows, cut(WindowCutter::new(MAX), &samples, usize::MAX));
+        let windows = cut(cutter(Pause::Break), &samples, 4096);
+        assert_eq!(windows, cut(cutter(Pause::Break), &samples, usize::MAX));
         assert_eq!(windows.len(), 4);
         assert_eq!(windows.iter().map(|window| window.samples.len()).sum::<usize>(), samples.len());
         let power = |samples: &[f32]| energy(samples) / samples.len() as f32;

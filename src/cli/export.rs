@@ -1,6 +1,6 @@
 //! `voxlet export`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
@@ -8,7 +8,9 @@ use super::settings::ModelArgs;
 use super::{DEFAULT_RECOGNISER, terminal};
 use crate::config::{Config, Kernels, Provider};
 use crate::load::Host;
-use crate::plan::{self, BundlePart, Footprint, Machine, Plan, TENSORRT_FOR_DECODERS, Workload};
+use crate::plan::{
+    self, BundlePart, Footprint, Machine, Plan, TENSORRT_FOR_DECODERS, Task, Workload,
+};
 use crate::store::{self, ResolvedModel, RuntimeBuild};
 
 const NO_GPU: &str =
@@ -38,10 +40,29 @@ impl Args {
             exported => exported?,
         };
         tracing::info!("The bundle holds {}", bundle.variants().join(", "));
+        if model.footprint().steps_per_second.contains_key(&Task::Transcribe) {
+            self.include_detector(bundle.dir(), config.offline)?;
+        }
         if let Some(build) = self.runtime {
             store::add_runtime(bundle.dir(), build, config.offline)?;
         }
         terminal::print_line(bundle.dir().display())
+    }
+
+    /// Puts the speech detector in the bundle that `--out` names, or else only in the home.
+    fn include_detector(&self, bundle: &Path, offline: bool) -> Result<()> {
+        if matches!(store::bundled_detector(bundle), Ok(Some(_))) {
+            return Ok(());
+        }
+        match store::installed_detector(offline) {
+            Ok(graph) if self.out.is_some() => store::add_detector(&graph, bundle)?,
+            Ok(_) => {}
+            Err(cause) => tracing::warn!(
+                "The export lacks the speech detector, Silero VAD ({cause:#}). Run it again with \
+                 a network"
+            ),
+        }
+        Ok(())
     }
 
     /// What the bundle must hold for the plans that it is meant for.

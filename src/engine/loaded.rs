@@ -1,11 +1,16 @@
 //! What an engine's clones and its requests share.
 
+use std::sync::Arc;
+
 use anyhow::{Result, anyhow};
 
+use super::silero::Silero;
 use super::worker::Worker;
+use crate::audio::{Earshot, SpeechDetector};
 use crate::error::reject;
 use crate::families::{Capabilities, Synthesizer, Transcriber};
 use crate::plan::Plan;
+use crate::runtime::SharedGraph;
 use crate::sampler::NonFinite;
 
 pub struct LoadedModel {
@@ -13,6 +18,7 @@ pub struct LoadedModel {
     pub plan: Plan,
     pub worker: Worker,
     pub capabilities: Capabilities,
+    pub silero: Option<Arc<SharedGraph>>,
 }
 
 impl LoadedModel {
@@ -20,6 +26,14 @@ impl LoadedModel {
         match &self.capabilities.transcriber {
             Some(transcriber) => Ok(transcriber),
             None => reject!(Unsupported, "{} is not loaded for transcribing", self.name),
+        }
+    }
+
+    /// A detector for one recording.
+    pub fn speech_detector(&self) -> Box<dyn SpeechDetector> {
+        match &self.silero {
+            Some(graph) => Box::new(Silero::new(Arc::clone(graph))),
+            None => Box::new(Earshot::default()),
         }
     }
 

@@ -5,8 +5,11 @@ mod loaded;
 mod pace;
 mod request;
 mod scheduler;
+mod silero;
 mod slots;
 mod speech;
+mod support;
+mod timeline;
 mod together;
 mod transcription;
 mod window_reader;
@@ -92,6 +95,8 @@ impl Engine {
         loader.build_engines()?;
         let pace = model.footprint().speech_token_rate().and_then(Pace::new);
         let own = loader.clone();
+        let transcribes = loader.plan.tasks.contains(&Task::Transcribe);
+        let silero = if transcribes { loader.speech_detector()?.map(Arc::new) } else { None };
         let (worker, capabilities) =
             Worker::spawn(&loader.plan, pace, move || families::load(&own))?;
         let plan = loader.current_plan();
@@ -100,6 +105,7 @@ impl Engine {
             plan,
             worker,
             capabilities,
+            silero,
         })))
     }
 
@@ -129,7 +135,7 @@ impl Engine {
 
     /// Gives the error that any transcription with these options would get, if there is one.
     pub(crate) fn check_transcription(&self, options: &TranscribeOptions) -> anyhow::Result<()> {
-        transcription::normalize_options(&mut options.clone(), self.transcriber()?, self.name())
+        support::normalize_options(&mut options.clone(), self.transcriber()?, self.name())
     }
 
     pub(crate) fn name(&self) -> &str {

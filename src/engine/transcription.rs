@@ -1,7 +1,7 @@
 //! A request for a transcript. Each window of the recording is a job; several run at once, and their
 //! segments come out in order.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
@@ -9,12 +9,12 @@ use tracing::Span;
 
 use super::loaded::LoadedModel;
 use super::request::JobHandle;
+use super::support::normalize_options;
+use super::timeline;
 use super::window_reader::WindowReader;
 use crate::audio::{Audio, SpeechWindow};
 use crate::error::reject;
-use crate::families::{
-    ASR_SAMPLE_RATE, Job, JobOutput, TranscribeJob, Transcriber, WindowTranscript,
-};
+use crate::families::{Job, JobOutput, LanguageBasis, TranscribeJob, WindowTranscript};
 use crate::options::TranscribeOptions;
 use crate::text::{Segment, Transcript, joined};
 
@@ -23,16 +23,26 @@ const SHORTEST_WINDOW: usize = 400;
 
 /// The segments of a recording, in order, as they are recognised. Dropping it cancels the work.
 pub struct Transcription {
-    in_flight: VecDeque<(SpeechWindow, JobHandle)>,
+    in_flight: VecDeque<Submitted>,
     ready: VecDeque<Segment>,
     windows: WindowReader,
     options: TranscribeOptions,
+    /// The language that was given, or else the latest window's.
+    latest_language: Option<String>,
+    tokens_by_language: BTreeMap<String, usize>,
     cut_short: bool,
     failed: bool,
     /// The span that the request was made in. Its jobs carry it, whichever thread iterates.
     span: Span,
     // Dropped last, so that the jobs are cancelled before the model's thread is joined.
     model: Arc<LoadedModel>,
+}
+
+/// A window that the model is working on.
+struct Submitted {
+    window: SpeechWindow,
+    earlier_language: Option<String>,
+    job: JobHandle,
 }
 
 impl Transcription {
@@ -46,7 +56,9 @@ impl Transcription {
         Ok(Self {
             in_flight: VecDeque::new(),
             ready: VecDeque::new(),
-            windows: WindowReader::open(audio, transcriber, !options.no_vad)?,
+            windows: WindowReader::open(audio, &model, &options)?,
+            latest_language: options.language.clone(),
+            tokens_by_language: BTreeMap::new(),
             options,
             cut_short: false,
             failed: false,
@@ -55,9 +67,10 @@ impl Transcription {
         })
     }
 
-    /// The language's code, once it is known.
+    /// The code of the language that most of the text so far is in, once one is known.
     pub fn language(&self) -> Option<&str> {
-        self.options.language.as_deref()
+        let commonest = self.tokens_by_language.iter().max_by_key(|(_, tokens)| **tokens);
+        commonest.map(|(code, _)| code.as_str()).or(self.latest_language.as_deref())
     }
 
     /// Whether some window so far reached a limit before the model ended it.
@@ -77,7 +90,7 @@ impl Transcription {
 
     /// A transcript of these segments, with what is known so far.
     pub(crate) fn transcript_of(&self, segments: Vec<Segment>) -> Transcript {
-        let (language, duration) = (self.options.language.clone(), self.duration());
+        let (language, duration) = (self.language().map(String::from), self.duration());
         Transcript {
             text: joined(&segments),
             language,
@@ -95,7 +108,7 @@ impl Transcription {
     /// Reads audio and submits a window, or takes the oldest window's text. `false` when all is done.
     fn advance(&mut self) -> Result<bool> {
         self.check_cancel_and_length()?;
-        let finished = self.in_flight.front().and_then(|(_, job)| job.poll());
+        let finished = self.in_flight.front().and_then(|oldest| oldest.job.poll());
         if finished.is_none() && self.has_room()? && !self.windows.is_exhausted() {
             if let Some(window) =
                 self.windows.read()?.filter(|w| w.samples.len() >= SHORTEST_WINDOW)
@@ -105,13 +118,45 @@ impl Transcription {
             }
             return Ok(true);
         }
-        let Some((window, job)) = self.in_flight.pop_front() else { return Ok(false) };
+        let Some(Submitted { window, earlier_language, job }) = self.in_flight.pop_front() else {
+            return Ok(false);
+        };
         let Some(JobOutput::Transcript(transcript)) = finished.unwrap_or_else(|| job.wait())?
         else {
             bail!("the model gave no text for a window");
         };
-        self.accept(&window, transcript)?;
+        let again = self.to_repeat(&window, earlier_language, &transcript);
+        if again.is_empty() {
+            self.accept(&window, transcript)?;
+        }
+        for (index, window) in again.into_iter().enumerate() {
+            let submitted = self.submit(window)?;
+            self.in_flight.insert(index, submitted);
+        }
         Ok(true)
+    }
+
+    /// What to decode in place of a window whose text may be wrong; nothing if its text stands.
+    fn to_repeat(
+        &self,
+        window: &SpeechWindow,
+        earlier_language: Option<String>,
+        transcript: &WindowTranscript,
+    ) -> Vec<SpeechWindow> {
+        let (basis, latest) = (transcript.language_basis, &self.latest_language);
+        if basis != LanguageBasis::Own && earlier_language != *latest {
+            // The language changed while this window was in flight. Decoding it again makes the
+            // text the same however many windows run at once.
+            return vec![window.clone()];
+        }
+        let changed =
+            transcript.language.as_ref().zip(latest.as_ref()).is_some_and(|(a, b)| a != b);
+        if changed || basis == LanguageBasis::Doubted {
+            // A change seldom comes just where a window starts, so each turn gets its own language.
+            return Some(window.turns()).filter(|turns| turns.len() > 1).unwrap_or_default();
+        }
+        let skipped = timeline::skipped_piece(window, transcript);
+        skipped.map(|piece| window.split([piece.start, piece.end])).unwrap_or_default()
     }
 
     fn check_cancel_and_length(&self) -> Result<()> {
@@ -133,32 +178,42 @@ impl Transcription {
         Ok(self.in_flight.len() < if alone { 1 } else { windows.max(1) })
     }
 
-    fn submit(&self, window: SpeechWindow) -> Result<(SpeechWindow, JobHandle)> {
+    fn submit(&self, window: SpeechWindow) -> Result<Submitted> {
+        let mut options = self.options.clone();
+        // Word times tell on which side of a splice the text belongs.
+        options.word_timestamps |= !window.splices.is_empty();
+        let transcriber = self.model.transcriber()?;
+        let lead_in = transcriber.lead_in(window.samples.len());
+        let samples = [&vec![0.0; lead_in][..], &window.samples].concat();
         let job = TranscribeJob {
-            mel: self.model.transcriber()?.mel_of(&window.samples),
-            sample_count: window.samples.len(),
-            speech_end: window.speech.last().map(|speech| speech.end),
-            options: self.options.clone(),
+            mel: transcriber.mel_of(&samples),
+            sample_count: samples.len(),
+            speech_end: window.speech.last().map(|speech| lead_in + speech.end),
+            earlier_language: self.latest_language.clone(),
+            options,
         };
-        Ok((window, self.model.worker.submit(Job::Transcribe(job))?))
+        let job = self.model.worker.submit(Job::Transcribe(job))?;
+        Ok(Submitted { window, earlier_language: self.latest_language.clone(), job })
     }
 
     fn accept(&mut self, window: &SpeechWindow, transcript: WindowTranscript) -> Result<()> {
-        self.options.language = self.options.language.take().or(transcript.language);
-        for mut segment in transcript.segments {
-            segment.language.clone_from(&self.options.language);
-            segment.seek = window.start * 100 / u64::from(ASR_SAMPLE_RATE);
-            (segment.start, segment.end) = recording_times(window, segment.start, segment.end);
-            for word in &mut segment.words {
-                (word.start, word.end) = recording_times(window, word.start, word.end);
+        self.latest_language = transcript.language.or(self.latest_language.take());
+        let lead_in = self.model.transcriber()?.lead_in(window.samples.len());
+        for mut segment in
+            transcript.segments.into_iter().flat_map(|it| timeline::place(window, lead_in, it))
+        {
+            segment.language.clone_from(&self.latest_language);
+            if let Some(code) = segment.language.clone() {
+                *self.tokens_by_language.entry(code).or_default() += segment.tokens.len();
             }
-            segment.start = segment.words.first().map_or(segment.start, |word| word.start);
+            if !self.options.word_timestamps {
+                segment.words.clear();
+            }
             self.ready.push_back(segment);
         }
         self.cut_short |= transcript.cut_short;
-        if let Some(rest) =
-            transcript.resume_at.and_then(|sample| self.windows.resume(window, sample))
-        {
+        let resume_at = transcript.resume_at.filter(|sample| *sample > lead_in);
+        if let Some(rest) = resume_at.and_then(|at| self.windows.resume(window, at - lead_in)) {
             let submitted = self.submit(rest)?;
             self.in_flight.push_front(submitted);
         }
@@ -184,54 +239,4 @@ impl Iterator for Transcription {
         }
         self.ready.pop_front().map(Ok)
     }
-}
-
-/// Turns times in a window into times in the recording. Models count the pause before some text as
-/// part of it, so the start moves up to where speech was detected.
-fn recording_times(window: &SpeechWindow, start: f64, end: f64) -> (f64, f64) {
-    let rate = f64::from(ASR_SAMPLE_RATE);
-    let [start, end] =
-        [start, end].map(|time| ((time * rate).round() as usize).min(window.samples.len()));
-    let seconds = |sample: usize| (window.start + sample as u64) as f64 / rate;
-    (seconds(window.onset(start..end).unwrap_or(start)), seconds(end))
-}
-
-/// Refuses options that the model doesn't support, and turns the language into the model's code.
-pub(super) fn normalize_options(
-    options: &mut TranscribeOptions,
-    transcriber: &Transcriber,
-    model: &str,
-) -> Result<()> {
-    options.check()?;
-    let features = [
-        (options.translate && !transcriber.translates, "translate"),
-        (options.prompt.is_some() && !transcriber.takes_prompt, "take a prompt"),
-        (options.word_timestamps && !transcriber.times_words, "give word timestamps"),
-        (options.beams().get() > 1 && !transcriber.searches_beams, "search with beams"),
-    ];
-    if let Some((_, feature)) = features.iter().find(|(missing, _)| *missing) {
-        reject!(Unsupported, "{model} can't {feature}; a multilingual Whisper model can");
-    }
-    // `en-US` and `EN` both mean `en`.
-    let code =
-        |asked: &str| asked.trim().split(['-', '_']).next().unwrap_or_default().to_lowercase();
-    let language = options.language.as_deref().map(code);
-    options.language = language.filter(|code| !code.is_empty() && code != "auto");
-    let known = &transcriber.languages;
-    if let Some(code) =
-        options.language.as_ref().filter(|c| !known.is_empty() && !known.contains(c))
-    {
-        reject!(
-            InvalidInput,
-            "{model} has no language {code:?}; its codes are {}",
-            known.join(", ")
-        );
-    }
-    // A model that takes no language accepts any well-formed code, and repeats it in the transcript.
-    let is_code =
-        |code: &str| matches!(code.len(), 2 | 3) && code.bytes().all(|c| c.is_ascii_lowercase());
-    if let Some(code) = options.language.as_ref().filter(|c| known.is_empty() && !is_code(c)) {
-        reject!(InvalidInput, "{code:?} is not a language's code; give 2 or 3 letters, such as en");
-    }
-    Ok(())
 }

@@ -4,11 +4,15 @@ use std::collections::VecDeque;
 
 use anyhow::Result;
 
-use crate::audio::{Audio, Reader, SpeechWindow, WindowCutter};
-use crate::families::{ASR_SAMPLE_RATE, Transcriber};
+use super::loaded::LoadedModel;
+use crate::audio::{Audio, Pause, Reader, SpeechWindow, WindowCutter};
+use crate::families::ASR_SAMPLE_RATE;
+use crate::options::TranscribeOptions;
 
 /// Half a second. A shorter remainder of a window holds no word, and a model would hallucinate one.
 const SHORTEST_REST: usize = ASR_SAMPLE_RATE as usize / 2;
+/// Nor does a remainder with less detected speech than this: 0.3 s.
+const SHORTEST_WORD: usize = ASR_SAMPLE_RATE as usize * 3 / 10;
 
 pub struct WindowReader {
     reader: Reader,
@@ -27,7 +31,14 @@ enum Windowing {
 }
 
 impl WindowReader {
-    pub fn open(audio: Audio, transcriber: &Transcriber, detects_speech: bool) -> Result<Self> {
+    pub fn open(audio: Audio, model: &LoadedModel, options: &TranscribeOptions) -> Result<Self> {
+        let (transcriber, detects_speech) = (model.transcriber()?, !options.no_vad);
+        // Only word times can tell on which side of a pause that was cut out some text belongs.
+        let ends_at = match transcriber.times_words {
+            true if options.mixed_languages => Pause::Brief,
+            true => Pause::Break,
+            false => Pause::Long,
+        };
         let window_samples = transcriber.window_samples;
         let at_pauses = |windows| Windowing::AtPauses {
             windows: Box::new(windows),
@@ -35,7 +46,9 @@ impl WindowReader {
             detects_speech,
         };
         let method = match (detects_speech, transcriber.resumes) {
-            (true, _) => at_pauses(WindowCutter::new(window_samples)),
+            (true, _) => {
+                at_pauses(WindowCutter::new(window_samples, model.speech_detector(), ends_at))
+            }
             (false, false) => at_pauses(WindowCutter::without_detection(window_samples)),
             (false, true) => Windowing::Sliding(SpeechWindow::default()),
         };
@@ -74,9 +87,9 @@ impl WindowReader {
         self.samples_read += block.as_ref().map_or(0, Vec::len) as u64;
         match (&mut self.method, block) {
             (Windowing::AtPauses { windows, ready, .. }, Some(block)) => {
-                ready.extend(windows.push(&block))
+                ready.extend(windows.push(&block)?)
             }
-            (Windowing::AtPauses { windows, ready, .. }, None) => ready.extend(windows.finish()),
+            (Windowing::AtPauses { windows, ready, .. }, None) => ready.extend(windows.finish()?),
             (Windowing::Sliding(pending), block) => {
                 pending.samples.extend(block.unwrap_or_default())
             }
@@ -91,8 +104,9 @@ impl WindowReader {
         let length = rest.samples.len();
         match &mut self.method {
             Windowing::AtPauses { detects_speech, .. } => {
+                let speech: usize = rest.speech.iter().map(ExactSizeIterator::len).sum();
                 let is_worth_a_job =
-                    length >= SHORTEST_REST && (!*detects_speech || has_speech(&rest.samples));
+                    length >= SHORTEST_REST && (!*detects_speech || speech >= SHORTEST_WORD);
                 is_worth_a_job.then_some(rest)
             }
             Windowing::Sliding(pending) => {
@@ -114,14 +128,9 @@ impl WindowReader {
                     let start = pending.start;
                     pending.start += length as u64;
                     let samples = pending.samples.drain(..length).collect();
-                    SpeechWindow { start, samples, speech: Vec::new() }
+                    SpeechWindow { start, samples, ..SpeechWindow::default() }
                 })
             }
         }
     }
-}
-
-fn has_speech(samples: &[f32]) -> bool {
-    let mut windows = WindowCutter::new(samples.len().max(10 * ASR_SAMPLE_RATE as usize));
-    !windows.push(samples).is_empty() || !windows.finish().is_empty()
 }

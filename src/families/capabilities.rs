@@ -9,6 +9,9 @@ use crate::text::{Style, Warnings};
 
 /// The sample rate that every speech recognition model takes.
 pub const ASR_SAMPLE_RATE: u32 = 16_000;
+/// 0.2 s, before a window of less than 2 s.
+const LEAD_IN: usize = ASR_SAMPLE_RATE as usize / 5;
+const FEW_WORDS: usize = ASR_SAMPLE_RATE as usize * 2;
 
 /// Each part is present if its task was loaded.
 #[derive(Default)]
@@ -29,8 +32,12 @@ pub struct Transcriber {
     pub languages: Vec<String>,
     /// It reports which of them it heard.
     pub detects_language: bool,
+    /// The one of `languages` that the checkpoint is set to, for a request that names none.
+    pub default_language: Option<String>,
     /// The model reports where it stopped, so a window may end in the middle of a word.
     pub resumes: bool,
+    /// It loses the first sound of a lone word that starts at once.
+    pub needs_lead_in: bool,
     pub translates: bool,
     pub takes_prompt: bool,
     pub times_words: bool,
@@ -48,12 +55,20 @@ impl Transcriber {
             window_samples,
             languages: Vec::new(),
             detects_language: false,
+            default_language: None,
             resumes: false,
+            needs_lead_in: false,
             translates: false,
             takes_prompt: false,
             times_words: false,
             searches_beams: false,
         }
+    }
+
+    /// The samples of silence to put before a window of this length.
+    pub fn lead_in(&self, sample_count: usize) -> usize {
+        let fits = sample_count + LEAD_IN <= self.window_samples;
+        if self.needs_lead_in && sample_count < FEW_WORDS && fits { LEAD_IN } else { 0 }
     }
 
     /// The log-mel spectrogram, `[bands, frames]`. It takes as long as the encoder does on a GPU,

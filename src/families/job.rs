@@ -21,6 +21,8 @@ pub struct TranscribeJob {
     pub sample_count: usize,
     /// The sample where detected speech ends, for a window that was cut in a pause.
     pub speech_end: Option<usize>,
+    /// The language so far, for a window whose own is neither given nor clear.
+    pub earlier_language: Option<String>,
     pub options: TranscribeOptions,
 }
 
@@ -58,8 +60,21 @@ pub struct WindowTranscript {
     /// Times are seconds from the window's start.
     pub segments: Vec<Segment>,
     pub language: Option<String>,
+    pub language_basis: LanguageBasis,
     /// The text reached a token limit before the model ended it.
     pub cut_short: bool,
     /// The sample where the model stopped, if the rest of the window is still to be transcribed.
     pub resume_at: Option<usize>,
+}
+
+/// What a window's language rests on.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum LanguageBasis {
+    /// It was given, or detected with confidence, or there was no earlier one.
+    #[default]
+    Own,
+    /// It was not clear by itself, and was weighed against the job's `earlier_language`.
+    Weighed,
+    /// It is the earlier language, though that is unlikely. The window may hold several others.
+    Doubted,
 }

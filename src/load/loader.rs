@@ -1,6 +1,7 @@
 //! What a family loads its model with.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use anyhow::{Context, Result};
@@ -9,8 +10,8 @@ use super::placements::Placements;
 use super::sessions::{Sessions, element_of};
 use crate::config::Provider;
 use crate::plan::{DECODER, Plan};
-use crate::runtime::{Decoder, Device, Graph, Head, Observer, Table};
-use crate::store::Bundle;
+use crate::runtime::{Decoder, Device, Graph, Head, Observer, SharedGraph, Table};
+use crate::store::{self, Bundle};
 
 /// Opens the graphs and tables of a bundle as a plan says. Clones share their fallbacks.
 #[derive(Clone)]
@@ -98,6 +99,30 @@ impl Loader {
         let path = self.bundle.file("tokenizer.json")?;
         let tokenizer = tokenizers::Tokenizer::from_file(&path).map_err(anyhow::Error::from_boxed);
         tokenizer.with_context(|| format!("can't read {}", path.display()))
+    }
+
+    /// Silero VAD: the bundle's copy, or else the home's. `None` if the bundle has none and it
+    /// can't be installed, which a process tries and warns of only once.
+    pub fn speech_detector(&self) -> Result<Option<SharedGraph>> {
+        static IS_UNAVAILABLE: AtomicBool = AtomicBool::new(false);
+        let offline = self.sessions.config.offline || IS_UNAVAILABLE.load(Ordering::Relaxed);
+        let bundled = store::bundled_detector(self.bundle.dir())?;
+        match bundled.map_or_else(|| store::installed_detector(offline), Ok) {
+            Ok(path) => {
+                let open = || SharedGraph::open(self.sessions.runtime, std::fs::read(&path)?);
+                open().map(Some).with_context(|| format!("can't load {}", path.display()))
+            }
+            Err(cause) => {
+                if !IS_UNAVAILABLE.swap(true, Ordering::Relaxed) {
+                    tracing::warn!(
+                        "Using a simpler speech detector, which can take music for speech, since \
+                         Silero VAD can't be installed ({cause:#}). Run once with a network, or \
+                         export the bundle again"
+                    );
+                }
+                Ok(None)
+            }
+        }
     }
 
     /// Builds the TensorRT engines that the plan's tasks lack, while the GPU is still empty.

@@ -29,6 +29,7 @@ mod providers;
 mod replay;
 mod runner;
 mod session;
+mod shared_graph;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -49,5 +50,6 @@ pub use observer::{GraphStats, Mode, Observer};
 pub use profile::Profile;
 pub use providers::{Hardware, Options, Plugin, TENSORRT_PROVIDER};
 pub use session::{AttentionKernel, Compiler, SessionSpec};
+pub use shared_graph::SharedGraph;
 pub use table::Table;
 pub use thread_bound::ThreadBound;

@@ -3,6 +3,7 @@
 use super::admission::Admission;
 use crate::config::ServerSettings;
 use crate::engine::Engine;
+use crate::options::TranscribeOptions;
 use crate::plan::Task;
 use crate::store::ResolvedModel;
 
@@ -39,6 +40,11 @@ impl ServedModel {
 
     pub fn supports(&self, task: Task) -> bool {
         self.engine.plan().tasks.contains(&task)
+    }
+
+    /// Whether it has the language, the task and whatever else the options ask for.
+    pub fn can_transcribe(&self, options: &TranscribeOptions) -> bool {
+        self.engine.check_transcription(options).is_ok()
     }
 
     pub fn clones(&self) -> bool {

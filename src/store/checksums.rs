@@ -71,7 +71,7 @@ pub fn verify_size(path: &Path, expected: &Checksum) -> Result<()> {
     Ok(())
 }
 
-fn verify_file(path: &Path, expected: &Checksum) -> Result<()> {
+pub fn verify_file(path: &Path, expected: &Checksum) -> Result<()> {
     verify_size(path, expected)?;
     if crc32(path)? != expected.crc32 {
         reject!(InvalidInput, "{} is damaged (wrong checksum)", path.display());

@@ -3,6 +3,7 @@
 mod bundle;
 mod catalog;
 mod checksums;
+mod detector;
 mod disk;
 mod edge;
 mod exporter;
@@ -24,6 +25,7 @@ use std::path::{self, PathBuf};
 use anyhow::{Context, Result};
 
 pub use bundle::{Bundle, Dimension, StandardGraph};
+pub use detector::{add_detector, bundled_detector, installed_detector};
 pub use edge::add_runtime;
 #[cfg(test)]
 pub use exporter::version as exporter_version;

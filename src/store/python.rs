@@ -80,12 +80,31 @@ impl Python {
     }
 
     /// Installs wheels into the plain folder `target`, with pip's progress on stderr.
-    ///
+    pub fn install(&self, target: &Path, scratch: &Path, arguments: &[&str]) -> Result<()> {
+        let mut pip = self.pip_install(target, scratch, arguments)?;
+        let status = pip.stdout(io::stderr()).status().context("can't run pip")?;
+        ensure!(
+            status.success(),
+            "pip failed ({status}) for the reason above; check the network and free disk space"
+        );
+        Ok(())
+    }
+
+    /// Like [`Self::install`], but shows nothing. An error holds pip's last line.
+    pub fn install_quietly(&self, target: &Path, scratch: &Path, arguments: &[&str]) -> Result<()> {
+        let output = self.pip_install(target, scratch, arguments)?.output();
+        let output = output.context("can't run pip")?;
+        let messages = String::from_utf8_lossy(&output.stderr);
+        let last = messages.trim_end().lines().last().unwrap_or_default();
+        ensure!(output.status.success(), "pip failed: {}", last.trim_start_matches("ERROR: "));
+        Ok(())
+    }
+
     /// A target folder needs no `venv` module, and is allowed where the system's own packages
     /// are externally managed.
-    pub fn install(&self, target: &Path, scratch: &Path, arguments: &[&str]) -> Result<()> {
-        let status = command(&self.with_pip(scratch)?)
-            .args(["-m", "pip", "install", "--only-binary=:all:", "--no-user", "--no-compile"])
+    fn pip_install(&self, target: &Path, scratch: &Path, arguments: &[&str]) -> Result<Command> {
+        let mut pip = command(&self.with_pip(scratch)?);
+        pip.args(["-m", "pip", "install", "--only-binary=:all:", "--no-user", "--no-compile"])
             .args(["--no-warn-conflicts", "--disable-pip-version-check", "--target"])
             .arg(target)
             .args(arguments)
@@ -94,15 +113,8 @@ impl Python {
             .env("TMPDIR", scratch)
             // Both concern the interpreter's own packages, which stay untouched.
             .env("PIP_REQUIRE_VIRTUALENV", "0")
-            .env("PIP_ROOT_USER_ACTION", "ignore")
-            .stdout(io::stderr())
-            .status()
-            .context("can't run pip")?;
-        ensure!(
-            status.success(),
-            "pip failed ({status}) for the reason above; check the network and free disk space"
-        );
-        Ok(())
+            .env("PIP_ROOT_USER_ACTION", "ignore");
+        Ok(pip)
     }
 
     /// This interpreter if it has pip, or else a throwaway virtual environment of it.

@@ -4,6 +4,7 @@ mod alphabet;
 mod clean;
 mod encoding;
 mod english;
+mod language;
 mod lexicon;
 mod markdown;
 mod markup;
@@ -11,6 +12,7 @@ mod pause;
 mod pieces;
 mod script;
 mod sentences;
+mod subtitle_writer;
 mod subtitles;
 mod tags;
 mod transcript;
@@ -19,12 +21,14 @@ mod warnings;
 
 pub(crate) use alphabet::Alphabet;
 pub use encoding::decode;
+pub(crate) use language::{find_language, primary_language};
 pub use lexicon::Lexicon;
 pub(crate) use pieces::{
     MAX_TEXT_CHARS, Piece, PreparedText, Style, check_size, prepare, raw_sentences,
 };
 pub(crate) use script::joiner;
-pub use subtitles::{SubtitleFormat, Subtitles};
+pub use subtitle_writer::SubtitleWriter;
+pub use subtitles::SubtitleFormat;
 pub(crate) use tags::split_phonemes;
 pub use transcript::{Segment, Transcript, Word};
 pub(crate) use transcript::{compression_ratio, joined};

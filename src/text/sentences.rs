@@ -73,6 +73,14 @@ fn ends_sentence(before: &str, marks: &str, after: &str) -> bool {
     marks != "." || full_stop_ends_sentence(before, after)
 }
 
+/// Whether `before` ends in a title, an initial or the like, which belongs with the words `after`.
+pub(super) fn leads_into(before: &str, after: &str) -> bool {
+    match before.strip_suffix('.') {
+        Some(before) => !full_stop_ends_sentence(before, after),
+        None => listed("Mr Mrs Ms Dr", before.rsplit(' ').next().unwrap_or_default()),
+    }
+}
+
 fn full_stop_ends_sentence(before: &str, after: &str) -> bool {
     let head = before.trim_end_matches(|c: char| c.is_alphabetic() || c == '.');
     let word = &before[head.len()..];

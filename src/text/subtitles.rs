@@ -6,16 +6,19 @@ use unicode_segmentation::UnicodeSegmentation;
 
 use super::Segment;
 use super::clean::single_spaced;
-use super::script::{Gap, width};
+use super::script::{Gap, is_closer, is_stop, width};
+use super::sentences::leads_into;
 
 const LINE_COLUMNS: usize = 42;
 /// The columns that a Chinese, Japanese or Korean character takes.
 const WIDE_COLUMNS: usize = 2;
 const MAX_CUE_MS: u64 = 7000;
-/// How long a cue is shown when its own times give it no length.
+/// A briefer cue flashes by unread, so it stays on for this long unless the next one is due.
+pub(super) const MIN_CUE_MS: u64 = 1000;
+/// How long a cue is shown when its own times give it no length and the next one is due.
 const FALLBACK_CUE_MS: u64 = 100;
 /// A silence between words that always ends a cue.
-const LONG_PAUSE_MS: u64 = 1500;
+pub(super) const LONG_PAUSE_MS: u64 = 1500;
 
 /// A subtitle file format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,23 +55,27 @@ impl Subtitles {
         }
     }
 
-    /// The cues of the next segment, each followed by a blank line.
-    pub fn push(&mut self, segment: &Segment) -> String {
+    /// The cues of the next segment, each followed by a blank line. Nothing else is said before the
+    /// millisecond `free_until`.
+    pub fn push(&mut self, segment: &Segment, free_until: u64) -> String {
         let text = single_spaced(&segment.text);
         let units = units(&text, segment);
-        let mut out = String::new();
-        let mut rest = units.as_slice();
-        while !rest.is_empty() {
-            let cue;
-            (cue, rest) = rest.split_at(cue_length(rest));
-            out += &self.cue(&text, cue);
+        let mut cues = Vec::new();
+        for mut rest in units.chunk_by(|unit, next| next.start <= unit.end + LONG_PAUSE_MS) {
+            while !rest.is_empty() {
+                let cue;
+                (cue, rest) = rest.split_at(cue_length(rest));
+                cues.push(cue);
+            }
         }
-        out
+        let next_starts = cues.iter().skip(1).map(|cue| cue[0].start).chain([free_until]);
+        cues.iter().zip(next_starts).map(|(cue, next)| self.cue(&text, cue, next)).collect()
     }
 
-    fn cue(&mut self, text: &str, units: &[Unit]) -> String {
+    fn cue(&mut self, text: &str, units: &[Unit], next_start: u64) -> String {
         let start = units[0].start.max(self.shown_until);
-        let end = units[units.len() - 1].end.min(start + MAX_CUE_MS);
+        let earliest_end = next_start.clamp(start, start + MIN_CUE_MS);
+        let end = units[units.len() - 1].end.clamp(earliest_end, start + MAX_CUE_MS);
         self.shown_until = if end > start { end } else { start + FALLBACK_CUE_MS };
         self.cues += 1;
 
@@ -101,7 +108,8 @@ impl Subtitles {
     }
 }
 
-/// Text that stays on one line: a word, or a character of an unspaced script.
+/// Text that stays on one line: a word, a name with its title, or a character of an unspaced
+/// script.
 struct Unit {
     bytes: Range<usize>,
     /// Its columns, if the whole segment were on one line.
@@ -110,6 +118,7 @@ struct Unit {
     start: u64,
     end: u64,
     gap_after: Gap,
+    ends_sentence: bool,
 }
 
 /// The columns that `units` take on one line.
@@ -118,6 +127,11 @@ fn columns(units: &[Unit]) -> usize {
         .first()
         .zip(units.last())
         .map_or(0, |(first, last)| last.columns.end - first.columns.start)
+}
+
+/// The milliseconds that `units` take to say.
+fn duration(units: &[Unit]) -> u64 {
+    units.first().zip(units.last()).map_or(0, |(first, last)| last.end.saturating_sub(first.start))
 }
 
 fn units(text: &str, segment: &Segment) -> Vec<Unit> {
@@ -132,17 +146,25 @@ fn units(text: &str, segment: &Segment) -> Vec<Unit> {
             continue;
         }
         let after = at + grapheme.len();
-        let (end, gap_after) = (clock.end_of(said), Gap::at(text, after));
+        let (start, end) = (clock.start_of(said_before), clock.end_of(said));
+        let gap_after = match text[after..].strip_prefix(' ') {
+            Some(rest) if leads_into(&text[..after], rest) => Gap::Inside,
+            _ => Gap::at(text, after),
+        };
+        let mark = text[..after].chars().rev().take(4).find(|&c| !is_closer(c));
+        let ends_sentence = gap_after == Gap::Punctuation && mark.is_some_and(is_stop);
         match units.last_mut() {
             Some(unit)
-                if unit.gap_after == Gap::Inside && column - unit.columns.start <= LINE_COLUMNS =>
+                if unit.gap_after == Gap::Inside
+                    && column - unit.columns.start <= LINE_COLUMNS
+                    && (unit.bytes.end == at || start <= unit.end + LONG_PAUSE_MS) =>
             {
                 (unit.bytes.end, unit.columns.end) = (after, column);
-                (unit.end, unit.gap_after) = (end, gap_after);
+                (unit.end, unit.gap_after, unit.ends_sentence) = (end, gap_after, ends_sentence);
             }
             _ => {
-                let start = clock.start_of(said_before);
-                units.push(Unit { bytes: at..after, columns: from..column, start, end, gap_after });
+                let (bytes, columns) = (at..after, from..column);
+                units.push(Unit { bytes, columns, start, end, gap_after, ends_sentence });
             }
         }
     }
@@ -153,14 +175,14 @@ fn units(text: &str, segment: &Segment) -> Vec<Unit> {
 fn cue_length(units: &[Unit]) -> usize {
     let mut most = 1;
     while let Some(next) = units.get(most) {
-        if next.start > units[most - 1].end + LONG_PAUSE_MS {
-            return most;
-        }
         if next.end > units[0].start + MAX_CUE_MS || line_break(&units[..=most]).is_none() {
             let scrap = columns(&units[..most]) / 3;
             let score = |&count: &usize| {
                 let (cue, rest) = units.split_at(count);
-                (columns(cue).min(columns(rest)) >= scrap, cue[count - 1].gap_after)
+                let can_be_read = duration(cue).min(duration(rest)) >= MIN_CUE_MS;
+                let leaves_no_scrap = columns(cue).min(columns(rest)) >= scrap;
+                let last = &cue[count - 1];
+                (can_be_read, leaves_no_scrap, last.ends_sentence, last.gap_after)
             };
             return (1..=most).max_by_key(score).unwrap_or(most);
         }
@@ -227,10 +249,13 @@ impl Clock {
     fn time(&self, span: usize, at: f64) -> u64 {
         let (letters, seconds) = &self.spans[span.min(self.spans.len() - 1)];
         let share = (at - letters.start) / (letters.end - letters.start);
-        let time = seconds.start + share * (seconds.end - seconds.start);
-        // The bound keeps sums of times from overflowing.
-        (time.clamp(0.0, 1e12) * 1000.0).round() as u64
+        milliseconds(seconds.start + share * (seconds.end - seconds.start))
     }
+}
+
+pub(super) fn milliseconds(seconds: f64) -> u64 {
+    // The bound keeps sums of times from overflowing.
+    (seconds.clamp(0.0, 1e12) * 1000.0).round() as u64
 }
 
 #[cfg(test)]
@@ -246,19 +271,19 @@ mod tests {
     }
 
     fn srt(segment: &Segment) -> String {
-        Subtitles::new(SubtitleFormat::Srt).push(segment)
+        Subtitles::new(SubtitleFormat::Srt).push(segment, 0)
     }
 
     #[test]
     fn cues_are_numbered_on_and_never_overlap() {
         let mut file = Subtitles::new(SubtitleFormat::Srt);
         assert_eq!(
-            file.push(&segment(0.0, 1.5, "One.")),
+            file.push(&segment(0.0, 1.5, "One."), 0),
             "1\n00:00:00,000 --> 00:00:01,500\nOne.\n\n"
         );
-        assert_eq!(file.push(&segment(1.5, 2.0, " ")), "");
+        assert_eq!(file.push(&segment(1.5, 2.0, " "), 0), "");
         assert_eq!(
-            file.push(&segment(1.0, 1.0, "a --> b")),
+            file.push(&segment(1.0, 1.0, "a --> b"), 0),
             "2\n00:00:01,500 --> 00:00:01,600\na → b\n\n"
         );
     }
@@ -268,7 +293,7 @@ mod tests {
         let mut file = Subtitles::new(SubtitleFormat::Vtt);
         assert_eq!(file.header(), "WEBVTT\n\n");
         assert_eq!(
-            file.push(&segment(360_000.0, 360_001.0, "<b> &\n\n-->")),
+            file.push(&segment(360_000.0, 360_001.0, "<b> &\n\n-->"), 0),
             "1\n100:00:00.000 --> 100:00:01.000\n&lt;b&gt; &amp; --&gt;\n\n"
         );
     }
@@ -295,8 +320,29 @@ mod tests {
         segment.words = words.map(|(start, end, text)| Word::certain(start, end, text)).into();
         assert_eq!(
             srt(&segment),
-            "1\n00:00:00,500 --> 00:00:01,000\nWait\n\n2\n00:00:04,000 --> 00:00:04,750\nfor it\n\n"
+            "1\n00:00:00,500 --> 00:00:01,500\nWait\n\n2\n00:00:04,000 --> 00:00:04,750\nfor it\n\n"
         );
+    }
+
+    #[test]
+    fn no_cue_or_line_ends_between_a_title_and_its_name() {
+        for name in ["Mr. Quilter", "Dr. J. Watson", "Mrs Hale", "Sra. Ruiz", "St. Louis"] {
+            for words in 0..25 {
+                let text = format!("{}{name} {}", "and so ".repeat(words), "went on ".repeat(7));
+                let file = srt(&segment(0.0, text.len() as f64 / 15.0, &text));
+                assert!(file.contains(name), "{file}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_last_word_is_not_left_to_flash_by() {
+        let text = "He spoke slowly, so slowly, unquestionably.";
+        let mut segment = segment(0.0, 7.3, text);
+        let times = [(0.0, 1.4), (1.4, 2.8), (2.8, 4.2), (4.2, 5.6), (5.6, 6.9), (6.9, 7.3)];
+        let words = times.into_iter().zip(text.split(' '));
+        segment.words = words.map(|((start, end), text)| Word::certain(start, end, text)).collect();
+        assert!(srt(&segment).ends_with("04,200 --> 00:00:07,300\nso slowly, unquestionably.\n\n"));
     }
 
     #[test]
@@ -323,7 +369,7 @@ mod tests {
                     segment.words.push(Word::certain(time(&mut rng), time(&mut rng), text));
                 }
                 let mut shown = String::new();
-                for cue in file.push(&segment).split_terminator("\n\n") {
+                for cue in file.push(&segment, 0).split_terminator("\n\n") {
                     let lines: Vec<_> = cue.lines().collect();
                     let (start, end) = lines[1].split_once(" --> ").unwrap();
                     let (start, end) = (milliseconds(start), milliseconds(end));

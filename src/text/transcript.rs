@@ -90,7 +90,7 @@ impl Word {
 pub struct Transcript {
     /// The text of all segments, joined.
     pub text: String,
-    /// The spoken language as a code such as `es`, when it is known.
+    /// The language of most of the text, as a code such as `es`, when it is known.
     pub language: Option<String>,
     /// The length of the recording in seconds.
     #[serde(serialize_with = "to_the_millisecond")]

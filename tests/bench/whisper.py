@@ -1,5 +1,9 @@
 #!/usr/bin/env python3
-"""Whisper-base on the CPU, beside faster-whisper in int8: greedy, same files, same threads.
+"""Whisper on the CPU, beside faster-whisper in int8: the same files, threads, language and beams.
+
+    whisper.py                                      greedy: times and word errors
+    whisper.py --beam-size 1 5                      and five beams, with their cost over greedy
+    whisper.py --errors-only --model whisper-small  only voxlet's word errors
 
 Where faster-whisper can't download its own model, convert OpenAI's (this needs transformers and
 torch) and pass the folder as `--peer-model`:
@@ -18,24 +22,31 @@ import time
 from pathlib import Path
 
 import jiwer
-from faster_whisper import WhisperModel
 from whisper_normalizer.english import EnglishTextNormalizer
 
 ROOT = Path(__file__).parents[2]
 SPEECH = Path(os.environ.get("VOXLET_TEST_DATA", ROOT.parent / "shared")) / "speech"
+SAMPLE = ROOT / "tests/data/sample.flac"
 
-parser = argparse.ArgumentParser(description=__doc__)
+parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
 parser.add_argument("--voxlet", default=ROOT / "target/release/voxlet")
-parser.add_argument("--peer-model", default="base", help="a name or a CTranslate2 folder")
+parser.add_argument("--model", default="whisper-base")
+parser.add_argument("--peer-model", help="a name or a CTranslate2 folder [default: as --model]")
+parser.add_argument("--language", default="en", help="given to both sides; auto has them detect it")
+parser.add_argument("--beam-size", type=int, nargs="+", default=[1], help="1 is greedy")
+parser.add_argument("--errors-only", action="store_true", help="no timing and no peer")
 parser.add_argument("--threads", type=int, default=2)
 parser.add_argument("--rounds", type=int, default=3)
 options = parser.parse_args()
+peer_model = options.peer_model or options.model.removeprefix("whisper-")
+peer_language = None if options.language == "auto" else options.language
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 english = EnglishTextNormalizer()
 
 
-def voxlet(command, *arguments):
-    flags = ["--provider", "cpu", "--threads", options.threads, "--quiet"]
+def voxlet(command, *arguments, beams=1):
+    flags = ["-m", options.model, "--language", options.language, "--provider", "cpu", "--quiet"]
+    flags += ["--threads", options.threads, *(["--beam-size", beams] if beams > 1 else [])]
     return subprocess.check_output(
         [options.voxlet, command, *map(str, [*arguments, *flags])], text=True
     )
@@ -47,41 +58,59 @@ def timed(work):
     return time.perf_counter() - began, result
 
 
+def error_rate(files, texts):
+    return jiwer.wer([*map(english, files.values())], [*map(english, texts)])
+
+
+def our_error_rate(files, beams):
+    return error_rate(files, voxlet("transcribe", *files, beams=beams).splitlines())
+
+
 def report(name, ours, theirs, note=""):
     ours, theirs = statistics.median(ours), statistics.median(theirs)
     print(f"{name}: {ours:.2f} s against {theirs:.2f} s, {theirs / ours:.2f}x{note}", flush=True)
 
 
-def compare(name, peer, files, *flags, detect_speech=False):
-    """Both sides detect the language, and neither is charged for loading."""
+def decoding(beams):
+    return "greedy" if beams == 1 else f"{beams} beams"
 
-    def peer_text(file):
-        segments, _ = peer.transcribe(str(file), beam_size=1, vad_filter=detect_speech)
-        return "".join(segment.text for segment in segments)
 
-    ours, theirs = [], []
-    peer_text(ROOT / "tests/data/sample.flac")
-    for _ in range(options.rounds):
-        ours.append(json.loads(voxlet("bench", "--json", "--runs", 1, *files, *flags))["seconds"])
-        seconds, peer_texts = timed(lambda: [*map(peer_text, files)])
-        theirs.append(seconds)
-    rates = [
-        jiwer.wer([*map(english, files.values())], [*map(english, texts)])
-        for texts in (voxlet("transcribe", *files).splitlines(), peer_texts)
-    ]
-    report(name, ours, theirs, f"; word error rate {rates[0]:.1%} against {rates[1]:.1%}")
+def compare(name, peer, files, *, windows=1, detect_speech=False):
+    """voxlet decodes this many `windows` at once. Neither side is charged for loading."""
+
+    def peer_texts(files, beams):
+        settings = {"language": peer_language, "beam_size": beams, "vad_filter": detect_speech}
+        transcripts = (peer.transcribe(str(file), **settings)[0] for file in files)
+        return ["".join(segment.text for segment in segments) for segments in transcripts]
+
+    peer_texts([SAMPLE], 1)
+    greedy_seconds = None
+    for beams in sorted(options.beam_size):
+        ours, theirs = [], []
+        bench = ("bench", "--json", "--runs", 1, "--slots", windows * beams, *files)
+        for _ in range(options.rounds):
+            ours.append(json.loads(voxlet(*bench, beams=beams))["seconds"])
+            began = time.perf_counter()
+            texts = peer_texts(files, beams)
+            theirs.append(time.perf_counter() - began)
+        rates = our_error_rate(files, beams), error_rate(files, texts)
+        note = f"; word error rate {rates[0]:.2%} against {rates[1]:.2%}"
+        if beams == 1:
+            greedy_seconds = statistics.median(ours)
+        elif greedy_seconds:
+            note += f"; {statistics.median(ours) / greedy_seconds:.2f}x voxlet's greedy time"
+        report(f"{name}, {decoding(beams)}", ours, theirs, note)
 
 
 def compare_start():
-    sample = ROOT / "tests/data/sample.flac"
     code = (
         "import sys, faster_whisper as f\n"
         "model = f.WhisperModel(sys.argv[1], 'cpu', compute_type='int8', local_files_only=True, "
         f"cpu_threads={options.threads})\n"
-        "next(model.transcribe(sys.argv[2], beam_size=1)[0])"
+        f"next(model.transcribe(sys.argv[2], beam_size=1, language={peer_language!r})[0])"
     )
-    command = [sys.executable, "-c", code, options.peer_model, sample]
-    ours = [timed(lambda: voxlet("transcribe", sample))[0] for _ in range(5)]
+    command = [sys.executable, "-c", code, peer_model, SAMPLE]
+    ours = [timed(lambda: voxlet("transcribe", SAMPLE))[0] for _ in range(5)]
     theirs = [timed(lambda: subprocess.check_call(command))[0] for _ in range(5)]
     report("second start to first text", ours, theirs)
 
@@ -91,7 +120,15 @@ texts = {SPEECH / file: text for file, language, text in rows if language == "en
 long_files = {file: text for file, text in texts.items() if file.name.startswith("long-")}
 clips = {file: text for file, text in texts.items() if file not in long_files}
 
-model = WhisperModel(options.peer_model, "cpu", compute_type="int8", cpu_threads=options.threads)
-compare("short clips, one at a time", model, clips)
-compare("long files", model, long_files, "--slots", 4, detect_speech=True)
-compare_start()
+if options.errors_only:
+    for name, files in (("short clips", clips), ("long files", long_files)):
+        for beams in options.beam_size:
+            rate = our_error_rate(files, beams)
+            print(f"{name}, {decoding(beams)}: word error rate {rate:.2%}", flush=True)
+else:
+    from faster_whisper import WhisperModel
+
+    model = WhisperModel(peer_model, "cpu", compute_type="int8", cpu_threads=options.threads)
+    compare("short clips, one at a time", model, clips)
+    compare("long files", model, long_files, windows=4, detect_speech=True)
+    compare_start()

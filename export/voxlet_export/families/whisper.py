@@ -31,6 +31,7 @@ _BLOCK = 256
 _RANDOM_SIZES = {
     "tiny": (128, 2, 2, 80, 300),
     "tiny-v3": (128, 2, 2, 128, 300),  # with large-v3's mel bands
+    "tiny-turbo": (128, 2, 4, 128, 300),  # and with large-v3-turbo's decoder layers
     "small": (768, 12, 12, 80, 50353),
     "full": (1280, 32, 4, 128, 50354),  # large-v3-turbo
 }
@@ -261,6 +262,8 @@ class Whisper(Family):
             "mel_bands": self._config.size("num_mel_bins"),
             "frames": self._frames,
             "languages": languages if self._generation.get("is_multilingual", large) else {},
+            "language": self._language(languages),
+            "task": self._generation.get("task"),
             "tokens": {
                 "end": ids["<|endoftext|>"],
                 "start": start,
@@ -274,6 +277,14 @@ class Whisper(Family):
             "tail": min(self._config.size("vocab_size"), _TAIL),
             "alignment_heads": self._alignment_heads(),
         }
+
+    def _language(self, languages: dict[str, int]) -> str | None:
+        """The language that a fine-tune is set to, by name, code or forced token."""
+        if isinstance(named := self._generation.get("language"), str):
+            return named
+        # Not those of `config.json`, which force English even in OpenAI's multilingual models.
+        forced = [token for _, token in self._generation.get("forced_decoder_ids") or []]
+        return next((code for code, token in languages.items() if token in forced), None)
 
     @classmethod
     def write_random_configs(cls, folder: Path, size: str) -> None:

@@ -35,6 +35,9 @@ pub struct Args {
     /// Turn voice activity detection off: the model gets all the audio, silence included
     #[arg(long)]
     no_vad: bool,
+    /// The spoken language, as a code such as es [default: detected]
+    #[arg(short, long, value_name = "CODE")]
+    language: Option<String>,
     /// The text to speak [default: a built-in one, of about 10 s]
     #[arg(long)]
     text: Option<String>,

@@ -40,5 +40,8 @@ pub fn requested(args: &Args, task: Task, token_rate: Option<f64>) -> Result<Wor
         recordings.push(sample::RECORDING.into());
     }
     let options = TranscribeOptions::new().detect_speech(!args.no_vad).decoding(decoding);
-    Ok(Work::Transcribe(recordings, options))
+    Ok(Work::Transcribe(
+        recordings,
+        TranscribeOptions { language: args.language.clone(), ..options },
+    ))
 }

@@ -6,7 +6,7 @@ use anyhow::Result;
 use clap::ValueEnum;
 use serde::Serialize;
 
-use crate::text::{self, Segment, SubtitleFormat, Subtitles, Transcript};
+use crate::text::{self, Segment, SubtitleFormat, SubtitleWriter, Transcript};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
 pub enum TranscriptFormat {
@@ -42,18 +42,12 @@ pub enum TranscriptLayout {
     /// For a long recording on a terminal, where the progress bar needs a line of its own.
     LinePerSegment,
     Json(Vec<Segment>),
-    Subtitles {
-        header: &'static str,
-        cues: Subtitles,
-    },
+    Subtitles(Box<SubtitleWriter>),
 }
 
 impl TranscriptLayout {
     pub fn new(format: TranscriptFormat, above_progress_bar: bool) -> Self {
-        let subtitles = |format| {
-            let cues = Subtitles::new(format);
-            Self::Subtitles { header: cues.header(), cues }
-        };
+        let subtitles = |format| Self::Subtitles(Box::new(SubtitleWriter::new(format)));
         match format {
             TranscriptFormat::Text if above_progress_bar => Self::LinePerSegment,
             TranscriptFormat::Text => Self::Line { last: String::new() },
@@ -81,9 +75,7 @@ impl TranscriptLayout {
                 segments.push(segment);
                 String::new()
             }
-            Self::Subtitles { header, cues } => {
-                std::mem::take(header).to_owned() + &cues.push(&segment)
-            }
+            Self::Subtitles(writer) => writer.push(segment),
         }
     }
 
@@ -106,7 +98,7 @@ impl TranscriptLayout {
                     transcript,
                 })? + "\n"
             }
-            Self::Subtitles { header, .. } => header.to_owned(),
+            Self::Subtitles(writer) => writer.finish(metadata.duration),
         })
     }
 }

@@ -49,7 +49,7 @@ pub struct Args {
     /// Leave out recordings whose results are already there, to resume a batch
     #[arg(long)]
     skip_existing: bool,
-    /// The spoken language, as a code such as es [default: detected]
+    /// The spoken language, as a code such as es, or multi to decide at every pause [default: detected]
     #[arg(short, long, value_name = "CODE")]
     language: Option<String>,
     /// Write English whatever is spoken
@@ -58,7 +58,7 @@ pub struct Args {
     /// Text whose names and spellings the transcript should follow
     #[arg(long, value_name = "TEXT")]
     prompt: Option<String>,
-    /// Give each word its own times, in JSON and for subtitles
+    /// Give each word its own times, in JSON; subtitles use them anyway
     #[arg(long)]
     word_timestamps: bool,
     /// Turn voice activity detection off: the model gets all the audio, silence included
@@ -169,6 +169,8 @@ impl Args {
             translate: self.translate,
             prompt: self.prompt.clone(),
             word_timestamps: self.word_timestamps,
+            for_subtitles: (self.formats().iter())
+                .any(|format| matches!(format, TranscriptFormat::Srt | TranscriptFormat::Vtt)),
             no_vad: self.no_vad,
             beam_size: self.beam_size,
             decoding: self.decoding.checked()?,

@@ -7,9 +7,9 @@ use std::ops::ControlFlow::{self, Break, Continue};
 
 use anyhow::Result;
 
-use super::rules;
 use super::scores::{Needed, Scores};
 use super::vocabulary::Vocabulary;
+use super::{repeats, rules};
 use crate::options::Decoding;
 use crate::sampler::{Sampler, Sampling};
 use crate::text::compression_ratio;
@@ -51,6 +51,8 @@ pub struct Decoded {
     pub temperature: f32,
     pub compression_ratio: f32,
     pub no_speech_probability: f32,
+    /// The index in `tokens` from which a phrase only repeats.
+    pub loop_start: Option<usize>,
 }
 
 impl Decoded {
@@ -60,7 +62,7 @@ impl Decoded {
     }
 
     fn loops(&self) -> bool {
-        self.compression_ratio > LOOP_RATIO
+        self.compression_ratio > LOOP_RATIO || self.loop_start.is_some()
     }
 
     /// Attempts are ranked by whether they are free of loops, then by mean log probability.
@@ -163,6 +165,7 @@ impl Attempt {
         let tokens = std::mem::take(&mut self.tokens);
         let decoded = Decoded {
             compression_ratio: compression_ratio(&vocabulary.text(&tokens)?)?,
+            loop_start: repeats::loop_start(&tokens, vocabulary.tokens.end),
             log_probabilities: std::mem::take(&mut self.log_probabilities),
             temperature: self.sampler.settings.temperature,
             tokens,

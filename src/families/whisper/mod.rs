@@ -4,6 +4,8 @@
 mod align;
 mod attempt;
 mod beams;
+mod language;
+mod repeats;
 mod rules;
 mod scores;
 mod segments;
@@ -21,6 +23,7 @@ use ndarray::{Array2, Array4, Axis, s};
 
 use self::attempt::{Attempt, AttemptOutcome, FinishReason};
 use self::beams::{BeamSearch, Branch, SearchStep};
+use self::language::Language;
 use self::scores::{Needed, Scorer, Scores};
 use self::segments::Segmentation;
 use self::vocabulary::{FRAME_SAMPLES, Vocabulary};
@@ -33,20 +36,22 @@ use crate::error::reject;
 use crate::load::Loader;
 use crate::options::TranscribeOptions;
 use crate::runtime::{Call, Decoder, Embeddings, Graph, Table};
-use crate::sampler::{argmax, log_sum_exp};
+use crate::sampler::log_sum_exp;
 use crate::text::Segment;
 
 pub fn load(loader: &Loader) -> Result<(Box<dyn Model>, Capabilities)> {
     let model = Whisper::load(loader)?;
-    let languages = model.vocabulary.language_codes();
+    let decoder_layers = loader.bundle.footprint().cache.as_ref().map_or(0, |cache| cache.layers);
     let mel = LogMel::new(model.vocabulary.mel_bands);
     let window_samples = model.vocabulary.frames * FRAME_SAMPLES;
     let transcriber = Transcriber {
         mel: Box::new(move |samples| mel.compute(samples, Some(window_samples))),
         window_samples,
         detects_language: true,
-        translates: languages.len() > 1,
-        languages,
+        translates: model.vocabulary.translates(decoder_layers),
+        languages: model.vocabulary.language_codes(),
+        default_language: model.vocabulary.default_language(),
+        needs_lead_in: true,
         resumes: true,
         takes_prompt: true,
         times_words: true,
@@ -70,7 +75,7 @@ struct WhisperSequence {
     options: TranscribeOptions,
     /// Encoder frames that hold audio rather than padding.
     frames: usize,
-    language: String,
+    language: Language,
     /// The start token, then the language and the task if the model is multilingual.
     task: Vec<u32>,
     /// The prompt's last position and token. A retry rewinds to there and feeds that token in an
@@ -144,13 +149,14 @@ impl Whisper {
     }
 
     fn begin(&mut self, slot: usize, job: TranscribeJob) -> Result<WhisperSequence> {
-        let TranscribeJob { mel, sample_count, speech_end, options } = job;
+        let TranscribeJob { mel, sample_count, speech_end, earlier_language, options } = job;
         let speech_frames = speech_end.unwrap_or(0) / FRAME_SAMPLES;
         self.encode(slot, &mel)?;
         let logits = self.opening_logits(slot)?;
         let no_speech = logits[self.vocabulary.tokens.no_speech as usize] - log_sum_exp(&logits);
-        let language = options.language.clone().unwrap_or_else(|| self.likeliest_language(&logits));
-        let task = self.vocabulary.task(&language, options.translate);
+        let language =
+            language::choose(&self.vocabulary.languages, &logits, &options, earlier_language);
+        let task = self.vocabulary.task(&language.code, options.translate);
 
         // The start token is in the cache already, unless earlier text has to come before it.
         let mut prompt = self.vocabulary.earlier_text(options.prompt.as_deref())?;
@@ -180,12 +186,6 @@ impl Whisper {
             language,
             task,
         })
-    }
-
-    fn likeliest_language(&self, logits: &[f32]) -> String {
-        let languages = &self.vocabulary.languages;
-        let scores: Vec<f32> = languages.values().map(|&id| logits[id as usize]).collect();
-        languages.keys().nth(argmax(&scores)).map_or("en", String::as_str).to_owned()
     }
 
     /// Chooses the window's next tokens from the scores of its rows, or ends its decoding.
@@ -231,7 +231,9 @@ impl Whisper {
                 return Ok(Continue(vec![(slot, token)]));
             }
             AttemptOutcome::Silence => {
-                return Ok(Break(StepResult::last(JobOutput::Transcript(Default::default()))));
+                let language_basis = sequence.language.basis;
+                let nothing = WindowTranscript { language_basis, ..WindowTranscript::default() };
+                return Ok(Break(StepResult::last(JobOutput::Transcript(nothing))));
             }
         };
         let cut = segments::cut(&self.vocabulary, decoded, sequence.frames, &sequence.options);
@@ -284,11 +286,12 @@ impl Whisper {
 }
 
 /// A job's last report.
-fn finished(cut: &Segmentation, mut segments: Vec<Segment>, language: &str) -> StepResult {
+fn finished(cut: &Segmentation, mut segments: Vec<Segment>, language: &Language) -> StepResult {
     segments.retain(|segment| !segment.text.is_empty());
     StepResult::last(JobOutput::Transcript(WindowTranscript {
         segments,
-        language: Some(language.to_owned()),
+        language: Some(language.code.clone()),
+        language_basis: language.basis,
         cut_short: cut.cut_short,
         resume_at: cut.resume_frame.map(|frame| frame * FRAME_SAMPLES),
     }))
@@ -321,7 +324,7 @@ impl Model for Whisper {
         let cut = sequence.unaligned.take().context("the slot has no text to align")?;
         let text: Vec<u32> = cut.spans.iter().flat_map(|span| &span.tokens).copied().collect();
         let starts = align::start_frames(&self.cross_attention(slot, &sequence, &text)?);
-        let spaced = sequence.options.translate || words::is_spaced(&sequence.language);
+        let spaced = sequence.options.translate || words::is_spaced(&sequence.language.code);
         let mut segments = cut.to_segments(&self.vocabulary)?;
         words::add_words(&self.vocabulary, &cut.spans, &starts, spaced, &mut segments)?;
         Ok(finished(&cut, segments, &sequence.language))

@@ -75,6 +75,8 @@ mod tests {
             mel_bands: 80,
             frames: 3,
             languages,
+            language: None,
+            task: None,
             tokens,
             suppress: vec![1],
             tail: 7,

@@ -45,7 +45,10 @@ pub fn cut(
 ) -> Segmentation {
     let (mut spans, mut open, mut start) = (Vec::new(), Vec::new(), 0);
     let (ending, mut just_closed) = (decoded.ending, false);
-    for (&token, log_probability) in decoded.tokens.iter().zip(&decoded.log_probabilities) {
+    // A loop that only the limit ended is left out, as if the limit had come where it began.
+    let stuck_at = decoded.loop_start.filter(|_| ending == FinishReason::TrainedLimit);
+    let tokens = &decoded.tokens[..stuck_at.unwrap_or(decoded.tokens.len())];
+    for (&token, log_probability) in tokens.iter().zip(&decoded.log_probabilities) {
         let frame = vocabulary.tokens.frame(token).map(|frame| frame.min(frames));
         just_closed = frame.is_some() && !open.is_empty();
         match frame {

@@ -8,12 +8,15 @@ use serde::Deserialize;
 use tokenizers::Tokenizer;
 
 use crate::load::Loader;
+use crate::text::{find_language, primary_language};
 
 /// Samples in one encoder frame, which is also the step between timestamps.
 pub const FRAME_SAMPLES: usize = 320;
 pub const FRAME_SECONDS: f64 = 0.02;
 /// Earlier text may fill half of the model's 448 positions.
 const MAX_PROMPT_TOKENS: usize = 223;
+/// Large-v3-turbo's mel bands and decoder layers.
+const TURBO_SHAPE: (usize, usize) = (128, 4);
 
 pub struct Vocabulary {
     config: WhisperConfig,
@@ -28,6 +31,9 @@ pub struct WhisperConfig {
     pub frames: usize,
     /// Empty for an English-only model.
     pub languages: BTreeMap<String, u32>,
+    /// The language and the task that the checkpoint's generation config sets, as it spells them.
+    pub language: Option<String>,
+    pub task: Option<String>,
     pub tokens: SpecialTokens,
     /// Tokens that are never generated, because they stand for nothing spoken.
     pub suppress: Vec<u32>,
@@ -89,6 +95,24 @@ impl Vocabulary {
             return vec!["en".to_owned()];
         }
         self.languages.keys().cloned().collect()
+    }
+
+    /// The code of the language that the checkpoint is set to.
+    pub fn default_language(&self) -> Option<String> {
+        let named = self.config.language.as_deref()?;
+        let code = find_language(&primary_language(named), &self.language_codes()).cloned();
+        if code.is_none() {
+            tracing::warn!("Ignoring the checkpoint's language {named:?}, which has no token");
+        }
+        code
+    }
+
+    /// Large-v3-turbo has the token that asks for a translation, but was trained without it, and
+    /// answers in the spoken language. Only its shape tells it and its fine-tunes apart, and a
+    /// fine-tune that learned to translate says so in its `task`.
+    pub fn translates(&self, decoder_layers: usize) -> bool {
+        let is_turbo = (self.mel_bands, decoder_layers) == TURBO_SHAPE;
+        self.languages.len() > 1 && (!is_turbo || self.config.task.as_deref() == Some("translate"))
     }
 
     /// The tokens that ask for a transcript or a translation.

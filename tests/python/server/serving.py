@@ -26,8 +26,8 @@ def eventually(condition, patience=PATIENCE):
     return value
 
 
-def random_checkpoint(family, folder):
-    subprocess.run([BINARY, "random", family, "--out", folder / family], check=True)
+def random_checkpoint(family, folder, size="tiny"):
+    subprocess.run([BINARY, "random", family, "--size", size, "--out", folder / family], check=True)
     return folder / family
 
 

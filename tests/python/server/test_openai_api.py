@@ -11,7 +11,7 @@ import jiwer
 import openai
 import pytest
 import soundfile
-from serving import SAMPLE, SAMPLE_TEXT, fixed_speech
+from serving import SAMPLE, SAMPLE_TEXT, Server, fixed_speech, random_checkpoint
 
 TEXT = "The weather is warm today. We will walk to the river. Then we will come home."
 FILE = ("sample.flac", SAMPLE)
@@ -115,6 +115,21 @@ def test_translation_is_english(api, shared):
     english = api.audio.translations.create(model="whisper-1", file=file).text
     assert "wurde" in german
     assert "wurde" not in english and "the" in english.lower().split()
+
+
+def test_a_request_goes_to_a_model_that_has_its_task_and_language(tmp_path):
+    turbo = random_checkpoint("whisper", tmp_path, "tiny-turbo")
+    with Server(tmp_path / "server", f"turbo={turbo}", "whisper-tiny") as server:
+
+        def post(route, file="file", **fields):
+            return server.http.post(route, files={file: SAMPLE}, data=fields)
+
+        assert "fox" not in post("/v1/audio/transcriptions", max_new_tokens=8).json()["text"]
+        assert "fox" in post("/v1/audio/translations", model="whisper-1").json()["text"]
+        refusal = post("/v1/audio/translations", model="turbo")
+        assert refusal.status_code == 400 and "turbo can't translate" in refusal.text
+        # The random checkpoint has no French.
+        assert post("/v1/asr", "audio", language="fra").json()["language_code"] == "fr"
 
 
 def test_sixteen_at_once_equal_one_at_a_time(api, shared):

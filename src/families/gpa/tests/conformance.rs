@@ -80,6 +80,7 @@ fn start_listening(kit: &Kit, model: &mut Gpa, case: &str) {
         mel,
         sample_count: samples.len(),
         speech_end: None,
+        earlier_language: None,
         options: transcribing(),
     };
     model.start(&[0], Job::Transcribe(job)).unwrap();

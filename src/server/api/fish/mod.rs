@@ -150,8 +150,8 @@ async fn fish_asr(
     app: State,
     Payload(request): Payload<FishTranscriptionRequest>,
 ) -> Result<Json<Value>> {
-    let model = app.models()?.best(Task::Transcribe, |_| true)?;
     let options = TranscribeOptions { language: request.language, ..TranscribeOptions::new() };
+    let model = app.models()?.best(Task::Transcribe, |model| model.can_transcribe(&options))?;
     let job = transcription::start(&app, model, options, || Ok(Audio::bytes(request.audio.0)))?;
     let transcript = job.into_transcript().await?;
     Ok(Json(json!({

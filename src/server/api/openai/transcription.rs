@@ -22,7 +22,7 @@ use crate::server::job::Update;
 use crate::server::payload::{Payload, Upload};
 use crate::server::served::ServedModel;
 use crate::server::transcription::{self, TranscriptJob};
-use crate::text::{self, SubtitleFormat, Subtitles, Transcript};
+use crate::text::{self, SubtitleFormat, SubtitleWriter, Transcript};
 
 pub fn routes() -> Routes {
     Routes::new().routes(routes!(transcribe)).routes(routes!(translate))
@@ -35,7 +35,7 @@ struct TranscriptionRequest {
     file: Upload,
     /// A loaded model, or `whisper-1` for the default.
     model: Option<String>,
-    /// A code such as `es`. By default it is detected.
+    /// A code such as `es`, or `multi` to decide at every pause. By default it is detected.
     language: Option<String>,
     /// Text whose names and spellings the transcript should follow, if the model takes any.
     prompt: Option<String>,
@@ -111,7 +111,7 @@ impl TranscriptionRequest {
             return Err(ApiError::invalid("only json and text can be streamed").param("stream"));
         }
         let mut options = self.options(format, translate);
-        let suits = |model: &ServedModel| model.engine.check_transcription(&options).is_ok();
+        let suits = |model: &ServedModel| model.can_transcribe(&options);
         let model = app.models()?.find(self.model.as_deref(), Task::Transcribe, suits)?;
         // A prompt is only a hint, which GPA's own server also ignores.
         if model.engine.transcriber()?.takes_prompt {
@@ -145,6 +145,7 @@ impl TranscriptionRequest {
             translate,
             word_timestamps: format == Format::VerboseJson
                 && granularities.any(|asked| *asked == Granularity::Word),
+            for_subtitles: matches!(format, Format::Srt | Format::Vtt),
             no_vad: self.vad == Some(false),
             beam_size: self.beam_size,
             decoding: Decoding {
@@ -183,9 +184,9 @@ fn with_cut_short(mut reply: Value, transcript: &Transcript) -> Value {
 }
 
 fn subtitles(transcript: &Transcript, format: SubtitleFormat) -> String {
-    let mut cues = Subtitles::new(format);
-    let header = cues.header().to_owned();
-    transcript.segments.iter().fold(header, |file, segment| file + &cues.push(segment))
+    let mut writer = SubtitleWriter::new(format);
+    let file: String = transcript.segments.iter().map(|it| writer.push(it.clone())).collect();
+    file + &writer.finish(transcript.duration)
 }
 
 fn usage(transcript: &Transcript) -> Value {

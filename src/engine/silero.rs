@@ -1,0 +1,132 @@
+//! Speech detection with Silero VAD, a small recurrent network that tells speech from music.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use crate::audio::{AutoGain, DETECTOR_FRAME, DETECTOR_STEP, SpeechDetector};
+use crate::runtime::SharedGraph;
+
+/// The network scores each step of 32 ms together with this many samples before it.
+const CONTEXT: usize = 64;
+const ROW: usize = CONTEXT + DETECTOR_STEP;
+/// The shape of each half of the LSTM's state.
+const STATE: [usize; 3] = [1, 1, 128];
+
+/// Speech starts above the first probability and ends below the second. Silero's own code ends it
+/// at 0.35, which breaks up distant speech.
+const STARTS: f32 = 0.5;
+const ENDS: f32 = 0.25;
+/// A click or a note can pass for speech, but for fewer steps than this.
+const SHORTEST_SPEECH: usize = 3;
+/// Music can hover just above `STARTS`, so the scores must pass that by this much in all.
+const EVIDENCE: f32 = 0.3;
+/// About 0.2 s.
+const LAG: usize = 7 * DETECTOR_STEP;
+/// The gain rises by up to 5 dB a second. A faster one fills the gaps between words with their echo.
+const PEAK_DECAY: f32 = 0.99;
+
+/// After some noise, the network can take a distant voice for more of it, and stay deaf to it. So
+/// each second without speech is scored again from a blank state. Music gets brief high scores that
+/// way, so they count only if their mean is above `SECOND_OPINION`.
+const SECOND: usize = 32;
+const SECOND_OPINION: f32 = 0.4;
+
+pub struct Silero {
+    graph: Arc<SharedGraph>,
+    gain: AutoGain,
+    context: [f32; CONTEXT],
+    state: LstmState,
+    /// The rows of the latest steps, while they hold no speech and make less than a second.
+    unvoiced: Vec<f32>,
+    /// The steps that the current speech has lasted, and the sum of their scores above `STARTS`.
+    run: usize,
+    evidence: f32,
+}
+
+struct LstmState {
+    hidden: Vec<f32>,
+    cell: Vec<f32>,
+}
+
+impl LstmState {
+    fn blank() -> Self {
+        Self { hidden: vec![0.0; STATE[2]], cell: vec![0.0; STATE[2]] }
+    }
+}
+
+impl Silero {
+    pub fn new(graph: Arc<SharedGraph>) -> Self {
+        let (gain, state) = (AutoGain::new(PEAK_DECAY), LstmState::blank());
+        let (context, unvoiced) = ([0.0; CONTEXT], Vec::new());
+        Self { graph, gain, context, state, unvoiced, run: 0, evidence: 0.0 }
+    }
+
+    /// The network's input, `[steps, ROW]`.
+    fn rows(&mut self, samples: &[f32]) -> Vec<f32> {
+        let mut rows = Vec::new();
+        for step in samples.chunks_exact(DETECTOR_STEP) {
+            let gain = self.gain.next(step);
+            let from = rows.len();
+            rows.extend(self.context);
+            rows.extend(step);
+            rows[from..].iter_mut().for_each(|x| *x = (*x * gain).clamp(-1.0, 1.0));
+            self.context.copy_from_slice(&step[DETECTOR_STEP - CONTEXT..]);
+        }
+        rows
+    }
+
+    /// The probability of speech in each row, and the state after the last.
+    fn infer(&self, rows: &[f32], state: &LstmState) -> Result<(Vec<f32>, LstmState)> {
+        let inputs = [
+            ("input", &[rows.len() / ROW, ROW][..], rows),
+            ("h", &STATE, &state.hidden),
+            ("c", &STATE, &state.cell),
+        ];
+        let [probabilities, hidden, cell] =
+            self.graph.run(&inputs, ["speech_probs", "hn", "cn"])?;
+        Ok((probabilities, LstmState { hidden, cell }))
+    }
+
+    /// The probability of speech in each step of the next block.
+    fn score(&mut self, block: &[f32]) -> Result<Vec<f32>> {
+        let rows = self.rows(block);
+        let mut probabilities;
+        (probabilities, self.state) = self.infer(&rows, &self.state)?;
+        if self.run > 0 || probabilities.iter().any(|probability| *probability >= STARTS) {
+            self.unvoiced.clear();
+            return Ok(probabilities);
+        }
+        self.unvoiced.extend(rows);
+        if self.unvoiced.len() >= SECOND * ROW {
+            let (mut again, state) = self.infer(&self.unvoiced, &LstmState::blank())?;
+            self.unvoiced.clear();
+            if again.iter().sum::<f32>() > SECOND_OPINION * again.len() as f32 {
+                probabilities = again.split_off(again.len() - probabilities.len());
+                self.state = state;
+            }
+        }
+        Ok(probabilities)
+    }
+}
+
+impl SpeechDetector for Silero {
+    fn detect(&mut self, samples: &[f32]) -> Result<Vec<bool>> {
+        let mut verdicts = Vec::new();
+        for probability in self.score(samples)? {
+            let threshold = if self.run == 0 { STARTS } else { ENDS };
+            (self.run, self.evidence) = if probability >= threshold {
+                (self.run + 1, self.evidence + (probability - STARTS).max(0.0))
+            } else {
+                (0, 0.0)
+            };
+            let is_speech = self.run >= SHORTEST_SPEECH && self.evidence >= EVIDENCE;
+            verdicts.extend([is_speech; DETECTOR_STEP / DETECTOR_FRAME]);
+        }
+        Ok(verdicts)
+    }
+
+    fn lag(&self) -> usize {
+        LAG
+    }
+}
