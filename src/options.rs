@@ -122,6 +122,7 @@ pub struct TranscribeOptions {
     /// Words are timed if the model can do that.
     pub(crate) for_subtitles: bool,
     pub(crate) no_vad: bool,
+    pub(crate) split_channels: bool,
     pub(crate) beam_size: Option<usize>,
     pub(crate) decoding: Decoding,
     /// A longer recording is an error.
@@ -160,6 +161,12 @@ impl TranscribeOptions {
     /// included.
     pub fn detect_speech(self, detect: bool) -> Self {
         Self { no_vad: !detect, ..self }
+    }
+
+    /// Hears each channel alone, and gives its segments a [`speaker`](crate::Segment::speaker).
+    /// A mono recording is then an error.
+    pub fn split_channels(self, split_channels: bool) -> Self {
+        Self { split_channels, ..self }
     }
 
     /// Searches with this many beams; 1 is greedy. Each beam takes a slot, so the engine must have

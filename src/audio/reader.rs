@@ -43,6 +43,26 @@ impl Reader {
         Ok(Self { recording: Recording::shared(decoder, [mix], rate)?, output: 0 })
     }
 
+    /// A reader for each channel. They share one decoder, and what one has read waits in memory for
+    /// the others, so they should be read in step.
+    pub fn open_channels(audio: Audio, rate: u32) -> Result<Vec<Self>> {
+        if audio.channel.is_some() {
+            reject!(InvalidInput, "pick one channel or split them all, but not both");
+        }
+        let decoder = AudioDecoder::open(audio)?;
+        let count = match decoder.peek().map(|block| block.channels) {
+            None => reject!(InvalidInput, "the recording holds no audio"),
+            Some(1) => reject!(
+                InvalidInput,
+                "speakers come from channels, and this recording is mono: it needs a channel for \
+                 each speaker"
+            ),
+            Some(count) => count,
+        };
+        let recording = Recording::shared(decoder, (0..count).map(Mix::Channel), rate)?;
+        Ok((0..count).map(|output| Self { recording: Arc::clone(&recording), output }).collect())
+    }
+
     /// The next samples, which are finite and never empty, or `None` at the end.
     pub fn read(&mut self) -> Result<Option<Vec<f32>>> {
         let mut recording = self.recording();

@@ -110,6 +110,13 @@ impl WindowCutter {
         Ok(windows)
     }
 
+    /// The earliest sample at which the next window can start.
+    pub fn earliest_start(&self) -> u64 {
+        let speech = self.frames.iter().find(|frame| frame.speech);
+        // A window keeps less than a long pause before its first speech.
+        speech.map_or(self.offset, |frame| frame.offset).saturating_sub((LONG_PAUSE * FRAME) as u64)
+    }
+
     /// Detects speech in the next block, which is padded with zeros to a whole step.
     fn hear(&mut self, block: &[f32]) -> Result<Vec<SpeechWindow>> {
         let mut padded = block.to_vec();

@@ -1,6 +1,7 @@
 //! A loaded model and the requests made of it.
 
 mod activity;
+mod channels;
 mod loaded;
 mod pace;
 mod request;
@@ -18,9 +19,9 @@ mod worker;
 use std::sync::Arc;
 
 pub use activity::Activity;
+pub use channels::Transcription;
 pub use speech::Speech;
 pub use together::plan_together;
-pub use transcription::Transcription;
 
 use self::loaded::LoadedModel;
 use self::pace::Pace;

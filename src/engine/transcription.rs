@@ -1,28 +1,27 @@
-//! A request for a transcript. Each window of the recording is a job; several run at once, and their
+//! The transcript of one mono signal. Each of its windows is a job; several run at once, and their
 //! segments come out in order.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
-use tracing::Span;
 
 use super::loaded::LoadedModel;
 use super::request::JobHandle;
-use super::support::normalize_options;
 use super::timeline;
 use super::window_reader::WindowReader;
-use crate::audio::{Audio, SpeechWindow};
+use crate::audio::{Reader, SpeechWindow};
 use crate::error::reject;
-use crate::families::{Job, JobOutput, LanguageBasis, TranscribeJob, WindowTranscript};
+use crate::families::{
+    ASR_SAMPLE_RATE, Job, JobOutput, LanguageBasis, TranscribeJob, WindowTranscript,
+};
 use crate::options::TranscribeOptions;
-use crate::text::{Segment, Transcript, joined};
+use crate::text::Segment;
 
 /// Samples in one STFT frame. A shorter window has no spectrogram, and is skipped.
 const SHORTEST_WINDOW: usize = 400;
 
-/// The segments of a recording, in order, as they are recognised. Dropping it cancels the work.
-pub struct Transcription {
+pub struct MonoTranscription {
     in_flight: VecDeque<Submitted>,
     ready: VecDeque<Segment>,
     windows: WindowReader,
@@ -31,9 +30,6 @@ pub struct Transcription {
     latest_language: Option<String>,
     tokens_by_language: BTreeMap<String, usize>,
     cut_short: bool,
-    failed: bool,
-    /// The span that the request was made in. Its jobs carry it, whichever thread iterates.
-    span: Span,
     // Dropped last, so that the jobs are cancelled before the model's thread is joined.
     model: Arc<LoadedModel>,
 }
@@ -45,32 +41,31 @@ struct Submitted {
     job: JobHandle,
 }
 
-impl Transcription {
-    pub(super) fn start(
+impl MonoTranscription {
+    /// The options must have been normalized.
+    pub fn start(
         model: Arc<LoadedModel>,
-        audio: Audio,
-        mut options: TranscribeOptions,
+        reader: Reader,
+        options: TranscribeOptions,
     ) -> Result<Self> {
-        let transcriber = model.transcriber()?;
-        normalize_options(&mut options, transcriber, &model.name)?;
         Ok(Self {
             in_flight: VecDeque::new(),
             ready: VecDeque::new(),
-            windows: WindowReader::open(audio, &model, &options)?,
+            windows: WindowReader::new(reader, &model, &options)?,
             latest_language: options.language.clone(),
             tokens_by_language: BTreeMap::new(),
             options,
             cut_short: false,
-            failed: false,
-            span: Span::current(),
             model,
         })
     }
 
-    /// The code of the language that most of the text so far is in, once one is known.
-    pub fn language(&self) -> Option<&str> {
-        let commonest = self.tokens_by_language.iter().max_by_key(|(_, tokens)| **tokens);
-        commonest.map(|(code, _)| code.as_str()).or(self.latest_language.as_deref())
+    pub fn latest_language(&self) -> Option<&str> {
+        self.latest_language.as_deref()
+    }
+
+    pub fn tokens_by_language(&self) -> &BTreeMap<String, usize> {
+        &self.tokens_by_language
     }
 
     /// Whether some window so far reached a limit before the model ended it.
@@ -84,29 +79,42 @@ impl Transcription {
     }
 
     /// The seconds that the file's header claims.
-    pub(crate) fn duration_hint(&self) -> Option<f64> {
+    pub fn duration_hint(&self) -> Option<f64> {
         self.windows.duration_hint()
     }
 
-    /// A transcript of these segments, with what is known so far.
-    pub(crate) fn transcript_of(&self, segments: Vec<Segment>) -> Transcript {
-        let (language, duration) = (self.language().map(String::from), self.duration());
-        Transcript {
-            text: joined(&segments),
-            language,
-            duration,
-            segments,
-            cut_short: self.cut_short,
+    /// Whether every window has been submitted.
+    pub fn has_read_all(&self) -> bool {
+        self.windows.is_exhausted()
+    }
+
+    /// Whether every segment has been made. Some may still be waiting to be taken.
+    pub fn is_finished(&self) -> bool {
+        self.has_read_all() && self.in_flight.is_empty()
+    }
+
+    /// The next segment, if it has been made.
+    pub fn take_segment(&mut self) -> Option<Segment> {
+        self.ready.pop_front()
+    }
+
+    /// When the next segment starts or, until it has been made, the earliest second that it can.
+    pub fn earliest_start(&self) -> f64 {
+        let seconds = |sample| sample as f64 / f64::from(ASR_SAMPLE_RATE);
+        match (self.ready.front(), self.in_flight.front()) {
+            (Some(segment), _) => segment.start,
+            (None, Some(oldest)) => seconds(oldest.window.start),
+            (None, None) if self.has_read_all() => f64::INFINITY,
+            (None, None) => seconds(self.windows.earliest_start()),
         }
     }
 
-    pub(super) fn into_transcript(mut self) -> crate::Result<Transcript> {
-        let segments = self.by_ref().collect::<crate::Result<_>>()?;
-        Ok(self.transcript_of(segments))
+    pub fn cancel(&mut self) {
+        self.in_flight.clear();
     }
 
-    /// Reads audio and submits a window, or takes the oldest window's text. `false` when all is done.
-    fn advance(&mut self) -> Result<bool> {
+    /// Reads audio and submits a window, or takes the oldest window's text.
+    pub fn advance(&mut self) -> Result<()> {
         self.check_cancel_and_length()?;
         let finished = self.in_flight.front().and_then(|oldest| oldest.job.poll());
         if finished.is_none() && self.has_room()? && !self.windows.is_exhausted() {
@@ -116,10 +124,10 @@ impl Transcription {
                 let submitted = self.submit(window)?;
                 self.in_flight.push_back(submitted);
             }
-            return Ok(true);
+            return Ok(());
         }
         let Some(Submitted { window, earlier_language, job }) = self.in_flight.pop_front() else {
-            return Ok(false);
+            return Ok(());
         };
         let Some(JobOutput::Transcript(transcript)) = finished.unwrap_or_else(|| job.wait())?
         else {
@@ -133,7 +141,7 @@ impl Transcription {
             let submitted = self.submit(window)?;
             self.in_flight.insert(index, submitted);
         }
-        Ok(true)
+        Ok(())
     }
 
     /// What to decode in place of a window whose text may be wrong; nothing if its text stands.
@@ -172,7 +180,8 @@ impl Transcription {
     /// when each window depends on the last, and while all slots are taken. The last rule keeps a
     /// long recording from queueing ahead of a short one.
     fn has_room(&self) -> Result<bool> {
-        let detecting = self.language().is_none() && self.model.transcriber()?.detects_language;
+        let detecting =
+            self.latest_language.is_none() && self.model.transcriber()?.detects_language;
         let alone = detecting || self.windows.is_sequential() || self.model.worker.is_full();
         let windows = self.model.plan.slots / self.options.beams();
         Ok(self.in_flight.len() < if alone { 1 } else { windows.max(1) })
@@ -218,25 +227,5 @@ impl Transcription {
             self.in_flight.push_front(submitted);
         }
         Ok(())
-    }
-}
-
-impl Iterator for Transcription {
-    type Item = crate::Result<Segment>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        let _entered = self.span.clone().entered();
-        while self.ready.is_empty() && !self.failed {
-            match self.advance() {
-                Ok(true) => {}
-                Ok(false) => break,
-                Err(error) => {
-                    self.failed = true;
-                    self.in_flight.clear();
-                    return Some(Err(self.model.explain(error)));
-                }
-            }
-        }
-        self.ready.pop_front().map(Ok)
     }
 }

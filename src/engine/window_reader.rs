@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use anyhow::Result;
 
 use super::loaded::LoadedModel;
-use crate::audio::{Audio, Pause, Reader, SpeechWindow, WindowCutter};
+use crate::audio::{Pause, Reader, SpeechWindow, WindowCutter};
 use crate::families::ASR_SAMPLE_RATE;
 use crate::options::TranscribeOptions;
 
@@ -31,7 +31,7 @@ enum Windowing {
 }
 
 impl WindowReader {
-    pub fn open(audio: Audio, model: &LoadedModel, options: &TranscribeOptions) -> Result<Self> {
+    pub fn new(reader: Reader, model: &LoadedModel, options: &TranscribeOptions) -> Result<Self> {
         let (transcriber, detects_speech) = (model.transcriber()?, !options.no_vad);
         // Only word times can tell on which side of a pause that was cut out some text belongs.
         let ends_at = match transcriber.times_words {
@@ -52,7 +52,6 @@ impl WindowReader {
             (false, false) => at_pauses(WindowCutter::without_detection(window_samples)),
             (false, true) => Windowing::Sliding(SpeechWindow::default()),
         };
-        let reader = Reader::open(audio, ASR_SAMPLE_RATE)?;
         Ok(Self { reader, samples_read: 0, at_end: false, window_samples, method })
     }
 
@@ -62,6 +61,16 @@ impl WindowReader {
 
     pub fn duration_hint(&self) -> Option<f64> {
         self.reader.duration_hint()
+    }
+
+    /// The earliest sample at which the next window can start.
+    pub fn earliest_start(&self) -> u64 {
+        match &self.method {
+            Windowing::AtPauses { windows, ready, .. } => {
+                ready.front().map_or_else(|| windows.earliest_start(), |next| next.start)
+            }
+            Windowing::Sliding(pending) => pending.start,
+        }
     }
 
     /// Whether a window can be cut only once the last has been transcribed.

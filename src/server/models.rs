@@ -17,8 +17,9 @@ use crate::sample;
 use crate::store::ResolvedModel;
 
 /// OpenAI's names, which stand for the default model of each task.
-pub const ALIASES: [(&str, Task); 6] = [
+pub const ALIASES: [(&str, Task); 7] = [
     ("whisper-1", Task::Transcribe),
+    ("gpt-4o-transcribe-diarize", Task::Transcribe),
     ("gpt-4o-transcribe", Task::Transcribe),
     ("gpt-4o-mini-transcribe", Task::Transcribe),
     ("tts-1", Task::Speak),

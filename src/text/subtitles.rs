@@ -1,5 +1,6 @@
 //! SRT and WebVTT, written as segments arrive.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use unicode_segmentation::UnicodeSegmentation;
@@ -32,19 +33,27 @@ pub enum SubtitleFormat {
 
 /// Turns segments into cues of at most two lines of 42 columns and 7 seconds.
 ///
-/// A file is the [`header`](Self::header), then what [`push`](Self::push) gives for each segment.
+/// A file is the [`header`](Self::header), then what [`write`](Self::write) gives for each cue.
 #[derive(Clone, Debug)]
 pub struct Subtitles {
     format: SubtitleFormat,
     cues: u64,
-    /// When the last cue ends, in milliseconds.
-    shown_until: u64,
+    /// When each speaker's last cue ends, in milliseconds.
+    shown_until: BTreeMap<Option<String>, u64>,
+}
+
+/// A cue that has no number yet. Its times are in milliseconds.
+pub struct Cue {
+    pub start: u64,
+    end: u64,
+    /// Each ends in a newline.
+    lines: String,
 }
 
 impl Subtitles {
     /// Starts a file.
     pub fn new(format: SubtitleFormat) -> Self {
-        Self { format, cues: 0, shown_until: 0 }
+        Self { format, cues: 0, shown_until: BTreeMap::new() }
     }
 
     /// What comes before the first cue.
@@ -55,40 +64,60 @@ impl Subtitles {
         }
     }
 
-    /// The cues of the next segment, each followed by a blank line. Nothing else is said before the
-    /// millisecond `free_until`.
-    pub fn push(&mut self, segment: &Segment, free_until: u64) -> String {
+    /// The cues of the next segment. Its speaker says nothing else before the millisecond
+    /// `free_until`.
+    pub fn lay_out(&mut self, segment: &Segment, free_until: u64) -> Vec<Cue> {
         let text = single_spaced(&segment.text);
-        let units = units(&text, segment);
+        let line_columns = LINE_COLUMNS.saturating_sub(segment.label().len());
+        let units = units(&text, segment, line_columns);
         let mut cues = Vec::new();
         for mut rest in units.chunk_by(|unit, next| next.start <= unit.end + LONG_PAUSE_MS) {
             while !rest.is_empty() {
                 let cue;
-                (cue, rest) = rest.split_at(cue_length(rest));
+                (cue, rest) = rest.split_at(cue_length(rest, line_columns));
                 cues.push(cue);
             }
         }
         let next_starts = cues.iter().skip(1).map(|cue| cue[0].start).chain([free_until]);
-        cues.iter().zip(next_starts).map(|(cue, next)| self.cue(&text, cue, next)).collect()
+        let cue = |(units, next): (&&[Unit], u64)| {
+            let (start, end) = self.times(&segment.speaker, units, next);
+            Cue { start, end, lines: segment.label() + &self.lines(&text, units, line_columns) }
+        };
+        cues.iter().zip(next_starts).map(cue).collect()
     }
 
-    fn cue(&mut self, text: &str, units: &[Unit], next_start: u64) -> String {
-        let start = units[0].start.max(self.shown_until);
+    /// The cue with the next number, followed by a blank line.
+    pub fn write(&mut self, cue: Cue) -> String {
+        self.cues += 1;
+        format!(
+            "{}\n{} --> {}\n{}\n",
+            self.cues,
+            self.time(cue.start),
+            self.time(cue.end),
+            cue.lines
+        )
+    }
+
+    fn times(&mut self, speaker: &Option<String>, units: &[Unit], next_start: u64) -> (u64, u64) {
+        let shown_until = self.shown_until.entry(speaker.clone()).or_default();
+        let start = units[0].start.max(*shown_until);
         let earliest_end = next_start.clamp(start, start + MIN_CUE_MS);
         let end = units[units.len() - 1].end.clamp(earliest_end, start + MAX_CUE_MS);
-        self.shown_until = if end > start { end } else { start + FALLBACK_CUE_MS };
-        self.cues += 1;
+        *shown_until = if end > start { end } else { start + FALLBACK_CUE_MS };
+        (start, *shown_until)
+    }
 
-        let mut cue =
-            format!("{}\n{} --> {}\n", self.cues, self.time(start), self.time(self.shown_until));
-        let (first, second) = units.split_at(line_break(units).unwrap_or(units.len()));
+    fn lines(&self, text: &str, units: &[Unit], line_columns: usize) -> String {
+        let mut lines = String::new();
+        let (first, second) =
+            units.split_at(line_break(units, line_columns).unwrap_or(units.len()));
         for line in [first, second] {
             if let (Some(first), Some(last)) = (line.first(), line.last()) {
-                cue += &self.escape(&text[first.bytes.start..last.bytes.end]);
-                cue.push('\n');
+                lines += &self.escape(&text[first.bytes.start..last.bytes.end]);
+                lines.push('\n');
             }
         }
-        cue + "\n"
+        lines
     }
 
     fn time(&self, ms: u64) -> String {
@@ -134,7 +163,7 @@ fn duration(units: &[Unit]) -> u64 {
     units.first().zip(units.last()).map_or(0, |(first, last)| last.end.saturating_sub(first.start))
 }
 
-fn units(text: &str, segment: &Segment) -> Vec<Unit> {
+fn units(text: &str, segment: &Segment, line_columns: usize) -> Vec<Unit> {
     let clock = Clock::new(segment, letters(text));
     let mut units: Vec<Unit> = Vec::new();
     let (mut column, mut said) = (0, 0);
@@ -156,7 +185,7 @@ fn units(text: &str, segment: &Segment) -> Vec<Unit> {
         match units.last_mut() {
             Some(unit)
                 if unit.gap_after == Gap::Inside
-                    && column - unit.columns.start <= LINE_COLUMNS
+                    && column - unit.columns.start <= line_columns
                     && (unit.bytes.end == at || start <= unit.end + LONG_PAUSE_MS) =>
             {
                 (unit.bytes.end, unit.columns.end) = (after, column);
@@ -172,10 +201,12 @@ fn units(text: &str, segment: &Segment) -> Vec<Unit> {
 }
 
 /// How many of `units` go into the next cue: at least one.
-fn cue_length(units: &[Unit]) -> usize {
+fn cue_length(units: &[Unit], line_columns: usize) -> usize {
     let mut most = 1;
     while let Some(next) = units.get(most) {
-        if next.end > units[0].start + MAX_CUE_MS || line_break(&units[..=most]).is_none() {
+        if next.end > units[0].start + MAX_CUE_MS
+            || line_break(&units[..=most], line_columns).is_none()
+        {
             let scrap = columns(&units[..most]) / 3;
             let score = |&count: &usize| {
                 let (cue, rest) = units.split_at(count);
@@ -192,15 +223,15 @@ fn cue_length(units: &[Unit]) -> usize {
 }
 
 /// How many of `units` go on the first line, or `None` if two lines can't hold them.
-fn line_break(units: &[Unit]) -> Option<usize> {
-    if columns(units) <= LINE_COLUMNS {
+fn line_break(units: &[Unit], line_columns: usize) -> Option<usize> {
+    if columns(units) <= line_columns {
         return Some(units.len());
     }
     let cost = |count: usize| {
         let (first, second) = (columns(&units[..count]), columns(&units[count..]));
         // Breaking at punctuation is worth some imbalance.
         let penalty = if units[count - 1].gap_after == Gap::Punctuation { 0 } else { 14 };
-        (first.max(second) <= LINE_COLUMNS).then_some((first.abs_diff(second) + penalty, count))
+        (first.max(second) <= line_columns).then_some((first.abs_diff(second) + penalty, count))
     };
     (1..units.len()).filter_map(cost).min().map(|(_, count)| count)
 }
@@ -265,6 +296,12 @@ mod tests {
 
     use super::*;
     use crate::text::{Word, jumble};
+
+    impl Subtitles {
+        fn push(&mut self, segment: &Segment, free_until: u64) -> String {
+            self.lay_out(segment, free_until).into_iter().map(|cue| self.write(cue)).collect()
+        }
+    }
 
     fn segment(start: f64, end: f64, text: &str) -> Segment {
         Segment::new(start, end, text.into())

@@ -39,6 +39,9 @@ pub struct Segment {
     pub end: f64,
     /// What was said, with no space around it.
     pub text: String,
+    /// `A` for the first channel, `B` for the second and so on, when channels are split.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub speaker: Option<String>,
     /// The segment word by word; empty unless word timestamps were asked for.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub words: Vec<Word>,
@@ -65,6 +68,7 @@ impl Segment {
             start,
             end,
             text,
+            speaker: None,
             words: Vec::new(),
             language: None,
             tokens: Vec::new(),
@@ -73,6 +77,20 @@ impl Segment {
             avg_logprob: 0.0,
             compression_ratio: 0.0,
             no_speech_prob: 0.0,
+        }
+    }
+
+    /// `A: ` or the like, or nothing if there is no speaker.
+    pub(crate) fn label(&self) -> String {
+        self.speaker.as_ref().map(|speaker| format!("{speaker}: ")).unwrap_or_default()
+    }
+
+    /// What goes before this segment's text in a transcript. Each speaker's turn is a line.
+    pub(crate) fn separator(&self, previous: Option<&Self>) -> String {
+        match previous {
+            None => self.label(),
+            Some(previous) if previous.speaker != self.speaker => format!("\n{}", self.label()),
+            Some(previous) => super::joiner(&previous.text, &self.text).into(),
         }
     }
 }
@@ -88,7 +106,7 @@ impl Word {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Transcript {
-    /// The text of all segments, joined.
+    /// The text of all segments, joined. With speakers, each turn is a line such as `A: Hello.`
     pub text: String,
     /// The language of most of the text, as a code such as `es`, when it is known.
     pub language: Option<String>,
@@ -103,12 +121,9 @@ pub struct Transcript {
 
 /// The segments' text, run together as their script wants.
 pub fn joined(segments: &[Segment]) -> String {
-    let mut text = String::new();
-    for segment in segments {
-        let separator = if text.is_empty() { "" } else { super::joiner(&text, &segment.text) };
-        text.extend([separator, &segment.text]);
-    }
-    text
+    let previous = [None].into_iter().chain(segments.iter().map(Some));
+    let part = |(segment, previous): (&Segment, _)| segment.separator(previous) + &segment.text;
+    segments.iter().zip(previous).map(part).collect()
 }
 
 /// How many times smaller zlib makes `text`.

@@ -78,14 +78,11 @@ impl Destination {
         written.with_context(|| format!("can't write {}", output.path.display()))
     }
 
-    /// Notes a recording that failed with no text at all.
-    pub fn skip_file(&mut self) -> Result<()> {
+    /// Writes an empty line, if this is text that all the recordings share.
+    pub fn blank_line(&mut self) -> Result<()> {
         let shares_lines = self.format == TranscriptFormat::Text
             && !matches!(self.place, OutputTarget::FileEach(_));
-        if shares_lines {
-            self.write(0, "\n")?;
-        }
-        self.end_file(false)
+        if shares_lines { self.write(0, "\n") } else { Ok(()) }
     }
 
     pub fn end_file(&mut self, whole: bool) -> Result<()> {

@@ -37,7 +37,7 @@ impl TranscriptFormat {
 pub enum TranscriptLayout {
     /// `last` is the latest segment, which decides what joins it to the next.
     Line {
-        last: String,
+        last: Option<Segment>,
     },
     /// For a long recording on a terminal, where the progress bar needs a line of its own.
     LinePerSegment,
@@ -50,7 +50,7 @@ impl TranscriptLayout {
         let subtitles = |format| Self::Subtitles(Box::new(SubtitleWriter::new(format)));
         match format {
             TranscriptFormat::Text if above_progress_bar => Self::LinePerSegment,
-            TranscriptFormat::Text => Self::Line { last: String::new() },
+            TranscriptFormat::Text => Self::Line { last: None },
             TranscriptFormat::Json => Self::Json(Vec::new()),
             TranscriptFormat::Srt => subtitles(SubtitleFormat::Srt),
             TranscriptFormat::Vtt => subtitles(SubtitleFormat::Vtt),
@@ -62,15 +62,21 @@ impl TranscriptLayout {
         matches!(self, Self::Line { .. })
     }
 
+    /// Whether the text has a line for each speaker's turn, and so not one for each file.
+    pub fn has_turns(&self) -> bool {
+        matches!(self, Self::Line { last: Some(Segment { speaker: Some(_), .. }) })
+    }
+
     /// What can be written now that this segment is known.
     pub fn push(&mut self, segment: Segment) -> String {
         match self {
             Self::Line { last } => {
-                let joiner = if last.is_empty() { "" } else { text::joiner(last, &segment.text) };
-                *last = segment.text.replace(['\n', '\r'], " ");
-                format!("{joiner}{last}")
+                let text =
+                    segment.separator(last.as_ref()) + &segment.text.replace(['\n', '\r'], " ");
+                *last = Some(segment);
+                text
             }
-            Self::LinePerSegment => segment.text + "\n",
+            Self::LinePerSegment => segment.label() + &segment.text + "\n",
             Self::Json(segments) => {
                 segments.push(segment);
                 String::new()

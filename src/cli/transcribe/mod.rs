@@ -76,6 +76,9 @@ pub struct Args {
     /// The one channel to hear, counting from 1 [default: the average of all]
     #[arg(long, value_name = "N")]
     channel: Option<NonZeroUsize>,
+    /// Hear each channel alone, as speakers A, B, ..., and merge them by time
+    #[arg(long, conflicts_with = "channel")]
+    split_channels: bool,
     #[command(flatten)]
     model: ModelArgs,
     #[command(flatten)]
@@ -172,6 +175,7 @@ impl Args {
             for_subtitles: (self.formats().iter())
                 .any(|format| matches!(format, TranscriptFormat::Srt | TranscriptFormat::Vtt)),
             no_vad: self.no_vad,
+            split_channels: self.split_channels,
             beam_size: self.beam_size,
             decoding: self.decoding.checked()?,
             ..TranscribeOptions::new()
@@ -202,9 +206,15 @@ impl Args {
         if is_stream(file) {
             return Ok(usize::MAX);
         }
-        let reader = Reader::open(self.formatted(Audio::file(file)), ASR_SAMPLE_RATE);
-        let seconds = reader.with_context(|| file.display().to_string())?.duration_hint();
-        Ok(seconds.map_or(usize::MAX, |seconds| (seconds / WINDOW_SECONDS) as usize + 1))
+        let audio = self.formatted(Audio::file(file));
+        let readers = match self.split_channels {
+            true => Reader::open_channels(audio, ASR_SAMPLE_RATE),
+            false => Reader::open(audio, ASR_SAMPLE_RATE).map(|reader| vec![reader]),
+        };
+        let readers = readers.with_context(|| file.display().to_string())?;
+        let windows =
+            readers[0].duration_hint().map_or(f64::MAX, |it| (it / WINDOW_SECONDS).ceil());
+        Ok((windows as usize).saturating_mul(readers.len()))
     }
 }
 

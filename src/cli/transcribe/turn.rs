@@ -91,12 +91,17 @@ impl FileTurn<'_> {
             match so_far.clone() {
                 Some(mut metadata) => {
                     metadata.cut_short |= !whole;
+                    let needs_break = is_batch && layout.has_turns();
                     destination.write(index, &layout.finish(file, metadata)?)?;
+                    if needs_break {
+                        destination.blank_line()?;
+                    }
                     destination.end_file(whole)?;
                 }
                 // A failed file gets an empty line, so that line N of the output is still file N.
                 None if is_batch && matches!(outcome, Outcome::Failed(_)) => {
-                    destination.skip_file()?
+                    destination.blank_line()?;
+                    destination.end_file(false)?;
                 }
                 None => {}
             }

@@ -11,6 +11,7 @@ import jiwer
 import openai
 import pytest
 import soundfile
+from openai.types.audio import TranscriptionDiarized, TranscriptionTextSegmentEvent
 from serving import SAMPLE, SAMPLE_TEXT, Server, fixed_speech, random_checkpoint
 
 TEXT = "The weather is warm today. We will walk to the river. Then we will come home."
@@ -47,6 +48,30 @@ def test_five_beams_fit_the_default_slots_and_more_are_refused(api):
     assert error_rate(SAMPLE_TEXT, transcribe(api, extra_body={"beam_size": 5}).text) == 0
     with pytest.raises(openai.BadRequestError, match="needs 7 slots"):
         transcribe(api, extra_body={"beam_size": 7})
+
+
+def test_diarized_json_has_a_speaker_for_each_channel(api):
+    left_is_late = "pan=stereo|c0=c0|c1=c0,adelay=2s|0"
+    convert = ["ffmpeg", "-v", "error", "-i", "-", "-af", left_is_late, "-f", "wav", "-"]
+    call = ("call.wav", subprocess.check_output(convert, input=SAMPLE))
+    fields = {"model": "gpt-4o-transcribe-diarize", "response_format": "diarized_json"}
+    create = api.audio.transcriptions.with_raw_response.create
+    body = create(file=call, chunking_strategy="auto", **fields).content
+    reply = TranscriptionDiarized.model_validate_json(body, strict=True)
+    first, second = reply.segments
+    assert (first.speaker, second.speaker) == ("B", "A") and first.id != second.id
+    assert second.start - first.start == pytest.approx(2, abs=0.5)
+    assert error_rate(SAMPLE_TEXT, first.text) == error_rate(SAMPLE_TEXT, second.text) == 0
+    assert reply.text == f"B: {first.text}\nA: {second.text}"
+
+    *events, done = api.audio.transcriptions.create(file=call, stream=True, **fields)
+    assert all(isinstance(event, TranscriptionTextSegmentEvent) for event in events)
+    assert [event.speaker for event in events] == ["B", "A"] and done.text == reply.text
+    for stream in (False, True):
+        with pytest.raises(openai.BadRequestError, match="speakers come from channels"):
+            create(file=FILE, stream=stream, **fields)
+    with pytest.raises(openai.BadRequestError, match="has 2 channels"):
+        transcribe(api, call, extra_body={"track": 1, "channel": 3})
 
 
 def test_speech_is_heard_again(api):

@@ -22,7 +22,7 @@ use crate::server::job::Update;
 use crate::server::payload::{Payload, Upload};
 use crate::server::served::ServedModel;
 use crate::server::transcription::{self, TranscriptJob};
-use crate::text::{self, SubtitleFormat, SubtitleWriter, Transcript};
+use crate::text::{Segment, SubtitleFormat, SubtitleWriter, Transcript};
 
 pub fn routes() -> Routes {
     Routes::new().routes(routes!(transcribe)).routes(routes!(translate))
@@ -44,10 +44,14 @@ struct TranscriptionRequest {
     temperature: Option<f32>,
     /// For `verbose_json`.
     timestamp_granularities: Option<Vec<Granularity>>,
-    /// Send each segment as an event, for `json` or `text`.
+    /// Send each segment as an event, for `json`, `text` or `diarized_json`.
     stream: Option<bool>,
     /// With `false`, voice activity detection is off, and the model gets all the audio.
     vad: Option<bool>,
+    /// The audio track to read, counting from 1. By default it is the file's default track.
+    track: Option<usize>,
+    /// The one channel to hear, counting from 1. By default all are averaged.
+    channel: Option<usize>,
     /// Search with this many beams, up to the model's slots. The default, 1, is greedy.
     beam_size: Option<usize>,
     /// The token limit for each window of audio.
@@ -63,6 +67,8 @@ enum Format {
     Srt,
     Vtt,
     VerboseJson,
+    /// Each channel is a speaker.
+    DiarizedJson,
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize, ToSchema)]
@@ -107,8 +113,10 @@ async fn translate(
 impl TranscriptionRequest {
     async fn answer(self, app: &Arc<App>, translate: bool) -> Result<Response> {
         let (format, streams) = (self.response_format.unwrap_or(Format::Json), self.stream);
-        if streams == Some(true) && !matches!(format, Format::Json | Format::Text) {
-            return Err(ApiError::invalid("only json and text can be streamed").param("stream"));
+        let can_stream = matches!(format, Format::Json | Format::Text | Format::DiarizedJson);
+        if streams == Some(true) && !can_stream {
+            let message = "only json, text and diarized_json can be streamed";
+            return Err(ApiError::invalid(message).param("stream"));
         }
         let mut options = self.options(format, translate);
         let suits = |model: &ServedModel| model.can_transcribe(&options);
@@ -118,7 +126,11 @@ impl TranscriptionRequest {
             options.prompt = self.prompt;
         }
         let has_words = options.word_timestamps;
-        let job = transcription::start(app, model, options, || Ok(Audio::bytes(self.file.0)))?;
+        let open = move || {
+            let audio = self.track.into_iter().fold(Audio::bytes(self.file.0), Audio::track);
+            Ok(self.channel.into_iter().fold(audio, Audio::channel))
+        };
+        let job = transcription::start(app, model, options, open)?;
         if streams == Some(true) {
             return deltas(job).await;
         }
@@ -134,6 +146,7 @@ impl TranscriptionRequest {
                 let media_type = [(CONTENT_TYPE, "text/vtt; charset=utf-8")];
                 (media_type, subtitles(&transcript, SubtitleFormat::Vtt)).into_response()
             }
+            Format::DiarizedJson => Json(diarized(&transcript, translate)).into_response(),
             Format::VerboseJson => Json(verbose(&transcript, translate, has_words)).into_response(),
         })
     }
@@ -146,6 +159,7 @@ impl TranscriptionRequest {
             word_timestamps: format == Format::VerboseJson
                 && granularities.any(|asked| *asked == Granularity::Word),
             for_subtitles: matches!(format, Format::Srt | Format::Vtt),
+            split_channels: format == Format::DiarizedJson,
             no_vad: self.vad == Some(false),
             beam_size: self.beam_size,
             decoding: Decoding {
@@ -159,14 +173,17 @@ impl TranscriptionRequest {
     }
 }
 
-/// An event for each segment. The deltas, run together, are the final text.
+/// An event for each segment. Without speakers they are deltas, which run together into the text.
 async fn deltas(job: TranscriptJob) -> Result<Response> {
-    let mut last = String::new();
+    let (mut last, mut ids) = (None, 0..);
     Ok(event_stream(job.stream().await?.map_ok(move |event| match event {
+        Update::Part(segment) if segment.speaker.is_some() => {
+            diarized_segment(ids.next().unwrap_or_default(), &segment)
+        }
         Update::Part(segment) => {
-            let joiner = if last.is_empty() { "" } else { text::joiner(&last, &segment.text) };
-            last = segment.text;
-            json!({ "type": "transcript.text.delta", "delta": format!("{joiner}{last}") })
+            let delta = segment.separator(last.as_ref()) + &segment.text;
+            last = Some(segment);
+            json!({ "type": "transcript.text.delta", "delta": delta })
         }
         Update::End(transcript) => with_cut_short(
             json!({ "type": "transcript.text.done", "text": transcript.text }),
@@ -193,8 +210,38 @@ fn usage(transcript: &Transcript) -> Value {
     json!({ "type": "duration", "seconds": transcript.duration.ceil() as u64 })
 }
 
+fn task(translated: bool) -> &'static str {
+    if translated { "translate" } else { "transcribe" }
+}
+
+fn rounded(seconds: f64) -> f64 {
+    (seconds * 1000.0).round() / 1000.0
+}
+
+fn diarized(transcript: &Transcript, translated: bool) -> Value {
+    let segments = transcript.segments.iter().enumerate();
+    let reply = json!({
+        "task": task(translated),
+        "duration": rounded(transcript.duration),
+        "text": transcript.text,
+        "segments": Value::from_iter(segments.map(|(id, segment)| diarized_segment(id, segment))),
+        "usage": usage(transcript),
+    });
+    with_cut_short(reply, transcript)
+}
+
+fn diarized_segment(id: usize, segment: &Segment) -> Value {
+    json!({
+        "type": "transcript.text.segment",
+        "id": format!("seg_{id}"),
+        "start": rounded(segment.start),
+        "end": rounded(segment.end),
+        "speaker": segment.speaker,
+        "text": segment.text,
+    })
+}
+
 fn verbose(transcript: &Transcript, translated: bool, has_words: bool) -> Value {
-    let rounded = |seconds: f64| (seconds * 1000.0).round() / 1000.0;
     // Widened as it is, a temperature of 0.2 would be written as 0.20000000298023224.
     let score = |value: f32| (f64::from(value) * 1e6).round() / 1e6;
     let segments = transcript.segments.iter().enumerate().map(|(id, segment)| {
@@ -213,7 +260,7 @@ fn verbose(transcript: &Transcript, translated: bool, has_words: bool) -> Value 
         })
     });
     let mut reply = json!({
-        "task": if translated { "translate" } else { "transcribe" },
+        "task": task(translated),
         "language": if translated { "en" } else { transcript.language.as_deref().unwrap_or_default() },
         "duration": rounded(transcript.duration),
         "text": transcript.text,

@@ -1,0 +1,134 @@
+//! A recording's transcript: of its one mono signal, or of each of its channels, merged by time.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::Result;
+use tracing::Span;
+
+use super::loaded::LoadedModel;
+use super::support::normalize_options;
+use super::transcription::MonoTranscription;
+use crate::audio::{Audio, Reader};
+use crate::families::ASR_SAMPLE_RATE;
+use crate::options::TranscribeOptions;
+use crate::text::{Segment, Transcript, joined};
+
+/// The segments of a recording, in order, as they are recognised. Dropping it cancels the work.
+pub struct Transcription {
+    /// Never empty, and one unless channels are split.
+    channels: Vec<MonoTranscription>,
+    failed: bool,
+    /// The span that the request was made in. Its jobs carry it, whichever thread iterates.
+    span: Span,
+    // Dropped last, so that the jobs are cancelled before the model's thread is joined.
+    model: Arc<LoadedModel>,
+}
+
+impl Transcription {
+    pub(super) fn start(
+        model: Arc<LoadedModel>,
+        audio: Audio,
+        mut options: TranscribeOptions,
+    ) -> Result<Self> {
+        normalize_options(&mut options, model.transcriber()?, &model.name)?;
+        let readers = match options.split_channels {
+            true => Reader::open_channels(audio, ASR_SAMPLE_RATE)?,
+            false => vec![Reader::open(audio, ASR_SAMPLE_RATE)?],
+        };
+        let start = |reader| MonoTranscription::start(Arc::clone(&model), reader, options.clone());
+        let channels = readers.into_iter().map(start).collect::<Result<_>>()?;
+        Ok(Self { channels, failed: false, span: Span::current(), model })
+    }
+
+    /// The code of the language that most of the text so far is in, once one is known.
+    pub fn language(&self) -> Option<&str> {
+        let mut totals = BTreeMap::new();
+        for (code, tokens) in self.channels.iter().flat_map(MonoTranscription::tokens_by_language) {
+            *totals.entry(code.as_str()).or_insert(0) += tokens;
+        }
+        let commonest = totals.into_iter().max_by_key(|(_, tokens)| *tokens).map(|(code, _)| code);
+        commonest.or_else(|| self.channels.iter().find_map(MonoTranscription::latest_language))
+    }
+
+    /// Whether some window so far reached a limit before the model ended it.
+    pub fn cut_short(&self) -> bool {
+        self.channels.iter().any(MonoTranscription::cut_short)
+    }
+
+    /// Seconds of audio read so far: at the end, the recording's length.
+    pub fn duration(&self) -> f64 {
+        self.channels.iter().map(MonoTranscription::duration).fold(0.0, f64::max)
+    }
+
+    /// The seconds that the file's header claims.
+    pub(crate) fn duration_hint(&self) -> Option<f64> {
+        self.channels[0].duration_hint()
+    }
+
+    /// A transcript of these segments, with what is known so far.
+    pub(crate) fn transcript_of(&self, segments: Vec<Segment>) -> Transcript {
+        Transcript {
+            text: joined(&segments),
+            language: self.language().map(String::from),
+            duration: self.duration(),
+            segments,
+            cut_short: self.cut_short(),
+        }
+    }
+
+    pub(super) fn into_transcript(mut self) -> crate::Result<Transcript> {
+        let segments = self.by_ref().collect::<crate::Result<_>>()?;
+        Ok(self.transcript_of(segments))
+    }
+
+    /// The earliest segment of any channel, once no other channel can have an earlier one.
+    fn take_earliest(&mut self) -> Option<Segment> {
+        let is_split = self.channels.len() > 1;
+        let channels = self.channels.iter_mut().enumerate();
+        let (index, channel) =
+            channels.min_by(|(_, a), (_, b)| a.earliest_start().total_cmp(&b.earliest_start()))?;
+        Some(Segment { speaker: is_split.then(|| speaker(index)), ..channel.take_segment()? })
+    }
+
+    /// The channel that has read least. Keeping them in step bounds the audio that waits in memory.
+    fn furthest_behind(&mut self) -> Option<&mut MonoTranscription> {
+        let unfinished = self.channels.iter_mut().filter(|channel| !channel.is_finished());
+        unfinished.min_by(|a, b| {
+            a.has_read_all().cmp(&b.has_read_all()).then(a.duration().total_cmp(&b.duration()))
+        })
+    }
+}
+
+impl Iterator for Transcription {
+    type Item = crate::Result<Segment>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let _entered = self.span.clone().entered();
+        while !self.failed {
+            if let Some(segment) = self.take_earliest() {
+                return Some(Ok(segment));
+            }
+            if let Err(error) = self.furthest_behind()?.advance() {
+                self.failed = true;
+                self.channels.iter_mut().for_each(MonoTranscription::cancel);
+                return Some(Err(self.model.explain(error)));
+            }
+        }
+        None
+    }
+}
+
+/// `A` to `Z`, and then `AA`, for the channel at `index`.
+fn speaker(index: usize) -> String {
+    let earlier = if index < 26 { String::new() } else { speaker(index / 26 - 1) };
+    format!("{earlier}{}", char::from(b'A' + (index % 26) as u8))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn every_channel_has_its_own_letters() {
+        assert_eq!([0, 1, 25, 26, 63].map(super::speaker), ["A", "B", "Z", "AA", "BL"]);
+    }
+}
