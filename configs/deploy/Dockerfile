@@ -13,6 +13,7 @@ RUN cargo build --release --locked
 
 FROM debian:bookworm-slim
 # espeak-ng, which Piper needs, is under the GPL. Leave it out if you serve no Piper voice.
+# Add ffmpeg to take uploads in AC-3, MPEG-TS, AVI, WMA and the other formats that need it.
 RUN apt-get update \
     && apt-get install -y --no-install-recommends ca-certificates espeak-ng python3-venv tini \
     && rm -rf /var/lib/apt/lists/* \
