@@ -8,6 +8,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use unicode_normalization::UnicodeNormalization;
 use unicode_segmentation::UnicodeSegmentation;
 
 use super::clean::{clean, single_spaced};
@@ -172,8 +173,9 @@ fn words(text: &str) -> impl Iterator<Item = &str> {
     halves.filter(|word| !word.is_empty())
 }
 
+/// The same for a word in any case, and in full-width letters or ligatures.
 fn folded(word: &str) -> String {
-    word.to_lowercase().replace('’', "'")
+    word.nfkc().collect::<String>().to_lowercase().replace('’', "'")
 }
 
 #[cfg(test)]
@@ -192,7 +194,7 @@ mod tests {
         for (text, expected) in [
             ("SIOBHAN, Siobhan’s and Siobhans", "[[ʃɪvˈɔːn]], [[ʃɪvˈɔːn]]’s and Siobhans"),
             ("New York is new, New Yorker", "the city is knew, knew Yorker"),
-            ("(c++) O’Neil d'Arc", "(see plus plus) oh kneel d'ark"),
+            ("(ｃ++) O’Neil d'Arc", "(see plus plus) oh kneel d'ark"),
             ("Don, don't renew new.org", "dawn, don't renew new.org"),
             ("no 1984 1984.5", "007 the book 1984.5"),
             ("ИРИНА 在重庆市", "Irina 在chong2 qing4市"),

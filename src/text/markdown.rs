@@ -136,14 +136,17 @@ impl<'a> MarkdownReader<'a> {
     /// Leaves its tags, phonemes and footnote marks for the end of the block to find.
     fn push_prose(&mut self, text: &str) -> Result<()> {
         let shown = |c| if c == TAG_START { c } else { reveal(c) };
-        for word in text.replace(['*', '`'], "").split_inclusive(' ') {
-            if word.trim_end() == "|" && self.markup.pauses {
+        let text = text.replace(['*', '`'], "");
+        let mut start = 0;
+        for (at, _) in text.match_indices('|') {
+            let neighbours = [text[..at].chars().next_back(), text[at + 1..].chars().next()];
+            if self.markup.pauses && neighbours.iter().all(|c| matches!(c, None | Some(' '))) {
+                self.push(&text[start..at].chars().map(shown).collect::<String>());
                 self.end_sentence(Pause::Cell)?;
-                self.in_loose_row = true;
-            } else {
-                self.push(&word.chars().map(shown).collect::<String>());
+                (self.in_loose_row, start) = (true, at + 1);
             }
         }
+        self.push(&text[start..].chars().map(shown).collect::<String>());
         Ok(())
     }
 
@@ -219,6 +222,9 @@ fn hide(c: char) -> char {
 }
 
 fn reveal(c: char) -> char {
+    if c.is_ascii() {
+        return c;
+    }
     STAND_INS.iter().find(|pair| pair.1 == c).map_or(c, |pair| pair.0)
 }
 

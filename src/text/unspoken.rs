@@ -21,7 +21,8 @@ static FOOTNOTE_MARK: LazyLock<Regex> = LazyLock::new(|| {
 /// keycap loses its frame and keeps its digit.
 static EMOJI: LazyLock<Regex> = LazyLock::new(|| {
     let signs = "[©®™‼⁉↔]";
-    let parts = r"\p{Extended_Pictographic}\p{Emoji_Modifier}\p{Regional_Indicator}\x{20E3}";
+    // Unicode counts digits as emoji, and reserves pictographs above U+1F000 for future ones.
+    let parts = r"[\p{Emoji}--\p{ASCII}][\p{Extended_Pictographic}--\x00-\x{1EFFF}]\x{20E3}";
     let one = format!(r"{signs}\x{{FE0F}}|[[{parts}\x{{FE0E}}\x{{FE0F}}]--{signs}]\x{{200D}}?");
     Regex::new(&format!(" ?(?:(?:{one}) ?)+")).expect("the pattern is valid")
 });
@@ -141,7 +142,7 @@ mod tests {
             ("I ❤ it 👍🏽 🇫🇷!", "I it!"),
             ("Go👩‍🚀now, ✅ (yes) ™️", "Go now, (yes)"),
             ("1️⃣ First", "1 First"),
-            ("© 2024 #1 * 20 °C → ½", "© 2024 #1 * 20 °C → ½"),
+            ("© 2024 #1 * 20 °C → ½ C♯", "© 2024 #1 * 20 °C → ½ C♯"),
         ] {
             assert_eq!(without_emoji(text), expected);
         }

@@ -10,6 +10,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
+use unicode_normalization::UnicodeNormalization;
 
 use super::parts::parts;
 use crate::error::reject;
@@ -169,8 +170,16 @@ impl Drop for EspeakProcess {
 }
 
 /// Control characters would be taken as commands, and double brackets as espeak-ng's own phonemes.
+/// Full-width letters would be spelled out.
 fn plain(text: &str) -> String {
-    text.replace(char::is_control, " ").replace('[', "(").replace(']', ")")
+    let plain = |c: char| match c {
+        '[' => '(',
+        ']' => ')',
+        'Ａ'..='Ｚ' | 'ａ'..='ｚ' | '０'..='９' => c.nfkc().next().unwrap_or(c),
+        _ if c.is_control() => ' ',
+        _ => c,
+    };
+    text.chars().map(plain).collect()
 }
 
 /// Foreign words come between marks such as `(en)` and `(ru)`.
@@ -200,7 +209,7 @@ mod tests {
         let mut espeak = Espeak::start("en").unwrap();
         let cat = espeak.phonemes("cat").unwrap();
         assert_eq!(cat, "kˈat");
-        for text in ["[[cat]]", "\0cat", "\n\ncat\r\n", "--cat"] {
+        for text in ["[[cat]]", "\0cat", "\n\ncat\r\n", "--cat", "ｃａｔ"] {
             assert_eq!(espeak.phonemes(text).unwrap(), cat, "{text:?}");
         }
         assert_eq!(espeak.phonemes("").unwrap(), "");

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::LazyLock;
 
 use crate::text::script::{is_wide, width};
-use crate::text::{listed, tags};
+use crate::text::tags;
 
 /// Words and their weight: above zero for English, below for French, German, Spanish, Italian,
 /// Portuguese and Dutch. Words that both sides use weigh less, or are left out.
@@ -38,7 +38,10 @@ static WEIGHTS: LazyLock<HashMap<&str, i32>> = LazyLock::new(|| {
 });
 
 /// Small words inside names, as in `Juan de la Cruz`.
-const PARTICLES: &str = "al da de del della den der di du el la las le los van von y";
+#[rustfmt::skip]
+const PARTICLES: [&str; 17] = [
+    "al", "da", "de", "del", "della", "den", "der", "di", "du", "el", "la", "las", "le", "los", "van", "von", "y",
+];
 /// The longest name in a script without capitals. A CJK character counts as three.
 const MAX_NAME_LETTERS: usize = 24;
 
@@ -75,21 +78,26 @@ impl EnglishDetector {
 fn weight(text: &str) -> i32 {
     let words: Vec<_> = words(text).collect();
     let is_capitalised = |word: &&str| word.starts_with(char::is_uppercase);
-    let uncased_weight = if uncased_words_are_names(text) { 0 } else { -DECISIVE };
-    let (mut total, mut at) = (0, 0);
-    for run in words.chunk_by(|a, b| listed(PARTICLES, a) && listed(PARTICLES, b)) {
-        let (before, after) = (words[..at].last(), words.get(at + run.len()));
-        at += run.len();
-        let is_between_names = [before, after].iter().all(|it| it.is_some_and(is_capitalised));
-        total += match run[0] {
-            word if is_between_names && listed(PARTICLES, word) => 0,
-            word if word.contains(is_uncased) => uncased_weight,
-            word if is_capitalised(&word) && before.is_some() => 0,
-            word if is_in_other_script(word) => -DECISIVE * i32::from(!is_capitalised(&word)),
-            _ => run.iter().copied().map(latin_weight).sum(),
+    let is_particle = |word: &&str| PARTICLES.contains(word);
+    let uncased_weight =
+        if text.is_ascii() || uncased_words_are_names(text) { 0 } else { -DECISIVE };
+    let word_weight = |(at, &word): (usize, &&str)| {
+        let is_inside_name = || {
+            let before = words[..at].iter().rev().take(2).find(|it| !is_particle(it));
+            let after = words[at + 1..].iter().take(2).find(|it| !is_particle(it));
+            is_particle(&word) && [before, after].iter().all(|it| it.is_some_and(is_capitalised))
         };
-    }
-    total
+        match (word.is_ascii(), is_capitalised(&word)) {
+            (false, _) if word.contains(is_uncased) => uncased_weight,
+            (false, capitalised) if is_in_other_script(word) => -DECISIVE * i32::from(!capitalised),
+            (_, true) if at > 0 => 0,
+            _ => match latin_weight(word) {
+                ..0 if is_inside_name() => 0,
+                weight => weight,
+            },
+        }
+    };
+    words.iter().enumerate().map(word_weight).sum()
 }
 
 fn latin_weight(word: &str) -> i32 {

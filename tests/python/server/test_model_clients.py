@@ -118,6 +118,8 @@ def test_gpa_registers_a_voice_and_speaks_in_it(server):
     reply = server.http.post("/api/tts", json=request | {"voice_name": "gpa voice"}).json()
     rate, samples = read_wav(server.http.get(reply["audio_url"]).content)
     assert (reply["ok"], rate, len(samples)) == (True, 16000, reply["semantic_count"] * 640)
+    paused = request | {"text": "Hi.\n\nHi.", "max_new_tokens": 2}
+    assert server.http.post("/api/tts", json=paused).json()["semantic_count"] <= 4
     unknown = server.http.post("/api/tts", json=request | {"voice_name": "nobody"})
     assert unknown.status_code == 404 and "nobody" in unknown.json()["detail"]
 
