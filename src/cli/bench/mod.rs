@@ -38,6 +38,9 @@ pub struct Args {
     /// The spoken language, as a code such as es [default: detected]
     #[arg(short, long, value_name = "CODE")]
     language: Option<String>,
+    /// Search with this many beams [default: greedy]
+    #[arg(long, value_name = "N")]
+    beam_size: Option<usize>,
     /// The text to speak [default: a built-in one, of about 10 s]
     #[arg(long)]
     text: Option<String>,
@@ -94,7 +97,7 @@ impl Args {
             &config,
             &host.machine,
             footprint,
-            &Workload { tasks, wanted_slots: streams },
+            &Workload { tasks, wanted_slots: streams.saturating_mul(self.beam_size.unwrap_or(1)) },
         )?;
         // Exporting and building engines are not part of the load time.
         host.loader(&model, plan.clone(), &config)?.build_engines()?;

@@ -39,9 +39,11 @@ pub fn requested(args: &Args, task: Task, token_rate: Option<f64>) -> Result<Wor
     if recordings.is_empty() {
         recordings.push(sample::RECORDING.into());
     }
-    let options = TranscribeOptions::new().detect_speech(!args.no_vad).decoding(decoding);
-    Ok(Work::Transcribe(
-        recordings,
-        TranscribeOptions { language: args.language.clone(), ..options },
-    ))
+    let options = TranscribeOptions {
+        language: args.language.clone(),
+        beam_size: args.beam_size,
+        ..TranscribeOptions::new().detect_speech(!args.no_vad).decoding(decoding)
+    };
+    options.check()?;
+    Ok(Work::Transcribe(recordings, options))
 }

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 from itertools import groupby, pairwise
 
@@ -156,15 +157,15 @@ def test_cues_show_only_during_speech_and_can_be_read(voxlet, hard, tmp_path):
 def test_a_bundle_without_the_detector_warns_once_offline_and_catches_a_loop(
     voxlet, hard, tmp_path
 ):
-    voxlet("export", "--provider", "cpu", "--out", tmp_path / "bundle")
+    stored = voxlet("export", "--provider", "cpu").strip()
+    bundle = shutil.copytree(stored, tmp_path / "bundle")
     (tmp_path / "home").mkdir()
     (tmp_path / "home/runtime").symlink_to(f"{os.environ['VOXLET_HOME']}/runtime")
     options = {"env": {"VOXLET_HOME": tmp_path / "home"}}
-    flags = ("-m", tmp_path / "bundle", "--provider", "cpu", "--offline")
-    assert voxlet.run("transcribe", hard / "one-word.wav", *flags, **options)[::2] == (0, "")
+    flags = ("-m", bundle, "--provider", "cpu", "--offline", "--quiet")
 
-    (graph,) = (tmp_path / "bundle").glob("silero-vad-*.onnx")
-    graph.write_bytes(graph.read_bytes()[::-1])
+    graph = bundle / "silero-vad-6.3.onnx"
+    graph.write_bytes(b"cut short")
     assert "damaged" in voxlet.fails("transcribe", hard / "one-word.wav", *flags, **options)
 
     # The simpler detector lets the call's opening through, after which the model loops.

@@ -211,6 +211,7 @@ def test_a_copy_runs_with_no_network_and_no_python_and_damage_is_caught(voxlet, 
     notices = (copy / "voxlet-NOTICES").read_text()
     assert "symphonia-core" in notices and "Mozilla Public License Version 2.0" in notices
     assert "Apache License" in (copy / "voxlet-LICENSE").read_text()
+    assert "MIT License" in (copy / "silero-vad-LICENSE").read_text()
     runtimes = {file.name for file in copy.glob("runtime/*/licences/**/*")}
     assert {"LICENSE", "ThirdPartyNotices.txt"} <= runtimes
 
