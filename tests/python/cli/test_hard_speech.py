@@ -166,7 +166,7 @@ def test_a_bundle_without_the_detector_warns_once_offline_and_catches_a_loop(
 
     graph = bundle / "silero-vad-6.3.onnx"
     graph.write_bytes(b"cut short")
-    assert "damaged" in voxlet.fails("transcribe", hard / "one-word.wav", *flags, **options)
+    assert graph.name in voxlet.fails("transcribe", hard / "one-word.wav", *flags, **options)
 
     # The simpler detector lets the call's opening through, after which the model loops.
     graph.unlink()

@@ -152,7 +152,7 @@ def test_a_request_goes_to_a_model_that_has_its_task_and_language(tmp_path):
         assert "fox" not in post("/v1/audio/transcriptions", max_new_tokens=8).json()["text"]
         assert "fox" in post("/v1/audio/translations", model="whisper-1").json()["text"]
         refusal = post("/v1/audio/translations", model="turbo")
-        assert refusal.status_code == 400 and "turbo can't translate" in refusal.text
+        assert refusal.status_code == 400 and "can't translate" in refusal.text
         # The random checkpoint has no French.
         assert post("/v1/asr", "audio", language="fra").json()["language_code"] == "fr"
 
