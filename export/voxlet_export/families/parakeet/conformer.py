@@ -94,8 +94,7 @@ class ConformerBlock:
         positions = g.op("Gather", g.weight(self._positions), padding.distances, axis=2)
         rows = attention.by_head(g, for_positions, heads.size)
         by_distance = g.op("ms.FusedMatMul", rows, positions, transB=1)
-        by_key = g.op("Gather", g.reshape(by_distance, 0, 0, -1), padding.shift, axis=2)
-        bias = g.op("Add", by_key, padding.key_bias)
+        bias = g.op("Add", _by_key(g, by_distance, padding.shift), padding.key_bias)
         return attention.attend_to_all(g, heads, for_keys, keys, values, bias)
 
     def _load_convolution(self) -> Block:
@@ -129,6 +128,19 @@ class ConformerBlock:
         signal = g.op("Pad", g.reshape(x, 1, -1, width), g.ints(0, reach, 0, 0, reach, 0))
         y = convolution.depthwise(g, signal, weight, bias)
         return ops.silu(g, g.op("Reshape", y, g.op("Shape", x)))
+
+
+def _by_key(g: Graph, by_distance: Value, shift: Value) -> Value:
+    """Scores `[windows, heads, frames, distances]` to `[windows, heads, frames, frames]`."""
+    flat = g.reshape(by_distance, 0, 0, -1)
+    if g.variant.device == "gpu":
+        return g.op("Gather", flat, shift, axis=2)
+    # The CPU gathers one value at a time, but slices whole rows. Each query's keys start one place
+    # earlier than the last one's, so rows that are one shorter line them up.
+    frames = g.op("Shape", shift, end=1)
+    flat = g.op("Slice", flat, g.op("Sub", frames, g.ints(1)), g.ints(-1), g.ints(2))
+    rows = g.op("Reshape", flat, g.op("Concat", g.ints(0, 0), frames, g.ints(-1), axis=0))
+    return g.op("Slice", rows, g.ints(0), frames, g.ints(3))
 
 
 def _position_table(projection: Tensor, heads: Heads, max_frames: int) -> Tensor:

@@ -19,6 +19,8 @@ from ...tensors import Array, Tensor, Weights, derive
 _TAPS = 9
 #: The first convolution's taps and its bias, padded to a size that tensor cores take.
 _PATCH = 16
+#: Far below anything that the first convolution gives, and still inside fp16.
+_SILENCING = -30_000
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ class Subsampling:
         #: A depthwise and a pointwise filter for each later stage.
         self._stages = [(load(index, 1, 3), load(index + 1, channels, 1)) for index in (2, 5)]
         self._linear = Linear.load(
-            weights["linear"], width, channels * bands // 8, tolerance="dense"
+            weights["linear"], width, channels * bands // 8, tolerance="sensitive"
         )
 
     def largest_image(self, frames: int) -> int:
@@ -57,16 +59,25 @@ class Subsampling:
     def _by_convolutions(self, g: Graph, features: Value, mask: Value) -> Value:
         """Gives `[windows, frames, channels, bands / 8]`."""
 
+        halving = {"strides": [2, 2], "pads": [1] * 4}
+
         def conv(x: Value, layer: Filter, **attributes: object) -> Value:
             return g.op("Conv", x, g.weight(layer.weight), g.weight(layer.bias), **attributes)
 
-        halving = {"strides": [2, 2], "pads": [1] * 4}
-        mask = g.reshape(mask, 0, 1, -1, 1)
-        x = g.op("Relu", conv(g.reshape(features, 0, 1, -1, self._bands), self._first, **halving))
-        for depthwise, pointwise in self._stages:
-            mask = g.slice(mask, 0, None, axis=2, step=2)
-            x = conv(g.op("Mul", x, mask), depthwise, group=self._channels, **halving)
-            x = g.op("Relu", conv(x, pointwise))
+        def separable(x: Value, depthwise: Filter, pointwise: Filter) -> Value:
+            x = conv(x, depthwise, group=self._channels, **halving)
+            return g.op("Relu", conv(x, pointwise))
+
+        # The first image is by far the largest, and masking it would take it out of the CPU's
+        # blocked layout and back. So padding is a second channel, which drives the ReLU to zero.
+        image, mask = g.reshape(features, 0, 1, -1, self._bands), g.reshape(mask, 0, 1, -1, 1)
+        padding = g.op("Sub", g.constant(np.ones(self._bands)), mask)
+        weight, shape = self._first.weight, (self._channels, 2, 3, 3)
+        first = Filter(derive(f"{weight.name}.masking", shape, _masking, weight), self._first.bias)
+        x = g.op("Relu", conv(g.op("Concat", image, padding, axis=1), first, **halving))
+
+        x = separable(x, *self._stages[0])
+        x = separable(g.op("Mul", x, g.slice(mask, 0, None, axis=2, step=4)), *self._stages[1])
         return g.transpose(x, 0, 2, 1, 3)
 
     def _by_slices(self, g: Graph, features: Value, mask: Value) -> Value:
@@ -126,6 +137,12 @@ def _taps(g: Graph, padded: Value) -> list[Value]:
         g.op("Slice", padded, g.ints(row, band), g.ints(ends[row], ends[band]), axes, steps)
         for row, band in product(range(3), repeat=2)
     ]
+
+
+def _masking(weight: Array) -> Array:
+    centre = np.zeros_like(weight)
+    centre[:, :, 1, 1] = _SILENCING
+    return np.concatenate([weight, centre], axis=1)
 
 
 def _transposed(weight: Array) -> Array:
