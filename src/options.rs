@@ -12,6 +12,8 @@ use crate::store::Voice;
 use crate::text::Lexicon;
 
 const MAX_BEAMS: usize = 32;
+const MAX_KEYWORDS: usize = 500;
+const MAX_KEYWORD_CHARS: usize = 100;
 
 /// How tokens are chosen.
 ///
@@ -118,6 +120,8 @@ pub struct TranscribeOptions {
     pub(crate) mixed_languages: bool,
     pub(crate) translate: bool,
     pub(crate) prompt: Option<String>,
+    /// Each is single-spaced, and none is empty.
+    pub(crate) keywords: Vec<String>,
     pub(crate) word_timestamps: bool,
     /// Words are timed if the model can do that.
     pub(crate) for_subtitles: bool,
@@ -152,6 +156,14 @@ impl TranscribeOptions {
         Self { prompt: Some(text.into()), ..self }
     }
 
+    /// Names and terms that are likely to be said, spelled as they should be written. There may be
+    /// up to 500, of up to 100 characters each.
+    pub fn keywords(self, phrases: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        let spaced = |phrase: &str| Vec::from_iter(phrase.split_whitespace()).join(" ");
+        let phrases = phrases.into_iter().map(|phrase| spaced(phrase.as_ref()));
+        Self { keywords: phrases.filter(|phrase| !phrase.is_empty()).collect(), ..self }
+    }
+
     /// Gives each word its own times.
     pub fn word_timestamps(self, word_timestamps: bool) -> Self {
         Self { word_timestamps, ..self }
@@ -178,6 +190,17 @@ impl TranscribeOptions {
     pub(crate) fn check(&self) -> Result<()> {
         if let Some(beams) = self.beam_size.filter(|beams| !(1..=MAX_BEAMS).contains(beams)) {
             reject!(InvalidInput, "the beam size must be from 1 to {MAX_BEAMS}, not {beams}");
+        }
+        let count = self.keywords.len();
+        if count > MAX_KEYWORDS {
+            reject!(InvalidInput, "there are {count} keywords, and the limit is {MAX_KEYWORDS}");
+        }
+        let longest = self.keywords.iter().map(|keyword| keyword.chars().count()).max();
+        if let Some(length) = longest.filter(|length| *length > MAX_KEYWORD_CHARS) {
+            reject!(
+                InvalidInput,
+                "a keyword has {length} characters, and the limit is {MAX_KEYWORD_CHARS}"
+            );
         }
         self.decoding.check()
     }

@@ -22,6 +22,7 @@ pub fn normalize_options(
     }
     let features = [
         (options.prompt.is_some() && !transcriber.takes_prompt, "take a prompt"),
+        (!options.keywords.is_empty() && !transcriber.takes_keywords, "take keywords"),
         (options.word_timestamps && !transcriber.times_words, "give word timestamps"),
         (options.beams().get() > 1 && !transcriber.searches_beams, "search with beams"),
     ];

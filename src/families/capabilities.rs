@@ -40,6 +40,7 @@ pub struct Transcriber {
     pub needs_lead_in: bool,
     pub translates: bool,
     pub takes_prompt: bool,
+    pub takes_keywords: bool,
     pub times_words: bool,
     pub searches_beams: bool,
 }
@@ -60,6 +61,7 @@ impl Transcriber {
             needs_lead_in: false,
             translates: false,
             takes_prompt: false,
+            takes_keywords: false,
             times_words: false,
             searches_beams: false,
         }

@@ -58,6 +58,9 @@ pub struct Args {
     /// Text whose names and spellings the transcript should follow
     #[arg(long, value_name = "TEXT")]
     prompt: Option<String>,
+    /// A name or term that is likely to be said, spelled as it should be written; may be repeated
+    #[arg(long = "keyword", value_name = "PHRASE")]
+    keywords: Vec<String>,
     /// Give each word its own times, in JSON; subtitles use them anyway
     #[arg(long)]
     word_timestamps: bool,
@@ -178,7 +181,7 @@ impl Args {
             split_channels: self.split_channels,
             beam_size: self.beam_size,
             decoding: self.decoding.checked()?,
-            ..TranscribeOptions::new()
+            ..TranscribeOptions::new().keywords(&self.keywords)
         })
     }
 

@@ -5,11 +5,14 @@
 mod config;
 mod encoder;
 mod features;
+mod keywords;
 mod search;
 mod segments;
 #[cfg(test)]
 mod tests;
 mod transducer;
+
+use std::rc::Rc;
 
 use anyhow::{Context, Result, bail};
 use tokenizers::Tokenizer;
@@ -17,6 +20,7 @@ use tokenizers::Tokenizer;
 use self::config::{FRAME_SAMPLES, ParakeetConfig};
 use self::encoder::{ConformerEncoder, frames_of};
 use self::features::FeatureExtractor;
+use self::keywords::KeywordTree;
 use self::search::Search;
 use self::transducer::{StepInput, Transducer};
 use super::{
@@ -33,6 +37,7 @@ pub fn load(loader: &Loader) -> Result<(Box<dyn Model>, Capabilities)> {
     let features = move |samples: &[f32]| extractor.compute(samples);
     let transcriber = Transcriber {
         languages: config.languages.clone(),
+        takes_keywords: true,
         times_words: true,
         ..Transcriber::plain(features, config.window_frames * FRAME_SAMPLES)
     };
@@ -45,6 +50,8 @@ struct Parakeet {
     encoder: ConformerEncoder,
     transducer: Transducer,
     sequences: Vec<Option<ParakeetSequence>>,
+    /// The last keywords that a job had, and their tree, which all the windows of a request share.
+    keywords: (Vec<String>, Rc<KeywordTree>),
 }
 
 /// A window that is being decoded.
@@ -62,6 +69,7 @@ impl Parakeet {
             encoder: ConformerEncoder::load(loader, &config)?,
             transducer: Transducer::load(loader, &config)?,
             sequences: (0..loader.plan.slots).map(|_| None).collect(),
+            keywords: Default::default(),
             config,
         })
     }
@@ -74,8 +82,13 @@ impl Parakeet {
         for ((new, job), first) in batch.iter().zip(jobs).zip(firsts) {
             let (slot, frames) = (new.slots[0], frames_of(&job.mel));
             self.transducer.begin(slot, encoded, first, frames)?;
+            let keywords = &job.options.keywords;
+            if *keywords != self.keywords.0 {
+                let tree = KeywordTree::new(keywords, &self.tokenizer)?;
+                self.keywords = (keywords.clone(), Rc::new(tree));
+            }
             self.sequences[slot] = Some(ParakeetSequence {
-                search: Search::new(frames, &job.options.decoding),
+                search: Search::new(frames, &job.options.decoding, Rc::clone(&self.keywords.1)),
                 seconds: job.sample_count as f64 / f64::from(ASR_SAMPLE_RATE),
                 wants_words: job.options.word_timestamps,
             });

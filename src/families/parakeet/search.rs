@@ -2,10 +2,12 @@
 //! frames to advance by.
 
 use std::collections::BTreeSet;
+use std::rc::Rc;
 
 use anyhow::{Result, ensure};
 
 use super::config::ParakeetConfig;
+use super::keywords::KeywordTree;
 use crate::options::Decoding;
 use crate::sampler::{Sampler, Sampling, argmax, ensure_finite, log_sum_exp};
 
@@ -26,6 +28,7 @@ pub struct Search {
     pub frame: usize,
     pub tokens: Vec<TimedToken>,
     frames: usize,
+    keywords: Rc<KeywordTree>,
     sampler: Sampler,
     max_tokens: usize,
     /// For a benchmark: exactly `max_tokens` are spread evenly over the frames.
@@ -33,11 +36,12 @@ pub struct Search {
 }
 
 impl Search {
-    pub fn new(frames: usize, decoding: &Decoding) -> Self {
+    pub fn new(frames: usize, decoding: &Decoding, keywords: Rc<KeywordTree>) -> Self {
         Self {
             frame: 0,
             tokens: Vec::new(),
             frames,
+            keywords,
             sampler: Sampler::new(decoding.sampling(GREEDY), decoding.seed.unwrap_or_default()),
             max_tokens: decoding.max_new_tokens.unwrap_or(usize::MAX),
             is_forced: decoding.ignore_end && decoding.max_new_tokens.is_some(),
@@ -85,10 +89,12 @@ impl Search {
     /// token to a pause, or drop one.
     fn choose(&mut self, logits: &[f32]) -> usize {
         let mut logits = logits.to_vec();
+        let history = Vec::from_iter(self.tokens.iter().map(|token| token.id));
         if self.sampler.settings.repetition_penalty != 1.0 {
-            let seen = BTreeSet::from_iter(self.tokens.iter().map(|token| token.id as usize));
+            let seen = BTreeSet::from_iter(history.iter().map(|&id| id as usize));
             self.sampler.penalize(&mut logits, seen);
         }
+        self.keywords.boost(&history, &mut logits);
         self.sampler.draw(&logits)
     }
 }
@@ -124,7 +130,7 @@ mod tests {
     #[test]
     fn a_token_may_stay_on_its_frame_and_a_blank_may_not() {
         let steps = [(BLANK, 0), (1, 0), (2, 2), (BLANK, 3), (0, 1)];
-        let (tokens, search) = walk(Search::new(8, &Decoding::new()), &steps);
+        let (tokens, search) = walk(Search::new(8, &Decoding::new(), Rc::default()), &steps);
         assert_eq!((tokens, search.is_cut_short()), (vec![(1, 1), (2, 1), (0, 7)], false));
         // The durations' logits take no part in a token's probability.
         let probability = search.tokens[0].log_probability.exp();
@@ -132,16 +138,23 @@ mod tests {
     }
 
     #[test]
+    fn a_keyword_changes_a_token_but_not_a_blank() {
+        let keywords = Rc::new(KeywordTree::of_tokens(&[vec![2]], 1));
+        let (tokens, _) = walk(Search::new(2, &Decoding::new(), keywords), &[(BLANK, 1), (0, 1)]);
+        assert_eq!(tokens, [(2, 1)]);
+    }
+
+    #[test]
     fn a_frame_gives_only_so_many_tokens() {
-        let (tokens, _) = walk(Search::new(2, &Decoding::new()), &[(1, 0); 6]);
+        let (tokens, _) = walk(Search::new(2, &Decoding::new(), Rc::default()), &[(1, 0); 6]);
         assert_eq!(tokens, [[(1, 0); 3], [(1, 1); 3]].concat());
     }
 
     #[test]
     fn the_token_limit_cuts_the_text_short_unless_a_benchmark_spreads_it_out() {
         let limited = Decoding::new().max_new_tokens(3);
-        assert!(walk(Search::new(9, &limited), &[(1, 1); 3]).1.is_cut_short());
-        let forced = Search::new(9, &Decoding { ignore_end: true, ..limited });
+        assert!(walk(Search::new(9, &limited, Rc::default()), &[(1, 1); 3]).1.is_cut_short());
+        let forced = Search::new(9, &Decoding { ignore_end: true, ..limited }, Rc::default());
         let (tokens, search) = walk(forced, &[(BLANK, 3); 3]);
         assert_eq!((tokens, search.is_cut_short()), (vec![(0, 0), (0, 3), (0, 6)], false));
     }

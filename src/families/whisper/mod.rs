@@ -54,6 +54,7 @@ pub fn load(loader: &Loader) -> Result<(Box<dyn Model>, Capabilities)> {
         needs_lead_in: true,
         resumes: true,
         takes_prompt: true,
+        takes_keywords: true,
         times_words: true,
         searches_beams: true,
     };
@@ -159,7 +160,8 @@ impl Whisper {
         let task = self.vocabulary.task(&language.code, options.translate);
 
         // The start token is in the cache already, unless earlier text has to come before it.
-        let mut prompt = self.vocabulary.earlier_text(options.prompt.as_deref())?;
+        let mut prompt =
+            self.vocabulary.earlier_text(options.prompt.as_deref(), &options.keywords)?;
         if prompt.is_empty() && task.len() > 1 {
             prompt.extend(&task[1..]);
         } else {

@@ -7,6 +7,7 @@ use anyhow::{Error, Result, ensure};
 use serde::Deserialize;
 use tokenizers::Tokenizer;
 
+use crate::error::reject;
 use crate::load::Loader;
 use crate::text::{find_language, primary_language};
 
@@ -124,14 +125,29 @@ impl Vocabulary {
         }
     }
 
-    /// The tokens that present `text` as what was said just before the window.
-    pub fn earlier_text(&self, text: Option<&str>) -> Result<Vec<u32>> {
-        let Some(text) = text.map(str::trim).filter(|text| !text.is_empty()) else {
-            return Ok(Vec::new());
+    /// The tokens that present `text` and then the `keywords` as what was said just before the
+    /// window. If they are too many, the start of the text is dropped.
+    pub fn earlier_text(&self, text: Option<&str>, keywords: &[String]) -> Result<Vec<u32>> {
+        let encode = |text: &str| {
+            let encoding = self.tokenizer.encode(format!(" {text}"), false);
+            encoding.map(|it| self.only_text(it.get_ids())).map_err(Error::from_boxed)
         };
-        let encoding =
-            self.tokenizer.encode(format!(" {text}"), false).map_err(Error::from_boxed)?;
-        let ids = self.only_text(encoding.get_ids());
+        let text = text.map(str::trim).filter(|text| !text.is_empty());
+        let mut ids = text.map_or(Ok(Vec::new()), encode)?;
+        if !keywords.is_empty() {
+            let list = encode(&format!("{}.", keywords.join(", ")))?;
+            if list.len() > MAX_PROMPT_TOKENS {
+                reject!(
+                    InvalidInput,
+                    "the keywords take {} tokens, and Whisper's prompt holds {MAX_PROMPT_TOKENS}",
+                    list.len()
+                );
+            }
+            ids.extend(list);
+        }
+        if ids.is_empty() {
+            return Ok(ids);
+        }
         Ok([&[self.tokens.previous], &ids[ids.len().saturating_sub(MAX_PROMPT_TOKENS)..]].concat())
     }
 

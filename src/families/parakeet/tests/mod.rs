@@ -81,3 +81,22 @@ fn it_repeats_a_language_that_it_has_and_refuses_others_and_translation() {
     let error = transcribe(TranscribeOptions::new().translate(true)).unwrap_err();
     assert!(error.kind() == ErrorKind::Unsupported && error.to_string().contains("translate"));
 }
+
+#[test]
+fn keywords_steer_the_text_of_their_own_request_within_limits() {
+    let engine = testing::engine(testing::random("parakeet"), &testing::config());
+    let text = |keywords: &[&str]| {
+        let options = TranscribeOptions::new().keywords(keywords);
+        engine.transcribe(testing::sample().0, &options).map(|transcript| transcript.text)
+    };
+    let plain = text(&[]).unwrap();
+    let boosted = text(&["ab  cd", "", "北京"]).unwrap();
+    assert!(
+        !plain.contains("ab cd") && boosted.to_lowercase().contains("ab cd"),
+        "{plain}\n{boosted}"
+    );
+    assert_eq!(text(&[" "]).unwrap(), plain);
+
+    assert!(text(&["a"; 501]).unwrap_err().to_string().contains("501 keywords"));
+    assert!(text(&[&"é".repeat(101)]).unwrap_err().to_string().contains("101 characters"));
+}

@@ -124,3 +124,17 @@ fn an_unknown_language_is_refused_with_the_known_ones() {
     let error = engine.transcribe(testing::sample().0, &options).unwrap_err().to_string();
     assert!(error.contains("de, en, es"), "{error}");
 }
+
+#[test]
+fn keywords_join_the_prompt_unless_they_overfill_it() {
+    let engine = tiny(&testing::config());
+    let transcribe = |options| engine.transcribe(testing::sample().0, &options);
+    let options = TranscribeOptions::new().prompt("A tale.");
+    let listed = transcribe(options.clone().keywords(["Quik Browne Foxx", "Lazy Dogg"])).unwrap();
+    let prompted = TranscribeOptions::new().prompt("A tale. Quik Browne Foxx, Lazy Dogg.");
+    assert_eq!(listed, transcribe(prompted).unwrap());
+    assert_ne!(listed, transcribe(options.clone()).unwrap());
+
+    let error = transcribe(options.keywords(["Zarathustra"; 100])).unwrap_err();
+    assert!(error.kind() == ErrorKind::InvalidInput && error.to_string().contains("holds 223"));
+}

@@ -39,6 +39,8 @@ struct TranscriptionRequest {
     language: Option<String>,
     /// Text whose names and spellings the transcript should follow, if the model takes any.
     prompt: Option<String>,
+    /// Names and terms that are likely to be said, if the model takes any.
+    keywords: Option<Vec<String>>,
     response_format: Option<Format>,
     /// At 0, the default, it is raised only for a window that fails.
     temperature: Option<f32>,
@@ -121,9 +123,13 @@ impl TranscriptionRequest {
         let mut options = self.options(format, translate);
         let suits = |model: &ServedModel| model.can_transcribe(&options);
         let model = app.models()?.find(self.model.as_deref(), Task::Transcribe, suits)?;
-        // A prompt is only a hint, which GPA's own server also ignores.
-        if model.engine.transcriber()?.takes_prompt {
+        // A prompt and keywords are only hints. GPA's own server also ignores a prompt.
+        let transcriber = model.engine.transcriber()?;
+        if transcriber.takes_prompt {
             options.prompt = self.prompt;
+        }
+        if transcriber.takes_keywords {
+            options = options.keywords(self.keywords.iter().flatten());
         }
         let has_words = options.word_timestamps;
         let open = move || {
