@@ -40,12 +40,19 @@ impl SpeechWindow {
 
     /// The parts between the pauses where a speaker or a language may change.
     pub fn turns(&self) -> Vec<Self> {
-        let pauses = self.speech.windows(2).map(|pair| pair[0].end..pair[1].start);
-        let cuts = pauses.filter(|pause| pause.len() >= TURN_BREAK).map(|pause| {
-            let splice = self.splices.iter().find(|splice| pause.contains(&splice.at));
-            splice.map_or(pause.start.midpoint(pause.end), |splice| splice.at)
-        });
-        self.split(cuts)
+        let breaks = self.pauses().filter(|pause| pause.len() >= TURN_BREAK);
+        self.split(breaks.map(|pause| self.cut_in(&pause)))
+    }
+
+    /// The spans between its stretches of detected speech.
+    pub fn pauses(&self) -> impl Iterator<Item = Range<usize>> {
+        self.speech.windows(2).map(|pair| pair[0].end..pair[1].start)
+    }
+
+    /// The sample at which to cut one of its pauses.
+    pub fn cut_in(&self, pause: &Range<usize>) -> usize {
+        let splice = self.splices.iter().find(|splice| pause.contains(&splice.at));
+        splice.map_or(pause.start.midpoint(pause.end), |splice| splice.at)
     }
 
     /// The parts between `cuts`, which are samples in rising order. None is empty.
@@ -66,7 +73,7 @@ impl SpeechWindow {
         Self {
             start: self.offset_of(start),
             samples: self.samples[start..end].to_vec(),
-            speech: speech.map(|it| it.start.saturating_sub(start)..it.end - start).collect(),
+            speech: speech.map(|it| it.start.max(start) - start..it.end.min(end) - start).collect(),
             lag: self.lag,
             splices: splices.map(|it| Splice { at: it.at - start, ..*it }).collect(),
         }

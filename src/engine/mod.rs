@@ -3,6 +3,7 @@
 mod activity;
 mod channels;
 mod loaded;
+mod lost_speech;
 mod pace;
 mod request;
 mod scheduler;

@@ -39,8 +39,7 @@ pub fn normalize_options(
             "the language multi is decided at pauses, so it needs speech detection"
         ),
         Some("multi") => {
-            options.mixed_languages =
-                transcriber.detects_language && transcriber.languages.len() > 1;
+            options.mixed_languages = transcriber.languages.len() > 1;
             None
         }
         Some(asked) => Some(language_code(asked, &transcriber.languages, model)?),

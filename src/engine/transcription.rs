@@ -8,8 +8,8 @@ use anyhow::{Result, bail, ensure};
 
 use super::loaded::LoadedModel;
 use super::request::JobHandle;
-use super::timeline;
 use super::window_reader::WindowReader;
+use super::{lost_speech, timeline};
 use crate::audio::{Reader, SpeechWindow};
 use crate::error::reject;
 use crate::families::{
@@ -163,6 +163,14 @@ impl MonoTranscription {
             // A change seldom comes just where a window starts, so each turn gets its own language.
             return Some(window.turns()).filter(|turns| turns.len() > 1).unwrap_or_default();
         }
+        if self.model.transcriber().is_ok_and(|it| it.skips_speech) && !transcript.cut_short {
+            let parts = lost_speech::parts_to_repeat(window, &transcript.segments);
+            if !parts.is_empty() {
+                let (sample, parts) = (window.start, parts.len());
+                tracing::debug!(sample, parts, "Hearing a window again, since speech got no words");
+            }
+            return parts;
+        }
         let skipped = timeline::skipped_piece(window, transcript);
         skipped.map(|piece| window.split([piece.start, piece.end])).unwrap_or_default()
     }
@@ -189,9 +197,9 @@ impl MonoTranscription {
 
     fn submit(&self, window: SpeechWindow) -> Result<Submitted> {
         let mut options = self.options.clone();
-        // Word times tell on which side of a splice the text belongs.
-        options.word_timestamps |= !window.splices.is_empty();
         let transcriber = self.model.transcriber()?;
+        // Word times tell on which side of a splice the text belongs, and what speech got no text.
+        options.word_timestamps |= !window.splices.is_empty() || transcriber.skips_speech;
         let lead_in = transcriber.lead_in(window.samples.len());
         let samples = [&vec![0.0; lead_in][..], &window.samples].concat();
         let job = TranscribeJob {

@@ -53,6 +53,7 @@ pub fn checkpoint_with_weights(
         let bytes: Vec<u8> = match tensor.dtype() {
             Dtype::F16 => values.iter().flat_map(|&it| f16::from_f64(it).to_le_bytes()).collect(),
             Dtype::BF16 => values.iter().flat_map(|&it| bf16::from_f64(it).to_le_bytes()).collect(),
+            Dtype::F32 => values.iter().flat_map(|&it| (it as f32).to_le_bytes()).collect(),
             other => panic!("tensor {name} holds {other:?}"),
         };
         (name, tensor.dtype(), tensor.shape().to_vec(), bytes)

@@ -37,6 +37,7 @@ pub fn load(loader: &Loader) -> Result<(Box<dyn Model>, Capabilities)> {
     let features = move |samples: &[f32]| extractor.compute(samples);
     let transcriber = Transcriber {
         languages: config.languages.clone(),
+        skips_speech: true,
         takes_keywords: true,
         times_words: true,
         ..Transcriber::plain(features, config.window_frames * FRAME_SAMPLES)
@@ -58,7 +59,6 @@ struct Parakeet {
 struct ParakeetSequence {
     search: Search,
     seconds: f64,
-    wants_words: bool,
 }
 
 impl Parakeet {
@@ -90,7 +90,6 @@ impl Parakeet {
             self.sequences[slot] = Some(ParakeetSequence {
                 search: Search::new(frames, &job.options.decoding, Rc::clone(&self.keywords.1)),
                 seconds: job.sample_count as f64 / f64::from(ASR_SAMPLE_RATE),
-                wants_words: job.options.word_timestamps,
             });
         }
         Ok(())
@@ -112,7 +111,6 @@ impl ParakeetSequence {
         let mut segments = segments::segments(&self.search.tokens, spell, self.seconds)?;
         for segment in &mut segments {
             segment.temperature = self.search.temperature();
-            segment.words.retain(|_| self.wants_words);
         }
         let cut_short = self.search.is_cut_short();
         let transcript = WindowTranscript { segments, cut_short, ..WindowTranscript::default() };

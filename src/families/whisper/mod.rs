@@ -53,6 +53,7 @@ pub fn load(loader: &Loader) -> Result<(Box<dyn Model>, Capabilities)> {
         default_language: model.vocabulary.default_language(),
         needs_lead_in: true,
         resumes: true,
+        skips_speech: false,
         takes_prompt: true,
         takes_keywords: true,
         times_words: true,

@@ -2,9 +2,10 @@
 
 mod conformance;
 
-use ndarray::Array2;
+use ndarray::{Array2, ArrayD};
 
 use super::Parakeet;
+use super::config::FRAME_SAMPLES;
 use super::features::{FeatureExtractor, HOP};
 use super::search::TimedToken;
 use crate::audio::{Audio, Channels, Clip};
@@ -99,4 +100,23 @@ fn keywords_steer_the_text_of_their_own_request_within_limits() {
 
     assert!(text(&["a"; 501]).unwrap_err().to_string().contains("501 keywords"));
     assert!(text(&[&"é".repeat(101)]).unwrap_err().to_string().contains("101 characters"));
+}
+
+#[test]
+fn speech_that_got_no_words_is_heard_again_and_then_given_up() {
+    // The blank is logit 256, and the next but one is a duration of one frame.
+    let silence = |name: &str, values: &mut ArrayD<f64>| {
+        if name == "joint.head.bias" {
+            (values[256], values[258]) = (1e3, 1e3);
+        }
+    };
+    let deaf = testing::checkpoint_with_weights(&testing::random("parakeet"), "deaf", silence);
+    let engine = testing::engine(deaf, &testing::config());
+    let samples = [sample_samples(), vec![0.0; 16_000], sample_samples()].concat();
+    let frames = samples.len() as f64 / FRAME_SAMPLES as f64;
+    let transcript = engine.transcribe(Audio::samples(samples, 16_000), &TranscribeOptions::new());
+    assert_eq!(transcript.unwrap().text, "");
+    // The whole, then each sentence, and then perhaps each of their two clauses.
+    let passes = engine.activity().tokens as f64 / frames;
+    assert!((1.8..3.2).contains(&passes), "{passes}");
 }
