@@ -60,7 +60,7 @@ impl Container {
     pub fn open(name: &'static str, source: Source, choice: &mut TrackChoice) -> Result<Self> {
         let reader = probe(name, source)?;
         let ids = audio_tracks(&*reader);
-        // Symphonia lists no track for some of Ogg's codecs, such as Speex.
+        // Symphonia lists no track for a codec that it doesn't know.
         if ids.is_empty() {
             return unsupported(&format!("this {name} file's codec"));
         }

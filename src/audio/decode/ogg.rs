@@ -9,13 +9,18 @@ use ogg::reading::PageParser;
 use symphonia::core::io::MediaSource;
 
 use super::container::Container;
-use super::{FormatDecoder, Source, TrackChoice, source};
+use super::{FormatDecoder, ReadUpTo, Source, TrackChoice, source, unsupported};
 
 const HEADER_SIZE: usize = 27;
 
 pub fn open(mut source: Source, choice: &mut TrackChoice) -> Result<Box<dyn FormatDecoder>> {
     if source.is_seekable() {
         source.rewind()?;
+    }
+    // Symphonia passes over Speex, and would call the file incomplete. The first page has one
+    // lacing value, and then the codec's name.
+    if source.peek(HEADER_SIZE + 6)?.ends_with(b"Speex") {
+        return unsupported("Speex");
     }
     let incomplete = Arc::<AtomicBool>::default();
     let (page, broken) = (Some(Vec::new()), incomplete.clone());
