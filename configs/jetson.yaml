@@ -13,4 +13,4 @@ slots: 2
 
 # Models come as bundles, exported on a workstation with `--assume-gpu orin`.
 offline: true
-# model: /opt/voxlet/whisper-small
+# model: /opt/voxlet/whisper-small   # the README says which recogniser to pick

@@ -38,3 +38,13 @@ def cached(files, cache):
             known[file.name] = transcribe(file)
             cache.write_text(json.dumps(known))
     return [known[file.name] for file in files]
+
+
+def word_times(result):
+    """The start and the end of each word of a transcript."""
+    words = []
+    for token in result["times"]:
+        if token["token"].startswith(" ") or not words:
+            words.append([token["start"], token["end"]])
+        words[-1][1] = token["end"]
+    return words

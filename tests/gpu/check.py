@@ -22,7 +22,7 @@ from harness import ROOT, Harness
 
 SECTIONS = {
     section.__name__: section
-    for section in (*correctness.ALL, providers.tensorrt, small_gpu.sliced, *speed.ALL)
+    for section in (*correctness.ALL, providers.tensorrt, *small_gpu.ALL, *speed.ALL)
 }
 
 parser = argparse.ArgumentParser(description=__doc__)

@@ -9,7 +9,7 @@ from functools import partial
 
 from harness import ROOT, WHISPER_TINY, together
 
-FAMILIES = ("whisper", "gpa", "fish")
+FAMILIES = ("whisper", "parakeet", "gpa", "fish")
 KERNEL_TESTS = ["runtime::kernels::tests"]
 
 
@@ -43,7 +43,8 @@ def sanitizer(h):
 
 def kits(h):
     """The Rust tests that run graphs, the conformance kits among them, in every form."""
-    suites = (["families::gpa"], ["families::fish"], ["families::whisper", "runtime::tests"])
+    suites = [[f"families::{family}"] for family in ("gpa", "fish", "parakeet")]
+    suites.append(["families::whisper", "runtime::tests"])
     # `auto` gives voxlet's own kernels to all but the runs that ask for fp32 or math attention.
     forms = ({"kernels": "auto"}, {"kernels": "stock"})
     together(

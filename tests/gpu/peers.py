@@ -3,6 +3,7 @@
 import json
 import statistics
 import time
+from contextlib import contextmanager
 
 import torch
 import transformers
@@ -60,3 +61,34 @@ def gpa(checkpoint):
     prompt = torch.randint(1000, (1, 70), device=DEVICE)
     sampling = {"do_sample": True, "temperature": 0.3, "top_k": 50, "repetition_penalty": 1.1}
     return Peer(transformers.Qwen2ForCausalLM, config, input_ids=prompt, **sampling)
+
+
+@contextmanager
+def confined_to(sms):
+    """Runs torch's work on this many multiprocessors, as `voxlet bench --sms` does."""
+    from torch.cuda.green_contexts import GreenContext
+
+    context = GreenContext(num_sms=sms)
+    with torch.cuda.stream(context.Stream()):
+        yield
+
+
+def parakeet_milliseconds(checkpoint, windows):
+    """One batch of 30 s windows, from ready features. Each step gives a token and three frames."""
+    transformers.logging.set_verbosity_error()
+    config = transformers.ParakeetTDTConfig.from_pretrained(checkpoint)
+    with torch.device(DEVICE), torch.no_grad():
+        model = transformers.ParakeetForTDT(config).half().eval()
+        model.joint.head.bias[[100, config.vocab_size + 3]] = 1000
+        features = torch.randn(windows, 3000, config.encoder_config.num_mel_bins).half()
+    durations = [*range(config.vocab_size, config.vocab_size + len(config.durations))]
+    settings = {"decoder_start_token_id": config.blank_token_id, "suppress_tokens": durations}
+
+    def generate():
+        began = time.perf_counter()
+        with sdpa_kernel([SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]):
+            output = model.generate(input_features=features, max_new_tokens=200, **settings)
+        assert output.sequences.tolist()[0][1:] == [100] * 125
+        return 1e3 * (time.perf_counter() - began)
+
+    return statistics.median(generate() for _ in range(3))

@@ -61,6 +61,7 @@ def tensorrt(h):
         lambda: h.unit_tests(["runtime::tests", "families::whisper"], standard_ops="on"),
         lambda: h.unit_tests(["families::gpa"], standard_ops="on"),
         lambda: h.unit_tests(["families::fish"], standard_ops="on"),
+        lambda: h.unit_tests(["families::parakeet"], standard_ops="on"),
         lambda: _without_the_libraries(h, whisper),
         lambda: _openvino(h, whisper),
         lambda: _overflow_is_caught(h),

@@ -38,3 +38,22 @@ def sliced(h):
         for name, goal in goals.items():
             own, stock = map(FIGURES[name], reports)
             runtime.aim(own <= goal, f"{name} {own:.3g} (stock {stock:.4g}), against {goal}")
+
+
+def parakeet(h):
+    """Sixteen windows of 30 s at once, each held to a token for every three frames of 80 ms."""
+    import peers
+
+    h.export(*[("parakeet", "none", kernels) for kernels in ("own", "stock")])
+    model, windows = h.random("parakeet", "full"), 16
+    flags = ["--sms", SMS, "--quantize", "none", "--streams", windows, "--slots", windows]
+    own, stock = h.bench_both(model, h.half_a_minute(), "--no-vad", "--tokens", 125, *flags)
+    speed, stock_speed = (1 / report["real_time_factor"] for report in (own, stock))
+    h.aim(speed >= 800, f"{speed:.0f}x real time (stock {stock_speed:.0f}x), against 800")
+    with peers.confined_to(SMS):
+        peer = windows * 30e3 / peers.parakeet_milliseconds(model, windows)
+    h.expect(speed > peer, f"{speed / peer:.1f}x Transformers' {peer:.0f}x on the same slice")
+    h.expect_memory(own, 2500)
+
+
+ALL = (sliced, parakeet)
