@@ -54,6 +54,8 @@ class Linear:
 
     def scaled(self, factor: float) -> Linear:
         """The layer whose outputs are these times `factor`."""
+        if factor == 1:
+            return self
 
         def scale(tensor: Tensor) -> Tensor:
             return derive(

@@ -14,7 +14,8 @@ from ...source import Settings
 from ...tensors import Array, Tensor, Weights, derive, zeros
 from ...transformer import Block
 
-_BATCH_NORM_EPSILON = 1e-5
+#: Of the layer norms and the batch norm.
+_EPSILON = 1e-5
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,11 @@ class Padding:
 
 
 class ConformerBlock:
-    def __init__(self, config: Settings, weights: Weights, max_frames: int) -> None:
+    def __init__(self, config: Settings, weights: Weights, max_frames: int, scale: float) -> None:
+        """Its input has been multiplied by `scale`. Only norms read the residual stream, so with
+        the branches and the norms' epsilon scaled to match, its output is unchanged.
+        """
+        self._scale = scale
         self._width = width = config.size("hidden_size")
         count = config.size("num_attention_heads")
         self._heads = Heads(count, count, width // count)
@@ -52,11 +57,12 @@ class ConformerBlock:
         for (block, mix), next_norm in zip(self._branches, norms[1:], strict=True):
             in_proj = replace(block.in_proj, input_power=transformer.norm_power(block.norm))
             inner = mix(g, ops.linear(g, normed, in_proj), padding)
-            x, normed = ops.add_and_norm(g, x, inner, block.out_proj, next_norm)
+            out_proj = block.out_proj.scaled(self._scale)
+            x, normed = ops.add_and_norm(g, x, inner, out_proj, next_norm)
         return normed
 
     def _norm(self, name: str) -> Norm:
-        return Norm.layer(self._weights[f"norm_{name}"], self._width)
+        return Norm.layer(self._weights[f"norm_{name}"], self._width, _EPSILON * self._scale**2)
 
     def _load_feed_forward(self, number: int) -> Block:
         """Half of its output is added, so its second layer is halved."""
@@ -169,7 +175,7 @@ def _with_batch_norm(weight: Tensor, bias: Tensor, norm: Weights) -> tuple[Tenso
     scale = derive(
         f"{name}.scale",
         bias.shape,
-        lambda g, v: g / np.sqrt(v + _BATCH_NORM_EPSILON),
+        lambda g, v: g / np.sqrt(v + _EPSILON),
         gain,
         variance,
     )

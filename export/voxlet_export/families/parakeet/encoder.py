@@ -21,11 +21,15 @@ WINDOW_FRAMES, MAX_FRAMES = 375, 384
 _MAX_WINDOWS = 4
 #: Added to a padded key's score. It is finite, since the mask is made by multiplying.
 _HIDDEN = -30_000
+#: With the published weights, subsampling gives values of up to 40,000, which is near fp16's limit.
+#: So the first block's residual stream is kept this much smaller. Its last norm undoes that.
+_FIRST_BLOCK_SCALE = 1 / 16
 
 
 class Encoder:
     def __init__(self, config: Settings, weights: Weights, outputs: int) -> None:
-        self._config, width = config, config.size("hidden_size")
+        width = config.size("hidden_size")
+        self._input_gain = width**0.5 if config.get("scale_input", True) else 1
         self.bands, kernel = config.size("num_mel_bins"), config.size("conv_kernel_size")
         #: The frames that a block's convolution reads on each side.
         self.reach = kernel // 2
@@ -33,9 +37,10 @@ class Encoder:
             raise ExportError(f"{self.bands} mel bands with a kernel of {kernel} are not built")
         channels = config.size("subsampling_conv_channels")
         self._subsampling = Subsampling(weights["encoder.subsampling"], self.bands, channels, width)
+        scales = [_FIRST_BLOCK_SCALE] + [1] * (config.size("num_hidden_layers") - 1)
         self._blocks = [
-            ConformerBlock(config, weights["encoder.layers"][index], MAX_FRAMES)
-            for index in range(config.size("num_hidden_layers"))
+            ConformerBlock(config, weights["encoder.layers"][index], MAX_FRAMES, scale)
+            for index, scale in enumerate(scales)
         ]
         self._projection = Linear.load(
             weights["encoder_projector"], outputs, width, tolerance="sensitive"
@@ -68,9 +73,7 @@ class Encoder:
             g.input("shift", ["frames", "frames"], np.int32),
         )
 
-        x = self._subsampling.apply(g, features, mel_mask)
-        if self._config.get("scale_input", True):
-            x = g.op("Mul", x, g.constant(self._config.size("hidden_size") ** 0.5))
+        x = self._subsampling.apply(g, features, mel_mask, self._input_gain * _FIRST_BLOCK_SCALE)
         for block in self._blocks:
             x = block.apply(g, x, padding)
         outputs = self._projection.weight.shape[0]

@@ -48,13 +48,13 @@ class Subsampling:
         """The values that the first convolution gives for this many encoder frames."""
         return 4 * frames * self._bands // 2 * self._channels
 
-    def apply(self, g: Graph, features: Value, mask: Value) -> Value:
-        """`[windows, 8 * frames, bands]` to `[windows, frames, width]`."""
+    def apply(self, g: Graph, features: Value, mask: Value, gain: float) -> Value:
+        """`[windows, 8 * frames, bands]` to `[windows, frames, width]`, times `gain`."""
         if g.variant.device == "cpu":
             x, linear = self._by_convolutions(g, features, mask), self._linear
         else:
             x, linear = self._by_slices(g, features, mask), self._band_major()
-        return ops.linear(g, g.reshape(x, 0, 0, -1), linear)
+        return ops.linear(g, g.reshape(x, 0, 0, -1), linear.scaled(gain))
 
     def _by_convolutions(self, g: Graph, features: Value, mask: Value) -> Value:
         """Gives `[windows, frames, channels, bands / 8]`."""
