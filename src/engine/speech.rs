@@ -59,24 +59,25 @@ impl Speech {
         let speed = options.speed.filter(|speed| *speed != 1.0 && !synthesizer.sets_speed(*speed));
         let stretcher = speed.map(|speed| Stretcher::new(sample_rate, speed));
         let pause_scale = options.pause_scale.unwrap_or(1.0);
-        let PreparedText { pieces, pauses } = if options.raw_text {
+        let prepared = if options.raw_text {
             PreparedText::raw(text)?
         } else {
             text::prepare(text, &synthesizer.style(&options), &options.lexicon, pause_scale)?
         };
         let mut warnings = Warnings::default();
-        pieces.iter().for_each(|piece| synthesizer.check_text(&piece.text, &mut warnings));
+        prepared.pieces.iter().for_each(|piece| synthesizer.check_text(&piece.text, &mut warnings));
 
         // Faster speech has shorter pauses, but a break lasts as long as the text says.
         let scale = pause_scale / options.speed.unwrap_or(1.0);
         let samples_per_second = sample_rate as f32 * speed.unwrap_or(1.0);
-        let lengths =
-            pauses.iter().map(|pause| (pause.seconds(scale) * samples_per_second) as usize);
+        let seconds = prepared.pause_seconds(scale)?;
+        let lengths = seconds.iter().map(|seconds| (seconds * samples_per_second) as usize);
         let mut pauses = lengths.collect::<Vec<_>>().into_iter();
         let mut padder = SilencePadder::default();
         padder.pause(pauses.next().unwrap_or_default());
 
         let (references, renderer) = synthesizer.begin(&options).map_err(|e| model.explain(e))?;
+        let pieces = prepared.pieces;
         let job = model.worker.submit(Job::Speak(SpeakJob { pieces, references, options }))?;
         Ok(Self {
             job: Some(job),

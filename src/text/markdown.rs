@@ -10,7 +10,7 @@ use super::clean::{clean, single_spaced};
 use super::markup::{MAX_BREAK, MarkupReader, TAG_START};
 use super::pause::Pause;
 use super::script::{is_closer, is_pause, is_unspaced, joiner};
-use super::{tags, unspoken};
+use super::{layout, tags, unspoken};
 use crate::error::reject;
 
 /// Marks and their stand-ins: non-characters, which [`clean`] has removed from the text.
@@ -27,7 +27,8 @@ pub(super) struct TextBlock {
 
 /// The blocks of `text`, in order, and the pause after the last. None is empty.
 pub(super) fn blocks(text: &str, markup: &mut MarkupReader) -> Result<(Vec<TextBlock>, Pause)> {
-    let source = shield(&without_comments(unspoken::without_front_matter(&clean(text))));
+    let text = if markup.pauses { clean(&layout::with_marks(text)) } else { clean(text) };
+    let source = shield(&without_cdata(&without_comments(unspoken::without_front_matter(&text))));
     let options = Options::ENABLE_TABLES
         | Options::ENABLE_STRIKETHROUGH
         | Options::ENABLE_TASKLISTS
@@ -133,14 +134,13 @@ impl<'a> MarkdownReader<'a> {
         self.line.push_str(text);
     }
 
-    /// Leaves its tags, phonemes and footnote marks for the end of the block to find.
+    /// Tags, phonemes and footnote marks stay in the line until [`Self::end_block`] reads them.
     fn push_prose(&mut self, text: &str) -> Result<()> {
         let shown = |c| if c == TAG_START { c } else { reveal(c) };
         let text = text.replace(['*', '`'], "");
-        let mut start = 0;
+        let (mut start, is_row) = (0, layout::is_row(&text));
         for (at, _) in text.match_indices('|') {
-            let neighbours = [text[..at].chars().next_back(), text[at + 1..].chars().next()];
-            if self.markup.pauses && neighbours.iter().all(|c| matches!(c, None | Some(' '))) {
+            if self.markup.pauses && layout::divides_cells(&text, at, is_row) {
                 self.push(&text[start..at].chars().map(shown).collect::<String>());
                 self.end_sentence(Pause::Cell)?;
                 (self.in_loose_row, start) = (true, at + 1);
@@ -285,6 +285,18 @@ fn without_comments(mut text: &str) -> String {
     out + text
 }
 
+/// Unwraps XML's `<![CDATA[...]]>`, inside which a `<` starts no tag.
+fn without_cdata(mut text: &str) -> String {
+    let mut out = String::with_capacity(text.len());
+    while let Some((before, section)) = text.split_once("<![CDATA[")
+        && let Some((inside, after)) = section.split_once("]]>")
+    {
+        out.extend([before, &inside.replace('<', "&lt;")]);
+        text = after;
+    }
+    out + text
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -334,12 +346,21 @@ mod tests {
         for (text, expected) in [
             ("a\n\n## b\nc\n\n---\n\nd\n\n⁂\n\ne\n\n#\n\nf", "a§b.‖c§d¶⁂§e§f¶"),
             ("812,000 | 1207\n5 | 6 a|b `c | d`", "812,000.¦1207./5.¦6 a|b c | d¶"),
+            (
+                "812,000|1207\n\n|a|b|\n|c|d|\n\n|x| < |y| a",
+                "812,000.¦1207¶a.¦b./c.¦d.¶|x| < |y| a¶",
+            ),
+            ("a\t812,000\t$12\nb\t5\t6\n\n1.\tc", "a 812,000.¦$12./b 5.¦6¶1. c.¶"),
+            ("Sums:\n• 100\n• 12", "Sums:¶100./12.¶"),
+            ("✅ Done\n⚠️ Late\n\n🎉 So\n\n🎉 On", "Done./Late.¶So¶On¶"),
+            ("a\n\n• • •\n\nb", "a¶• • •§b¶"),
             ("<h1>a</h1><ul><li>b</li><li>c</ul><tr><td>1</td><td>2</td>", "a‖b/c¶1¦2¶"),
         ] {
             assert_eq!(outline(text), expected);
         }
         let unpaused = |text| outline_with(text, &mut MarkupReader::new(&STYLE, false)).unwrap();
         assert_eq!(unpaused("| A | B |\n|-|-|\n| x | z |\n\n1 | 2<p>3"), "A, B./x, z.¶1 | 2 3¶");
+        assert_eq!(unpaused("• 1\t2\n• 3|4"), "• 1 2 • 3|4¶");
     }
 
     #[test]
@@ -358,6 +379,15 @@ mod tests {
     fn ssml_gives_breaks_aliases_and_phonemes() {
         for (text, expected) in [
             ("<?xml version=\"1.0\"?>\n<speak\n xml:lang='en'>a &lt;b&gt;</speak>", "a <b>¶"),
+            (
+                "<x:speak>a<x:break strength='Weak'/><x:sub alias='b'>c</x:sub></x:speak>",
+                "a(200)b¶",
+            ),
+            ("<amazon:effect name='whispered'>a</amazon:effect> <b:c>", "a <b:c>¶"),
+            ("<sub alias='a > b'>c</sub>", "a > b¶"),
+            ("<sub id=\"x\" alias=\"a &quot;b&quot; c\" >d</sub>", "a \"b\" c¶"),
+            ("<speak><metadata>a</metadata><audio><desc>b</desc>c</audio></speak>", "c¶"),
+            ("<speak><![CDATA[a <b> c]]></speak>", "a <b> c¶"),
             ("a <break time=\"1.5s\"/> b<BREAK time=250ms/>. <break/>", "a(1500)b(650)"),
             ("<break time=“1s” />a\n\n<break strength='weak'></break>\n\n# b", "(1000)a(200)b.‖"),
             ("<sub alias=\"a > &quot;b&quot;\">W<b>3</b></sub>, H<sub>2</sub>O", "a > \"b\", H2O¶"),

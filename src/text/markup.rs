@@ -16,22 +16,29 @@ use crate::error::reject;
 pub(super) const TAG_START: char = '\u{FDD0}';
 /// The limit on a break, and on breaks with no words between them.
 pub(super) const MAX_BREAK: Duration = Duration::from_secs(10);
+const MAX_ATTRIBUTES: usize = 16;
 
 const INLINE_HTML: &str = "a b i u s em strong span code kbd sub sup small mark del ins font";
 const SPACING_HTML: &str = "br img center thead tbody html body";
 const SSML: &str = "speak break sub phoneme ?xml !doctype";
 /// Their text is spoken, and what they ask for is not done.
 const IGNORED_SSML: &str = "audio emphasis lang prosody say-as voice";
+/// Namespace prefixes that mark a tag as SSML, even outside `<speak>`.
+const SSML_PREFIXES: &str = "ssml amazon google mstts";
 
 /// A tag's slash, name and attributes, or else the inside of double brackets.
 static MARKUP: LazyLock<Regex> = LazyLock::new(|| {
-    let attributes = format!(r#"(?:[ /](?:="[^"{TAG_START}]*"|[^>{TAG_START}])*)?"#);
+    let quoted = format!(r#"="[^"{TAG_START}]*"|='[^'{TAG_START}]*'"#);
+    let attributes = format!(r#"(?:[ /](?:{quoted}|[^>{TAG_START}])*)?"#);
     let tag = format!(r"{TAG_START}(/?)([?!]?[A-Za-z][A-Za-z0-9:-]{{0,31}})({attributes})>");
     Regex::new(&format!(r"{tag}|\[\[([^\[\]{TAG_START}]+)\]\]")).expect("the pattern is valid")
 });
-/// Word processors curl the quotation marks, and people leave them out.
+/// A name and its value. Word processors curl the quotation marks, and people leave them out.
+/// `&quot;` is already decoded, so a quotation mark ends a value only before the next name or the
+/// tag's end.
 static ATTRIBUTE: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r#"([A-Za-z:-]+) ?= ?(?:["“”](.*?)["“”]|['‘’](.*?)['‘’]|([^ ]+?))(?: |/?$)"#)
+    let quoted = r#"(?:["“”](.*?)["“”]|['‘’](.*?)['‘’]) *(?:[A-Za-z:-]+ *=|/?$)"#;
+    Regex::new(&format!("([A-Za-z:-]+) *= *(?:{quoted}|([^ ]+?)(?: |/?$))"))
         .expect("the pattern is valid")
 });
 
@@ -50,7 +57,7 @@ pub(super) struct MarkupReader {
 enum Meaning {
     Text(String),
     Pause(Pause),
-    /// Text that replaces all up to the closing tag.
+    /// Text that replaces everything up to the closing tag.
     Replacement(String),
 }
 
@@ -108,14 +115,16 @@ impl MarkupReader {
 
     /// `None` for text that only looks like a tag, such as `<Enter your name>`.
     fn tag(&mut self, found: &Captures) -> Result<Option<Meaning>> {
-        let (opens, name) = (found[1].is_empty(), found[2].to_ascii_lowercase());
+        let (opens, full_name) = (found[1].is_empty(), found[2].to_ascii_lowercase());
+        let (prefix, name) = full_name.split_once(':').unwrap_or(("", &full_name));
+        let is_ssml = self.in_ssml || !prefix.is_empty() && listed(SSML_PREFIXES, prefix);
         let attributes = found[3].trim();
-        let is_tag = self.in_ssml
+        let is_tag = is_ssml
             || matches!(attributes, "" | "/")
             || ["=\"", "='"].iter().any(|start| attributes.contains(start))
-            || listed(SSML, &name) && (attributes.contains('=') || name.starts_with('!'));
+            || listed(SSML, name) && (attributes.contains('=') || name.starts_with('!'));
         let text = |text: &str| Meaning::Text(text.to_owned());
-        Ok(Some(match name.as_str() {
+        Ok(Some(match name {
             _ if !is_tag => return Ok(None),
             "speak" => {
                 self.in_ssml = opens;
@@ -126,7 +135,9 @@ impl MarkupReader {
                 Meaning::Replacement(alias.to_owned())
             }
             "phoneme" if opens => self.phoneme(attributes)?,
-            "s" if self.in_ssml => Meaning::Pause(Pause::Sentence),
+            "s" if is_ssml => Meaning::Pause(Pause::Sentence),
+            // These describe the document or a recording, and SSML doesn't speak them.
+            "metadata" | "desc" if is_ssml && opens => Meaning::Replacement(" ".to_owned()),
             "td" | "th" => Meaning::Pause(Pause::Cell),
             "li" | "tr" | "div" | "summary" => Meaning::Pause(Pause::Item),
             "p" | "ul" | "ol" | "table" | "blockquote" | "pre" | "details" => {
@@ -137,8 +148,8 @@ impl MarkupReader {
             }
             name if listed(INLINE_HTML, name) || listed(SSML, name) => text(""),
             name if listed(SPACING_HTML, name) => text(" "),
-            name if self.in_ssml || listed(IGNORED_SSML, name) => {
-                self.warnings.ignored_tag(name);
+            name if is_ssml || listed(IGNORED_SSML, name) => {
+                self.warnings.ignored_tag(&full_name);
                 text("")
             }
             _ => return Ok(None),
@@ -168,8 +179,17 @@ impl MarkupReader {
 }
 
 fn attribute<'a>(attributes: &'a str, name: &str) -> Option<&'a str> {
-    let found = ATTRIBUTE.captures_iter(attributes).find(|it| it[1].eq_ignore_ascii_case(name))?;
-    found.iter().skip(2).flatten().next().map(|value| value.as_str().trim())
+    let mut start = 0;
+    // A tag's first few attributes are searched, since each search may read to the tag's end.
+    for _ in 0..MAX_ATTRIBUTES {
+        let found = ATTRIBUTE.captures_at(attributes, start)?;
+        let value = found.iter().skip(2).flatten().next()?;
+        if found[1].eq_ignore_ascii_case(name) {
+            return Some(value.as_str().trim());
+        }
+        start = value.end();
+    }
+    None
 }
 
 fn bracketed(ipa: &str) -> Result<String> {
@@ -196,7 +216,8 @@ fn after_closing<'a>(name: &str, text: &'a str) -> Result<&'a str> {
 
 fn break_length(attributes: &str) -> Result<Duration> {
     let Some(time) = attribute(attributes, "time") else {
-        return Ok(Duration::from_millis(match attribute(attributes, "strength") {
+        let strength = attribute(attributes, "strength").map(str::to_ascii_lowercase);
+        return Ok(Duration::from_millis(match strength.as_deref() {
             Some("none") => 0,
             Some("x-weak") => 100,
             Some("weak") => 200,

@@ -5,6 +5,7 @@ mod clean;
 mod encoding;
 mod english;
 mod language;
+mod layout;
 mod lexicon;
 mod markdown;
 mod markup;

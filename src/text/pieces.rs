@@ -11,6 +11,11 @@ use super::sentences::{self, WIDE_CHAR, length};
 use super::{english, markdown, tags};
 use crate::error::reject;
 
+/// A text's pauses may add up to this, plus [`PAUSE_SECONDS_PER_CHAR`] for each spoken character.
+/// So a short request can't ask for days of silence.
+const BASE_PAUSE_SECONDS: f64 = 3600.0;
+const PAUSE_SECONDS_PER_CHAR: f64 = 0.5;
+
 /// The most characters that one request may hold: a long novel.
 pub(crate) const MAX_TEXT_CHARS: usize = 2_000_000;
 
@@ -19,8 +24,8 @@ pub(crate) const MAX_TEXT_CHARS: usize = 2_000_000;
 pub(crate) struct Style {
     /// The hard bound on a piece, tags included. A CJK character counts as three.
     pub max_chars: usize,
-    /// Join short sentences of a paragraph. The first piece is never added to, so that the first
-    /// audio comes as early as for one line.
+    /// Join short sentences of a paragraph when the pause scale is 0. The first piece is never added
+    /// to, so that the first audio comes as early as for one line.
     pub pack: bool,
     /// The model knows tags such as `[whisper]` and `<|speaker:1|>`.
     pub tags: bool,
@@ -51,6 +56,22 @@ impl PreparedText {
         check_size(text)?;
         Ok(Self { pieces: vec![Piece { text: text.to_owned() }], pauses: vec![Pause::None; 2] })
     }
+
+    /// The seconds that each pause lasts at this scale. Too much silence in all is an error.
+    pub fn pause_seconds(&self, scale: f32) -> Result<Vec<f32>> {
+        let seconds: Vec<_> = self.pauses.iter().map(|pause| pause.seconds(scale)).collect();
+        let total: f64 = seconds.iter().copied().map(f64::from).sum();
+        let chars: usize = self.pieces.iter().map(|piece| piece.text.chars().count()).sum();
+        let most = BASE_PAUSE_SECONDS + PAUSE_SECONDS_PER_CHAR * chars as f64;
+        if total > most {
+            reject!(
+                InvalidInput,
+                "the pauses add up to {total:.0} s, and this text may have at most {most:.0} s; \
+                 use fewer breaks or a lower pause scale"
+            );
+        }
+        Ok(seconds)
+    }
 }
 
 /// Refuses text that is blank, or of more than [`MAX_TEXT_CHARS`] characters.
@@ -68,7 +89,7 @@ pub(crate) fn check_size(text: &str) -> Result<()> {
 }
 
 /// Removes markup, applies the lexicon, writes English numbers and abbreviations out, and splits at
-/// sentences. Pieces end wherever pauses of this `pause_scale` need them to.
+/// sentences. Unless `pause_scale` is 0, every pause falls between two pieces.
 pub(crate) fn prepare(
     text: &str,
     style: &Style,
@@ -130,12 +151,8 @@ struct Packer<'a> {
 
 impl<'a> Packer<'a> {
     fn new(style: &'a Style, pause_scale: f32) -> Self {
-        // A model's own pause between sentences serves, unless a longer one is asked for.
-        let packed_pause = match pause_scale {
-            0.0 => Pause::Item,
-            ..=1.0 => Pause::Sentence,
-            _ => Pause::None,
-        };
+        // Silence can be added only between pieces.
+        let packed_pause = if pause_scale > 0.0 { Pause::None } else { Pause::Item };
         let (pieces, pauses) = (Vec::new(), Vec::new());
         Self { style, pieces, pauses, pause: Pause::None, packed_pause, speaker: "", open: None }
     }
@@ -256,12 +273,26 @@ mod tests {
     }
 
     #[test]
-    fn packing_spares_the_first_sentence_and_stops_at_paragraphs() {
+    fn packing_needs_a_scale_of_0_spares_the_first_sentence_and_stops_at_paragraphs() {
         let style = Style { max_chars: 12, pack: true, ..PLAIN };
         let text = "Hi. One. Two. Three.\n\nGo. On.\n- Ah\n- Oh";
-        assert_eq!(outline(text, style, 1.0), "Hi.·One. Two.·Three.¶Go. On.¶Ah./Oh.");
         assert_eq!(outline(text, style, 0.0), "Hi.·One. Two.·Three.¶Go. On.¶Ah. Oh.");
-        assert_eq!(outline(text, style, 2.0), "Hi.·One.·Two.·Three.¶Go.·On.¶Ah./Oh.");
+        for scale in [0.5, 1.0, 2.0] {
+            assert_eq!(outline(text, style, scale), "Hi.·One.·Two.·Three.¶Go.·On.¶Ah./Oh.");
+        }
+    }
+
+    #[test]
+    fn a_text_that_is_hours_of_silence_is_refused() {
+        let seconds = |text: &str, times, scale| {
+            prepare(&text.repeat(times), &PLAIN, &Lexicon::default(), scale)?.pause_seconds(scale)
+        };
+        assert_eq!(seconds("Go.<break time='10s'/>", 2, 1.0).unwrap(), [0.0, 10.0, 10.0]);
+        seconds("The ferry leaves at dawn.\n\n", 600, 10.0).unwrap();
+        for (text, scale) in [("a<break time='10s'/>", 1.0), ("# a\n", 10.0)] {
+            let error = seconds(text, 400, scale).unwrap_err();
+            assert!(error.to_string().contains("the pauses add up to"), "{error}");
+        }
     }
 
     #[test]

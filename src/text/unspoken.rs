@@ -18,13 +18,14 @@ static FOOTNOTE_MARK: LazyLock<Regex> = LazyLock::new(|| {
 });
 
 /// A run of emoji, with the spaces around it. Signs such as © count only in their emoji form. A
-/// keycap loses its frame and keeps its digit.
+/// keycap's digit stays, since it often numbers a step.
 static EMOJI: LazyLock<Regex> = LazyLock::new(|| {
     let signs = "[©®™‼⁉↔]";
     // Unicode counts digits as emoji, and reserves pictographs above U+1F000 for future ones.
     let parts = r"[\p{Emoji}--\p{ASCII}][\p{Extended_Pictographic}--\x00-\x{1EFFF}]\x{20E3}";
     let one = format!(r"{signs}\x{{FE0F}}|[[{parts}\x{{FE0E}}\x{{FE0F}}]--{signs}]\x{{200D}}?");
-    Regex::new(&format!(" ?(?:(?:{one}) ?)+")).expect("the pattern is valid")
+    let keycap = r"[#*]\x{FE0F}?\x{20E3}";
+    Regex::new(&format!(" ?(?:(?:{keycap}|{one}) ?)+")).expect("the pattern is valid")
 });
 
 /// The text after its YAML front matter: `key: value` lines between two lines of `---`.
@@ -32,22 +33,30 @@ pub(super) fn without_front_matter(text: &str) -> &str {
     let text_start = text.trim_start();
     let mut lines = text_start.split_inclusive('\n');
     let Some(opening) = lines.next().filter(|line| line.trim_end() == "---") else { return text };
-    let (mut end, mut has_key) = (opening.len(), false);
+    let (mut end, mut has_key, mut starts_blank) = (opening.len(), false, false);
     for line in lines {
         end += line.len();
         let line = line.trim_end();
         if has_key && matches!(line, "---" | "...") {
             return &text_start[end..];
         }
-        let is_key = line.ends_with(':') || line.contains(": ");
-        let goes_on = line.is_empty() || line.starts_with([' ', '-', ']', '}']);
-        // Prose after a scene break starts with a blank line, or soon has a line with no key.
-        if !(is_key || line.starts_with('#') || has_key && goes_on) {
+        starts_blank |= line.is_empty() && !has_key;
+        // Prose after a scene break usually starts with a blank line. There, `She said: go` is no key.
+        let is_key = starts_with_plain_key(line)
+            || (has_key || !starts_blank) && (line.ends_with(':') || line.contains(": "));
+        let goes_on = has_key && line.starts_with([' ', '-', ']', '}']);
+        if !(is_key || goes_on || line.is_empty() || line.starts_with('#')) {
             break;
         }
         has_key |= is_key;
     }
     text
+}
+
+/// A key such as `title` or `last_edited`, with its colon.
+fn starts_with_plain_key(line: &str) -> bool {
+    let after_key = line.trim_start_matches(|c| matches!(c, 'a'..='z' | '_' | '-'));
+    after_key.len() < line.len() && after_key.starts_with(':') && !after_key.starts_with("://")
 }
 
 pub(super) fn without_footnote_marks(text: &str) -> Cow<'_, str> {
@@ -60,10 +69,11 @@ pub(super) fn without_footnote_marks(text: &str) -> Cow<'_, str> {
         let is_spaced = all.as_str().starts_with(' ');
         let follows_mark = before.chars().rev().take(4).find(|&c| !is_closer(c));
         let follows_mark = follows_mark.is_some_and(is_pause);
-        // A shorter word is a unit or a variable, as in `km²` and `x[1]`.
+        // One letter is a variable, as in `x[1]`, and two before a power are a unit, as in `km²`.
+        let letters = if all.as_str().starts_with(['²', '³']) { 3 } else { 2 };
         let follows_word = before.ends_with(is_wide)
             || before.ends_with(['"', '”', '»'])
-            || before.chars().rev().take(3).filter(|c| c.is_alphabetic()).count() == 3;
+            || before.chars().rev().take(letters).filter(|c| c.is_alphabetic()).count() == letters;
         let is_mark = match (found.get(1), found.get(2)) {
             (Some(_), _) => true,
             (_, Some(_)) if before.is_empty() || follows_mark => true,
@@ -76,6 +86,13 @@ pub(super) fn without_footnote_marks(text: &str) -> Cow<'_, str> {
         };
         if is_mark { gap(before, after).to_owned() } else { all.as_str().to_owned() }
     })
+}
+
+pub(super) fn starts_with_emoji(text: &str) -> bool {
+    // The second character can turn a sign such as © into an emoji.
+    let start: String = text.chars().take(2).collect();
+    text.starts_with(|c: char| !c.is_ascii())
+        && EMOJI.find(&start).is_some_and(|it| it.start() == 0)
 }
 
 pub(super) fn without_emoji(text: &str) -> Cow<'_, str> {
@@ -104,6 +121,7 @@ mod tests {
     fn front_matter_is_told_from_a_scene_break() {
         for matter in [
             "---\ntitle: One\n---\n",
+            "---\n\ntitle: One\nAuthor: Me\ndate:2020\n---\n",
             "\n--- \n# draft\ntitle: >\n  Long\n\ntags:\n- a\nlist: [\n  1\n]\n...\n",
         ] {
             assert_eq!(without_front_matter(&format!("{matter}Text\n---\n")), "Text\n---\n");
@@ -126,6 +144,7 @@ mod tests {
             ("Fact.[^1] More[^long-name], too.", "Fact. More, too."),
             ("In 1905[2] it fell.[3][4] “Yes.” [5, 6] No [7].", "In 1905 it fell. “Yes.” No."),
             ("The war¹ ended.²³ Peace†, 和平[1]来了", "The war ended. Peace, 和平来了"),
+            ("It is[4] so¹, to me†", "It is so, to me"),
             ("[1] A source", " A source"),
         ] {
             assert_eq!(without_footnote_marks(text), expected);
@@ -142,6 +161,7 @@ mod tests {
             ("I ❤ it 👍🏽 🇫🇷!", "I it!"),
             ("Go👩‍🚀now, ✅ (yes) ™️", "Go now, (yes)"),
             ("1️⃣ First", "1 First"),
+            ("Dial #️⃣ now", "Dial now"),
             ("© 2024 #1 * 20 °C → ½ C♯", "© 2024 #1 * 20 °C → ½ C♯"),
         ] {
             assert_eq!(without_emoji(text), expected);

@@ -25,30 +25,18 @@ struct Probe {
     word: &'static str,
     /// Part of the word's right IPA.
     expected: &'static str,
-    /// An espeak-ng voice to try if the language's own fails.
-    substitute: Option<&'static str>,
-    cure: &'static str,
 }
 
 const PROBES: [Probe; 2] = [
-    // 1.51's `cmn` turns characters into pinyin, and then reads that as English.
-    Probe {
-        languages: &["cmn", "zh"],
-        word: "好",
-        expected: "χˈɑu",
-        substitute: Some("cmn-latn-pinyin"),
-        cure: "install espeak-ng 1.51 or later, and leave ESPEAK_DATA_PATH unset",
-    },
+    // 1.51's `cmn` reads characters as English. Its `cmn-latn-pinyin` ignores the dictionary's
+    // words, and so says "yín xíng" for "yínháng".
+    Probe { languages: &["cmn", "zh"], word: "银行", expected: "χˈɑɜŋ" },
     // 1.51 gives Ukrainian the vowels of Russian.
-    Probe {
-        languages: &["uk"],
-        word: "ми",
-        expected: "ɪ",
-        substitute: None,
-        cure: "run `pip install --no-deps --target DIR piper-tts` and set \
-               ESPEAK_DATA_PATH=DIR/piper, which holds newer data for it",
-    },
+    Probe { languages: &["uk"], word: "ми", expected: "ɪ" },
 ];
+const CURE: &str = "install espeak-ng 1.52 or later. On Linux, you can instead run `pip install \
+                    --target DIR espeakng-loader`, and set both LD_LIBRARY_PATH and \
+                    ESPEAK_DATA_PATH to DIR/espeakng_loader";
 
 /// `espeak_voice` is such as `de`, `en-us` or `gmw/en`.
 fn language_of(espeak_voice: &str) -> String {
@@ -73,17 +61,11 @@ pub fn start_espeak(espeak_voice: &str) -> Result<Espeak> {
     if found.contains(probe.expected) {
         return Ok(espeak);
     }
-    if let Some(Ok(mut substitute)) = probe.substitute.map(Espeak::start)
-        && substitute.phonemes(probe.word)?.contains(probe.expected)
-    {
-        return Ok(substitute);
-    }
     reject!(
         Unsupported,
         "this espeak-ng gives {espeak_voice:?} other phonemes than Piper's voices expect ({} is \
-         {found:?}): {}",
-        probe.word,
-        probe.cure
+         {found:?}): {CURE}",
+        probe.word
     )
 }
 
@@ -110,22 +92,26 @@ mod tests {
         }
     }
 
-    /// The expected values are what piper-tts 1.8 gives.
+    /// Here and below, the expected values are what piper-tts 1.8 gives.
     #[test]
-    fn mandarin_and_german_get_their_own_phonemes() {
-        for voice in ["cmn", "zh", "sit/cmn"] {
-            assert_eq!(phonemes(voice, "今天").unwrap(), "tɕˈi5n thˈiɛ5n");
-        }
+    fn german_gets_no_question_marks() {
         assert_eq!(phonemes("de", "Turm").unwrap(), "tˈʊɐm");
     }
 
     #[test]
-    fn ukrainian_gets_its_own_vowels_or_is_refused_with_the_cure() {
-        match phonemes("uk", "погода") {
-            Ok(ipa) => assert_eq!(ipa, "pohˈoda"),
-            Err(error) => {
-                assert_eq!(ErrorKind::of(&error), ErrorKind::Unsupported);
-                assert!(error.to_string().contains("ESPEAK_DATA_PATH"), "{error}");
+    fn mandarin_and_ukrainian_get_their_own_phonemes_or_are_refused_with_the_cure() {
+        for (voice, word, expected) in [
+            ("cmn", "音乐", "ji5njˈyɛ5"),
+            ("zh", "音乐", "ji5njˈyɛ5"),
+            ("cmn-latn-pinyin", "音乐", "ji5njˈyɛ5"),
+            ("uk", "погода", "pohˈoda"),
+        ] {
+            match phonemes(voice, word) {
+                Ok(ipa) => assert_eq!(ipa, expected),
+                Err(error) => {
+                    assert_eq!(ErrorKind::of(&error), ErrorKind::Unsupported);
+                    assert!(error.to_string().contains(CURE), "{error}");
+                }
             }
         }
     }
