@@ -12,7 +12,7 @@ use crate::store::Voice;
 use crate::text::Lexicon;
 
 const MAX_BEAMS: usize = 32;
-const MAX_KEYWORDS: usize = 500;
+pub(crate) const MAX_KEYWORDS: usize = 500;
 const MAX_KEYWORD_CHARS: usize = 100;
 
 /// How tokens are chosen.
@@ -108,6 +108,12 @@ impl Cancel {
 
     pub fn is_set(&self) -> bool {
         self.0.load(Ordering::Relaxed)
+    }
+
+    /// Fails once it is set. Long work outside the scheduler calls this between its parts.
+    pub fn check(&self) -> Result<()> {
+        anyhow::ensure!(!self.is_set(), "the request was cancelled");
+        Ok(())
     }
 }
 

@@ -125,9 +125,10 @@ impl Speech {
 
     /// Waits for codes, and renders them with any others that have arrived.
     fn render(&mut self, job: JobHandle) -> Result<Vec<f32>> {
-        let (mut codes, mut piece_ended, mut finished) = (Vec::new(), false, false);
-        let arrived = std::iter::once(job.wait()).chain(std::iter::from_fn(|| job.poll()));
-        for output in arrived.take(MAX_BATCHED_OUTPUTS) {
+        let (mut codes, mut finished) = (Vec::new(), false);
+        let mut piece_ended = self.renderer.is_ending();
+        let arrived = std::iter::once_with(|| job.wait()).chain(std::iter::from_fn(|| job.poll()));
+        for output in arrived.take(if piece_ended { 0 } else { MAX_BATCHED_OUTPUTS }) {
             match output? {
                 Some(JobOutput::Codes(more)) => codes.extend(more),
                 Some(JobOutput::PieceEnd { cut_short }) => {
@@ -144,6 +145,7 @@ impl Speech {
         let mut samples = if codes.is_empty() { Vec::new() } else { self.renderer.push(&codes)? };
         if piece_ended {
             samples.extend(self.renderer.end_piece()?);
+            piece_ended = !self.renderer.is_ending();
         }
         ensure_finite(&samples)?;
         samples = self.padder.push(&samples);

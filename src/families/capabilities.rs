@@ -103,6 +103,11 @@ pub trait Synthesizer: Send + Sync {
         false
     }
 
+    /// The streams that its renderers can keep in real time, if they and not a decoder set the pace.
+    fn stream_limit(&self) -> Option<usize> {
+        None
+    }
+
     /// Checks the options, and gives their voice (or the default one) as codes, with a renderer
     /// for the request.
     fn begin(&self, options: &SpeakOptions) -> Result<(Vec<EncodedReference>, Box<dyn Renderer>)>;
@@ -115,4 +120,9 @@ pub trait Renderer: Send {
 
     /// Gives the rest of the piece's samples, and gets ready for another piece.
     fn end_piece(&mut self) -> Result<Vec<f32>>;
+
+    /// Whether [`Self::end_piece`] gave only a part of a long ending, and must be called again.
+    fn is_ending(&self) -> bool {
+        false
+    }
 }

@@ -9,6 +9,7 @@ use tokio::sync::Semaphore;
 use super::error::{ApiError, Result};
 use super::metrics::Metrics;
 use super::models::Models;
+use super::upload::Crowding;
 use super::voices::VoiceRegistry;
 use crate::config::ServerSettings;
 use crate::text::Lexicon;
@@ -28,6 +29,7 @@ pub struct App {
     pub upload_budget: Arc<Semaphore>,
     /// Memory for audio that clients have yet to read, at a permit for each byte.
     pub unread_budget: Arc<Semaphore>,
+    pub crowding: Crowding,
     models: OnceLock<Models>,
     stopping: AtomicBool,
     device_lost: AtomicBool,
@@ -43,6 +45,7 @@ impl App {
             metrics: Metrics::new(),
             upload_budget: Arc::new(Semaphore::new(upload_bytes.min(Semaphore::MAX_PERMITS))),
             unread_budget: Arc::new(Semaphore::new(UNREAD_BYTES)),
+            crowding: Crowding::default(),
             models: OnceLock::new(),
             stopping: AtomicBool::new(false),
             device_lost: AtomicBool::new(false),

@@ -15,9 +15,10 @@ use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::{Semaphore, watch};
-use tokio::time::{Sleep, sleep};
+use tokio::time::{Instant, Sleep, sleep};
 
-use crate::config::ServerSettings;
+use super::app::App;
+use super::upload::CROWDED_GRACE;
 
 /// Further connections wait in the kernel's backlog.
 pub const MAX_CONNECTIONS: usize = 1024;
@@ -35,12 +36,13 @@ pub struct Connections {
 }
 
 impl Connections {
-    pub fn open(settings: &ServerSettings, router: Router) -> Result<Self> {
+    pub fn open(app: &Arc<App>, router: Router) -> Result<Self> {
+        let settings = &app.settings;
         let listener = bind(settings.listen).with_context(|| {
             format!("can't listen on {}; `server.listen` sets another address", settings.listen)
         })?;
         let (address, (closing, closed)) = (listener.local_addr()?, watch::channel(()));
-        tokio::spawn(accept(listener, router, settings.client_timeout, closed));
+        tokio::spawn(accept(listener, router, Arc::clone(app), closed));
         Ok(Self { address, closing })
     }
 
@@ -66,12 +68,12 @@ fn bind(address: SocketAddr) -> io::Result<TcpListener> {
 async fn accept(
     listener: TcpListener,
     router: Router,
-    client_timeout: Duration,
+    app: Arc<App>,
     mut closing: watch::Receiver<()>,
 ) {
     let permits = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     loop {
-        let next = async { (Arc::clone(&permits).acquire_owned().await, listener.accept().await) };
+        let next = async { (app.crowding.acquire(&permits, 1).await, listener.accept().await) };
         let (permit, accepted) = tokio::select! {
             next = next => next,
             _ = closing.changed() => return,
@@ -79,7 +81,7 @@ async fn accept(
         match accepted {
             Ok((stream, _)) => {
                 let connection =
-                    serve_connection(stream, router.clone(), client_timeout, closing.clone());
+                    serve_connection(stream, router.clone(), Arc::clone(&app), closing.clone());
                 tokio::spawn(async move {
                     if let Err(error) = connection.await {
                         tracing::debug!("A connection ended: {error:#}");
@@ -98,9 +100,10 @@ async fn accept(
 async fn serve_connection(
     stream: TcpStream,
     router: Router,
-    client_timeout: Duration,
+    app: Arc<App>,
     mut closing: watch::Receiver<()>,
 ) -> Result<()> {
+    let client_timeout = app.settings.client_timeout;
     stream.set_nodelay(true)?;
     let stream = TokioIo::new(WriteTimeout { stream, client_timeout, deadline: None });
     let connection = http1::Builder::new()
@@ -111,8 +114,11 @@ async fn serve_connection(
     let mut connection = pin!(connection);
     tokio::select! {
         ended = &mut connection => return Ok(ended?),
-        _ = closing.changed() => connection.as_mut().graceful_shutdown(),
+        _ = closing.changed() => {}
+        () = app.crowding.after(Instant::now() + CROWDED_GRACE) => {}
     }
+    // This closes an idle connection now, and a busy one after its reply.
+    connection.as_mut().graceful_shutdown();
     Ok(connection.await?)
 }
 

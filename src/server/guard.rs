@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::body::{Body, BodyDataStream};
+use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::http::header::{AUTHORIZATION, CONTENT_LENGTH, EXPECT, HOST, ORIGIN, RETRY_AFTER};
 use axum::http::{HeaderMap, HeaderValue, StatusCode};
@@ -11,15 +11,15 @@ use axum::middleware::Next;
 use axum::response::Response;
 use futures_util::StreamExt;
 use subtle::{Choice, ConstantTimeEq};
-use tokio::sync::OwnedSemaphorePermit;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 use tower_http::cors::{AllowHeaders, AllowMethods, AllowOrigin, CorsLayer};
 
 use super::app::App;
 use super::error::{ApiError, Result};
 use super::synthesis::SAMPLE_RATE;
 use super::trace::{self, REQUEST_ID};
-use crate::config::{ByteSize, ServerSettings};
+use super::upload::{CROWDED_GRACE, check_size, receive, too_slow};
+use crate::config::ServerSettings;
 
 /// How long a refused upload is read and thrown away. Closing on a client that is still sending
 /// would reset the connection, and lose the reply.
@@ -43,7 +43,10 @@ pub async fn check(State(app): State<Arc<App>>, request: Request, next: Next) ->
         Err(refusal) if refusal.status == StatusCode::REQUEST_TIMEOUT => Err(refusal),
         Err(refusal) => {
             let discard = async { while let Some(Ok(_)) = chunks.next().await {} };
-            let _ = timeout(LINGER, discard).await;
+            tokio::select! {
+                _ = timeout(LINGER, discard) => {}
+                () = app.crowding.after(Instant::now() + CROWDED_GRACE) => {}
+            }
             Err(refusal)
         }
     }
@@ -96,37 +99,4 @@ fn check_key(settings: &ServerSettings, headers: &HeaderMap) -> Result<()> {
     }
     let cause = "the API key is wrong or missing; send `Authorization: Bearer KEY`";
     Err(ApiError::new(StatusCode::UNAUTHORIZED, cause).code("invalid_api_key"))
-}
-
-fn check_size(settings: &ServerSettings, bytes: u64) -> Result<()> {
-    if bytes > settings.max_upload {
-        let cause = format!("the request is over the limit of {}", ByteSize(settings.max_upload));
-        return Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, cause));
-    }
-    Ok(())
-}
-
-/// The whole body, and its share of the memory for uploads. The share is taken as bytes arrive, so
-/// announcing a large body reserves nothing.
-async fn receive(
-    app: &App,
-    chunks: &mut BodyDataStream,
-) -> Result<(Vec<u8>, OwnedSemaphorePermit)> {
-    let reserve = |bytes: usize| {
-        let reserved = Arc::clone(&app.upload_budget).try_acquire_many_owned(bytes as u32);
-        reserved.map_err(|_| ApiError::busy("the memory for uploads is full; try again shortly"))
-    };
-    let (mut bytes, mut reserved, client_timeout) =
-        (Vec::new(), reserve(0)?, app.settings.client_timeout);
-    while let Some(chunk) = timeout(client_timeout, chunks.next()).await.map_err(|_| too_slow())? {
-        let chunk = chunk.map_err(|_| ApiError::invalid("the request's body broke off"))?;
-        check_size(&app.settings, (bytes.len() + chunk.len()) as u64)?;
-        reserved.merge(reserve(chunk.len())?);
-        bytes.extend_from_slice(&chunk);
-    }
-    Ok((bytes, reserved))
-}
-
-fn too_slow() -> ApiError {
-    ApiError::new(StatusCode::REQUEST_TIMEOUT, "the request's body took too long to arrive")
 }

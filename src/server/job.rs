@@ -91,9 +91,14 @@ impl<Part: Send + 'static, End: Send + 'static> BlockingJob<Part, End> {
 
     /// Waits for the first event, so that a bad request gets its own status and not a broken 200.
     pub async fn stream(mut self) -> Result<impl Stream<Item = Result<Update<Part, End>>>> {
-        let (first, request) = (self.next().await?, RequestInfo::current());
-        let goes_on = matches!(first, Update::Part(_));
-        let rest = stream::unfold(goes_on.then_some((self, request)), |state| async move {
+        let first = self.next().await?;
+        let rest = matches!(first, Update::Part(_)).then(|| self.rest());
+        Ok(stream::iter([Ok(first)]).chain(stream::iter(rest).flatten()))
+    }
+
+    /// The updates that are still to come, up to the end or a failure.
+    pub fn rest(self) -> impl Stream<Item = Result<Update<Part, End>>> {
+        stream::unfold(Some((self, RequestInfo::current())), |state| async move {
             let (mut job, request) = state?;
             let update = job.next().await;
             if let Err(ApiError { message: error, .. }) = &update {
@@ -101,8 +106,7 @@ impl<Part: Send + 'static, End: Send + 'static> BlockingJob<Part, End> {
             }
             let goes_on = matches!(update, Ok(Update::Part(_)));
             Some((update, goes_on.then_some((job, request))))
-        });
-        Ok(stream::iter([Ok(first)]).chain(rest))
+        })
     }
 }
 

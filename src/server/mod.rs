@@ -15,9 +15,11 @@ mod metrics;
 mod models;
 mod payload;
 mod served;
+mod speech_reply;
 mod synthesis;
 mod trace;
 mod transcription;
+mod upload;
 mod voices;
 
 use std::sync::Arc;
@@ -55,7 +57,7 @@ pub fn run(config: Config) -> Result<()> {
 async fn serve(app: &Arc<App>, config: &Config) -> Result<()> {
     let settings = &app.settings;
     // The port is taken first, so that probes find the process alive while its models load.
-    let connections = Connections::open(settings, api::router(app))?;
+    let connections = Connections::open(app, api::router(app))?;
     let address = connections.address();
     tracing::info!("Listening on http://{address}");
     if !address.ip().is_loopback() && settings.api_keys.is_empty() {

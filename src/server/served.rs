@@ -54,6 +54,7 @@ impl ServedModel {
     /// The speech streams that may run now.
     pub fn stream_limit(&self) -> usize {
         let limit = self.max_streams.or_else(|| self.engine.activity().stream_limit);
+        let limit = limit.or_else(|| self.engine.synthesizer().ok()?.stream_limit());
         limit.unwrap_or(usize::MAX).min(self.engine.plan().slots())
     }
 }

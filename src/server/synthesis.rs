@@ -4,17 +4,14 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::Context;
-use axum::body::{Body, Bytes};
+use axum::body::Bytes;
 use axum::http::HeaderName;
-use axum::http::header::CONTENT_TYPE;
-use axum::response::{IntoResponse, Response};
-use futures_util::StreamExt;
 use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::app::App;
 use super::error::{ApiError, Result};
-use super::job::{BlockingJob, PartSender, Update};
+use super::job::{BlockingJob, PartSender};
 use super::served::ServedModel;
 use super::trace::RequestInfo;
 use super::voices;
@@ -46,7 +43,7 @@ pub type SpeechJob = BlockingJob<Bytes, SpeechSummary>;
 
 pub struct SpeechSummary {
     /// The file's header with its true length, to write over the one that was sent first.
-    header: Option<Vec<u8>>,
+    pub header: Option<Vec<u8>>,
     pub seconds: f64,
     /// The part of `seconds` that the model didn't make, at its natural speed.
     pub added_silence: f64,
@@ -126,33 +123,6 @@ impl SynthesisRequest {
     }
 }
 
-impl SpeechJob {
-    /// One continuous file, sent as it is made. A failure on the way breaks the connection.
-    pub async fn into_stream(self, format: AudioFormat) -> Result<Response> {
-        let blocks = self.stream().await?.map(|event| match event {
-            Ok(Update::Part(block)) => Ok(block),
-            Ok(Update::End(_)) => Ok(Bytes::new()),
-            Err(error) => Err(error.message),
-        });
-        Ok(([(CONTENT_TYPE, format.mime())], Body::from_stream(blocks)).into_response())
-    }
-
-    /// The finished file, with its length in its header.
-    pub async fn into_file(mut self) -> Result<(Bytes, SpeechSummary)> {
-        let mut file = Vec::new();
-        loop {
-            match self.next().await? {
-                Update::Part(block) => file.extend_from_slice(&block),
-                Update::End(summary) => {
-                    let header = summary.header.as_deref().unwrap_or_default();
-                    file.iter_mut().zip(header).for_each(|(old, new)| *old = *new);
-                    return Ok((file.into(), summary));
-                }
-            }
-        }
-    }
-}
-
 /// Sends audio with backpressure. A job runs ahead of its client while the server's shared budget
 /// for unread audio lasts. After that, its own single permit keeps it one block ahead.
 struct AudioSender<'a> {
@@ -170,15 +140,15 @@ impl AudioSender<'_> {
             .try_acquire_many_owned(bytes.len().try_into()?)
             .or_else(|_| Handle::current().block_on(Arc::clone(&self.own).acquire_owned()))
             .context("the server is stopping")?;
-        self.parts.send(Bytes::from_owner(UnreadAudio { bytes, _reserved: reserved }))
+        self.parts.send(Bytes::from_owner(UnreadAudio { bytes, reserved }))
     }
 }
 
 /// A block of audio that returns its share of the budget once it has been written to the socket, or
 /// the client has left.
-struct UnreadAudio {
-    bytes: Vec<u8>,
-    _reserved: OwnedSemaphorePermit,
+pub struct UnreadAudio {
+    pub bytes: Vec<u8>,
+    pub reserved: OwnedSemaphorePermit,
 }
 
 impl AsRef<[u8]> for UnreadAudio {

@@ -18,7 +18,9 @@ const STOCK_NAMES: [&str; 14] = [
     "onyx", "sage", "shimmer", "verse",
 ];
 
-const MAX_REFERENCES: usize = 16;
+pub const MAX_REFERENCES: usize = 16;
+/// In all of a voice's transcripts: about ten minutes of speech.
+pub const MAX_TRANSCRIPT_CHARS: usize = 10_000;
 /// The limit on one voice's recordings and transcripts together.
 const MAX_VOICE_BYTES: usize = 32 << 20;
 const MAX_RECENT_VOICES: usize = 256;
@@ -119,6 +121,13 @@ fn bounded(references: Vec<Reference>) -> Result<Voice> {
     if references.len() > MAX_REFERENCES || size(&references) > MAX_VOICE_BYTES {
         let most = ByteSize(MAX_VOICE_BYTES as u64);
         reject!(InvalidInput, "a voice is at most {MAX_REFERENCES} recordings and {most} in all");
+    }
+    let transcripts = references.iter().filter_map(|reference| reference.text.as_deref());
+    if transcripts.flat_map(str::chars).nth(MAX_TRANSCRIPT_CHARS).is_some() {
+        reject!(
+            InvalidInput,
+            "a voice's text is over the limit of {MAX_TRANSCRIPT_CHARS} characters"
+        );
     }
     Ok(Voice::from_references(references))
 }

@@ -16,7 +16,7 @@ use crate::audio::{Audio, Channels, Clip};
 use crate::error::reject;
 use crate::families::{EncodedReference, Renderer, Synthesizer};
 use crate::load::Loader;
-use crate::options::SpeakOptions;
+use crate::options::{Cancel, SpeakOptions};
 use crate::runtime::ThreadBound;
 use crate::store::{Codes, Voice};
 use crate::text::Style;
@@ -53,7 +53,7 @@ impl FishSynthesizer {
         })
     }
 
-    fn references(&self, voice: &Voice) -> Result<Vec<EncodedReference>> {
+    fn references(&self, voice: &Voice, cancel: &Cancel) -> Result<Vec<EncodedReference>> {
         let references = voice.references();
         if references.iter().any(|reference| reference.text.is_none()) {
             reject!(
@@ -62,21 +62,46 @@ impl FishSynthesizer {
                  transcript (the reference text)"
             );
         }
-        let mut encoded = Vec::new();
+        let (mut encoded, mut unmeasured) = (Vec::new(), references.len() > 1);
         for (index, reference) in references.iter().enumerate() {
-            let codes = voice.codes(index, FAMILY, &self.identity, |file| self.encode(file))?;
+            let codes = voice.codes(index, FAMILY, &self.identity, |file| {
+                // Measuring decodes every recording, so a voice whose codes are cached is spared it.
+                if std::mem::take(&mut unmeasured) {
+                    self.check_total_length(voice)?;
+                }
+                self.encode(file, cancel.clone())
+            })?;
             self.check(&codes)?;
             encoded.push(EncodedReference { codes, text: reference.text.clone() });
         }
         Ok(encoded)
     }
 
-    fn encode(&self, file: &Arc<[u8]>) -> Result<Codes> {
-        // Each frame of a reference takes one KV position.
-        let max_seconds = (self.capacity as f64 / self.config.frames_per_second()).floor();
-        let clip = Clip::decode(Audio::bytes(file.clone()), Channels::Average, max_seconds)?;
+    /// Each frame of a reference takes one KV position.
+    fn max_seconds(&self) -> f64 {
+        (self.capacity as f64 / self.config.frames_per_second()).floor()
+    }
+
+    /// Refuses recordings that can't fit a slot together, before any is encoded.
+    fn check_total_length(&self, voice: &Voice) -> Result<()> {
+        let (mut seconds, most) = (0.0, self.max_seconds());
+        for file in voice.references().iter().filter_map(|reference| reference.audio.clone()) {
+            let clip = Clip::decode(Audio::bytes(file), Channels::Average, most)?;
+            seconds += clip.samples.len() as f64 / f64::from(clip.rate);
+            if seconds > most {
+                reject!(
+                    InvalidInput,
+                    "the references are longer than {most} s in all: shorten them"
+                );
+            }
+        }
+        Ok(())
+    }
+
+    fn encode(&self, file: &Arc<[u8]>, cancel: Cancel) -> Result<Codes> {
+        let clip = Clip::decode(Audio::bytes(file.clone()), Channels::Average, self.max_seconds())?;
         let samples = resample(clip.samples, clip.rate, self.config.sample_rate);
-        self.encoder.with(move |encoder| encoder.encode(samples))
+        self.encoder.with(move |encoder| cancel.check().and_then(|()| encoder.encode(samples)))
     }
 
     /// Imported codes may have been made for another model.
@@ -108,7 +133,11 @@ impl Synthesizer for FishSynthesizer {
     fn begin(&self, options: &SpeakOptions) -> Result<(Vec<EncodedReference>, Box<dyn Renderer>)> {
         // Refuses bad settings before the request is queued.
         FrameSampler::new(&options.decoding)?;
-        let references = options.voice.as_ref().map(|voice| self.references(voice)).transpose()?;
+        let references = options
+            .voice
+            .as_ref()
+            .map(|voice| self.references(voice, &options.cancel))
+            .transpose()?;
         Ok((references.unwrap_or_default(), Box::new(self.vocoder.renderer())))
     }
 }

@@ -92,7 +92,8 @@ impl Synthesizer for GpaSynthesizer {
         }
         let codes = voice.codes(0, "gpa", &self.identity, |recording| {
             let audio = Audio::bytes(Arc::clone(recording));
-            self.encoder.with(move |encoder| encoder.encode(audio))
+            let cancel = options.cancel.clone();
+            self.encoder.with(move |encoder| cancel.check().and_then(|()| encoder.encode(audio)))
         })?;
         let digits = self.voices.digits(&codes.values)?;
         let renderer =

@@ -2,7 +2,7 @@
 //!
 //! Nothing here is autoregressive, so the [`Model`] only emits one sentence a step, with its
 //! characters as the codes. The [`Renderer`] runs VITS when the reader asks for more audio. So a
-//! long text starts as soon as a short one, and only one sentence's audio is in memory.
+//! long text starts as soon as a short one, and only one utterance's audio is in memory.
 
 mod clauses;
 mod espeak;
@@ -12,23 +12,26 @@ mod phonemizer;
 mod symbols;
 #[cfg(test)]
 mod tests;
+mod throughput;
 mod voice;
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
+use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use serde::Deserialize;
 
+use self::throughput::Throughput;
 use self::voice::{PiperVoice, SynthesisParams};
 use super::{
     Capabilities, EncodedReference, Job, JobOutput, Model, Next, Renderer, StepResult, Synthesizer,
 };
 use crate::error::reject;
 use crate::load::Loader;
-use crate::options::SpeakOptions;
+use crate::options::{Cancel, SpeakOptions};
 use crate::runtime::ThreadBound;
 use crate::text::{self, Style, Warnings};
 
@@ -58,7 +61,8 @@ pub fn load(loader: &Loader) -> Result<(Box<dyn Model>, Capabilities)> {
     let voice =
         ThreadBound::spawn("piper", move || PiperVoice::load(&loader, espeak_voice.as_deref()))?;
     let sentences = PiperModel { waiting: HashMap::new() };
-    let synthesizer = Box::new(PiperSynthesizer { config, voice: Arc::new(voice) });
+    let synthesizer =
+        Box::new(PiperSynthesizer { config, voice: Arc::new(voice), throughput: Arc::default() });
     Ok((Box::new(sentences), Capabilities { transcriber: None, synthesizer: Some(synthesizer) }))
 }
 
@@ -108,6 +112,7 @@ impl Model for PiperModel {
 struct PiperSynthesizer {
     config: PiperConfig,
     voice: Arc<ThreadBound<PiperVoice>>,
+    throughput: Arc<Throughput>,
 }
 
 impl Synthesizer for PiperSynthesizer {
@@ -129,6 +134,10 @@ impl Synthesizer for PiperSynthesizer {
         speed < 1.0
     }
 
+    fn stream_limit(&self) -> Option<usize> {
+        Some(self.throughput.stream_limit())
+    }
+
     fn begin(&self, options: &SpeakOptions) -> Result<(Vec<EncodedReference>, Box<dyn Renderer>)> {
         let temperature = options.decoding.temperature.unwrap_or(1.0);
         if temperature > MAX_TEMPERATURE {
@@ -142,9 +151,19 @@ impl Synthesizer for PiperSynthesizer {
             speaker: (self.config.speaker_count > 1).then_some(speaker),
         };
         let seeds = ChaCha8Rng::seed_from_u64(options.decoding.seed.unwrap_or_default());
-        let voice = Arc::clone(&self.voice);
-        let (sentence, warnings) = Default::default();
-        Ok((Vec::new(), Box::new(PiperRenderer { voice, params, seeds, sentence, warnings })))
+        let renderer = PiperRenderer {
+            voice: Arc::clone(&self.voice),
+            throughput: Arc::clone(&self.throughput),
+            sample_rate: self.config.sample_rate,
+            cancel: options.cancel.clone(),
+            params,
+            noise: seeds.clone(),
+            seeds,
+            sentence: String::new(),
+            utterances: VecDeque::new(),
+            warnings: Warnings::default(),
+        };
+        Ok((Vec::new(), Box::new(renderer)))
     }
 }
 
@@ -168,13 +187,35 @@ impl PiperConfig {
     }
 }
 
-/// Renders one request, a sentence at a time.
+/// Renders one request, an utterance at a time, so that other requests get turns in between.
 struct PiperRenderer {
     voice: Arc<ThreadBound<PiperVoice>>,
     params: SynthesisParams,
+    throughput: Arc<Throughput>,
+    sample_rate: u32,
+    cancel: Cancel,
+    /// Gives each sentence the seed of its `noise`.
     seeds: ChaCha8Rng,
+    noise: ChaCha8Rng,
     sentence: String,
+    /// What is left to say of the sentence that is ending.
+    utterances: VecDeque<Vec<i64>>,
     warnings: Warnings,
+}
+
+impl PiperRenderer {
+    fn phonemize_sentence(&mut self) -> Result<()> {
+        let (sentence, speed) = (std::mem::take(&mut self.sentence), self.params.speed);
+        let (utterances, skipped) = self.voice.with(move |voice| {
+            Ok((voice.utterances(&sentence, speed)?, voice.first_unreadable(&sentence)))
+        })?;
+        if let Some(word) = skipped {
+            self.warnings.skipped_script(&word);
+        }
+        self.utterances = utterances.into();
+        self.noise = ChaCha8Rng::seed_from_u64(self.seeds.random());
+        Ok(())
+    }
 }
 
 impl Renderer for PiperRenderer {
@@ -184,15 +225,23 @@ impl Renderer for PiperRenderer {
     }
 
     fn end_piece(&mut self) -> Result<Vec<f32>> {
-        let sentence = std::mem::take(&mut self.sentence);
-        let (params, seed) = (self.params, self.seeds.random());
-        let (samples, skipped) = self.voice.with(move |voice| {
-            Ok((voice.say(&sentence, params, seed)?, voice.first_unreadable(&sentence)))
-        })?;
-        if let Some(word) = skipped {
-            self.warnings.skipped_script(&word);
+        if !self.is_ending() {
+            self.phonemize_sentence()?;
         }
         // A skipped sentence leaves a gap, so that even a text of nothing else gives valid audio.
-        Ok(if samples.is_empty() { vec![0.0; SKIPPED_SAMPLES] } else { samples })
+        let Some(ids) = self.utterances.pop_front() else { return Ok(vec![0.0; SKIPPED_SAMPLES]) };
+        let (params, cancel, mut noise) = (self.params, self.cancel.clone(), self.noise.clone());
+        let (samples, noise, took) = self.voice.with(move |voice| {
+            cancel.check()?;
+            let began = Instant::now();
+            Ok((voice.say(&ids, params, &mut noise)?, noise, began.elapsed()))
+        })?;
+        self.noise = noise;
+        self.throughput.record(samples.len() as f64 / f64::from(self.sample_rate), took);
+        Ok(samples)
+    }
+
+    fn is_ending(&self) -> bool {
+        !self.utterances.is_empty()
     }
 }

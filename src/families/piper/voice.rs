@@ -4,8 +4,7 @@ use std::f32::consts::TAU;
 
 use anyhow::{Context, Result};
 use ndarray::Ix1;
-use rand::{Rng, SeedableRng};
-use rand_chacha::ChaCha8Rng;
+use rand::Rng;
 
 use super::parts::parts;
 use super::phonemizer::Phonemizer;
@@ -48,14 +47,15 @@ impl PiperVoice {
         })
     }
 
-    pub fn say(&mut self, sentence: &str, params: SynthesisParams, seed: u64) -> Result<Vec<f32>> {
-        let mut rng = ChaCha8Rng::seed_from_u64(seed);
-        let mut samples = Vec::new();
-        for ids in self.utterances(sentence, params.speed)? {
-            let noise: Vec<f32> = (0..NOISE_VALUES).map(|_| normal(&mut rng)).collect();
-            samples.extend(self.run(&ids, &noise, params)?);
-        }
-        Ok(samples)
+    /// The samples of one of [`Self::utterances`].
+    pub fn say(
+        &mut self,
+        ids: &[i64],
+        params: SynthesisParams,
+        rng: &mut impl Rng,
+    ) -> Result<Vec<f32>> {
+        let noise: Vec<f32> = (0..NOISE_VALUES).map(|_| normal(rng)).collect();
+        self.run(ids, &noise, params)
     }
 
     /// The first word that the voice skips, because it can't read its script.

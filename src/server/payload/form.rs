@@ -9,17 +9,15 @@ use serde::de::value::{Error, MapDeserializer, SeqDeserializer};
 use serde::de::{Error as _, IntoDeserializer, Visitor};
 use serde::{Deserializer, forward_to_deserialize_any};
 
+use super::limits::FieldLimits;
 use super::malformed;
 use crate::config::parse;
 use crate::server::error::Result;
 
-const MAX_FIELDS: usize = 256;
-
 /// `name[]` is the same as `name`, and a file's own name is the field `name_filename`.
-#[derive(Default)]
 pub struct FormData {
     fields: BTreeMap<String, Field>,
-    count: usize,
+    limits: FieldLimits,
 }
 
 /// All the values that were sent under one name. A field that takes one value takes the last.
@@ -32,35 +30,37 @@ enum FieldValue {
 }
 
 impl FormData {
-    pub async fn from_multipart(request: Request) -> Result<Self> {
+    pub async fn from_multipart(request: Request, limits: FieldLimits) -> Result<Self> {
         let mut parts = Multipart::from_request(request, &()).await.map_err(malformed)?;
-        let mut form = Self::default();
+        let mut form = Self { fields: BTreeMap::new(), limits };
         while let Some(part) = parts.next_field().await.map_err(malformed)? {
+            form.limits.count_value()?;
             let name = part.name().unwrap_or_default().to_owned();
             let filename = part.file_name().map(str::to_owned);
             let bytes = part.bytes().await.map_err(malformed)?;
-            match str::from_utf8(&bytes) {
-                Ok(text) if filename.is_none() => {
-                    form.add(&name, FieldValue::Text(text.to_owned()))?
-                }
-                _ => form.add(&name, FieldValue::File(bytes))?,
-            }
+            let values = form.values_for(&name, &bytes)?;
+            values.push(match str::from_utf8(&bytes) {
+                Ok(text) if filename.is_none() => FieldValue::Text(text.to_owned()),
+                _ => FieldValue::File(bytes),
+            });
             if let Some(filename) = filename {
-                form.add(&format!("{name}_filename"), FieldValue::Text(filename))?;
+                let values = form.values_for(&format!("{name}_filename"), filename.as_bytes())?;
+                values.push(FieldValue::Text(filename));
             }
         }
         Ok(form)
     }
 
-    pub fn from_urlencoded(bytes: &[u8]) -> Result<Self> {
-        let mut form = Self::default();
-        // A pair at a time, so that the bound on fields also bounds memory.
+    pub fn from_urlencoded(bytes: &[u8], limits: FieldLimits) -> Result<Self> {
+        let mut form = Self { fields: BTreeMap::new(), limits };
+        // A pair at a time, so that the bound on values also bounds memory.
         for pair in bytes.split(|byte| *byte == b'&') {
-            let decoded: Vec<(String, _)> =
+            form.limits.count_value()?;
+            let decoded: Vec<(String, String)> =
                 serde_urlencoded::from_bytes(pair).map_err(malformed)?;
-            decoded
-                .into_iter()
-                .try_for_each(|(name, text)| form.add(&name, FieldValue::Text(text)))?;
+            for (name, text) in decoded {
+                form.values_for(&name, text.as_bytes())?.push(FieldValue::Text(text));
+            }
         }
         Ok(form)
     }
@@ -69,13 +69,14 @@ impl FormData {
         MapDeserializer::<_, Error>::new(self.fields.into_iter())
     }
 
-    fn add(&mut self, name: &str, value: FieldValue) -> Result<()> {
-        self.count += 1;
-        if self.count > MAX_FIELDS {
-            return Err(malformed(format_args!("it has more than {MAX_FIELDS} fields")));
-        }
-        self.fields.entry(name.trim_end_matches("[]").to_owned()).or_default().0.push(value);
-        Ok(())
+    /// The list that `value` is to join, if that keeps within the limits.
+    fn values_for(&mut self, name: &str, value: &[u8]) -> Result<&mut Vec<FieldValue>> {
+        FieldLimits::check_name(name.as_bytes())?;
+        let name = name.trim_end_matches("[]");
+        self.limits.check_text(name, value)?;
+        let Field(values) = self.fields.entry(name.to_owned()).or_default();
+        FieldLimits::check_items(name, values.len() + 1)?;
+        Ok(values)
     }
 }
 

@@ -1,6 +1,7 @@
 //! A request's body as a struct, from JSON, MessagePack or a form alike.
 
 mod form;
+mod limits;
 
 use std::fmt;
 use std::sync::Arc;
@@ -16,6 +17,8 @@ use serde::{Deserialize, Deserializer};
 use utoipa::ToSchema;
 
 use self::form::FormData;
+use self::limits::FieldLimits;
+use super::app::App;
 use super::error::{ApiError, Result};
 use super::job::blocking;
 
@@ -24,49 +27,56 @@ const MAX_MSGPACK_DEPTH: usize = 32;
 
 pub struct Payload<T>(pub T);
 
-impl<S: Send + Sync, T: DeserializeOwned + Send + 'static> FromRequest<S> for Payload<T> {
+impl<T: DeserializeOwned + Send + 'static> FromRequest<Arc<App>> for Payload<T> {
     type Rejection = ApiError;
 
-    async fn from_request(request: Request, _: &S) -> Result<Self> {
+    async fn from_request(request: Request, app: &Arc<App>) -> Result<Self> {
+        let limits = FieldLimits::new(app.settings.max_text);
         let header = request.headers().get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
         let media_type = header.and_then(|value| value.split(';').next()).unwrap_or_default();
-        let parse: fn(&[u8]) -> Result<T> = match media_type.trim().to_lowercase().as_str() {
-            "multipart/form-data" => {
-                let form = FormData::from_multipart(request).await?;
-                return blocking(|| read(form.into_deserializer())).await.map(Self);
-            }
-            "application/json" | "" => from_json,
-            "application/msgpack" | "application/x-msgpack" => from_msgpack,
-            "application/x-www-form-urlencoded" => from_urlencoded,
-            other => {
-                let cause = format!("can't read {other}; send JSON, MessagePack or a form");
-                return Err(ApiError::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, cause));
-            }
-        };
+        let parse: fn(&[u8], FieldLimits) -> Result<T> =
+            match media_type.trim().to_lowercase().as_str() {
+                "multipart/form-data" => {
+                    let form = FormData::from_multipart(request, limits).await?;
+                    return blocking(|| read(form.into_deserializer())).await.map(Self);
+                }
+                "application/json" | "" => from_json,
+                "application/msgpack" | "application/x-msgpack" => from_msgpack,
+                "application/x-www-form-urlencoded" => from_urlencoded,
+                other => {
+                    let cause = format!("can't read {other}; send JSON, MessagePack or a form");
+                    return Err(ApiError::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, cause));
+                }
+            };
         let bytes = Bytes::from_request(request, &()).await.map_err(malformed)?;
-        blocking(move || parse(&bytes)).await.map(Self)
+        blocking(move || parse(&bytes, limits)).await.map(Self)
     }
 }
 
-fn from_json<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+fn from_json<T: DeserializeOwned>(bytes: &[u8], limits: FieldLimits) -> Result<T> {
+    limits.scan(&mut serde_json::Deserializer::from_slice(bytes))?;
     let mut json = serde_json::Deserializer::from_slice(bytes);
     let value = read(&mut json)?;
     json.end().map_err(malformed)?;
     Ok(value)
 }
 
-fn from_msgpack<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
-    let mut msgpack = rmp_serde::Deserializer::from_read_ref(bytes);
-    msgpack.set_max_depth(MAX_MSGPACK_DEPTH);
-    read(&mut msgpack)
+fn from_msgpack<T: DeserializeOwned>(bytes: &[u8], limits: FieldLimits) -> Result<T> {
+    let open = || {
+        let mut msgpack = rmp_serde::Deserializer::from_read_ref(bytes);
+        msgpack.set_max_depth(MAX_MSGPACK_DEPTH);
+        msgpack
+    };
+    limits.scan(&mut open())?;
+    read(&mut open())
 }
 
-fn from_urlencoded<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+fn from_urlencoded<T: DeserializeOwned>(bytes: &[u8], limits: FieldLimits) -> Result<T> {
     // `curl -d` sends JSON with a form's content type, unless it is given another.
     if bytes.trim_ascii_start().starts_with(b"{") {
-        return from_json(bytes);
+        return from_json(bytes, limits);
     }
-    read(FormData::from_urlencoded(bytes)?.into_deserializer())
+    read(FormData::from_urlencoded(bytes, limits)?.into_deserializer())
 }
 
 fn read<'de, T: Deserialize<'de>>(deserializer: impl Deserializer<'de>) -> Result<T> {

@@ -3,8 +3,8 @@
 import base64
 import io
 import json
+import select
 import subprocess
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -116,17 +116,17 @@ def test_limits_on_size_and_length(tight):
     assert [tight.add_voice(name).status_code for name in ("one", "two")] == [200, 400]
 
 
-def test_uploads_share_a_bounded_memory(tight):
-    # Eight fill it. One that is still arriving can lose its place to the probe, and is replaced.
-    stalled = []
-    while tight.speak({"input": "x" * 100_000}).status_code != 429:
-        assert len(stalled) < 40
-        stalled.append(tight.send(SPEECH, {"input": "x" * 1_040_000}, missing=1))
-        time.sleep(0.1)
-    assert len(stalled) >= 8
+def test_stalled_uploads_give_up_their_memory_to_another_caller(tight):
+    # Eight fill it, and the client's timeout is far off.
+    stalled = [tight.send(SPEECH, {"input": "x" * 1_040_000}, missing=1) for _ in range(8)]
+
+    def one_is_dropped():
+        assert tight.speak({"input": "x" * 100_000}).status_code == 400
+        return select.select(stalled, [], [], 0)[0]
+
+    assert eventually(one_is_dropped, 20)[0].recv(12) == b"HTTP/1.1 408"
     for connection in stalled:
         connection.close()
-    eventually(lambda: tight.speak({"input": "x" * 100_000}).status_code == 400)
 
 
 def test_quiet_clients_are_dropped(tmp_path, gpa):

@@ -4,8 +4,7 @@ mod references;
 
 use axum::Json;
 use axum::http::HeaderMap;
-use axum::http::header::CONTENT_TYPE;
-use axum::response::{IntoResponse, Response};
+use axum::response::Response;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use utoipa::ToSchema;
@@ -126,7 +125,7 @@ async fn fish_tts(
     let job = synthesis.start(&app, model).await?;
     let mut response = match format {
         AudioFormat::Wav => {
-            ([(CONTENT_TYPE, label.mime())], job.into_file().await?.0).into_response()
+            job.into_file_or_stream(&app, label, app.settings.request_timeout).await?
         }
         _ => job.into_stream(label).await?,
     };

@@ -7,6 +7,7 @@ use anyhow::Result;
 use crate::audio::{Audio, Reader};
 use crate::error::reject;
 use crate::families::ASR_SAMPLE_RATE;
+use crate::options::Cancel;
 
 /// An excerpt is held in memory, unlike a whole recording.
 const MAX_SECONDS: f64 = 300.0;
@@ -24,7 +25,7 @@ pub fn span(begin: Option<f64>, end: Option<f64>, most: Option<f64>) -> Result<O
 
 /// Cuts `seconds` out of `whole`, of which it reads at most `max_seconds`. The excerpt has the
 /// models' sample rate, so that it isn't resampled twice.
-pub fn cut(whole: Audio, seconds: Range<f64>, max_seconds: f64) -> Result<Audio> {
+pub fn cut(whole: Audio, seconds: Range<f64>, max_seconds: f64, cancel: &Cancel) -> Result<Audio> {
     let sample = |seconds: f64| (seconds * f64::from(ASR_SAMPLE_RATE)) as usize;
     let (begin, end) = (sample(seconds.start), sample(seconds.end));
     let (mut reader, mut read, mut samples) =
@@ -32,6 +33,7 @@ pub fn cut(whole: Audio, seconds: Range<f64>, max_seconds: f64) -> Result<Audio>
     while read < end
         && let Some(block) = reader.read()?
     {
+        cancel.check()?;
         samples.extend(block.iter().take(end - read).skip(begin.saturating_sub(read)));
         read += block.len();
         if read > sample(max_seconds) {

@@ -76,7 +76,7 @@ async fn gpa_tts(
     synthesis.options.decoding =
         Decoding { temperature, repetition_penalty, max_new_tokens, seed, ..Decoding::new() };
     let model = app.models()?.of_family(FAMILY, Task::Speak, |model| synthesis.suits(model))?;
-    let (file, summary) = synthesis.start(&app, model).await?.into_file().await?;
+    let (file, summary) = synthesis.start(&app, model).await?.into_file(&app).await?;
     let spoken = summary.seconds - summary.added_silence;
     Ok(Json(json!({
         "ok": true,
@@ -130,13 +130,15 @@ async fn gpa_asr(
 ) -> Result<Json<Value>> {
     let span = excerpt::span(request.begin_time, request.end_time, request.max_audio_seconds)?;
     let most = app.settings.max_audio.as_secs_f64();
+    let decoding = Decoding { max_new_tokens: request.max_new_tokens, ..Decoding::new() };
+    let options = TranscribeOptions::new().decoding(decoding);
+    let cancel = options.cancel.clone();
     let open = move || match (Audio::bytes(request.audio.0), span) {
-        (whole, Some(span)) => excerpt::cut(whole, span, most),
+        (whole, Some(span)) => excerpt::cut(whole, span, most, &cancel),
         (whole, None) => Ok(whole),
     };
-    let decoding = Decoding { max_new_tokens: request.max_new_tokens, ..Decoding::new() };
     let model = app.models()?.of_family(FAMILY, Task::Transcribe, |_| true)?;
-    let job = transcription::start(&app, model, TranscribeOptions::new().decoding(decoding), open)?;
+    let job = transcription::start(&app, model, options, open)?;
     let text = job.into_transcript().await?.text;
     Ok(Json(json!({ "ok": true, "text": text, "filename": request.audio_filename })))
 }
