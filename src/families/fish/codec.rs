@@ -101,7 +101,7 @@ impl FishSynthesizer {
     fn encode(&self, file: &Arc<[u8]>, cancel: Cancel) -> Result<Codes> {
         let clip = Clip::decode(Audio::bytes(file.clone()), Channels::Average, self.max_seconds())?;
         let samples = resample(clip.samples, clip.rate, self.config.sample_rate);
-        self.encoder.with(move |encoder| cancel.check().and_then(|()| encoder.encode(samples)))
+        self.encoder.with(move |encoder| encoder.encode(samples, &cancel))
     }
 
     /// Imported codes may have been made for another model.

@@ -9,6 +9,7 @@ use ndarray::{Array2, Array3, Axis};
 use super::config::CodecConfig;
 use super::stream::StreamingGraph;
 use crate::load::Loader;
+use crate::options::Cancel;
 use crate::runtime::{Call, Outputs};
 use crate::sampler::ensure_finite;
 use crate::store::Codes;
@@ -28,10 +29,10 @@ impl CodecEncoder {
     }
 
     /// Takes mono samples at the codec's rate.
-    pub fn encode(&mut self, samples: Vec<f32>) -> Result<Codes> {
+    pub fn encode(&mut self, samples: Vec<f32>, cancel: &Cancel) -> Result<Codes> {
         let rows = self.config.codebook_sizes.len();
         let mut codes = Array2::zeros((0, rows));
-        for mut outputs in self.run(samples, "codes")? {
+        for mut outputs in self.run(samples, "codes", cancel)? {
             let piece: Array3<i64> = outputs.integers("codes")?;
             codes.append(Axis(0), piece.index_axis(Axis(0), 0))?;
         }
@@ -39,7 +40,12 @@ impl CodecEncoder {
     }
 
     /// Gives the named output for each piece of the recording in turn.
-    pub fn run(&mut self, mut samples: Vec<f32>, output: &str) -> Result<Vec<Outputs>> {
+    pub fn run(
+        &mut self,
+        mut samples: Vec<f32>,
+        output: &str,
+        cancel: &Cancel,
+    ) -> Result<Vec<Outputs>> {
         let config = &self.config.quantizer;
         let quantizer = match &mut self.quantizer {
             Some(loaded) => loaded,
@@ -54,6 +60,7 @@ impl CodecEncoder {
         for piece in samples.chunks(quantizer.hop() * frame) {
             let (mut features, mut width) = (Vec::new(), 1);
             for part in piece.chunks(self.features.hop() * frame) {
+                cancel.check()?;
                 let call = Call::new().input("audio", &[1, part.len(), 1], part).fetch("features");
                 let mut found = self.features.run(&mut early, part.len() / frame, call)?;
                 let rows: Array3<f32> = found.floats("features")?;

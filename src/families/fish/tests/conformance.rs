@@ -236,14 +236,16 @@ fn references_are_encoded_to_the_kits_codes() {
             let expected = kit.tensors.floats(&format!("{name}.resampled"));
             assert_close("resampled", &samples, &expected, Tolerance::Absolute(1e-5));
         }
-        let pieces = encoder.run(samples.clone(), "latent").unwrap().into_iter();
+        let pieces = encoder.run(samples.clone(), "latent", &<_>::default()).unwrap().into_iter();
         let latent =
             pieces.flat_map(|mut outputs| -> ArrayD<f32> { outputs.floats("latent").unwrap() });
         let expected = kit.tensors.floats(&format!("{name}.latent"));
         assert_close("latent", &Vec::from_iter(latent), &expected, codec_tolerance(&loader.plan));
 
-        let (codes, expected) =
-            (encoder.encode(samples).unwrap(), kit.codes(&format!("{name}.codes")));
+        let (codes, expected) = (
+            encoder.encode(samples, &<_>::default()).unwrap(),
+            kit.codes(&format!("{name}.codes")),
+        );
         let equal = codes.values.iter().zip(&expected.values).filter(|(a, b)| a == b).count();
         let share = if loader.plan.dtype == Dtype::Fp32 { 1.0 } else { 0.8 };
         assert_eq!((codes.rows, codes.values.len()), (expected.rows, expected.values.len()));
@@ -315,7 +317,8 @@ fn the_engine_speaks_the_kits_waveforms() {
             let file = kit.dir.join(audio);
             options = options.voice(Voice::from_file(&file).unwrap().with_transcript(said));
             let clip = Clip::decode(Audio::file(file), Channels::Average, 60.0).unwrap();
-            let codes = encoder.encode(resample(clip.samples, clip.rate, rate)).unwrap();
+            let codes =
+                encoder.encode(resample(clip.samples, clip.rate, rate), &<_>::default()).unwrap();
             encoded.push(EncodedReference { codes, text: Some(said.to_owned()) });
         }
         let samples =
