@@ -1,4 +1,4 @@
-//! Transcribes as many recordings at once as the engine has slots.
+//! Transcribes as many recordings at once as the engine has slots for.
 
 use std::sync::mpsc::{Receiver, SendError, Sender, channel};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -32,7 +32,7 @@ impl Batch {
         recordings: Vec<Audio>,
         options: &TranscribeOptions,
     ) -> (Self, Vec<Receiver<BatchEvent>>) {
-        let threads = engine.plan().slots().min(recordings.len());
+        let threads = (engine.plan().slots() / options.beams()).max(1).min(recordings.len());
         let (senders, receivers): (Vec<_>, _) = recordings.iter().map(|_| channel()).unzip();
         let queue = Arc::new(Mutex::new(recordings.into_iter().zip(senders)));
         let spawn = |_| {
