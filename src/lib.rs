@@ -53,9 +53,11 @@ pub use audio::{Audio, RawFormat};
 #[doc(hidden)]
 pub use cli::main as run_command_line;
 pub use config::{Attention, Config, Dtype, Kernels, Provider, Quantize};
-pub use engine::{Engine, Speech, Transcription};
+pub use engine::{
+    AudioInput, Engine, LiveEvent, LiveTranscription, Speech, Transcription, TurnText,
+};
 pub use error::{Error, ErrorKind, Result};
-pub use options::{Decoding, SpeakOptions, TranscribeOptions};
+pub use options::{Decoding, LiveOptions, SpeakOptions, TranscribeOptions};
 pub use plan::{Plan, Task};
 pub use store::{Voice, Voices};
 pub use text::{Lexicon, Segment, Transcript, Word};

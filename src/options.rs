@@ -3,6 +3,7 @@
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use anyhow::Result;
 
@@ -220,6 +221,59 @@ impl TranscribeOptions {
     /// How tokens are chosen.
     pub fn decoding(self, decoding: Decoding) -> Self {
         Self { decoding, ..self }
+    }
+}
+
+/// Options for [`Engine::transcribe_live`](crate::Engine::transcribe_live).
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct LiveOptions {
+    pub(crate) transcribe: TranscribeOptions,
+    pub(crate) turn_silence: Option<Duration>,
+    pub(crate) partials: bool,
+}
+
+impl Default for LiveOptions {
+    fn default() -> Self {
+        let turn_silence = Some(Duration::from_millis(500));
+        Self { transcribe: TranscribeOptions::new(), turn_silence, partials: true }
+    }
+}
+
+impl LiveOptions {
+    /// Gives partials, and ends a turn after 500 ms of silence.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// How each turn is transcribed.
+    pub fn transcribe(self, transcribe: TranscribeOptions) -> Self {
+        Self { transcribe, ..self }
+    }
+
+    /// The silence that ends a turn, from 100 ms to 10 s. With `None`, only a
+    /// [commit](crate::AudioInput::commit) does.
+    pub fn turn_silence(self, turn_silence: Option<Duration>) -> Self {
+        Self { turn_silence, ..self }
+    }
+
+    /// With `false` there are only finals, which takes much less work.
+    pub fn partials(self, partials: bool) -> Self {
+        Self { partials, ..self }
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        let milliseconds = self.turn_silence.map(|silence| silence.as_millis());
+        if let Some(asked) = milliseconds.filter(|asked| !(100..=10_000).contains(asked)) {
+            reject!(
+                InvalidInput,
+                "the silence that ends a turn must be from 100 to 10000 ms, not {asked}"
+            );
+        }
+        if self.transcribe.split_channels {
+            reject!(InvalidInput, "live audio is mono, so its channels can't be split");
+        }
+        self.transcribe.check()
     }
 }
 

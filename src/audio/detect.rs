@@ -35,10 +35,15 @@ impl AutoGain {
         Self { peak: 0.0, decay }
     }
 
+    /// Lets this many samples go by.
+    pub fn fade(&mut self, samples: usize) {
+        self.peak *= self.decay.powi((samples / FRAME) as i32);
+    }
+
     /// The factor for the next whole frames.
     pub fn next(&mut self, samples: &[f32]) -> f32 {
-        let earlier = self.peak * self.decay.powi((samples.len() / FRAME) as i32);
-        self.peak = samples.iter().fold(earlier, |peak, sample| peak.max(sample.abs()));
+        self.fade(samples.len());
+        self.peak = samples.iter().fold(self.peak, |peak, sample| peak.max(sample.abs()));
         (TARGET_PEAK / self.peak).clamp(1.0, MAX_GAIN)
     }
 }

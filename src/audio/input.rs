@@ -73,6 +73,15 @@ impl Audio {
     pub fn channel(self, number: usize) -> Self {
         Self { channel: Some(number), ..self }
     }
+
+    /// Whether a read may wait for as long as another program likes.
+    pub(crate) fn can_stall(&self) -> bool {
+        match &self.origin {
+            Origin::File(path) => !path.is_file(),
+            Origin::Reader(_) => true,
+            Origin::Bytes(_) | Origin::Samples { .. } => false,
+        }
+    }
 }
 
 impl fmt::Debug for Audio {

@@ -17,6 +17,7 @@ mod speech_window;
 mod stretch;
 #[cfg(test)]
 mod testing;
+mod turns;
 mod windows;
 
 pub use self::earshot::Earshot;
@@ -27,12 +28,13 @@ pub use input::Audio;
 pub use mel::{LogMel, Mel, MelSpec};
 pub use raw::RawFormat;
 pub use reader::{Channels, Clip, Reader};
-pub use resample::{Resampler, resample};
+pub use resample::{Converter, Resampler, resample};
 pub use silence::SilencePadder;
 pub use speech_window::SpeechWindow;
 #[cfg(test)]
 pub use speech_window::Splice;
 pub use stretch::Stretcher;
+pub use turns::{TurnCut, TurnCutter};
 pub use windows::{Pause, WindowCutter};
 
 use crate::error::reject;
@@ -40,8 +42,10 @@ use crate::error::reject;
 const MIN_RATE: u32 = 1_000;
 const MAX_RATE: u32 = 384_000;
 const MAX_CHANNELS: usize = 64;
+/// Floating-point audio may exceed 1, but its power must not overflow.
+const MAX_LEVEL: f32 = 32_768.0;
 
-fn check_rate(rate: u32) -> anyhow::Result<()> {
+pub fn check_rate(rate: u32) -> anyhow::Result<()> {
     if !(MIN_RATE..=MAX_RATE).contains(&rate) {
         reject!(InvalidInput, "a sample rate of {rate} Hz is outside {MIN_RATE} to {MAX_RATE} Hz");
     }
@@ -53,6 +57,11 @@ fn check_channels(channels: usize) -> anyhow::Result<()> {
         reject!(InvalidInput, "the audio has {channels} channels; 1 to {MAX_CHANNELS} can be read");
     }
     Ok(())
+}
+
+/// The sample within its limits, or silence in place of one that is NaN or infinite.
+pub fn finite(sample: f32) -> f32 {
+    if sample.is_finite() { sample.clamp(-MAX_LEVEL, MAX_LEVEL) } else { 0.0 }
 }
 
 /// The sum of the squared samples.

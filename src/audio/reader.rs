@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use super::decode::{AudioDecoder, Block};
 use super::downmix::Downmix;
-use super::{Audio, Resampler, check_rate, energy};
+use super::{Audio, Converter, check_rate, energy};
 use crate::error::reject;
 
 /// The most frames of a gap's silence that are made at once.
@@ -61,6 +61,17 @@ impl Reader {
         };
         let recording = Recording::shared(decoder, (0..count).map(Mix::Channel), rate)?;
         Ok((0..count).map(|output| Self { recording: Arc::clone(&recording), output }).collect())
+    }
+
+    /// Like [`Self::open`], for audio that is still being spoken. It holds back some 50 ms of PCM,
+    /// and not half a second.
+    pub fn open_live(audio: Audio, rate: u32) -> Result<Self> {
+        let reader = Self::open(audio, rate)?;
+        let mut recording = reader.recording();
+        recording.decoder.set_live();
+        recording.outputs[0].converter = Converter::with_short_delay(rate);
+        drop(recording);
+        Ok(reader)
     }
 
     /// The next samples, which are finite and never empty, or `None` at the end.
@@ -196,35 +207,6 @@ impl Clip {
         check_length(&mix)?;
         let use_first = energy(&first) > Self::SILENT_SHARE * energy(&mix);
         Ok(Self { samples: if use_first { first } else { mix }, rate })
-    }
-}
-
-/// Resamples to one rate from a rate that may change along the way.
-struct Converter {
-    to: u32,
-    /// The input rate and its resampler.
-    current: Option<(u32, Resampler)>,
-}
-
-impl Converter {
-    fn new(to: u32) -> Self {
-        Self { to, current: None }
-    }
-
-    fn push(&mut self, samples: &[f32], rate: u32) -> Result<Vec<f32>> {
-        if let Some((from, resampler)) = &mut self.current
-            && *from == rate
-        {
-            return resampler.push(samples);
-        }
-        let mut output = self.flush()?;
-        let (_, resampler) = self.current.insert((rate, Resampler::new(rate, self.to)?));
-        output.extend(resampler.push(samples)?);
-        Ok(output)
-    }
-
-    fn flush(&mut self) -> Result<Vec<f32>> {
-        self.current.take().map_or(Ok(Vec::new()), |(_, resampler)| resampler.finish())
     }
 }
 

@@ -8,6 +8,8 @@ use super::check_rate;
 
 /// The least filter length, in samples at the lower rate. It sets how sharp the cut-off is.
 const MIN_FILTER: usize = 1024;
+/// 16 ms at 16 kHz.
+const SHORT_FILTER: usize = 256;
 
 /// Converts a whole mono signal from one rate to another.
 pub fn resample(samples: &[f32], from: u32, to: u32) -> Result<Vec<f32>> {
@@ -30,12 +32,16 @@ pub struct Resampler {
 
 impl Resampler {
     pub fn new(from: u32, to: u32) -> Result<Self> {
+        Self::with_filter(from, to, MIN_FILTER)
+    }
+
+    fn with_filter(from: u32, to: u32, filter: usize) -> Result<Self> {
         check_rate(from)?;
         check_rate(to)?;
         let (from, to) = (from as usize, to as usize);
         let divisor = gcd(from, to);
         // The delay is half a chunk, so an even count makes it a whole sample at both rates.
-        let periods = MIN_FILTER.div_ceil(from.min(to) / divisor).next_multiple_of(2);
+        let periods = filter.div_ceil(from.min(to) / divisor).next_multiple_of(2);
         let chunk = periods * (from / divisor);
         let fft =
             (from != to).then(|| Fft::new(from, to, chunk, 1, FixedSync::Both)).transpose()?;
@@ -72,6 +78,42 @@ impl Resampler {
         let mut tail = self.push(&vec![0.0; 2 * size_in])?;
         tail.truncate(owed);
         Ok(tail)
+    }
+}
+
+/// Resamples to one rate from a rate that may change along the way.
+pub struct Converter {
+    to: u32,
+    filter: usize,
+    /// The input rate and its resampler.
+    current: Option<(u32, Resampler)>,
+}
+
+impl Converter {
+    pub fn new(to: u32) -> Self {
+        Self { to, filter: MIN_FILTER, current: None }
+    }
+
+    /// For live speech, where a softer cut-off matters less than the wait for the filter to fill.
+    pub fn with_short_delay(to: u32) -> Self {
+        Self { filter: SHORT_FILTER, ..Self::new(to) }
+    }
+
+    pub fn push(&mut self, samples: &[f32], rate: u32) -> Result<Vec<f32>> {
+        if let Some((from, resampler)) = &mut self.current
+            && *from == rate
+        {
+            return resampler.push(samples);
+        }
+        let mut output = self.flush()?;
+        let (_, resampler) =
+            self.current.insert((rate, Resampler::with_filter(rate, self.to, self.filter)?));
+        output.extend(resampler.push(samples)?);
+        Ok(output)
+    }
+
+    pub fn flush(&mut self) -> Result<Vec<f32>> {
+        self.current.take().map_or(Ok(Vec::new()), |(_, resampler)| resampler.finish())
     }
 }
 

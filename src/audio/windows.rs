@@ -8,7 +8,7 @@ use super::detect::{DETECTOR_BLOCK, DETECTOR_STEP, FRAME, SpeechDetector};
 use super::energy;
 use super::speech_window::{SpeechWindow, Splice, TURN_BREAK};
 
-const fn frames(milliseconds: usize) -> usize {
+pub(super) const fn frames(milliseconds: usize) -> usize {
     milliseconds * 16 / FRAME
 }
 
@@ -50,6 +50,8 @@ impl Pause {
 pub struct WindowCutter {
     max_samples: usize,
     detector: Option<Box<dyn SpeechDetector>>,
+    /// The detector's lag, or `None` without one.
+    lag: Option<usize>,
     ends_at: Pause,
     /// The audio that the detector has not been given yet, which begins at `offset`.
     unheard: Vec<f32>,
@@ -72,7 +74,8 @@ struct Frame {
 impl WindowCutter {
     /// Keeps only speech and the short pauses in it.
     pub fn new(max_samples: usize, detector: Box<dyn SpeechDetector>, ends_at: Pause) -> Self {
-        Self { detector: Some(detector), ends_at, ..Self::without_detection(max_samples) }
+        let lag = Some(detector.lag());
+        Self { detector: Some(detector), lag, ends_at, ..Self::without_detection(max_samples) }
     }
 
     /// Keeps every sample. A limit of less than one 16 ms frame is raised to that.
@@ -80,6 +83,7 @@ impl WindowCutter {
         Self {
             max_samples: max_samples.max(FRAME),
             detector: None,
+            lag: None,
             ends_at: Pause::Break,
             unheard: Vec::new(),
             offset: 0,
@@ -117,8 +121,37 @@ impl WindowCutter {
         speech.map_or(self.offset, |frame| frame.offset).saturating_sub((LONG_PAUSE * FRAME) as u64)
     }
 
+    /// The samples that have been heard.
+    pub(super) fn offset(&self) -> u64 {
+        self.offset
+    }
+
+    /// The frames since the last speech.
+    pub(super) fn pause(&self) -> usize {
+        self.pause
+    }
+
+    /// The earliest sample at which the speech that is held may begin.
+    pub(super) fn first_speech(&self) -> Option<u64> {
+        let detected = self.frames.iter().find(|frame| frame.speech)?.offset;
+        Some(detected.saturating_sub(self.lag() as u64).max(self.frames[0].offset))
+    }
+
+    /// A cutter with the same audio to give, which can hear no more.
+    pub(super) fn copy_held(&self) -> Self {
+        let (samples, frames) = (self.samples.clone(), self.frames.clone());
+        Self { detector: None, unheard: Vec::new(), samples, frames, ..*self }
+    }
+
+    /// Throws away all but the last `count` frames.
+    pub(super) fn keep_last(&mut self, count: usize) {
+        let dropped = self.frames.len().saturating_sub(count);
+        self.frames.drain(..dropped);
+        self.samples.drain(..self.samples.len().min(dropped * FRAME));
+    }
+
     /// Detects speech in the next block, which is padded with zeros to a whole step.
-    fn hear(&mut self, block: &[f32]) -> Result<Vec<SpeechWindow>> {
+    pub(super) fn hear(&mut self, block: &[f32]) -> Result<Vec<SpeechWindow>> {
         let mut padded = block.to_vec();
         padded.resize(block.len().next_multiple_of(DETECTOR_STEP), 0.0);
         let verdicts = match &mut self.detector {
@@ -147,7 +180,7 @@ impl WindowCutter {
     }
 
     fn lag(&self) -> usize {
-        self.detector.as_ref().map_or(0, |detector| detector.lag())
+        self.lag.unwrap_or(0)
     }
 
     /// The frames of a long pause that are kept at each of its ends.
@@ -156,7 +189,7 @@ impl WindowCutter {
     }
 
     /// The frames of the current pause that are still held.
-    fn held_pause(&self) -> usize {
+    pub(super) fn held_pause(&self) -> usize {
         self.frames.iter().rev().take_while(|frame| !frame.speech).count()
     }
 
@@ -171,7 +204,7 @@ impl WindowCutter {
     }
 
     /// Makes windows of all but the last `left` frames.
-    fn take_all_but(&mut self, left: usize) -> Vec<SpeechWindow> {
+    pub(super) fn take_all_but(&mut self, left: usize) -> Vec<SpeechWindow> {
         let mut windows = Vec::new();
         while self.frames.len() > left {
             let count = self.frames.len() - left;
@@ -219,7 +252,7 @@ impl WindowCutter {
             window.samples.extend(samples);
             for run in piece.chunk_by(|a, b| a.speech == b.speech) {
                 let end = at + run.len() * FRAME;
-                window.speech.extend((run[0].speech && self.detector.is_some()).then_some(at..end));
+                window.speech.extend((run[0].speech && self.lag.is_some()).then_some(at..end));
                 at = end;
             }
         }

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use super::turn_load::SessionEstimate;
+
 /// What the scheduler is doing, and running totals of what it has done.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Activity {
@@ -13,6 +15,8 @@ pub struct Activity {
     /// How many speech streams would stay in real time, judged by the latest steps. `None` for a
     /// model that doesn't speak a token a step.
     pub stream_limit: Option<usize>,
+    /// How many live sessions would get their finals on time.
+    pub sessions: SessionEstimate,
     pub device_lost: bool,
     pub steps: u64,
     /// Tokens decoded: one for each job in each step.

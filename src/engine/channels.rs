@@ -6,10 +6,15 @@ use std::sync::Arc;
 use anyhow::Result;
 use tracing::Span;
 
+use super::bell::Listener;
+use super::feed::{ChannelBlock, Feed};
 use super::loaded::LoadedModel;
+use super::request::{Priority, Submission};
 use super::support::normalize_options;
 use super::transcription::MonoTranscription;
+use super::windowing::Windowing;
 use crate::audio::{Audio, Reader};
+use crate::error::reject;
 use crate::families::ASR_SAMPLE_RATE;
 use crate::options::TranscribeOptions;
 use crate::text::{Segment, Transcript, joined};
@@ -18,6 +23,13 @@ use crate::text::{Segment, Transcript, joined};
 pub struct Transcription {
     /// Never empty, and one unless channels are split.
     channels: Vec<MonoTranscription>,
+    feed: Feed,
+    /// A block that its channel has had no room for yet.
+    next_block: Option<ChannelBlock>,
+    duration_hint: Option<f64>,
+    max_seconds: Option<f64>,
+    /// Woken by a stream's blocks and by the windows' text.
+    listener: Listener,
     failed: bool,
     /// The span that the request was made in. Its jobs carry it, whichever thread iterates.
     span: Span,
@@ -32,13 +44,33 @@ impl Transcription {
         mut options: TranscribeOptions,
     ) -> Result<Self> {
         normalize_options(&mut options, model.transcriber()?, &model.name)?;
+        let listener = Listener::new();
+        let stream_bell = audio.can_stall().then(|| listener.bell());
         let readers = match options.split_channels {
             true => Reader::open_channels(audio, ASR_SAMPLE_RATE)?,
             false => vec![Reader::open(audio, ASR_SAMPLE_RATE)?],
         };
-        let start = |reader| MonoTranscription::start(Arc::clone(&model), reader, options.clone());
-        let channels = readers.into_iter().map(start).collect::<Result<_>>()?;
-        Ok(Self { channels, failed: false, span: Span::current(), model })
+        let submission = Submission { priority: Priority::Normal, bell: listener.bell() };
+        let start = |_| {
+            let windows = Windowing::new(&model, &options)?;
+            Ok(MonoTranscription::new(
+                Arc::clone(&model),
+                windows,
+                options.clone(),
+                submission.clone(),
+            ))
+        };
+        Ok(Self {
+            channels: readers.iter().map(start).collect::<Result<_>>()?,
+            duration_hint: readers[0].duration_hint(),
+            feed: Feed::new(readers, stream_bell)?,
+            next_block: None,
+            max_seconds: options.max_seconds,
+            listener,
+            failed: false,
+            span: Span::current(),
+            model,
+        })
     }
 
     /// The code of the language that most of the text so far is in, once one is known.
@@ -63,7 +95,7 @@ impl Transcription {
 
     /// The seconds that the file's header claims.
     pub(crate) fn duration_hint(&self) -> Option<f64> {
-        self.channels[0].duration_hint()
+        self.duration_hint
     }
 
     /// A transcript of these segments, with what is known so far.
@@ -91,12 +123,34 @@ impl Transcription {
         Some(Segment { speaker: is_split.then(|| speaker(index)), ..channel.take_segment()? })
     }
 
-    /// The channel that has read least. Keeping them in step bounds the audio that waits in memory.
-    fn furthest_behind(&mut self) -> Option<&mut MonoTranscription> {
-        let unfinished = self.channels.iter_mut().filter(|channel| !channel.is_finished());
-        unfinished.min_by(|a, b| {
-            a.has_read_all().cmp(&b.has_read_all()).then(a.duration().total_cmp(&b.duration()))
-        })
+    /// Moves the windows on, or else pushes a block, or else waits until one of them can be done.
+    fn advance(&mut self) -> Result<()> {
+        let seconds = self.duration().max(self.duration_hint.unwrap_or_default());
+        if let Some(most) = self.max_seconds.filter(|most| seconds > *most) {
+            reject!(InvalidInput, "the recording is longer than the limit of {most} s");
+        }
+        let (mut moved, mut wants_audio) = (false, false);
+        for channel in &mut self.channels {
+            moved |= channel.advance()?;
+            wants_audio |= channel.wants_audio()?;
+        }
+        if !(moved || wants_audio && self.push_block()?) {
+            self.listener.wait();
+        }
+        Ok(())
+    }
+
+    /// Says whether the next block had arrived, and its channel wanted it.
+    fn push_block(&mut self) -> Result<bool> {
+        let next = self.next_block.take().map_or_else(|| self.feed.poll(), |it| Ok(Some(it)))?;
+        let Some(block) = next else { return Ok(false) };
+        let channel = &mut self.channels[block.channel];
+        if !channel.wants_audio()? {
+            self.next_block = Some(block);
+            return Ok(false);
+        }
+        self.duration_hint = block.duration_hint;
+        channel.push(block.samples).map(|()| true)
     }
 }
 
@@ -109,7 +163,10 @@ impl Iterator for Transcription {
             if let Some(segment) = self.take_earliest() {
                 return Some(Ok(segment));
             }
-            if let Err(error) = self.furthest_behind()?.advance() {
+            if self.channels.iter().all(MonoTranscription::is_finished) {
+                break;
+            }
+            if let Err(error) = self.advance() {
                 self.failed = true;
                 self.channels.iter_mut().for_each(MonoTranscription::cancel);
                 return Some(Err(self.model.explain(error)));

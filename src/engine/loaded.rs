@@ -19,9 +19,15 @@ pub struct LoadedModel {
     pub worker: Worker,
     pub capabilities: Capabilities,
     pub silero: Option<Arc<SharedGraph>>,
+    /// Each live session holds a clone.
+    pub live_sessions: Arc<()>,
 }
 
 impl LoadedModel {
+    pub fn has_live_sessions(&self) -> bool {
+        Arc::strong_count(&self.live_sessions) > 1
+    }
+
     pub fn transcriber(&self) -> Result<&Transcriber> {
         match &self.capabilities.transcriber {
             Some(transcriber) => Ok(transcriber),

@@ -1,7 +1,10 @@
 //! A loaded model and the requests made of it.
 
 mod activity;
+mod bell;
 mod channels;
+mod feed;
+mod live;
 mod loaded;
 mod lost_speech;
 mod pace;
@@ -14,13 +17,17 @@ mod support;
 mod timeline;
 mod together;
 mod transcription;
-mod window_reader;
+mod turn_load;
+mod windowing;
 mod worker;
 
 use std::sync::Arc;
 
 pub use activity::Activity;
 pub use channels::Transcription;
+pub use live::{
+    AudioInput, CheckedOptions, LiveEvent, LiveTranscription, SessionEvent, SessionThread, TurnText,
+};
 pub use speech::Speech;
 pub use together::plan_together;
 
@@ -32,7 +39,7 @@ use crate::config::Config;
 use crate::error::Result;
 use crate::families::{self, Synthesizer, Transcriber};
 use crate::load::{self, Host, Loader};
-use crate::options::{SpeakOptions, TranscribeOptions};
+use crate::options::{LiveOptions, SpeakOptions, TranscribeOptions};
 use crate::plan::{self, Plan, Task, Workload};
 use crate::store::ResolvedModel;
 use crate::text::Transcript;
@@ -108,6 +115,7 @@ impl Engine {
             worker,
             capabilities,
             silero,
+            live_sessions: Arc::default(),
         })))
     }
 
@@ -130,6 +138,31 @@ impl Engine {
         Ok(Transcription::start(Arc::clone(&self.0), audio, options.clone())?)
     }
 
+    /// Transcribes mono audio at `sample_rate` Hz while it is spoken, a turn at a time.
+    ///
+    /// The two halves may be used from one thread or from two.
+    ///
+    /// ```no_run
+    /// # use voxlet::{Config, Engine, LiveEvent, LiveOptions};
+    /// # let microphone = Vec::<Vec<f32>>::new();
+    /// let engine = Engine::load("whisper-base", &Config::default())?;
+    /// let (mut audio, events) = engine.transcribe_live(16_000, &LiveOptions::new())?;
+    /// std::thread::spawn(move || microphone.iter().try_for_each(|block| audio.push(block)));
+    /// for event in events {
+    ///     if let LiveEvent::Final(turn) = event? {
+    ///         println!("{}", turn.text);
+    ///     }
+    /// }
+    /// # Ok::<(), voxlet::Error>(())
+    /// ```
+    pub fn transcribe_live(
+        &self,
+        sample_rate: u32,
+        options: &LiveOptions,
+    ) -> Result<(AudioInput, LiveTranscription)> {
+        Ok(LiveTranscription::start(&self.0, sample_rate, self.check_live(options)?)?)
+    }
+
     /// Starts speaking a text of any length.
     pub fn speak(&self, text: &str, options: &SpeakOptions) -> Result<Speech> {
         Ok(Speech::start(Arc::clone(&self.0), text, options.clone())?)
@@ -138,6 +171,20 @@ impl Engine {
     /// Gives the error that any transcription with these options would get, if there is one.
     pub(crate) fn check_transcription(&self, options: &TranscribeOptions) -> anyhow::Result<()> {
         support::normalize_options(&mut options.clone(), self.transcriber()?, self.name())
+    }
+
+    pub(crate) fn check_live(&self, options: &LiveOptions) -> anyhow::Result<CheckedOptions> {
+        CheckedOptions::new(&self.0, options.clone())
+    }
+
+    /// Like [`Engine::transcribe_live`], but hands every event to `report`, on the session's thread.
+    pub(crate) fn start_session(
+        &self,
+        sample_rate: u32,
+        options: &LiveOptions,
+        report: impl FnMut(SessionEvent) + Send + 'static,
+    ) -> anyhow::Result<(AudioInput, SessionThread)> {
+        SessionThread::start(&self.0, sample_rate, self.check_live(options)?, report)
     }
 
     pub(crate) fn name(&self) -> &str {

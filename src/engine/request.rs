@@ -1,20 +1,81 @@
 //! A job on its way to the scheduler, and the two ends of the channel that carries its outputs.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 use std::sync::mpsc::{Receiver, SyncSender, TryRecvError, TrySendError, sync_channel};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use tracing::Span;
 
+use super::bell::Bell;
 use crate::families::{Job, JobOutput};
 use crate::options::Cancel;
+use crate::runtime::Interrupt;
 
 pub const THREAD_STOPPED: &str = "the model's thread has stopped";
 
 /// An output, the end of the job (`None`), or its failure.
 type Message = Result<Option<JobOutput>>;
+
+/// Which jobs start first, from the last to the first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Priority {
+    /// A pass for a live turn's partials. Any turn's own pass cancels it.
+    Partial,
+    /// A file's window, or speech.
+    #[default]
+    Normal,
+    /// A live turn whose speaker has paused, but may go on.
+    Early,
+    /// A live turn that has ended.
+    Final,
+}
+
+impl Priority {
+    pub fn is_turn(self) -> bool {
+        self > Self::Normal
+    }
+}
+
+/// How a transcription's jobs are queued.
+#[derive(Clone)]
+pub struct Submission {
+    pub priority: Priority,
+    /// Rings when a job has something to read.
+    pub bell: Bell,
+}
+
+/// What can be changed about a job after it is submitted, from any thread.
+#[derive(Default)]
+pub struct Control {
+    /// The priority, and when it was last changed.
+    priority: Mutex<(Priority, Option<Instant>)>,
+    cancelled: Cancel,
+    /// Stops the job's own encoder pass.
+    pub interrupt: Interrupt,
+}
+
+impl Control {
+    pub fn priority(&self) -> Priority {
+        self.priority.lock().unwrap_or_else(PoisonError::into_inner).0
+    }
+
+    /// How long a transcription's job has had its present priority.
+    pub fn waited(&self) -> Option<Duration> {
+        self.priority.lock().unwrap_or_else(PoisonError::into_inner).1.map(|since| since.elapsed())
+    }
+
+    pub fn set_priority(&self, priority: Priority) {
+        *self.priority.lock().unwrap_or_else(PoisonError::into_inner) =
+            (priority, Some(Instant::now()));
+    }
+
+    pub fn cancel(&self) {
+        self.cancelled.set();
+        self.interrupt.raise();
+    }
+}
 
 pub struct QueuedJob {
     pub job: Job,
@@ -33,13 +94,14 @@ impl QueuedJob {
             Job::Transcribe(job) => job.options.cancel.clone(),
             Job::Speak(job) => job.options.cancel.clone(),
         };
-        let handle = JobHandle { receiver, dropped: Cancel::default() };
+        let handle = JobHandle { receiver, control: Arc::default() };
         let outbox = Outbox {
             sender,
             cancelled,
-            handle_dropped: handle.dropped.clone(),
+            control: Arc::clone(&handle.control),
             unsent: VecDeque::new(),
             blocked_since: None,
+            bell: None,
         };
         (Self { job, outbox, span: Span::current(), in_flight }, handle)
     }
@@ -50,16 +112,17 @@ pub struct Outbox {
     sender: SyncSender<Message>,
     /// Set through the request's options, from any thread.
     cancelled: Cancel,
-    /// Set when the caller drops its [`JobHandle`].
-    handle_dropped: Cancel,
+    pub control: Arc<Control>,
     unsent: VecDeque<Message>,
     /// When the channel was first found full, unless something has been sent since.
     blocked_since: Option<Instant>,
+    // Dropped after `sender`, so that the reader wakes to find the channel closed.
+    pub bell: Option<Bell>,
 }
 
 impl Outbox {
     pub fn is_cancelled(&self) -> bool {
-        self.cancelled.is_set() || self.handle_dropped.is_set()
+        self.cancelled.is_set() || self.control.cancelled.is_set()
     }
 
     /// Whether everything has been sent, so that the job may produce more.
@@ -90,6 +153,7 @@ impl Outbox {
                 return;
             }
             self.blocked_since = None;
+            self.bell.iter().for_each(Bell::ring);
         }
     }
 }
@@ -97,10 +161,18 @@ impl Outbox {
 /// The caller's end of a job's channel. Dropping it cancels the job.
 pub struct JobHandle {
     receiver: Receiver<Message>,
-    dropped: Cancel,
+    control: Arc<Control>,
 }
 
 impl JobHandle {
+    pub fn set_priority(&self, priority: Priority) {
+        self.control.set_priority(priority);
+    }
+
+    pub fn control(&self) -> Weak<Control> {
+        Arc::downgrade(&self.control)
+    }
+
     /// Waits for the next output; `None` when the job has finished.
     pub fn wait(&self) -> Result<Option<JobOutput>> {
         self.receiver.recv().context(THREAD_STOPPED)?
@@ -118,6 +190,6 @@ impl JobHandle {
 
 impl Drop for JobHandle {
     fn drop(&mut self) {
-        self.dropped.set();
+        self.control.cancel();
     }
 }

@@ -3,6 +3,7 @@
 //! Each turn runs at most one prompt, and then one step for all the jobs that are decoding. A prompt
 //! either starts queued jobs, or is a prefill that a running job has asked for.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -13,10 +14,12 @@ use tracing::Span;
 
 use super::activity::Activity;
 use super::pace::Pace;
-use super::request::{Outbox, QueuedJob};
+use super::request::{Outbox, Priority, QueuedJob};
 use super::slots::Slots;
+use super::turn_load::TurnLoad;
 use crate::error::ErrorKind;
-use crate::families::{Job, Model, NewJob, Next, StepResult};
+use crate::families::{ASR_SAMPLE_RATE, Job, Model, NewJob, Next, StepResult};
+use crate::runtime::Interrupt;
 
 /// How long a job whose reader has stopped may keep its slot while others wait for one.
 const READER_TIMEOUT: Duration = Duration::from_secs(30);
@@ -26,6 +29,8 @@ const CATCH_UP: u32 = 3;
 /// A stream that is this far ahead of real time is not short of audio. Codecs render in blocks, so a
 /// listener runs out before the lead does.
 const SAFE_LEAD: Duration = Duration::from_secs(2);
+/// The longest that a window is held back for live turns that are already decoding.
+const LONGEST_YIELD: Duration = Duration::from_secs(5);
 /// How often blocked readers are checked when there is nothing else to do.
 const IDLE_POLL: Duration = Duration::from_millis(5);
 
@@ -40,9 +45,17 @@ struct Running {
     /// For speech: when its first prompt ended, which is the earliest that playback can start.
     playback_start: Option<Instant>,
     steps: u32,
+    /// For a window: its length in seconds.
+    audio_seconds: Option<f64>,
+    /// Its part of the time of the prompts and steps that it has been in.
+    spent: Duration,
 }
 
 impl Running {
+    fn priority(&self) -> Priority {
+        self.outbox.control.priority()
+    }
+
     fn can_step(&self) -> bool {
         self.wants_prefill.is_none() && self.outbox.is_empty()
     }
@@ -73,6 +86,7 @@ pub struct Scheduler {
     reader_timeout: Duration,
     /// `None` unless the model speaks a token a step.
     pace: Option<Pace>,
+    turn_load: TurnLoad,
     last_prompt: Prompt,
     /// Until this time, steps for a stream that is short of audio go before prompts.
     catch_up_until: Instant,
@@ -95,6 +109,7 @@ impl Scheduler {
             draining: Vec::new(),
             reader_timeout: READER_TIMEOUT,
             pace,
+            turn_load: TurnLoad::default(),
             last_prompt: Prompt::Start,
             catch_up_until: Instant::now(),
             totals: Activity::default(),
@@ -131,6 +146,9 @@ impl Scheduler {
 
     /// Says whether the model had anything to do.
     fn turn(&mut self) -> bool {
+        // The sort is stable, so jobs of one priority keep their order of arrival.
+        let by_priority = |request: &QueuedJob| Reverse(request.outbox.control.priority());
+        self.queue.make_contiguous().sort_by_cached_key(by_priority);
         self.end_abandoned_jobs();
         let prompt = self.choose_prompt();
         if let Some(prompt) = prompt {
@@ -175,7 +193,7 @@ impl Scheduler {
         let prefill = earliest.map(|(_, slot)| Prompt::Prefill(slot));
 
         // A queued job has no audio at all, so it waits only for a stream that is behind.
-        let may_start = !least_lead.is_zero() && self.next_job_fits();
+        let may_start = !least_lead.is_zero() && self.next_job_fits() && !self.next_job_yields();
         let start = may_start.then_some(Prompt::Start);
         match self.last_prompt {
             Prompt::Start => prefill.or(start),
@@ -195,6 +213,7 @@ impl Scheduler {
         self.totals.prefill_time += took;
         self.catch_up_until = Instant::now() + took * CATCH_UP;
         self.last_prompt = prompt;
+        self.share_out(took, Vec::from_iter(reports.iter().map(|(slot, _)| *slot)).as_slice());
         for (slot, report) in reports {
             self.running[&slot].span.in_scope(|| tracing::debug!(slot, ?took, "Ran a prompt"));
             self.record(slot, report);
@@ -206,6 +225,22 @@ impl Scheduler {
     fn next_job_fits(&self) -> bool {
         let needed = |next: &QueuedJob| self.model.slots_needed(&next.job).get();
         self.queue.front().is_some_and(|next| needed(next) <= self.slots.free_count())
+    }
+
+    /// Whether the first job in the queue is a window whose encoder pass would hold up the steps of
+    /// a live turn that is more urgent.
+    fn next_job_yields(&self) -> bool {
+        let Some(next) = self.queue.front().map(|next| &next.outbox.control) else { return false };
+        let outranks = |job: &Running| job.priority().is_turn() && job.priority() > next.priority();
+        next.waited().is_some_and(|waited| waited < LONGEST_YIELD)
+            && self.running.values().any(outranks)
+    }
+
+    /// Divides the time of a prompt or a step among the jobs in these slots.
+    fn share_out(&mut self, took: Duration, slots: &[usize]) {
+        for (_, job) in self.running.iter_mut().filter(|(slot, _)| slots.contains(slot)) {
+            job.spent += took / slots.len() as u32;
+        }
     }
 
     /// Runs one prompt that starts the first job in the queue, and those after it that can join it.
@@ -220,7 +255,14 @@ impl Scheduler {
             [only] => self.running[&only].span.clone(),
             _ => Span::none(),
         };
-        let started = span.in_scope(|| self.model.start_batch(batch));
+        // A window that is alone in its encoder pass stops it when it is cancelled.
+        let interrupt = match first_slots[..] {
+            [only] if self.running[&only].audio_seconds.is_some() => {
+                self.running[&only].outbox.control.interrupt.clone()
+            }
+            _ => Interrupt::default(),
+        };
+        let started = span.in_scope(|| interrupt.scope(|| self.model.start_batch(batch)));
         for (_, job) in self.running.iter_mut().filter(|(slot, _)| first_slots.contains(slot)) {
             job.playback_start = job.playback_start.map(|_| Instant::now());
         }
@@ -230,13 +272,28 @@ impl Scheduler {
 
     /// Gives the first job in the queue its slots, if they are free and it can join `batch`.
     fn admit_next_job(&mut self, batch: &[NewJob]) -> Option<NewJob> {
-        let next = &self.queue.front()?.job;
-        if !batch.is_empty() && !self.model.can_join(batch, next) {
+        let QueuedJob { job: next, outbox, .. } = self.queue.front()?;
+        let priority = outbox.control.priority();
+        // A longer pass would make a live turn wait for a file.
+        let is_alike = |first: &NewJob| {
+            self.running[&first.slots[0]].priority().is_turn() == priority.is_turn()
+        };
+        if batch.first().is_some_and(|first| !is_alike(first) || !self.model.can_join(batch, next))
+        {
             return None;
         }
         let count = self.model.slots_needed(next).get();
         let slots = self.slots.acquire_all(count, self.model.prefix_key(next))?;
         let QueuedJob { job, outbox, span, in_flight } = self.queue.pop_front()?;
+        if priority == Priority::Final {
+            self.turn_load.record_wait(outbox.control.waited().unwrap_or_default());
+        }
+        let audio_seconds = match &job {
+            Job::Transcribe(window) => {
+                Some(window.sample_count as f64 / f64::from(ASR_SAMPLE_RATE))
+            }
+            Job::Speak(_) => None,
+        };
         let running = Running {
             slots: slots.clone(),
             outbox,
@@ -245,6 +302,8 @@ impl Scheduler {
             wants_prefill: None,
             playback_start: matches!(job, Job::Speak(_)).then(Instant::now),
             steps: 0,
+            audio_seconds,
+            spent: Duration::ZERO,
         };
         self.running.insert(slots[0], running);
         Some(NewJob { slots, job })
@@ -268,6 +327,7 @@ impl Scheduler {
         if let Some(pace) = &mut self.pace {
             pace.record(batch.len(), took);
         }
+        self.share_out(took, &batch);
         self.totals.step_time += took;
         self.totals.steps += 1;
         self.totals.tokens += batch.len() as u64;
@@ -284,7 +344,14 @@ impl Scheduler {
                 match next {
                     Next::Step => job.wants_prefill = None,
                     Next::Prefill => job.wants_prefill = Some(Instant::now()),
-                    Next::Done => self.end(slot, Ok(())),
+                    Next::Done => {
+                        if let Some(seconds) =
+                            job.audio_seconds.filter(|_| job.priority().is_turn())
+                        {
+                            self.turn_load.record_turn(seconds, job.spent);
+                        }
+                        self.end(slot, Ok(()));
+                    }
                 }
             }
             Err(error) => self.end(slot, Err(error)),
@@ -316,6 +383,7 @@ impl Scheduler {
         self.totals.waiting = self.queue.len();
         self.totals.cached_positions = self.model.cached_positions();
         self.totals.stream_limit = self.pace.as_ref().map(Pace::stream_limit);
+        self.totals.sessions = self.turn_load.estimate;
         *self.published.lock().unwrap_or_else(PoisonError::into_inner) = self.totals;
     }
 }

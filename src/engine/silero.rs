@@ -32,6 +32,10 @@ const PEAK_DECAY: f32 = 0.99;
 const SECOND: usize = 32;
 const SECOND_OPINION: f32 = 0.4;
 
+/// After this many steps of digital silence, about 10 s, the network's state has settled, and more
+/// of it is not scored. A gap in a track's timestamps can be hours of it.
+const SETTLED: usize = 10 * SECOND;
+
 pub struct Silero {
     graph: Arc<SharedGraph>,
     gain: AutoGain,
@@ -42,6 +46,8 @@ pub struct Silero {
     /// The steps that the current speech has lasted, and the sum of their scores above `STARTS`.
     run: usize,
     evidence: f32,
+    /// The steps since the last sample that was not zero.
+    zero_steps: usize,
 }
 
 struct LstmState {
@@ -59,7 +65,7 @@ impl Silero {
     pub fn new(graph: Arc<SharedGraph>) -> Self {
         let (gain, state) = (AutoGain::new(PEAK_DECAY), LstmState::blank());
         let (context, unvoiced) = ([0.0; CONTEXT], Vec::new());
-        Self { graph, gain, context, state, unvoiced, run: 0, evidence: 0.0 }
+        Self { graph, gain, context, state, unvoiced, run: 0, evidence: 0.0, zero_steps: 0 }
     }
 
     /// The network's input, `[steps, ROW]`.
@@ -88,8 +94,22 @@ impl Silero {
         Ok((probabilities, LstmState { hidden, cell }))
     }
 
+    /// Passes over steps of digital silence, and leaves all but the network as scoring them would.
+    fn skip(&mut self, steps: usize) -> Vec<f32> {
+        self.gain.fade(steps * DETECTOR_STEP);
+        let rows = self.unvoiced.len() / ROW + steps;
+        self.unvoiced.resize(if rows < SECOND { rows * ROW } else { 0 }, 0.0);
+        vec![0.0; steps]
+    }
+
     /// The probability of speech in each step of the next block.
     fn score(&mut self, block: &[f32]) -> Result<Vec<f32>> {
+        let steps = block.len() / DETECTOR_STEP;
+        let is_zero = block.iter().all(|sample| *sample == 0.0);
+        self.zero_steps = if is_zero { self.zero_steps + steps } else { 0 };
+        if self.zero_steps > SETTLED {
+            return Ok(self.skip(steps));
+        }
         let rows = self.rows(block);
         let mut probabilities;
         (probabilities, self.state) = self.infer(&rows, &self.state)?;

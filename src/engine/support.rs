@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use crate::error::reject;
 use crate::families::Transcriber;
-use crate::options::TranscribeOptions;
+use crate::options::{LiveOptions, TranscribeOptions};
 use crate::text::{find_language, primary_language};
 
 /// Refuses options that the model doesn't support, and fills in those that depend on it.
@@ -45,6 +45,15 @@ pub fn normalize_options(
         Some(asked) => Some(language_code(asked, &transcriber.languages, model)?),
     };
     Ok(())
+}
+
+pub fn normalize_live_options(
+    options: &mut LiveOptions,
+    transcriber: &Transcriber,
+    model: &str,
+) -> Result<()> {
+    options.check()?;
+    normalize_options(&mut options.transcribe, transcriber, model)
 }
 
 /// The one of a model's `codes` that was `asked` for.

@@ -1,5 +1,5 @@
-//! The transcript of one mono signal. Each of its windows is a job; several run at once, and their
-//! segments come out in order.
+//! The transcript of one mono signal that is pushed to it: a file's, or a live turn's. Each of its
+//! windows is a job; several run at once, and their segments come out in order. Nothing here waits.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -7,14 +7,11 @@ use std::sync::Arc;
 use anyhow::{Result, bail, ensure};
 
 use super::loaded::LoadedModel;
-use super::request::JobHandle;
-use super::window_reader::WindowReader;
+use super::request::{JobHandle, Priority, Submission};
+use super::windowing::Windowing;
 use super::{lost_speech, timeline};
-use crate::audio::{Reader, SpeechWindow};
-use crate::error::reject;
-use crate::families::{
-    ASR_SAMPLE_RATE, Job, JobOutput, LanguageBasis, TranscribeJob, WindowTranscript,
-};
+use crate::audio::SpeechWindow;
+use crate::families::{ASR_SAMPLE_RATE, JobOutput, LanguageBasis, TranscribeJob, WindowTranscript};
 use crate::options::TranscribeOptions;
 use crate::text::Segment;
 
@@ -24,8 +21,9 @@ const SHORTEST_WINDOW: usize = 400;
 pub struct MonoTranscription {
     in_flight: VecDeque<Submitted>,
     ready: VecDeque<Segment>,
-    windows: WindowReader,
+    windows: Windowing,
     options: TranscribeOptions,
+    submission: Submission,
     /// The language that was given, or else the latest window's.
     latest_language: Option<String>,
     tokens_by_language: BTreeMap<String, usize>,
@@ -43,21 +41,34 @@ struct Submitted {
 
 impl MonoTranscription {
     /// The options must have been normalized.
-    pub fn start(
+    pub fn new(
         model: Arc<LoadedModel>,
-        reader: Reader,
+        windows: Windowing,
         options: TranscribeOptions,
-    ) -> Result<Self> {
-        Ok(Self {
+        submission: Submission,
+    ) -> Self {
+        Self {
             in_flight: VecDeque::new(),
             ready: VecDeque::new(),
-            windows: WindowReader::new(reader, &model, &options)?,
+            windows,
             latest_language: options.language.clone(),
             tokens_by_language: BTreeMap::new(),
             options,
+            submission,
             cut_short: false,
             model,
-        })
+        }
+    }
+
+    /// Goes on from earlier audio, which was in this language.
+    pub fn following(mut self, language: Option<String>) -> Self {
+        self.latest_language = self.latest_language.or(language);
+        self
+    }
+
+    pub fn set_priority(&mut self, priority: Priority) {
+        self.submission.priority = priority;
+        self.in_flight.iter().for_each(|submitted| submitted.job.set_priority(priority));
     }
 
     pub fn latest_language(&self) -> Option<&str> {
@@ -78,13 +89,8 @@ impl MonoTranscription {
         self.windows.seconds_read()
     }
 
-    /// The seconds that the file's header claims.
-    pub fn duration_hint(&self) -> Option<f64> {
-        self.windows.duration_hint()
-    }
-
     /// Whether every window has been submitted.
-    pub fn has_read_all(&self) -> bool {
+    fn has_read_all(&self) -> bool {
         self.windows.is_exhausted()
     }
 
@@ -113,23 +119,32 @@ impl MonoTranscription {
         self.in_flight.clear();
     }
 
-    /// Reads audio and submits a window, or takes the oldest window's text.
-    pub fn advance(&mut self) -> Result<()> {
-        self.check_cancel_and_length()?;
-        let finished = self.in_flight.front().and_then(|oldest| oldest.job.poll());
-        if finished.is_none() && self.has_room()? && !self.windows.is_exhausted() {
-            if let Some(window) =
-                self.windows.read()?.filter(|w| w.samples.len() >= SHORTEST_WINDOW)
-            {
+    /// Whether a window could be submitted if it had more audio.
+    pub fn wants_audio(&self) -> Result<bool> {
+        Ok(self.windows.needs_audio() && self.has_room()?)
+    }
+
+    /// Takes the next block, or `None` at the recording's end.
+    pub fn push(&mut self, block: Option<Vec<f32>>) -> Result<()> {
+        self.windows.push(block)
+    }
+
+    /// Takes the oldest window's text, or submits a window. Says whether it could do either.
+    pub fn advance(&mut self) -> Result<bool> {
+        ensure!(!self.options.cancel.is_set(), "the request was cancelled");
+        let Some(finished) = self.in_flight.front().and_then(|oldest| oldest.job.poll()) else {
+            let next = if self.has_room()? { self.windows.take_window() } else { None };
+            let Some(window) = next else { return Ok(false) };
+            if window.samples.len() >= SHORTEST_WINDOW {
                 let submitted = self.submit(window)?;
                 self.in_flight.push_back(submitted);
             }
-            return Ok(());
-        }
-        let Some(Submitted { window, earlier_language, job }) = self.in_flight.pop_front() else {
-            return Ok(());
+            return Ok(true);
         };
-        let Some(JobOutput::Transcript(transcript)) = finished.unwrap_or_else(|| job.wait())?
+        let (
+            Some(Submitted { window, earlier_language, .. }),
+            Some(JobOutput::Transcript(transcript)),
+        ) = (self.in_flight.pop_front(), finished?)
         else {
             bail!("the model gave no text for a window");
         };
@@ -141,7 +156,7 @@ impl MonoTranscription {
             let submitted = self.submit(window)?;
             self.in_flight.insert(index, submitted);
         }
-        Ok(())
+        Ok(true)
     }
 
     /// What to decode in place of a window whose text may be wrong; nothing if its text stands.
@@ -175,23 +190,15 @@ impl MonoTranscription {
         skipped.map(|piece| window.split([piece.start, piece.end])).unwrap_or_default()
     }
 
-    fn check_cancel_and_length(&self) -> Result<()> {
-        ensure!(!self.options.cancel.is_set(), "the request was cancelled");
-        let seconds = self.duration().max(self.duration_hint().unwrap_or_default());
-        if let Some(most) = self.options.max_seconds.filter(|most| seconds > *most) {
-            reject!(InvalidInput, "the recording is longer than the limit of {most} s");
-        }
-        Ok(())
-    }
-
     /// Whether another window may be submitted. Only one is in flight while the language is unknown,
     /// when each window depends on the last, and while all slots are taken. The last rule keeps a
-    /// long recording from queueing ahead of a short one.
+    /// long recording from queueing ahead of a short one. A slot is left for live turns.
     fn has_room(&self) -> Result<bool> {
         let detecting =
             self.latest_language.is_none() && self.model.transcriber()?.detects_language;
         let alone = detecting || self.windows.is_sequential() || self.model.worker.is_full();
-        let windows = self.model.plan.slots / self.options.beams();
+        let slots = self.model.plan.slots - usize::from(self.model.has_live_sessions());
+        let windows = slots / self.options.beams();
         Ok(self.in_flight.len() < if alone { 1 } else { windows.max(1) })
     }
 
@@ -209,7 +216,7 @@ impl MonoTranscription {
             earlier_language: self.latest_language.clone(),
             options,
         };
-        let job = self.model.worker.submit(Job::Transcribe(job))?;
+        let job = self.model.worker.submit_window(job, self.submission.clone())?;
         Ok(Submitted { window, earlier_language: self.latest_language.clone(), job })
     }
 

@@ -1,16 +1,16 @@
 //! The thread that owns a model and runs its scheduler.
 
 use std::sync::mpsc::{Sender, channel, sync_channel};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::thread::JoinHandle;
 
 use anyhow::{Context, Result};
 
 use super::activity::Activity;
 use super::pace::Pace;
-use super::request::{JobHandle, QueuedJob, THREAD_STOPPED};
+use super::request::{Control, JobHandle, Priority, QueuedJob, Submission, THREAD_STOPPED};
 use super::scheduler::Scheduler;
-use crate::families::{Capabilities, Job, Model};
+use crate::families::{Capabilities, Job, Model, TranscribeJob};
 use crate::plan::Plan;
 
 /// A job pauses when this many of its outputs are unread, which is ten seconds or more of speech.
@@ -23,6 +23,8 @@ pub struct Worker {
     slots: usize,
     /// Each queued or running job holds a clone, and a running one holds one for each of its slots.
     in_flight: Arc<()>,
+    /// The jobs of live sessions.
+    live_jobs: Mutex<Vec<Weak<Control>>>,
 }
 
 impl Worker {
@@ -45,8 +47,13 @@ impl Worker {
                 }
                 Err(error) => drop(report.send(Err(error))),
             })?;
-        let worker =
-            Self { running: Some((requests, thread)), activity, slots, in_flight: Arc::default() };
+        let worker = Self {
+            running: Some((requests, thread)),
+            activity,
+            slots,
+            in_flight: Arc::default(),
+            live_jobs: Mutex::default(),
+        };
         Ok((worker, loaded.recv().context(THREAD_STOPPED)??))
     }
 
@@ -54,9 +61,37 @@ impl Worker {
     pub fn submit(&self, job: Job) -> Result<JobHandle> {
         let (request, handle) =
             QueuedJob::new(job, MAX_UNREAD_OUTPUTS, Arc::clone(&self.in_flight));
+        self.send(request).map(|()| handle)
+    }
+
+    /// Like [`Self::submit`], for a window whose reader waits on a bell.
+    pub fn submit_window(&self, job: TranscribeJob, how: Submission) -> Result<JobHandle> {
+        let (mut request, handle) =
+            QueuedJob::new(Job::Transcribe(job), MAX_UNREAD_OUTPUTS, Arc::clone(&self.in_flight));
+        request.outbox.bell = Some(how.bell);
+        handle.set_priority(how.priority);
+        if how.priority != Priority::Normal {
+            let mut jobs = self.live_jobs.lock().unwrap_or_else(PoisonError::into_inner);
+            jobs.retain(|job| job.strong_count() > 0);
+            if how.priority.is_turn() {
+                let others = jobs.iter().filter_map(Weak::upgrade);
+                others
+                    .filter(|job| job.priority() == Priority::Partial)
+                    .for_each(|job| job.cancel());
+            }
+            jobs.push(handle.control());
+        }
+        self.send(request).map(|()| handle)
+    }
+
+    fn send(&self, request: QueuedJob) -> Result<()> {
         let (requests, _) = self.running.as_ref().context(THREAD_STOPPED)?;
-        requests.send(request).ok().context(THREAD_STOPPED)?;
-        Ok(handle)
+        requests.send(request).ok().context(THREAD_STOPPED)
+    }
+
+    /// Whether a job that nobody needs would keep no other waiting for a slot.
+    pub fn has_time_to_spare(&self) -> bool {
+        !self.is_full() && self.activity().waiting == 0
     }
 
     /// Whether another job would have to wait for a slot.

@@ -9,6 +9,7 @@ use ort::value::Outlet;
 
 use super::binding;
 use super::call::{Call, Values};
+use super::interrupt::Interrupt;
 use super::memory::{Device, Element};
 
 pub struct Runner {
@@ -37,7 +38,12 @@ impl Runner {
         let session = self.session.as_mut().context("the session is closed")?;
         // The runtime copies inputs into its arena at once, where a queued replay may be working.
         self.device.finish()?;
-        self.device.enter(|| binding::run_once(session, &self.uncaptured, call))
+        let interruptible = match self.device {
+            Device::Cpu => Interrupt::run_options()?,
+            Device::Cuda(_) => None,
+        };
+        let options = interruptible.as_deref().unwrap_or(&self.uncaptured);
+        self.device.enter(|| binding::run_once(session, options, call))
     }
 
     pub fn inputs(&self) -> impl Iterator<Item = &Outlet> {

@@ -1,5 +1,6 @@
 //! Text for speech, and text from it.
 
+mod agreement;
 mod alphabet;
 mod clean;
 mod encoding;
@@ -20,6 +21,7 @@ mod transcript;
 mod unspoken;
 mod warnings;
 
+pub(crate) use agreement::{Agreement, rest_after};
 pub(crate) use alphabet::Alphabet;
 pub use encoding::decode;
 pub(crate) use language::{find_language, primary_language};
@@ -32,7 +34,7 @@ pub use subtitle_writer::SubtitleWriter;
 pub use subtitles::SubtitleFormat;
 pub(crate) use tags::split_phonemes;
 pub use transcript::{Segment, Transcript, Word};
-pub(crate) use transcript::{compression_ratio, joined};
+pub(crate) use transcript::{compression_ratio, joined, to_the_millisecond};
 pub(crate) use warnings::Warnings;
 
 /// The sentences of single-spaced `text`.

@@ -133,7 +133,7 @@ pub fn compression_ratio(text: &str) -> io::Result<f32> {
     Ok(text.len() as f32 / encoder.finish()?.len() as f32)
 }
 
-fn to_the_millisecond<S: Serializer>(seconds: &f64, serializer: S) -> Result<S::Ok, S::Error> {
+pub fn to_the_millisecond<S: Serializer>(seconds: &f64, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.serialize_f64((seconds * 1000.0).round() / 1000.0)
 }
 

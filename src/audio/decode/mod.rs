@@ -39,13 +39,13 @@ use self::timeline::PlayTime;
 use self::tracks::TrackChoice;
 use self::wav::{Wav, WavHeader};
 use super::input::{Audio, Origin};
-use super::{check_channels, check_rate};
+use super::{check_channels, check_rate, finite};
 use crate::error::{ErrorKind, reject};
 
 /// About how many frames a block holds.
 const BLOCK_FRAMES: usize = 4096;
-/// Floating-point files may exceed 1, but their power must not overflow.
-const MAX_LEVEL: f32 = 32_768.0;
+/// The same for audio that is transcribed live. A block is given only once the next has arrived.
+const LIVE_BLOCK_FRAMES: usize = 256;
 
 /// A stretch of audio with its channels interleaved.
 pub struct Block {
@@ -155,6 +155,11 @@ impl AudioDecoder {
         Ok(this)
     }
 
+    /// Makes the later blocks short, so that little of a stream is held back.
+    pub fn set_live(&mut self) {
+        self.progress.is_live = true;
+    }
+
     /// The seconds of silence that a player puts before the next block, for a track's start offset
     /// or a gap in its timestamps.
     pub fn silence_ahead(&self) -> f64 {
@@ -166,7 +171,7 @@ impl AudioDecoder {
         self.progress.silence = 0.0;
         self.advance()?;
         // Packets of a few milliseconds are too short to compare the phase of channels on.
-        while block.frames() < BLOCK_FRAMES
+        while block.frames() < self.progress.block_frames()
             && self.silence_ahead() == 0.0
             && let Some(more) = self
                 .ahead
@@ -196,8 +201,7 @@ impl AudioDecoder {
             check_channels(block.channels)?;
             for sample in &mut block.samples {
                 self.progress.non_finite_samples += u64::from(!sample.is_finite());
-                *sample =
-                    if sample.is_finite() { sample.clamp(-MAX_LEVEL, MAX_LEVEL) } else { 0.0 };
+                *sample = finite(*sample);
             }
             self.ahead = Some(block);
             return Ok(());

@@ -8,7 +8,7 @@ use symphonia::core::codecs::audio::{AudioCodecId, AudioCodecParameters, well_kn
 use symphonia::core::io::MediaSource;
 
 use super::codec::PacketDecoder;
-use super::{BLOCK_FRAMES, Block, FormatDecoder, Progress, ReadUpTo, Source, source};
+use super::{Block, FormatDecoder, Progress, ReadUpTo, Source, source};
 use crate::audio::check_rate;
 use crate::audio::raw::{Encoding, RawFormat};
 
@@ -50,7 +50,7 @@ impl Raw {
 
 impl FormatDecoder for Raw {
     fn next(&mut self, progress: &mut Progress) -> Result<Option<Block>> {
-        let bytes = self.source.read_up_to(BLOCK_FRAMES * self.frame_size)?;
+        let bytes = self.source.read_up_to(progress.block_frames() * self.frame_size)?;
         if !bytes.len().is_multiple_of(self.frame_size) {
             progress.fault = Some("the data ends inside a sample: check its format".into());
         }

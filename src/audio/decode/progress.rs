@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 
-use super::Block;
 use super::timeline::{PlayTime, Timeline};
+use super::{BLOCK_FRAMES, Block, LIVE_BLOCK_FRAMES};
 use crate::error::reject;
 
 #[derive(Default)]
@@ -16,6 +16,7 @@ pub struct Progress {
     /// The first fault in the file's structure that decoding could go past.
     pub fault: Option<String>,
     pub non_finite_samples: u64,
+    pub is_live: bool,
     packets: u64,
     bad_packets: u64,
     first_error: Option<anyhow::Error>,
@@ -24,6 +25,11 @@ pub struct Progress {
 }
 
 impl Progress {
+    /// About how many frames the next block should hold.
+    pub fn block_frames(&self) -> usize {
+        if self.is_live { LIVE_BLOCK_FRAMES } else { BLOCK_FRAMES }
+    }
+
     /// Counts a packet. One that failed becomes silence, so that later times stay right.
     pub fn conceal(&mut self, decoded: Result<Block>) -> Block {
         let block = decoded.unwrap_or_else(|error| {

@@ -9,7 +9,7 @@ use symphonia::core::codecs::audio::well_known::{CODEC_ID_ADPCM_IMA_WAV, CODEC_I
 use symphonia::core::io::MediaSource;
 
 use super::codec::PacketDecoder;
-use super::{BLOCK_FRAMES, Block, FormatDecoder, Progress, ReadUpTo, Source};
+use super::{Block, FormatDecoder, Progress, ReadUpTo, Source};
 use super::{integer, pcm, unsupported};
 use crate::audio::raw::Encoding;
 use crate::audio::{check_channels, check_rate};
@@ -194,7 +194,8 @@ impl FormatDecoder for Wav {
             }
         }
         let header = &self.header;
-        let blocks = if matches!(header.tag, MS_ADPCM | IMA_ADPCM) { 1 } else { BLOCK_FRAMES };
+        let blocks =
+            if matches!(header.tag, MS_ADPCM | IMA_ADPCM) { 1 } else { progress.block_frames() };
         let wanted = self.left.unwrap_or(u64::MAX).min((blocks * header.block_size) as u64);
         let bytes = self.source.read_up_to(wanted as usize)?;
         if bytes.is_empty() {

@@ -4,6 +4,7 @@ mod batch;
 mod destination;
 mod interrupt;
 mod layout;
+mod live;
 mod recordings;
 mod tally;
 mod target;
@@ -82,6 +83,12 @@ pub struct Args {
     /// Hear each channel alone, as speakers A, B, ..., and merge them by time
     #[arg(long, conflicts_with = "channel")]
     split_channels: bool,
+    /// Write each turn's text as soon as its speaker pauses, and partial text before that
+    #[arg(long, conflicts_with_all = ["split_channels", "skip_existing"])]
+    live: bool,
+    /// With --live, the silence that ends a turn, from 100 to 10000 [default: 500]
+    #[arg(long, value_name = "MS", requires = "live")]
+    turn_silence: Option<u64>,
     #[command(flatten)]
     model: ModelArgs,
     #[command(flatten)]
@@ -93,6 +100,9 @@ impl Args {
         let (model, config) = self.model.resolve(DEFAULT_RECOGNISER)?;
         let options = self.options()?;
         options.check()?;
+        if self.live {
+            return live::run(&self, &model, &config, options);
+        }
         let recordings = Recordings::find(&self.files, self.raw.is_some())?;
         let mut destinations = self.destinations(&recordings)?;
         let is_wanted =

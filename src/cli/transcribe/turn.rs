@@ -12,7 +12,7 @@ use super::interrupt::{Interrupt, is_stream};
 use super::layout::TranscriptLayout;
 use crate::cli::terminal;
 
-const SIGNAL_POLL: Duration = Duration::from_millis(50);
+pub const SIGNAL_POLL: Duration = Duration::from_millis(50);
 
 pub struct FileTurn<'a> {
     /// The recording's place among all of them, skipped ones included.

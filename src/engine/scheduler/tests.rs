@@ -456,3 +456,30 @@ fn a_job_that_fails_to_start_leaves_the_rest_of_its_batch_running() {
     assert_eq!(harness.collect(&good).unwrap(), "Bb");
     assert_eq!(harness.take_calls()[0], ModelCall::StartMany(vec![vec![0], vec![1]]));
 }
+
+#[test]
+fn live_turns_start_before_files_and_partials_after_them() {
+    let mut harness = Harness::new(1);
+    let priorities = [Priority::Partial, Priority::Normal, Priority::Early, Priority::Final];
+    let handles = priorities.map(|priority| {
+        let handle = harness.submit("a");
+        handle.set_priority(priority);
+        handle
+    });
+    for next in (0..handles.len()).rev() {
+        harness.turns(1);
+        assert!(handles[next].poll().is_some(), "{:?}", priorities[next]);
+        assert!(handles[..next].iter().all(|later| later.poll().is_none()));
+    }
+}
+
+#[test]
+fn a_window_neither_joins_nor_holds_up_a_live_turn() {
+    let mut harness = Harness::new(2);
+    let (window, turn) = (harness.submit("File"), harness.submit("Tur"));
+    window.set_priority(Priority::Normal);
+    turn.set_priority(Priority::Final);
+    harness.turns(4);
+    let expected = [start(0), step(&[0]), step(&[0]), step(&[0]), start(0), step(&[0])];
+    assert_eq!(harness.take_calls(), expected);
+}

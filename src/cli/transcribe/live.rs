@@ -1,0 +1,148 @@
+//! `voxlet transcribe --live`.
+
+use std::io::{self, IsTerminal};
+use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use indicatif::ProgressBar;
+use serde::Serialize;
+
+use super::destination::Destination;
+use super::interrupt::{Interrupt, is_stream};
+use super::layout::TranscriptFormat;
+use super::recordings::Recordings;
+use super::turn::SIGNAL_POLL;
+use super::{Args, workload};
+use crate::audio::{Audio, Reader};
+use crate::cli::terminal;
+use crate::config::Config;
+use crate::engine::{AudioInput, Engine, LiveEvent, TurnText};
+use crate::families::ASR_SAMPLE_RATE;
+use crate::options::{LiveOptions, TranscribeOptions};
+use crate::store::ResolvedModel;
+use crate::text::{Word, to_the_millisecond};
+
+/// A turn's final pass can start while the last pass for its partials is being stopped.
+const PASSES_AT_ONCE: usize = 2;
+
+pub fn run(args: &Args, model: &str, config: &Config, options: TranscribeOptions) -> Result<()> {
+    let recordings = Recordings::find(&args.files, args.raw.is_some())?;
+    let ([recording], false) = (&recordings.list[..], recordings.from_folder) else {
+        bail!("--live takes one input, such as - for standard input");
+    };
+    let [format @ (TranscriptFormat::Text | TranscriptFormat::Json)] = args.formats()[..] else {
+        bail!("--live writes either text or json");
+    };
+    let (file, beams) = (&recording.path, options.beams().get());
+    let shows_partials = format == TranscriptFormat::Json || io::stderr().is_terminal();
+    let mut options = LiveOptions::new().transcribe(options).partials(shows_partials);
+    options.turn_silence = args.turn_silence.map(Duration::from_millis).or(options.turn_silence);
+    options.check()?;
+    let destination = args.destinations(&recordings)?.remove(0);
+    // An unreadable file fails here, before anything is downloaded.
+    args.expected_windows(file)?;
+
+    let model = ResolvedModel::resolve(model, config.offline)?;
+    let engine =
+        Engine::load_workload(&model, config, |host| workload(host, PASSES_AT_ONCE, beams))?;
+    let (sender, events) = channel();
+    let (failures, interrupt) = (sender.clone(), Interrupt::watch()?);
+    let (input, _session) = engine.start_session(ASR_SAMPLE_RATE, &options, move |event| {
+        drop(event.public().map(|event| sender.send(event)));
+    })?;
+    let audio = args.audio(file, &interrupt);
+    std::thread::spawn(move || feed(audio, input, &failures));
+
+    let mut printer = Printer { destination, caption: terminal::progress_bar(None, "{msg:.dim}")? };
+    let (mut ended_by, mut failure) = (None, None);
+    loop {
+        if let Some(signal) = interrupt.take() {
+            if ended_by.replace(signal).is_some() || !is_stream(file) {
+                break;
+            }
+            interrupt.end_streams();
+        }
+        match events.recv_timeout(SIGNAL_POLL) {
+            Ok(Ok(event)) => printer.print(&event)?,
+            // Later turns may still be heard, so only the last failure ends the command.
+            Ok(Err(error)) => {
+                failure.replace(error).iter().for_each(|it| tracing::error!("{it:#}"))
+            }
+            Err(RecvTimeoutError::Timeout) => {}
+            Err(RecvTimeoutError::Disconnected) => break,
+        }
+    }
+    printer.finish(ended_by.is_none() && failure.is_none())?;
+    match (failure, ended_by) {
+        (Some(error), _) => Err(anyhow::Error::new(error).context(file.display().to_string())),
+        (_, Some(signal)) => Ok(signal_hook::low_level::emulate_default_handler(signal)?),
+        (None, None) => Ok(()),
+    }
+}
+
+fn feed(audio: Audio, mut input: AudioInput, failures: &Sender<crate::Result<LiveEvent>>) {
+    let push_all = || -> crate::Result<()> {
+        let mut reader = Reader::open_live(audio, ASR_SAMPLE_RATE)?;
+        while let Some(samples) = reader.read()? {
+            input.push(&samples)?;
+        }
+        Ok(())
+    };
+    if let Err(error) = push_all() {
+        let _ = failures.send(Err(error));
+    }
+}
+
+struct Printer {
+    destination: Destination,
+    /// The open turn's partial text, which a terminal shows in place.
+    caption: ProgressBar,
+}
+
+#[derive(Serialize)]
+struct JsonLine<'a> {
+    r#type: &'a str,
+    text: &'a str,
+    #[serde(serialize_with = "to_the_millisecond")]
+    start: f64,
+    #[serde(serialize_with = "to_the_millisecond")]
+    end: f64,
+    language: Option<&'a str>,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    words: &'a [Word],
+}
+
+impl Printer {
+    fn print(&mut self, event: &LiveEvent) -> Result<()> {
+        let (r#type, turn) = match event {
+            LiveEvent::Partial(turn) => ("partial", turn),
+            LiveEvent::Final(turn) => ("final", turn),
+        };
+        let &TurnText { ref text, start, end, ref language, ref words, cut_short } = turn;
+        if cut_short {
+            tracing::warn!("A turn's text was cut short; raise --max-new-tokens or --max-seq-len");
+        }
+        if self.destination.format == TranscriptFormat::Json {
+            let line = JsonLine { r#type, text, start, end, language: language.as_deref(), words };
+            return self.destination.write(0, &(serde_json::to_string(&line)? + "\n"));
+        }
+        let line = text.replace(char::is_control, " ");
+        if let LiveEvent::Partial(_) = event {
+            self.caption.set_message(line);
+            return Ok(());
+        }
+        self.caption.set_message("");
+        if line.is_empty() { Ok(()) } else { self.destination.write(0, &(line + "\n")) }
+    }
+
+    fn finish(mut self, is_whole: bool) -> Result<()> {
+        self.caption.finish_and_clear();
+        if is_whole {
+            // Audio with no speech still gets its file.
+            self.destination.write(0, "")?;
+        }
+        self.destination.end_file(is_whole)?;
+        self.destination.finish()
+    }
+}

@@ -1,0 +1,163 @@
+//! Recognition of audio that is pushed as it is spoken.
+//!
+//! A [`session`] runs on a thread of its own, so that a turn's text is ready on time whatever the
+//! caller's threads are doing. It cuts the audio into turns, and transcribes each in a [`pass`].
+
+mod event;
+mod pass;
+mod session;
+
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, SyncSender, channel, sync_channel};
+use std::thread::JoinHandle;
+
+use anyhow::{Context, Result};
+use tracing::Span;
+
+pub use self::event::{LiveEvent, SessionEvent, TurnText};
+use self::session::{Command, Session};
+use super::bell::{Bell, Listener};
+use super::loaded::LoadedModel;
+use super::support::normalize_live_options;
+use crate::audio::{check_rate, finite};
+use crate::options::{Cancel, LiveOptions};
+
+/// Audio is queued in blocks of up to this many samples, and this many blocks may wait: 4 MiB.
+const BLOCK_SAMPLES: usize = 4096;
+const QUEUED_BLOCKS: usize = 256;
+
+/// Takes the audio of a [`LiveTranscription`]. Dropping it is the same as [`Self::finish`].
+pub struct AudioInput {
+    commands: SyncSender<Command>,
+    sample_rate: u32,
+    // Dropped after `commands`, so that the session wakes to find them closed.
+    bell: Bell,
+}
+
+impl AudioInput {
+    /// Adds mono samples between -1 and 1, in blocks of any size.
+    ///
+    /// It returns at once, unless the model has fallen several turns behind. Then it waits.
+    pub fn push(&mut self, samples: &[f32]) -> crate::Result<()> {
+        for block in samples.chunks(BLOCK_SAMPLES) {
+            self.send(Command::Audio(
+                block.iter().copied().map(finite).collect(),
+                self.sample_rate,
+            ))?;
+        }
+        Ok(())
+    }
+
+    /// Ends the turn here. It gets a [`LiveEvent::Final`], whose text is empty if nobody spoke.
+    pub fn commit(&mut self) -> crate::Result<()> {
+        Ok(self.send(Command::Commit)?)
+    }
+
+    /// Ends the audio. The events end after the last turn's text.
+    pub fn finish(self) {}
+
+    /// Forgets the turn that is open.
+    pub(crate) fn clear(&mut self) -> Result<()> {
+        self.send(Command::Clear)
+    }
+
+    /// Sets the rate of the samples that are pushed from now on.
+    pub(crate) fn set_sample_rate(&mut self, sample_rate: u32) -> Result<()> {
+        check_rate(sample_rate).map(|()| self.sample_rate = sample_rate)
+    }
+
+    /// Replaces the options for the turns that are still to end.
+    pub(crate) fn set_options(&mut self, options: CheckedOptions) -> Result<()> {
+        self.send(Command::Configure(Box::new(options.0)))
+    }
+
+    fn send(&self, command: Command) -> Result<()> {
+        self.commands.send(command).ok().context("the live transcription has ended")?;
+        self.bell.ring();
+        Ok(())
+    }
+}
+
+/// Options that a model has accepted, with what depends on the model filled in.
+pub struct CheckedOptions(LiveOptions);
+
+impl CheckedOptions {
+    pub(super) fn new(model: &LoadedModel, mut options: LiveOptions) -> Result<Self> {
+        normalize_live_options(&mut options, model.transcriber()?, &model.name)?;
+        Ok(Self(options))
+    }
+}
+
+/// The text of audio that is still arriving, in order. Dropping it cancels the work.
+///
+/// Iterating waits for the next event. An error takes the place of one turn's final text, and later
+/// turns may still follow it.
+pub struct LiveTranscription {
+    events: Receiver<crate::Result<LiveEvent>>,
+    _thread: SessionThread,
+}
+
+impl LiveTranscription {
+    pub(super) fn start(
+        model: &Arc<LoadedModel>,
+        sample_rate: u32,
+        options: CheckedOptions,
+    ) -> Result<(AudioInput, Self)> {
+        let (sender, events) = channel();
+        let report = move |event: SessionEvent| drop(event.public().map(|it| sender.send(it)));
+        let (input, thread) = SessionThread::start(model, sample_rate, options, report)?;
+        Ok((input, Self { events, _thread: thread }))
+    }
+
+    /// The next event if it is ready, for a program that pushes and reads on one thread.
+    pub fn try_next(&mut self) -> Option<crate::Result<LiveEvent>> {
+        self.events.try_recv().ok()
+    }
+}
+
+impl Iterator for LiveTranscription {
+    type Item = crate::Result<LiveEvent>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.events.recv().ok()
+    }
+}
+
+/// A running session. Dropping it cancels the work, and waits for the thread to let go of the model.
+pub struct SessionThread {
+    cancel: Cancel,
+    bell: Bell,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl SessionThread {
+    /// `report` gets each event on the session's thread, and is dropped after the last.
+    pub(super) fn start(
+        model: &Arc<LoadedModel>,
+        sample_rate: u32,
+        options: CheckedOptions,
+        report: impl FnMut(SessionEvent) + Send + 'static,
+    ) -> Result<(AudioInput, Self)> {
+        check_rate(sample_rate)?;
+        let ((commands, inbox), listener) = (sync_channel(QUEUED_BLOCKS), Listener::new());
+        let (cancel, bell, span) = (Cancel::default(), listener.bell(), Span::current());
+        let session = Session::new(Arc::clone(model), options.0, listener, Box::new(report))?;
+        let cancelled = cancel.clone();
+        let thread = std::thread::Builder::new()
+            .name("live".to_owned())
+            .spawn(move || span.in_scope(|| session.run(&inbox, &cancelled)))?;
+        let input = AudioInput { commands, sample_rate, bell: bell.clone() };
+        Ok((input, Self { cancel, bell, thread: Some(thread) }))
+    }
+}
+
+impl Drop for SessionThread {
+    fn drop(&mut self) {
+        self.cancel.set();
+        self.bell.ring();
+        let _ = self.thread.take().map(JoinHandle::join);
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,64 @@
+"""`transcribe --live`: text while the input is still open."""
+
+import json
+import os
+import pty
+import signal
+import subprocess
+import time
+
+import pytest
+
+SENTENCE = "The quick brown fox jumps over the lazy dog"
+LIVE = ("transcribe", "-", "--raw", "s16le:16000", "--live", "-m", "whisper-tiny", "-l", "en")
+SECOND = 32_000
+
+
+@pytest.fixture(scope="module")
+def spoken(sample):
+    convert = ["ffmpeg", "-v", "error", "-i", sample, "-f", "s16le", "-ar", "16000", "-"]
+    return subprocess.check_output(convert)
+
+
+def send(process, audio):
+    process.stdin.write(audio)
+    process.stdin.flush()
+
+
+def test_each_turn_is_a_json_line_before_the_input_ends(voxlet, spoken):
+    with voxlet.start(*LIVE, "--format", "json", "--word-timestamps") as process:
+        for begins in (0, 5.5):
+            send(process, spoken + bytes(SECOND))
+            events = map(json.loads, process.stdout)
+            final = next(event for event in events if event["type"] != "partial")
+            assert final["type"] == "final" and final["text"].startswith(SENTENCE)
+            assert (final["start"], final["end"]) == pytest.approx((begins, begins + 4.4), abs=0.6)
+            assert len(final["words"]) == len(final["text"].split())
+        assert process.communicate()[0] == b"" and process.returncode == 0
+
+
+def test_a_terminal_shows_partials_in_place_and_ctrl_c_finishes_the_turn(voxlet, spoken):
+    screen, terminal = pty.openpty()
+    os.set_blocking(screen, False)
+    options = {"stderr": terminal, "env": {"TERM": "xterm"}}
+    with voxlet.start(*LIVE, "--turn-silence", 10000, **options) as process:
+        shown = b""
+        for start in range(0, 20 * len(spoken), SECOND // 2):
+            send(process, (spoken * 20)[start : start + SECOND // 2])
+            time.sleep(0.5)
+            try:
+                shown += os.read(screen, 1 << 16)
+            except BlockingIOError:
+                continue
+            if b"quick brown" in shown:
+                break
+        assert b"quick brown" in shown
+        process.send_signal(signal.SIGINT)
+        assert process.stdout.read().startswith(b"The quick brown")
+        assert process.wait() == -signal.SIGINT
+
+
+def test_what_cannot_be_live_is_refused(voxlet, sample):
+    assert "one input" in voxlet.fails("transcribe", sample, sample, "--live")
+    assert "text or json" in voxlet.fails("transcribe", sample, "--live", "-f", "srt")
+    assert "from 100 to 10000" in voxlet.fails("transcribe", "-", "--live", "--turn-silence", 5)
