@@ -54,7 +54,7 @@ pub use audio::{Audio, RawFormat};
 pub use cli::main as run_command_line;
 pub use config::{Attention, Config, Dtype, Kernels, Provider, Quantize};
 pub use engine::{
-    AudioInput, Engine, LiveEvent, LiveTranscription, Speech, Transcription, TurnText,
+    AudioInput, Engine, LiveEvent, LiveTranscription, Speech, TextInput, Transcription, TurnText,
 };
 pub use error::{Error, ErrorKind, Result};
 pub use options::{Decoding, LiveOptions, SpeakOptions, TranscribeOptions};

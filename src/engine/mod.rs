@@ -8,6 +8,7 @@ mod live;
 mod loaded;
 mod lost_speech;
 mod pace;
+mod pushed_text;
 mod request;
 mod scheduler;
 mod silero;
@@ -28,7 +29,8 @@ pub use channels::Transcription;
 pub use live::{
     AudioInput, CheckedOptions, LiveEvent, LiveTranscription, SessionEvent, SessionThread, TurnText,
 };
-pub use speech::Speech;
+pub use pushed_text::TextInput;
+pub use speech::{Speech, SpeechProgress};
 pub use together::plan_together;
 
 use self::loaded::LoadedModel;
@@ -166,6 +168,23 @@ impl Engine {
     /// Starts speaking a text of any length.
     pub fn speak(&self, text: &str, options: &SpeakOptions) -> Result<Speech> {
         Ok(Speech::start(Arc::clone(&self.0), text, options.clone())?)
+    }
+
+    /// Speaks a text while it is still being written, from its first whole sentence on.
+    ///
+    /// Iterating over the speech waits for text, so push from another thread, or finish first.
+    ///
+    /// ```no_run
+    /// # use voxlet::{Config, Engine, SpeakOptions};
+    /// # let tokens = Vec::<String>::new();
+    /// let engine = Engine::load("piper-ljspeech", &Config::default())?;
+    /// let (mut text, mut speech) = engine.speak_live(&SpeakOptions::new())?;
+    /// std::thread::spawn(move || tokens.iter().try_for_each(|token| text.push(token)));
+    /// speech.save("reply.wav")?;
+    /// # Ok::<(), voxlet::Error>(())
+    /// ```
+    pub fn speak_live(&self, options: &SpeakOptions) -> Result<(TextInput, Speech)> {
+        Ok(Speech::start_live(Arc::clone(&self.0), options.clone())?)
     }
 
     /// Gives the error that any transcription with these options would get, if there is one.

@@ -1,5 +1,8 @@
 //! The work that a model is given, and the outputs that it gives back.
 
+use std::any::Any;
+use std::sync::{Arc, Mutex, PoisonError};
+
 use ndarray::Array2;
 
 use crate::options::{SpeakOptions, TranscribeOptions};
@@ -26,7 +29,7 @@ pub struct TranscribeJob {
     pub options: TranscribeOptions,
 }
 
-/// A whole text, spoken piece after piece.
+/// A text, or as much of one as has been written, spoken piece after piece.
 ///
 /// Each piece gives any number of [`JobOutput::Codes`], then a [`JobOutput::PieceEnd`].
 pub struct SpeakJob {
@@ -35,6 +38,24 @@ pub struct SpeakJob {
     pub references: Vec<EncodedReference>,
     /// `decoding.seed` is always set: the engine draws one if the caller gave none.
     pub options: SpeakOptions,
+    pub carryover: Carryover,
+}
+
+/// What a family passes from one job of a text to the next, so that they sound like one job. A text
+/// that is still being written has several, and holds no slot between them.
+#[derive(Clone, Default)]
+pub struct Carryover(Arc<Mutex<Option<Box<dyn Any + Send>>>>);
+
+impl Carryover {
+    pub fn put(&self, state: impl Any + Send) {
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Some(Box::new(state));
+    }
+
+    /// `None` for a text's first job.
+    pub fn take<T: Any>(&self) -> Option<T> {
+        let state = self.0.lock().unwrap_or_else(PoisonError::into_inner).take()?;
+        state.downcast().ok().map(|state| *state)
+    }
 }
 
 /// One recording of a voice, as a model's codes, and its transcript.

@@ -17,7 +17,8 @@ use anyhow::Result;
 
 pub use self::capabilities::{ASR_SAMPLE_RATE, Capabilities, Renderer, Synthesizer, Transcriber};
 pub use self::job::{
-    EncodedReference, Job, JobOutput, LanguageBasis, SpeakJob, TranscribeJob, WindowTranscript,
+    Carryover, EncodedReference, Job, JobOutput, LanguageBasis, SpeakJob, TranscribeJob,
+    WindowTranscript,
 };
 pub use self::model::{Model, NewJob, Next, StepResult};
 use crate::error::reject;

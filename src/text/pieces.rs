@@ -3,11 +3,14 @@
 use anyhow::Result;
 
 use super::clean::{GROUP_SPACE, single_spaced};
+use super::english::EnglishDetector;
 use super::lexicon::Lexicon;
+use super::markdown::TextBlock;
 use super::markup::{MAX_BREAK, MarkupReader};
 use super::pause::Pause;
 use super::script::joiner;
 use super::sentences::{self, WIDE_CHAR, length};
+use super::warnings::Warnings;
 use super::{english, markdown, tags};
 use crate::error::reject;
 
@@ -99,25 +102,9 @@ pub(crate) fn prepare(
     check_size(text)?;
     let mut markup = MarkupReader::new(style, pause_scale > 0.0);
     let (blocks, last_pause) = markdown::blocks(text, &mut markup)?;
-    let mut language =
-        english::EnglishDetector::new(blocks.iter().map(|block| block.text.as_str()));
+    let mut language = EnglishDetector::new(blocks.iter().map(|block| block.text.as_str()));
     let mut packer = Packer::new(style, pause_scale);
-    for block in &blocks {
-        packer.pause(block.pause);
-        for (speaker, turn) in tags::turns(&block.text) {
-            if let Some(speaker) = speaker {
-                packer.start_turn(speaker);
-            }
-            for written in sentences::split(turn, style.tags) {
-                let sentence = lexicon.apply(written, style, &mut markup.warnings);
-                if style.english && language.is_english(written) {
-                    packer.push(&english::expand(&sentence, style.tags))?;
-                } else {
-                    packer.push(&sentence)?;
-                }
-            }
-        }
-    }
+    packer.push_blocks(&blocks, &mut language, lexicon, &mut markup.warnings)?;
     packer.pause(last_pause);
     packer.finish()
 }
@@ -134,9 +121,11 @@ pub(crate) fn raw_sentences(text: &str, max_chars: usize) -> Vec<String> {
 }
 
 /// Fits sentences into pieces.
-struct Packer<'a> {
-    style: &'a Style,
+pub(super) struct Packer {
+    style: Style,
     pieces: Vec<Piece>,
+    /// Whether there has been a piece, which may have been taken since.
+    has_begun: bool,
     /// The pause before each piece.
     pauses: Vec<Pause>,
     /// The pause since the last piece.
@@ -144,32 +133,67 @@ struct Packer<'a> {
     /// The strongest pause that may fall inside a piece, where its length is up to the model.
     packed_pause: Pause,
     /// The tag that starts each piece of this turn, or nothing.
-    speaker: &'a str,
+    speaker: String,
     /// The length of the last piece, while more may be added to it.
     open: Option<usize>,
 }
 
-impl<'a> Packer<'a> {
-    fn new(style: &'a Style, pause_scale: f32) -> Self {
+impl Packer {
+    pub fn new(style: &Style, pause_scale: f32) -> Self {
         // Silence can be added only between pieces.
         let packed_pause = if pause_scale > 0.0 { Pause::None } else { Pause::Item };
-        let (pieces, pauses) = (Vec::new(), Vec::new());
-        Self { style, pieces, pauses, pause: Pause::None, packed_pause, speaker: "", open: None }
+        Self {
+            style: *style,
+            pieces: Vec::new(),
+            has_begun: false,
+            pauses: Vec::new(),
+            pause: Pause::None,
+            packed_pause,
+            speaker: String::new(),
+            open: None,
+        }
     }
 
-    fn pause(&mut self, pause: Pause) {
+    pub fn push_blocks(
+        &mut self,
+        blocks: &[TextBlock],
+        language: &mut EnglishDetector,
+        lexicon: &Lexicon,
+        warnings: &mut Warnings,
+    ) -> Result<()> {
+        let style = self.style;
+        for block in blocks {
+            self.pause(block.pause);
+            for (speaker, turn) in tags::turns(&block.text) {
+                if let Some(speaker) = speaker {
+                    self.start_turn(speaker);
+                }
+                for written in sentences::split(turn, style.tags) {
+                    let sentence = lexicon.apply(written, &style, warnings);
+                    if style.english && language.is_english(written) {
+                        self.push(&english::expand(&sentence, style.tags))?;
+                    } else {
+                        self.push(&sentence)?;
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub fn pause(&mut self, pause: Pause) {
         self.pause = self.pause.and(pause).min(Pause::Break(MAX_BREAK));
     }
 
-    fn start_turn(&mut self, speaker: &'a str) {
+    fn start_turn(&mut self, speaker: &str) {
         self.open = None;
         if self.style.tags {
-            self.speaker = speaker;
+            speaker.clone_into(&mut self.speaker);
         }
     }
 
     fn push(&mut self, sentence: &str) -> Result<()> {
-        let Style { max_chars, pack, tags, .. } = *self.style;
+        let Style { max_chars, pack, tags, .. } = self.style;
         let room = max_chars.saturating_sub(self.speaker.len());
         if room < WIDE_CHAR {
             reject!(InvalidInput, "pieces of {max_chars} characters leave no room for any text");
@@ -188,21 +212,35 @@ impl<'a> Packer<'a> {
                     continue;
                 }
             }
-            let text = [self.speaker, part].concat();
-            self.open = (pack && !self.pieces.is_empty()).then(|| length(&text));
-            self.pauses.push(if self.pieces.is_empty() { at_an_end(pause) } else { pause });
+            let text = [&self.speaker, part].concat();
+            self.open = (pack && self.has_begun).then(|| length(&text));
+            self.pauses.push(if self.has_begun { pause } else { at_an_end(pause) });
             self.pieces.push(Piece { text });
+            self.has_begun = true;
         }
         self.pause(Pause::Sentence);
         Ok(())
     }
 
-    fn finish(mut self) -> Result<PreparedText> {
-        if self.pieces.is_empty() {
+    pub fn ready_pieces(&self) -> usize {
+        self.pieces.len()
+    }
+
+    /// The pieces so far. With `pauses`, they end in the pause that is due. It stays due, since
+    /// silence that has been given counts towards the next pause.
+    pub fn take(&mut self, pauses: bool) -> PreparedText {
+        self.open = None;
+        self.pauses.push(if pauses && self.has_begun { self.pause } else { Pause::None });
+        let (pieces, pauses) = (std::mem::take(&mut self.pieces), std::mem::take(&mut self.pauses));
+        PreparedText { pieces, pauses }
+    }
+
+    pub fn finish(&mut self) -> Result<PreparedText> {
+        if !self.has_begun {
             reject!(InvalidInput, "there is nothing to speak: the text has no words or numbers");
         }
-        self.pauses.push(at_an_end(self.pause));
-        Ok(PreparedText { pieces: self.pieces, pauses: self.pauses })
+        self.pause = at_an_end(self.pause);
+        Ok(self.take(true))
     }
 }
 

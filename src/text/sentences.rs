@@ -52,8 +52,17 @@ fn after_stop(text: &str) -> &str {
     rest
 }
 
+/// Whether the `marks` after the words `before`, and then a space, end a sentence whichever capital
+/// or digit comes next.
+pub(super) fn surely_ends(before: &str, marks: &str) -> bool {
+    match marks {
+        "." => ["1", "Name"].iter().all(|after| full_stop_ends_sentence(before, after)),
+        _ => marks.chars().count() == 1 && marks != "…",
+    }
+}
+
 /// Whether the `marks` after the words `before` end a sentence.
-fn ends_sentence(before: &str, marks: &str, after: &str) -> bool {
+pub(super) fn ends_sentence(before: &str, marks: &str, after: &str) -> bool {
     if marks.starts_with(is_wide) {
         // Japanese goes on after a quotation: 「はい。」と言った。
         return !(marks.ends_with(['」', '』']) && after.starts_with(['と', 'っ']));

@@ -148,7 +148,12 @@ impl Harness {
 
     fn submit_with(&mut self, text: &str, options: SpeakOptions, max_unread: usize) -> JobHandle {
         let pieces = vec![Piece { text: text.to_owned() }];
-        let job = Job::Speak(SpeakJob { pieces, references: Vec::new(), options });
+        let job = Job::Speak(SpeakJob {
+            pieces,
+            references: Vec::new(),
+            options,
+            carryover: Default::default(),
+        });
         let (request, handle) = QueuedJob::new(job, max_unread, Arc::default());
         self.scheduler.enqueue(request);
         handle

@@ -103,6 +103,15 @@ impl Conversation {
         self.system.iter().chain(exchanges).cloned().collect()
     }
 
+    /// Shortens a history that will have to be prefilled again. A voice with no reference keeps the
+    /// exchange that introduced it, and the latest, since the first may be a single word.
+    pub fn keep_only_voices(&mut self) {
+        let has_own_voices = self.history.iter().any(|past| !past.introduces.is_empty());
+        let latest = self.history.pop().filter(|_| has_own_voices);
+        self.history.retain(|past| !past.introduces.is_empty());
+        self.history.extend(latest);
+    }
+
     fn trim(&mut self, limit: usize, limit_for_voices: usize) {
         if self.history_length() <= limit {
             return;
@@ -171,6 +180,15 @@ mod tests {
         assert_eq!(kept(&mut conversation(9, &[0, 3]), 20, 100), [0, 3, 7, 8]);
         assert_eq!(kept(&mut conversation(9, &[0, 3]), 70, 100), [0, 3, 8]);
         assert_eq!(kept(&mut conversation(9, &[0, 3]), 150, 100), [0, 3]);
+    }
+
+    #[test]
+    fn between_jobs_only_what_holds_a_voice_is_kept() {
+        for (voices, expected) in [(&[0, 2][..], &[0, 2, 4][..]), (&[4], &[4]), (&[], &[])] {
+            let mut conversation = conversation(5, voices);
+            conversation.keep_only_voices();
+            assert_eq!(kept(&mut conversation, 0, 100), expected);
+        }
     }
 
     #[test]

@@ -136,6 +136,7 @@ impl Model for Fish {
         let voice = sequence.as_ref().map(FishSequence::voice);
         let fed = voice.filter(|voice| voice.len() <= self.decoder.length(slot));
         self.voices[slot] = fed.unwrap_or_default().to_vec();
+        sequence.into_iter().for_each(FishSequence::suspend);
         self.decoder.release_after(slot, self.voices[slot].len())
     }
 }

@@ -11,7 +11,7 @@ use super::conversation::{Conversation, Exchange};
 use super::frame::{FrameBatch, FrameSampler};
 use super::vocabulary::{Column, Vocabulary};
 use crate::error::reject;
-use crate::families::{JobOutput, Next, SpeakJob, StepResult};
+use crate::families::{Carryover, JobOutput, Next, SpeakJob, StepResult};
 use crate::options::Decoding;
 
 /// A slot keeps a voice's KV if the voice's length in positions is in this range. A shorter one is
@@ -29,6 +29,7 @@ pub struct FishSequence {
     decoding: Decoding,
     capacity: usize,
     frames_per_second: f64,
+    carryover: Carryover,
 }
 
 /// The chunk that is being spoken.
@@ -42,7 +43,7 @@ struct Chunk {
 
 impl FishSequence {
     pub fn new(
-        SpeakJob { pieces, references, options }: SpeakJob,
+        SpeakJob { pieces, references, options, carryover }: SpeakJob,
         vocabulary: &Vocabulary,
         capacity: usize,
         frames_per_second: f64,
@@ -54,16 +55,30 @@ impl FishSequence {
         } else {
             pieces.collect()
         };
+        let (conversation, sampler) = match carryover.take() {
+            Some(earlier) => earlier,
+            None => (
+                Conversation::new(vocabulary, &references, options.raw_text)?,
+                FrameSampler::new(&options.decoding)?,
+            ),
+        };
         Ok(Self {
             cached: Vec::new(),
             texts,
-            conversation: Conversation::new(vocabulary, &references, options.raw_text)?,
+            conversation,
             chunk: None,
-            sampler: FrameSampler::new(&options.decoding)?,
+            sampler,
             decoding: options.decoding,
             capacity,
             frames_per_second,
+            carryover,
         })
+    }
+
+    /// Leaves what the text's next job needs to go on in the same voices.
+    pub fn suspend(mut self) {
+        self.conversation.keep_only_voices();
+        self.carryover.put((self.conversation, self.sampler));
     }
 
     /// A hash that is equal for jobs with the same [`Self::voice`]. It is computed without

@@ -22,7 +22,7 @@ use self::generation::{Draw, Generation};
 use self::synthesizer::GpaSynthesizer;
 use self::vocabulary::Vocabulary;
 use super::{
-    ASR_SAMPLE_RATE, Capabilities, Job, JobOutput, Model, Next, SpeakJob, StepResult,
+    ASR_SAMPLE_RATE, Capabilities, Carryover, Job, JobOutput, Model, Next, SpeakJob, StepResult,
     TranscribeJob, WindowTranscript,
 };
 use crate::error::reject;
@@ -76,6 +76,7 @@ enum TaskState {
     Speaking {
         voice: Vec<i32>,
         pieces: VecDeque<Piece>,
+        carryover: Carryover,
     },
 }
 
@@ -141,9 +142,15 @@ impl Gpa {
     /// A sequence whose first piece is still to be prefilled.
     fn speech_sequence(&self, job: SpeakJob) -> Result<GpaSequence> {
         let voice = job.references.into_iter().next().context("speech needs a voice")?.codes.values;
+        let generation = job.carryover.take();
         Ok(GpaSequence {
-            state: TaskState::Speaking { voice, pieces: job.pieces.into() },
-            generation: self.generation(Task::Speak, &job.options.decoding),
+            state: TaskState::Speaking {
+                voice,
+                pieces: job.pieces.into(),
+                carryover: job.carryover,
+            },
+            generation: generation
+                .unwrap_or_else(|| self.generation(Task::Speak, &job.options.decoding)),
         })
     }
 
@@ -255,7 +262,7 @@ impl Model for Gpa {
 
     /// Prefills the next piece of text. Pieces share nothing, so it replaces what the slot holds.
     fn prefill(&mut self, slot: usize) -> Result<StepResult> {
-        let Some(GpaSequence { state: TaskState::Speaking { voice, pieces }, generation }) =
+        let Some(GpaSequence { state: TaskState::Speaking { voice, pieces, .. }, generation }) =
             &mut self.sequences[slot]
         else {
             bail!("slot {slot} is not speaking");
@@ -292,7 +299,11 @@ impl Model for Gpa {
     }
 
     fn release(&mut self, slot: usize) -> Result<()> {
-        self.sequences[slot] = None;
+        if let Some(GpaSequence { state: TaskState::Speaking { carryover, .. }, generation }) =
+            self.sequences[slot].take()
+        {
+            carryover.put(generation);
+        }
         self.decoder.release(slot)
     }
 }

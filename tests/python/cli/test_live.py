@@ -1,4 +1,4 @@
-"""`transcribe --live`: text while the input is still open."""
+"""`transcribe --live` and `speak -`: results while the input is still open."""
 
 import json
 import os
@@ -62,3 +62,30 @@ def test_what_cannot_be_live_is_refused(voxlet, sample):
     assert "one input" in voxlet.fails("transcribe", sample, sample, "--live")
     assert "text or json" in voxlet.fails("transcribe", sample, "--live", "-f", "srt")
     assert "from 100 to 10000" in voxlet.fails("transcribe", "-", "--live", "--turn-silence", 5)
+
+
+SPEAK = ("speak", "-", "--seed", 1, "--format", "pcm", "-o", "-")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_speech_starts_at_the_first_sentence_and_equals_the_whole_texts(voxlet, encoding):
+    rest = "Dr. Lee a déjà mangé à l’hôtel.".encode(encoding)
+    with voxlet.start(*SPEAK) as process:
+        send(process, b"Hello there. ")
+        first = process.stdout.read(2)
+        for part in (rest[:3], rest[3:11]):
+            send(process, part)
+            time.sleep(0.1)
+        send(process, rest[11:])
+        process.stdin.close()
+        audio = first + process.stdout.read()
+    assert process.returncode == 0
+    assert audio == voxlet.run(*SPEAK, stdin=b"Hello there. " + rest)[1]
+
+
+def test_a_pipe_that_turns_out_to_be_binary_leaves_no_file(voxlet, tmp_path):
+    with voxlet.start("speak", "-", "-o", tmp_path / "out.wav") as process:
+        send(process, b"Hello there. ")
+        time.sleep(1)
+        assert b"binary data" in process.communicate(bytes(100))[1]
+    assert process.returncode == 1 and not list(tmp_path.iterdir())

@@ -160,3 +160,15 @@ fn what_cannot_be_spoken_is_refused_with_its_cause() {
     }
     assert_eq!(engine.speak("Hi.", &exactly(2, 0)).unwrap().count(), 1);
 }
+
+#[test]
+fn a_later_job_of_a_text_hears_the_voice_of_its_first() {
+    let (mut model, _) = load(&testing::config());
+    let whole = speak(&mut model, vec![job(&["One.", "Two."], Vec::new(), exactly(5, 1))]);
+    let carryover = crate::families::Carryover::default();
+    let [_, second] = ["One.", "Two."].map(|text| {
+        let Job::Speak(job) = job(&[text], Vec::new(), exactly(5, 1)) else { unreachable!() };
+        speak(&mut model, vec![Job::Speak(SpeakJob { carryover: carryover.clone(), ..job })])
+    });
+    assert_eq!(second[0][0].prompt, whole[0][1].prompt);
+}

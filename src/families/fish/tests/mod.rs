@@ -66,7 +66,8 @@ fn is_exact(loader: &Loader) -> bool {
 
 fn job(texts: &[&str], references: Vec<EncodedReference>, options: SpeakOptions) -> Job {
     let piece = |text: &&str| Piece { text: (*text).to_owned() };
-    Job::Speak(SpeakJob { pieces: texts.iter().map(piece).collect(), references, options })
+    let pieces = texts.iter().map(piece).collect();
+    Job::Speak(SpeakJob { pieces, references, options, carryover: Default::default() })
 }
 
 /// What the model did with one chunk.

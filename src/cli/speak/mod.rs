@@ -1,25 +1,31 @@
 //! `voxlet speak`.
 
+mod input;
+
 use std::fs::File;
-use std::io::{self, IsTerminal, Read, Write};
+use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
+use std::sync::mpsc::channel;
 
 use anyhow::{Context, Result, bail};
 
+use self::input::{Text, read_bounded};
 use super::inputs::InputFiles;
 use super::settings::{DecodingArgs, ModelArgs};
 use super::{DEFAULT_SPEAKER, is_dash, terminal, voices};
 use crate::audio::{AudioFile, AudioFormat, Encoder};
-use crate::engine::{Engine, Speech};
+use crate::engine::Engine;
 use crate::error::ErrorKind;
 use crate::options::SpeakOptions;
 use crate::plan::Task;
 use crate::store::{Reference, Voice};
-use crate::text::{self, Lexicon, MAX_TEXT_CHARS};
+use crate::text::{self, Lexicon};
+
+const STDIN_FAILED: &str = "can't read standard input";
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// What to say; - is standard input
+    /// What to say; - is standard input, which is spoken as it arrives
     #[arg(
         required_unless_present = "file",
         conflicts_with = "file",
@@ -99,7 +105,18 @@ impl Args {
             name => options.speaker.clone_from(name),
         }
         let is_stored = |name| voices::stored(&config).is_ok_and(|all| all.get(name).is_ok());
-        let mut speech = match (engine.speak(&text, &options), options.speaker.as_deref()) {
+        let (report, read_failure) = channel();
+        let started = match text {
+            Text::Whole(text) => engine.speak(&text, &options),
+            Text::Growing(pipe) => engine.speak_live(&options).map(|(mut input, speech)| {
+                // The input is dropped last, so a failure is known by the time that the speech ends.
+                std::thread::spawn(move || {
+                    pipe.pour(&mut input).context(STDIN_FAILED).map_err(|it| report.send(it))
+                });
+                speech
+            }),
+        };
+        let mut speech = match (started, options.speaker.as_deref()) {
             (Err(error), Some(name)) if error.kind() == ErrorKind::NotFound && is_stored(name) => {
                 bail!(
                     "{name:?} is a stored voice, and {model} can't clone; stored voices need \
@@ -108,23 +125,29 @@ impl Args {
             }
             (speech, _) => speech?,
         };
-        self.write(&mut speech, format)?;
+        let rate = speech.sample_rate();
+        let failure = || read_failure.try_recv().ok();
+        let blocks = speech.by_ref().map(|it| it.map_err(|own| failure().unwrap_or(own.into())));
+        self.write(blocks.chain(std::iter::from_fn(|| failure().map(Err))), rate, format)?;
         if speech.cut_short() {
             tracing::warn!("The speech was cut short; raise --max-new-tokens or --max-seq-len");
         }
         Ok(())
     }
 
-    fn read_text(&self) -> Result<String> {
+    fn read_text(&self) -> Result<Text> {
         let text = match (self.text.as_deref(), self.file.as_deref()) {
-            (Some(text), _) if text != "-" => text.to_owned(),
+            (Some(text), _) if text != "-" => Text::Whole(text.to_owned()),
             (_, Some(file)) if !is_dash(file) => {
                 let read = || read_bounded(File::open(file)?);
-                read().with_context(|| format!("can't read {}", file.display()))?
+                Text::Whole(read().with_context(|| format!("can't read {}", file.display()))?)
             }
-            _ => read_bounded(io::stdin()).context("can't read standard input")?,
+            _ if self.raw_text => Text::Whole(read_bounded(io::stdin()).context(STDIN_FAILED)?),
+            _ => Text::from_stdin().context(STDIN_FAILED)?,
         };
-        text::check_size(&text)?;
+        if let Text::Whole(text) = &text {
+            text::check_size(text)?;
+        }
         Ok(text)
     }
 
@@ -170,8 +193,12 @@ impl Args {
         Ok((count > 0).then(|| Voice::from_references(references)))
     }
 
-    fn write(&self, speech: &mut Speech, format: AudioFormat) -> Result<()> {
-        let rate = speech.sample_rate();
+    fn write(
+        &self,
+        speech: impl Iterator<Item = Result<Vec<f32>>>,
+        rate: u32,
+        format: AudioFormat,
+    ) -> Result<()> {
         if is_dash(&self.output) {
             let mut encoder = Encoder::new(format, rate, self.sample_rate)?;
             let mut out = io::stdout().lock();
@@ -192,14 +219,4 @@ impl Args {
         }
         file.finish()
     }
-}
-
-/// Stops reading soon after the text is known to be too long.
-fn read_bounded(source: impl Read) -> Result<String> {
-    const MOST_BYTES: usize = 4 * (MAX_TEXT_CHARS + 1);
-    let mut bytes = Vec::new();
-    if source.take(MOST_BYTES as u64 + 1).read_to_end(&mut bytes)? > MOST_BYTES {
-        bail!("the text is longer than {MAX_TEXT_CHARS} characters; speak it in parts");
-    }
-    text::decode(&bytes)
 }

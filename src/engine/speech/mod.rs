@@ -1,0 +1,283 @@
+//! A request for speech. The model's thread gives codes, and the caller's turns them into audio.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use tracing::Span;
+
+use super::loaded::LoadedModel;
+use super::pushed_text::{PushedText, TextInput, pushed};
+use super::request::JobHandle;
+use crate::audio::{AudioFile, AudioFormat, SilencePadder, Stretcher};
+use crate::error::{ErrorKind, reject};
+use crate::families::{Carryover, EncodedReference, Job, JobOutput, Renderer, SpeakJob};
+use crate::options::SpeakOptions;
+use crate::sampler::ensure_finite;
+use crate::text::{self, GrowingText, Piece, PreparedText, Style, Warnings};
+
+/// The most outputs that are rendered together for a reader who has fallen behind. It bounds the
+/// size of a block.
+const MAX_BATCHED_OUTPUTS: usize = 256;
+
+/// Mono samples from -1 to 1, block by block as they are made. Dropping it cancels the work.
+pub struct Speech {
+    /// `None` once the text so far has been spoken.
+    job: Option<JobHandle>,
+    /// `None` unless more text may come.
+    more: Option<PushedText>,
+    renderer: Box<dyn Renderer>,
+    padder: SilencePadder,
+    /// The seconds of silence after each of the job's pieces that is still to end.
+    pauses: std::vec::IntoIter<f32>,
+    /// Time-stretches the audio, for a family that can't set the speed itself.
+    stretcher: Option<Stretcher>,
+    /// The samples that a second of the output has before any stretching.
+    samples_per_second: f32,
+    sample_rate: u32,
+    cut_short: bool,
+    references: Vec<EncodedReference>,
+    options: SpeakOptions,
+    carryover: Carryover,
+    warnings: Warnings,
+    /// The span that the request was made in. Rendering runs in it, whichever thread iterates.
+    span: Span,
+    // Dropped last, so that the job is cancelled before the model's thread is joined.
+    model: Arc<LoadedModel>,
+}
+
+pub enum SpeechProgress {
+    /// Never empty.
+    Audio(Vec<f32>),
+    /// All the text so far has been spoken.
+    NeedsText,
+    Ended,
+}
+
+impl Speech {
+    pub(super) fn start(
+        model: Arc<LoadedModel>,
+        text: &str,
+        options: SpeakOptions,
+    ) -> Result<Self> {
+        let (style, scale) = check(&model, &options)?;
+        let prepared = if options.raw_text {
+            PreparedText::raw(text)?
+        } else {
+            text::prepare(text, &style, &options.lexicon, scale)?
+        };
+        // The text is refused before a voice is encoded for it.
+        let pauses = pause_seconds(&prepared, &options)?;
+        let mut speech = Self::new(model, options, None)?;
+        speech.submit(prepared.pieces, pauses)?;
+        Ok(speech)
+    }
+
+    pub(super) fn start_live(
+        model: Arc<LoadedModel>,
+        options: SpeakOptions,
+    ) -> Result<(TextInput, Self)> {
+        let (style, scale) = check(&model, &options)?;
+        if options.raw_text {
+            reject!(
+                InvalidInput,
+                "raw text is not split into sentences, so it must be given whole"
+            );
+        }
+        let (input, more) = pushed(GrowingText::new(&style, options.lexicon.clone(), scale));
+        Ok((input, Self::new(model, options, Some(more))?))
+    }
+
+    fn new(
+        model: Arc<LoadedModel>,
+        mut options: SpeakOptions,
+        more: Option<PushedText>,
+    ) -> Result<Self> {
+        options.decoding.seed.get_or_insert_with(rand::random);
+        let synthesizer = model.synthesizer()?;
+        let sample_rate = synthesizer.sample_rate();
+        let speed = options.speed.filter(|speed| *speed != 1.0 && !synthesizer.sets_speed(*speed));
+        let (references, renderer) = synthesizer.begin(&options).map_err(|e| model.explain(e))?;
+        Ok(Self {
+            job: None,
+            more,
+            renderer,
+            padder: SilencePadder::default(),
+            pauses: Vec::new().into_iter(),
+            stretcher: speed.map(|speed| Stretcher::new(sample_rate, speed)),
+            samples_per_second: sample_rate as f32 * speed.unwrap_or(1.0),
+            sample_rate,
+            cut_short: false,
+            references,
+            options,
+            carryover: Carryover::default(),
+            warnings: Warnings::default(),
+            span: Span::current(),
+            model,
+        })
+    }
+
+    /// Samples in a second.
+    pub fn sample_rate(&self) -> u32 {
+        self.sample_rate
+    }
+
+    /// Whether some piece of the text so far reached a limit before the model ended it.
+    pub fn cut_short(&self) -> bool {
+        self.cut_short
+    }
+
+    /// The seconds of silence that pauses have added so far, before any stretching.
+    pub(crate) fn added_silence(&self) -> f64 {
+        self.padder.added as f64 / f64::from(self.sample_rate)
+    }
+
+    /// Writes the rest of the speech to a `.wav`, `.flac`, `.mp3`, `.opus` or `.pcm` file, which
+    /// appears only once it is complete.
+    pub fn save(&mut self, path: impl AsRef<Path>) -> crate::Result<()> {
+        let path = path.as_ref();
+        let format = format_of(path).ok_or_else(|| {
+            let name = path.display();
+            ErrorKind::InvalidInput
+                .error(format!("{name} should end in .wav, .flac, .mp3, .opus or .pcm"))
+        })?;
+        let mut file = AudioFile::create(path, format, self.sample_rate, None)?;
+        for block in self {
+            file.write(&block?)?;
+        }
+        Ok(file.finish()?)
+    }
+
+    /// Like [`Iterator::next`], but doesn't wait for text.
+    pub(crate) fn advance(&mut self) -> crate::Result<SpeechProgress> {
+        let _entered = self.span.clone().entered();
+        self.next_block().map_err(|error| {
+            (self.job, self.more, self.stretcher) = (None, None, None);
+            self.model.explain(error)
+        })
+    }
+
+    /// Waits until [`Self::advance`] can go on, and says whether the model will have work.
+    pub(crate) fn wait_for_text(&mut self) -> bool {
+        self.span.in_scope(|| self.more.as_mut().is_some_and(PushedText::wait))
+    }
+
+    fn next_block(&mut self) -> Result<SpeechProgress> {
+        loop {
+            let mut samples = if let Some(job) = self.job.take() {
+                self.render(job)?
+            } else if let Some(more) = &mut self.more {
+                let Some((text, is_last)) = more.take()? else {
+                    return Ok(SpeechProgress::NeedsText);
+                };
+                self.more.take_if(|_| is_last);
+                let pauses = pause_seconds(&text, &self.options)?;
+                self.submit(text.pieces, pauses)?;
+                // With no words, the text is only a pause.
+                if self.job.is_some() { Vec::new() } else { self.padder.flush() }
+            } else {
+                let last = self.stretcher.take().map(Stretcher::finish).filter(|it| !it.is_empty());
+                return Ok(last.map_or(SpeechProgress::Ended, SpeechProgress::Audio));
+            };
+            if let Some(stretcher) = &mut self.stretcher {
+                samples = stretcher.push(&samples);
+            }
+            if !samples.is_empty() {
+                return Ok(SpeechProgress::Audio(samples));
+            }
+        }
+    }
+
+    /// `pauses` are the seconds before each piece, and after the last.
+    fn submit(&mut self, pieces: Vec<Piece>, pauses: Vec<f32>) -> Result<()> {
+        self.pauses = pauses.into_iter();
+        self.open_next_pause();
+        let synthesizer = self.model.synthesizer()?;
+        pieces.iter().for_each(|piece| synthesizer.check_text(&piece.text, &mut self.warnings));
+        if !pieces.is_empty() {
+            let (references, options) = (self.references.clone(), self.options.clone());
+            let job = SpeakJob { pieces, references, options, carryover: self.carryover.clone() };
+            self.job = Some(self.model.worker.submit(Job::Speak(job))?);
+        }
+        Ok(())
+    }
+
+    fn open_next_pause(&mut self) {
+        let seconds = self.pauses.next().unwrap_or_default();
+        self.padder.pause((seconds * self.samples_per_second) as usize);
+    }
+
+    /// Waits for codes, and renders them with any others that have arrived.
+    fn render(&mut self, job: JobHandle) -> Result<Vec<f32>> {
+        let (mut codes, mut finished) = (Vec::new(), false);
+        let mut piece_ended = self.renderer.is_ending();
+        let arrived = std::iter::once_with(|| job.wait()).chain(std::iter::from_fn(|| job.poll()));
+        for output in arrived.take(if piece_ended { 0 } else { MAX_BATCHED_OUTPUTS }) {
+            match output? {
+                Some(JobOutput::Codes(more)) => codes.extend(more),
+                Some(JobOutput::PieceEnd { cut_short }) => {
+                    self.cut_short |= cut_short;
+                    piece_ended = true;
+                }
+                Some(JobOutput::Transcript(_)) => bail!("the model gave text instead of speech"),
+                None => finished = true,
+            }
+            if piece_ended || finished {
+                break;
+            }
+        }
+        let mut samples = if codes.is_empty() { Vec::new() } else { self.renderer.push(&codes)? };
+        if piece_ended {
+            samples.extend(self.renderer.end_piece()?);
+            piece_ended = !self.renderer.is_ending();
+        }
+        ensure_finite(&samples)?;
+        samples = self.padder.push(&samples);
+        if piece_ended || finished {
+            samples.extend(self.padder.flush());
+            self.open_next_pause();
+        }
+        self.job = (!finished).then_some(job);
+        Ok(samples)
+    }
+}
+
+impl Iterator for Speech {
+    type Item = crate::Result<Vec<f32>>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        loop {
+            match self.advance() {
+                Ok(SpeechProgress::Audio(samples)) => return Some(Ok(samples)),
+                Ok(SpeechProgress::NeedsText) => _ = self.wait_for_text(),
+                Ok(SpeechProgress::Ended) => return None,
+                Err(error) => return Some(Err(error)),
+            }
+        }
+    }
+}
+
+/// Refuses options that the model can't follow. Gives its style of text, and the pause scale.
+fn check(model: &LoadedModel, options: &SpeakOptions) -> Result<(Style, f32)> {
+    options.check()?;
+    let (synthesizer, name) = (model.synthesizer()?, &model.name);
+    if options.voice.is_some() && !synthesizer.clones() {
+        reject!(Unsupported, "{name} can't clone a voice; gpa-v1.5 and s2-pro can");
+    }
+    if let Some(asked) = options.speaker.as_ref().filter(|_| synthesizer.clones()) {
+        reject!(NotFound, "{name} has no speaker {asked:?} of its own; give it a voice to clone");
+    }
+    Ok((synthesizer.style(options), options.pause_scale.unwrap_or(1.0)))
+}
+
+/// Faster speech has shorter pauses, but a break lasts as long as the text says.
+fn pause_seconds(text: &PreparedText, options: &SpeakOptions) -> Result<Vec<f32>> {
+    text.pause_seconds(options.pause_scale.unwrap_or(1.0) / options.speed.unwrap_or(1.0))
+}
+
+fn format_of(path: &Path) -> Option<AudioFormat> {
+    AudioFormat::from_extension(path.extension()?.to_str()?)
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,77 @@
+use super::*;
+use crate::{Config, Decoding, Engine, testing};
+
+const TEXT: &str = "Dr. Lee paid $1,234.56. Good!\n\nBye.<break time='1s'/>";
+
+fn gpa() -> (Engine, SpeakOptions) {
+    let decoding = Decoding { ignore_end: true, ..Decoding::new() }.max_new_tokens(5).seed(1);
+    let config = Config { slots: Some(1), ..testing::config() };
+    (testing::engine(testing::random("gpa"), &config), SpeakOptions::new().decoding(decoding))
+}
+
+/// The audio that needs no more text.
+fn so_far(speech: &mut Speech) -> Vec<f32> {
+    let mut samples = Vec::new();
+    while let SpeechProgress::Audio(block) = speech.advance().unwrap() {
+        samples.extend(block);
+    }
+    samples
+}
+
+#[test]
+fn a_text_that_is_pushed_a_character_at_a_time_sounds_as_the_whole_does() {
+    let (engine, options) = gpa();
+    let options = options.speed(1.5);
+    let whole = so_far(&mut engine.speak(TEXT, &options).unwrap());
+    let (mut text, mut speech) = engine.speak_live(&options).unwrap();
+    let mut samples = Vec::new();
+    for (at, c) in TEXT.char_indices() {
+        text.push(&c.to_string()).unwrap();
+        samples.extend(so_far(&mut speech));
+        assert_eq!(samples.is_empty(), at < TEXT.find(" Good").unwrap());
+    }
+    text.finish();
+    samples.extend(so_far(&mut speech));
+    assert_eq!(samples.len(), whole.len());
+    assert!(samples.iter().zip(&whole).all(|(a, b)| (a - b).abs() < 1e-3));
+}
+
+#[test]
+fn a_flush_speaks_half_a_sentence_and_frees_the_only_slot() {
+    let (engine, options) = gpa();
+    let (mut text, mut speech) = engine.speak_live(&options).unwrap();
+    text.push("Half a").unwrap();
+    assert!(so_far(&mut speech).is_empty());
+    text.flush().unwrap();
+    assert!(!so_far(&mut speech).is_empty());
+    assert_eq!(engine.activity().busy_slots, 0);
+    assert!(!so_far(&mut engine.speak("Another.", &options).unwrap()).is_empty());
+}
+
+#[test]
+fn bad_text_is_an_error_after_the_sentences_before_it() {
+    let (engine, options) = gpa();
+    let outcome = |pushed: &str| {
+        let (mut text, speech) = engine.speak_live(&options).unwrap();
+        text.push(pushed).unwrap();
+        text.finish();
+        let mut blocks = Vec::from_iter(speech);
+        (blocks.pop().unwrap().unwrap_err().to_string(), !blocks.is_empty())
+    };
+    assert!(
+        matches!(outcome("Hi. <break time='x'/> So. "), (cause, true) if cause.contains("break"))
+    );
+    assert!(matches!(outcome("... "), (cause, false) if cause.contains("nothing to speak")));
+}
+
+#[test]
+fn only_text_that_waits_counts_towards_the_limit() {
+    let (engine, options) = gpa();
+    let (mut text, mut speech) = engine.speak_live(&options).unwrap();
+    text.most_waiting = 10;
+    text.push("Olé. And").unwrap();
+    assert!(text.push(" so on").unwrap_err().to_string().contains("more than 10 characters"));
+    so_far(&mut speech);
+    text.push(" so on").unwrap();
+    assert!(text.push("!").is_err());
+}
