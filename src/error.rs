@@ -38,6 +38,27 @@ impl Error {
     pub fn kind(&self) -> ErrorKind {
         ErrorKind::of(&self.0)
     }
+
+    /// Whether a `T` was added to it as context.
+    pub(crate) fn is<T: fmt::Display + fmt::Debug + Send + Sync + 'static>(&self) -> bool {
+        self.0.is::<T>()
+    }
+}
+
+/// Marks the refusal of a text that has no words, which the server answers with silence.
+#[derive(Debug)]
+pub(crate) struct NothingToSpeak;
+
+impl NothingToSpeak {
+    pub fn error() -> anyhow::Error {
+        ErrorKind::InvalidInput.error("the text has no words or numbers").context(Self)
+    }
+}
+
+impl fmt::Display for NothingToSpeak {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("there is nothing to speak")
+    }
 }
 
 impl ErrorKind {

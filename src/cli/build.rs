@@ -1,11 +1,13 @@
 //! `voxlet build`.
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 
 use super::settings::{ModelArgs, named_models};
 use super::terminal;
 use crate::config::Provider;
-use crate::engine::Engine;
+use crate::engine::{self, Engine};
+use crate::load::Host;
+use crate::store::ResolvedModel;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -20,8 +22,14 @@ impl Args {
         if !config.mentions(Provider::TensorRt) {
             bail!("only TensorRT has engines to build; add --provider tensorrt");
         }
-        let models = named_models(&config)?;
-        for engine in Engine::load_together(&models, config.server.max_streams, &config)? {
+        let (models, resident) = named_models(&config)?;
+        let footprints = Vec::from_iter(models.iter().map(ResolvedModel::footprint));
+        let host = Host::for_running(&config, &footprints)?;
+        for (model, loader) in
+            models.iter().zip(engine::loaders(&models, resident, &config, &host)?)
+        {
+            let engine = Engine::with_loader(model, loader)
+                .with_context(|| format!("can't load {}", model.name()))?;
             let (name, plan) = (engine.name(), engine.plan());
             for (graph, placement) in &plan.placements {
                 terminal::print_line(format_args!("{name} {graph}: {}", placement.provider))?;

@@ -34,14 +34,14 @@ struct PlanReport<'a> {
 impl Args {
     pub fn run(self) -> Result<()> {
         let config = self.model.config()?;
-        let models = named_models(&config)?;
+        let (models, resident) = named_models(&config)?;
         let footprints: Vec<_> = models.iter().map(ResolvedModel::footprint).collect();
         let machine = Host::for_planning(&config, &footprints)?.machine;
-        let plans = if config.model.is_none() && !config.server.models.is_empty() {
+        let plans = if config.model.is_none() && config.server.entries().next().is_some() {
             if self.task.is_some() {
                 bail!("a server's models are planned for all their tasks; --task needs --model");
             }
-            engine::plan_together(&footprints, config.server.max_streams, &config, &machine)?
+            engine::plan_together(&footprints, resident, &config, &machine)?
         } else {
             let workload = Workload { tasks: Vec::from_iter(self.task), wanted_slots: 1 };
             vec![plan::plan(&config, &machine, footprints[0], &workload)?]

@@ -4,6 +4,7 @@ use anyhow::{Context, Result};
 
 use super::settings::EngineArgs;
 use super::{DEFAULT_RECOGNISER, DEFAULT_SPEAKER};
+use crate::config::Config;
 use crate::server;
 
 #[derive(clap::Args)]
@@ -11,6 +12,12 @@ pub struct Args {
     /// A model to load, or NAME=MODEL to name it; may be repeated [default: whisper-base and piper-ljspeech]
     #[arg(short, long, aliases = ["model-path", "llama-checkpoint-path"])]
     model: Vec<String>,
+    /// Like --model, but loaded only when a request needs it, and unloaded to make room
+    #[arg(long, value_name = "MODEL")]
+    on_demand: Vec<String>,
+    /// Also unload such a model once it has been idle for this long, such as 10m
+    #[arg(long, value_name = "TIME")]
+    idle_unload: Option<String>,
     /// HOST:PORT, or a port on loopback; port 0 takes a free one [default: 127.0.0.1:8080]
     #[arg(long, value_name = "ADDR")]
     listen: Option<String>,
@@ -51,28 +58,38 @@ impl Args {
     }
 
     pub fn run(self) -> Result<()> {
+        server::run(move || self.config())
+    }
+
+    fn config(&self) -> Result<Config> {
         let mut config = self.engine.config()?;
         let settings = &mut config.server;
         let joined = |values: &[String]| (!values.is_empty()).then(|| values.join(","));
         let flags = [
-            ("listen", "listen", self.listen),
-            ("api-key", "api_keys", joined(&self.api_key)),
-            ("cors-origin", "cors_origins", joined(&self.cors_origin)),
-            ("lexicon", "lexicon", self.lexicon),
-            ("max-streams", "max_streams", self.max_streams),
-            ("max-queue", "max_queue", self.max_queue),
+            ("idle-unload", "idle_unload", &self.idle_unload),
+            ("listen", "listen", &self.listen),
+            ("api-key", "api_keys", &joined(&self.api_key)),
+            ("cors-origin", "cors_origins", &joined(&self.cors_origin)),
+            ("lexicon", "lexicon", &self.lexicon),
+            ("max-streams", "max_streams", &self.max_streams),
+            ("max-queue", "max_queue", &self.max_queue),
         ];
         for (flag, key, value) in flags {
             if let Some(value) = value {
-                settings.set(key, &value).with_context(|| format!("--{flag}"))?;
+                settings.set(key, value).with_context(|| format!("--{flag}"))?;
             }
         }
-        if !self.model.is_empty() {
-            settings.models = self.model;
-        } else if settings.models.is_empty() {
-            let defaults = [DEFAULT_RECOGNISER, DEFAULT_SPEAKER].map(String::from);
-            settings.models = config.model.take().map_or(defaults.into(), |model| vec![model]);
+        if !self.on_demand.is_empty() {
+            settings.on_demand.clone_from(&self.on_demand);
         }
-        server::run(config)
+        if !self.model.is_empty() {
+            settings.models.clone_from(&self.model);
+        } else if settings.models.is_empty() {
+            settings.models.extend(config.model.take());
+        }
+        if settings.entries().next().is_none() {
+            settings.models = [DEFAULT_RECOGNISER, DEFAULT_SPEAKER].map(String::from).into();
+        }
+        Ok(config)
     }
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use super::DEFAULT_RECOGNISER;
-use crate::config::{Config, split_entry};
+use crate::config::Config;
 use crate::options::Decoding;
 use crate::store::ResolvedModel;
 
@@ -32,14 +32,19 @@ impl ModelArgs {
     }
 }
 
-/// The model that is set, or else the server's, or else the default recogniser.
-pub fn named_models(config: &Config) -> Result<Vec<ResolvedModel>> {
-    let names = match (&config.model, &config.server.models[..]) {
-        (Some(model), _) => vec![model.as_str()],
-        (None, []) => vec![DEFAULT_RECOGNISER],
-        (None, served) => served.iter().map(|entry| split_entry(entry).1).collect(),
+/// The model that is set, or else the server's, or else the default recogniser; and how many of
+/// them come before those that load on demand.
+pub fn named_models(config: &Config) -> Result<(Vec<ResolvedModel>, usize)> {
+    let (names, resident) = match &config.model {
+        Some(model) => (vec![model.as_str()], 1),
+        None if config.server.entries().next().is_none() => (vec![DEFAULT_RECOGNISER], 1),
+        None => {
+            let sources = config.server.entries().map(|(_, source)| source);
+            (sources.collect(), config.server.models.len())
+        }
     };
-    names.into_iter().map(|name| ResolvedModel::resolve(name, config.offline)).collect()
+    let models = names.into_iter().map(|name| ResolvedModel::resolve(name, config.offline));
+    Ok((models.collect::<Result<_>>()?, resident))
 }
 
 /// Reads `file`, or else the one that `VOXLET_CONFIG` names, and applies the `VOXLET_*` variables

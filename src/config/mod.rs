@@ -21,7 +21,7 @@ use anyhow::{Context, Result};
 
 pub(crate) use choice::PluginDevice;
 pub use choice::{Attention, Dtype, Kernels, Provider, Quantize};
-pub(crate) use server::{ServerSettings, split_entry};
+pub(crate) use server::{Secret, ServerSettings};
 pub use size::ByteSize;
 
 use self::section::{Section, section};
@@ -53,7 +53,7 @@ section! {
         /// KV positions in each slot. By default, what the model's family needs, at most 4,096.
         #[serde(deserialize_with = "value::count_or_auto::<_, 1>")]
         pub max_seq_len: Option<usize> = None,
-        /// The most bytes that a plan may take. By default, what is free on the device.
+        /// The most bytes that the process's models may take on one device. By default, what is free.
         #[serde(deserialize_with = "value::bytes_or_auto")]
         pub memory_limit: Option<u64> = None,
         /// A GPU to plan for and behave as: a name (`t4`) or a capability and memory (`7.5:16GiB`).

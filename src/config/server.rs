@@ -1,5 +1,6 @@
 //! The `server:` section, which only `voxlet serve` reads.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
@@ -21,12 +22,18 @@ section! {
         /// Each is `MODEL` or `NAME=MODEL`.
         #[serde(deserialize_with = "value::list")]
         pub models: Vec<String> = Vec::new(),
+        #[serde(deserialize_with = "value::list")]
+        pub on_demand: Vec<String> = Vec::new(),
+        #[serde(deserialize_with = "time_or_auto")]
+        pub idle_unload: Option<Duration> = None,
         #[serde(deserialize_with = "value::text_or_auto")]
         pub transcription_model: Option<String> = None,
         #[serde(deserialize_with = "value::text_or_auto")]
         pub speech_model: Option<String> = None,
         #[serde(deserialize_with = "value::text_or_auto")]
         pub default_voice: Option<String> = None,
+        #[serde(deserialize_with = "value::map")]
+        pub voice_aliases: BTreeMap<String, String> = BTreeMap::new(),
         #[serde(deserialize_with = "value::text_or_auto")]
         pub voices_dir: Option<PathBuf> = None,
         #[serde(deserialize_with = "value::text_or_auto")]
@@ -61,8 +68,14 @@ section! {
     }
 }
 
-/// Splits an entry of `models`, which is `MODEL` or `NAME=MODEL`.
-pub fn split_entry(entry: &str) -> (Option<&str>, &str) {
+impl ServerSettings {
+    /// The name, if one is given, and the source of each of `models`, and then of `on_demand`.
+    pub fn entries(&self) -> impl Iterator<Item = (Option<&str>, &str)> {
+        self.models.iter().chain(&self.on_demand).map(|entry| split_entry(entry))
+    }
+}
+
+fn split_entry(entry: &str) -> (Option<&str>, &str) {
     let named = entry.split_once('=').filter(|(name, _)| !name.is_empty() && !name.contains('/'));
     named.map_or((None, entry), |(name, source)| (Some(name), source))
 }
@@ -106,6 +119,10 @@ fn origins<'de, D: Deserializer<'de>>(d: D) -> Result<Vec<String>, D::Error> {
 
 fn time<'de, D: Deserializer<'de>>(d: D) -> Result<Duration, D::Error> {
     value::scalar(d, duration)
+}
+
+fn time_or_auto<'de, D: Deserializer<'de>>(d: D) -> Result<Option<Duration>, D::Error> {
+    value::scalar(d, |text| value::or_auto(text, duration))
 }
 
 fn time_limit<'de, D: Deserializer<'de>>(d: D) -> Result<Duration, D::Error> {

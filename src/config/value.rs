@@ -60,7 +60,7 @@ fn present(text: &str) -> Result<&str> {
 }
 
 /// `None` for `auto` or YAML's null, which let a later source undo an earlier one.
-fn or_auto<T>(text: &str, parse: impl FnOnce(&str) -> Result<T>) -> Result<Option<T>> {
+pub fn or_auto<T>(text: &str, parse: impl FnOnce(&str) -> Result<T>) -> Result<Option<T>> {
     let is_auto = matches!(parse::keyword(text).as_str(), "auto" | "null" | "~");
     (!is_auto).then(|| parse(text)).transpose()
 }

@@ -9,6 +9,7 @@ use super::worker::Worker;
 use crate::audio::{Earshot, SpeechDetector};
 use crate::error::reject;
 use crate::families::{Capabilities, Synthesizer, Transcriber};
+use crate::load::Reservation;
 use crate::plan::Plan;
 use crate::runtime::SharedGraph;
 use crate::sampler::NonFinite;
@@ -21,6 +22,8 @@ pub struct LoadedModel {
     pub silero: Option<Arc<SharedGraph>>,
     /// Each live session holds a clone.
     pub live_sessions: Arc<()>,
+    // Dropped last, when the memory is free again.
+    pub _reservation: Reservation,
 }
 
 impl LoadedModel {

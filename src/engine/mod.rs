@@ -31,7 +31,8 @@ pub use live::{
 };
 pub use pushed_text::TextInput;
 pub use speech::{Speech, SpeechProgress};
-pub use together::plan_together;
+pub use support::normalize_options;
+pub use together::{loaders, plan_together};
 
 use self::loaded::LoadedModel;
 use self::pace::Pace;
@@ -40,7 +41,7 @@ use crate::audio::Audio;
 use crate::config::Config;
 use crate::error::Result;
 use crate::families::{self, Synthesizer, Transcriber};
-use crate::load::{self, Host, Loader};
+use crate::load::{self, Host, Loader, Reservation};
 use crate::options::{LiveOptions, SpeakOptions, TranscribeOptions};
 use crate::plan::{self, Plan, Task, Workload};
 use crate::store::ResolvedModel;
@@ -61,6 +62,9 @@ impl Engine {
     /// reports through [`tracing`] and on standard error. On a machine with a GPU it installs the
     /// CUDA build even for a model that runs on the CPU, since later models share it, unless the
     /// config's provider is `cpu`.
+    ///
+    /// [`Config::memory_limit`] covers this model together with all that the process has loaded on
+    /// the same device. A model's share is free again once its engines and requests are dropped.
     pub fn load(model: &str, config: &Config) -> Result<Self> {
         Self::load_tasks(Vec::new(), model, config)
     }
@@ -103,6 +107,7 @@ impl Engine {
     }
 
     pub(crate) fn with_loader(model: &ResolvedModel, loader: Loader) -> anyhow::Result<Self> {
+        let reservation = Reservation::new(&loader.plan)?;
         loader.build_engines()?;
         let pace = model.footprint().speech_token_rate().and_then(Pace::new);
         let own = loader.clone();
@@ -118,6 +123,7 @@ impl Engine {
             capabilities,
             silero,
             live_sessions: Arc::default(),
+            _reservation: reservation,
         })))
     }
 

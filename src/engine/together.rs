@@ -2,9 +2,8 @@
 
 use anyhow::{Context, Result};
 
-use super::Engine;
 use crate::config::Config;
-use crate::load::Host;
+use crate::load::{Host, Loader};
 use crate::plan::{self, Footprint, Machine, Plan, Task, Workload};
 use crate::store::ResolvedModel;
 
@@ -18,42 +17,39 @@ const CPU_RECOGNISER_SLOTS: usize = 6;
 /// With no decoder a slot costs nothing, and only bounds the callers who take turns.
 const SLOTS_WITHOUT_DECODER: usize = 8;
 
-impl Engine {
-    /// Loads `models` for all their tasks and for many callers, within one memory budget.
-    ///
-    /// `streams` is the number of slots to seek for each model that speaks.
-    pub(crate) fn load_together(
-        models: &[ResolvedModel],
-        streams: Option<usize>,
-        config: &Config,
-    ) -> Result<Vec<Self>> {
-        let footprints: Vec<_> = models.iter().map(ResolvedModel::footprint).collect();
-        let host = Host::for_running(config, &footprints)?;
-        let plans = plan_together(&footprints, streams, config, &host.machine)?;
+/// A loader for each of `models`, with its bundle exported, as [`plan_together`] plans them.
+pub fn loaders(
+    models: &[ResolvedModel],
+    resident: usize,
+    config: &Config,
+    host: &Host,
+) -> Result<Vec<Loader>> {
+    let footprints = Vec::from_iter(models.iter().map(ResolvedModel::footprint));
+    let plans = plan_together(&footprints, resident, config, &host.machine)?;
 
-        let failed = |model: &ResolvedModel| format!("can't load {}", model.name());
-        // Every plan must fit before any model is downloaded, so that no download is wasted.
-        for (model, plan) in models.iter().zip(&plans) {
-            plan.require_fit().with_context(|| failed(model))?;
-        }
-        let start =
-            |(model, plan)| Self::start(model, plan, &host, config).with_context(|| failed(model));
-        models.iter().zip(plans).map(start).collect()
+    let failed = |model: &ResolvedModel| format!("can't load {}", model.name());
+    // Every plan must fit before any model is downloaded, so that no download is wasted.
+    for (model, plan) in models.iter().zip(&plans) {
+        plan.require_fit().with_context(|| failed(model))?;
     }
+    let loader = |(model, plan)| host.loader(model, plan, config).with_context(|| failed(model));
+    models.iter().zip(plans).map(loader).collect()
 }
 
-/// The plans that [`Engine::load_together`] follows.
+/// Plans models for all their tasks and for many callers, within one memory budget. The first
+/// `resident` stay loaded, and the rest load on demand.
 pub fn plan_together(
     footprints: &[&Footprint],
-    streams: Option<usize>,
+    resident: usize,
     config: &Config,
     machine: &Machine,
 ) -> Result<Vec<Plan>> {
     let workload = |&footprint| {
-        let wanted_slots = wanted_slots(footprint, streams, machine.gpu.is_ok());
+        let wanted_slots = wanted_slots(footprint, config.server.max_streams, machine.gpu.is_ok());
         (footprint, Workload { tasks: Vec::new(), wanted_slots })
     };
-    plan::plan_together(config, machine, &Vec::from_iter(footprints.iter().map(workload)))
+    let models = Vec::from_iter(footprints.iter().map(workload));
+    plan::plan_with_turns(config, machine, &models, resident)
 }
 
 fn wanted_slots(footprint: &Footprint, streams: Option<usize>, has_gpu: bool) -> usize {

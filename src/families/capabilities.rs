@@ -1,5 +1,7 @@
 //! What a loaded model can do, and the work before and after a job that runs on callers' threads.
 
+use std::sync::Arc;
+
 use anyhow::Result;
 use ndarray::Array2;
 
@@ -24,8 +26,9 @@ pub struct Capabilities {
 type MelFunction = dyn Fn(&[f32]) -> Array2<f32> + Send + Sync;
 
 /// A speech recognition model's feature extractor, and the options that it supports.
+#[derive(Clone)]
 pub struct Transcriber {
-    pub mel: Box<MelFunction>,
+    pub mel: Arc<MelFunction>,
     /// The most audio that the model takes at once.
     pub window_samples: usize,
     /// The language codes that it accepts; empty if they are unknown.
@@ -54,7 +57,7 @@ impl Transcriber {
         window_samples: usize,
     ) -> Self {
         Self {
-            mel: Box::new(mel),
+            mel: Arc::new(mel),
             window_samples,
             languages: Vec::new(),
             detects_language: false,
@@ -96,6 +99,11 @@ pub trait Synthesizer: Send + Sync {
     /// Whether it takes a `voice` to clone. One that doesn't may take a `speaker` of its own.
     fn clones(&self) -> bool {
         true
+    }
+
+    /// The name of each of its own speakers, in the order of their numbers.
+    fn speakers(&self) -> Vec<String> {
+        Vec::new()
     }
 
     /// Whether its renderer gives this speed itself. If not, the engine time-stretches the audio.

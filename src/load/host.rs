@@ -6,10 +6,10 @@ use super::kernel_test::{
     needs_stock_attention, own_kernels, rule_out_own_kernels, rule_out_wrong_kernels, test_kernel,
     test_own_kernels,
 };
-use super::libraries;
 use super::loader::Loader;
 use super::runtime_choice::{allows_gpu, any_runtime, gpu_build, gpu_runtime, wants_gpu};
 use super::sessions::Sessions;
+use super::{ledger, libraries};
 use crate::config::{Config, Kernels, Provider};
 use crate::error::reject;
 use crate::plan::{self, Footprint, Gpu, Machine, Plan, TENSORRT_FOR_DECODERS, Workload};
@@ -90,6 +90,13 @@ impl Host {
         Ok(host)
     }
 
+    /// The machine as it was found, with its kernels tested for further models.
+    pub fn tested_for(&self, config: &Config, models: &[&Footprint]) -> Result<Self> {
+        let mut host = self.clone();
+        host.test_kernels(config, models)?;
+        Ok(host)
+    }
+
     /// Finds the kernels that are wrong for these models' decoders, if the GPU can be run.
     fn test_kernels(&mut self, config: &Config, models: &[&Footprint]) -> Result<()> {
         let (Some(cuda), Some(runtime)) = (self.cuda, Runtime::loaded()) else { return Ok(()) };
@@ -151,11 +158,13 @@ impl Host {
     /// Loads a model whose variants have turned out to be fixed, for the same work and within the
     /// same memory as `first`. It may need kernels that `first` gave no reason to test.
     fn replan(&self, model: &ResolvedModel, first: &Plan, config: &Config) -> Result<Loader> {
-        let mut host = self.clone();
-        host.test_kernels(config, &[model.footprint()])?;
+        let mut host = self.tested_for(config, &[model.footprint()])?;
+        // The first plan's budget already leaves out the models that are loaded.
+        host.machine.loaded_bytes.clear();
         let within = Config { memory_limit: first.budget_bytes, ..config.clone() };
         let workload = Workload { tasks: first.tasks.clone(), wanted_slots: first.slots };
-        let plan = plan::plan(&within, &host.machine, model.footprint(), &workload)?;
+        let mut plan = plan::plan(&within, &host.machine, model.footprint(), &workload)?;
+        plan.pool_bytes = first.pool_bytes;
         host.loader(model, plan, config)
     }
 
@@ -229,6 +238,7 @@ impl Host {
             kernel_faults: Vec::new(),
             own_kernels: Ok(()),
             host_free_bytes: host_free_bytes(),
+            loaded_bytes: ledger::loaded_bytes(),
             tensorrt: Err(NOT_ASKED_FOR.into()),
             plugin: Err(NOT_ASKED_FOR.into()),
         };

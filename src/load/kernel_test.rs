@@ -142,6 +142,7 @@ mod tests {
             kernel_faults: Vec::new(),
             own_kernels: Ok(()),
             host_free_bytes: None,
+            loaded_bytes: Default::default(),
             tensorrt: Err(String::new()),
             plugin: Err(String::new()),
         }

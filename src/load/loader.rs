@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use super::placements::Placements;
 use super::sessions::{Sessions, element_of};
 use crate::config::Provider;
-use crate::plan::{DECODER, Plan};
+use crate::plan::{DECODER, Plan, Task};
 use crate::runtime::{Decoder, Device, Graph, Head, Observer, SharedGraph, Table};
 use crate::store::{self, Bundle};
 
@@ -48,6 +48,15 @@ impl Loader {
     pub fn without_shape_limits(mut self) -> Self {
         self.sessions.limits_shapes = false;
         self
+    }
+
+    /// Installs what loading could still need, and gives a loader that never downloads anything.
+    pub fn into_offline(mut self) -> Result<Self> {
+        if self.plan.tasks.contains(&Task::Transcribe) {
+            self.speech_detector()?;
+        }
+        self.sessions.config.offline = true;
+        Ok(self)
     }
 
     /// The plan's device. A single graph may be placed on another.

@@ -3,10 +3,11 @@
 //! `host` examines the machine for the planner: `runtime_choice` loads ONNX Runtime, `libraries`
 //! loads TensorRT and plugins, and `kernel_test` finds the kernels that give wrong results here.
 //! A family then gets its graphs from `loader`, which asks `placements` where each runs and what it
-//! falls back to, and `sessions` to open it there.
+//! falls back to, and `sessions` to open it there. `ledger` counts the memory of all that is loaded.
 
 mod host;
 mod kernel_test;
+mod ledger;
 mod libraries;
 mod loader;
 mod placements;
@@ -15,6 +16,7 @@ mod runtime_choice;
 mod sessions;
 
 pub use host::Host;
+pub use ledger::{Reservation, loaded_bytes};
 pub use libraries::load_tensorrt;
 pub use loader::Loader;
 pub use runtime_choice::keep_gpu_available;

@@ -51,6 +51,7 @@ pub struct Adviser<'a> {
     pub config: &'a Config,
     pub machine: &'a Machine,
     pub models: &'a [(&'a Footprint, Workload)],
+    pub resident: usize,
 }
 
 impl Adviser<'_> {
@@ -71,7 +72,9 @@ impl Adviser<'_> {
             found.extend(self.smaller_caches(longest).find_map(with));
         }
         if self.config.memory_limit.is_some() {
-            let needed = memory::sum(over.iter().map(|plan| plan.total_bytes)).div_ceil(MIB);
+            let loaded = self.machine.loaded_bytes.get(&over[0].pool).copied();
+            let planned = over.iter().map(|plan| plan.total_bytes);
+            let needed = memory::sum(planned.chain(loaded)).div_ceil(MIB);
             found.extend(self.attempt(change("memory_limit", format!("{needed}MiB"))));
         }
         if over.iter().any(|plan| plan.provider.is_gpu()) {
@@ -112,7 +115,7 @@ impl Adviser<'_> {
         for (key, value) in &changes {
             config.set(key, value).ok()?;
         }
-        let plans = fit::fit(&config, self.machine, self.models).ok()?;
+        let plans = fit::fit(&config, self.machine, self.models, self.resident).ok()?;
         let total_bytes = memory::sum(plans.iter().map(|plan| plan.total_bytes));
         plans.iter().all(|plan| plan.fits).then_some(Suggestion { changes, total_bytes })
     }

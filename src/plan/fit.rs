@@ -3,8 +3,13 @@
 //! Precision is settled first, at the fewest slots allowed, so that wanting more slots never
 //! changes a model's weights. The memory that is left then goes to more slots, round-robin among
 //! the models.
+//!
+//! Models that load on demand take turns. Each must fit beside the resident ones, and is never
+//! quantized for another's sake. Slots come only from memory that couldn't hold one more of them.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use anyhow::Result;
 
@@ -15,7 +20,7 @@ use super::placement::GraphRoutes;
 use super::policy::{self, AS_SET, Reasoned};
 use super::speed;
 use super::variant::{Form, Variant};
-use super::{Footprint, Machine, Plan, Task, Workload};
+use super::{Footprint, Machine, MemoryPool, Plan, Task, Workload};
 use crate::config::{ByteSize, Config, Dtype, Kernels, Provider, Quantize};
 use crate::error::reject;
 
@@ -23,23 +28,26 @@ const MAX_SLOTS: usize = 1024;
 /// The last ONNX Runtime known to lack CUDA kernels for the opset of a decoder in standard ops.
 const LAST_WITHOUT_OPSET_24: (u32, u32) = (1, 26);
 
-/// Plans `models` together, without advice.
+/// Plans `models` together, without advice. Those after the first `resident` load on demand.
 pub fn fit(
     config: &Config,
     machine: &Machine,
     models: &[(&Footprint, Workload)],
+    resident: usize,
 ) -> Result<Vec<Plan>> {
     let routes = models.iter().map(|(footprint, _)| GraphRoutes::new(config, machine, footprint));
     let routes = routes.collect::<Result<Vec<_>>>()?;
-    let mut group = PlanGroup { config, machine, drafts: Vec::new() };
+    let mut group = PlanGroup { config, machine, drafts: Vec::new(), resident, at_once: 1 };
     for ((footprint, workload), routes) in models.iter().zip(&routes) {
         let (own, exemptions) = settings_for(footprint, config, models);
         let mut draft = DraftPlan::new(&own, machine, routes, workload)?;
         draft.reasons.extend(exemptions);
-        draft.loads_libraries = group.drafts.iter().all(|other| !other.shares_device(&draft));
+        draft.loads_libraries =
+            group.drafts.iter().take(resident).all(|other| !other.shares_device(&draft));
         group.drafts.push(draft);
     }
     group.narrow_weights();
+    group.hold_more_at_once();
     group.distribute_slots();
     Ok((0..models.len()).map(|index| group.finish(index)).collect())
 }
@@ -288,6 +296,10 @@ struct PlanGroup<'a> {
     config: &'a Config,
     machine: &'a Machine,
     drafts: Vec<DraftPlan<'a>>,
+    /// The drafts from this index on load on demand.
+    resident: usize,
+    /// Any this many of those must fit in a pool together.
+    at_once: usize,
 }
 
 impl PlanGroup<'_> {
@@ -306,6 +318,16 @@ impl PlanGroup<'_> {
                 draft.note_quantization(draft.reaches_real_time().1);
             }
             draft.reasons.entry("quantize").or_insert_with(|| "the widest that fits".into());
+        }
+    }
+
+    fn hold_more_at_once(&mut self) {
+        while self.resident + self.at_once < self.drafts.len() {
+            self.at_once += 1;
+            if !(0..self.drafts.len()).all(|index| self.fits(index)) {
+                self.at_once -= 1;
+                return;
+            }
         }
     }
 
@@ -338,21 +360,41 @@ impl PlanGroup<'_> {
         budget.is_none_or(|budget| self.total(index) <= budget.saturating_sub(self.others(index)))
     }
 
-    /// Bytes that the other models take from the same memory.
+    fn pool(&self, index: usize) -> MemoryPool {
+        match self.drafts[index].attention.gpu {
+            Some(gpu) if !gpu.integrated => MemoryPool::Gpu(self.config.device),
+            _ => MemoryPool::Host,
+        }
+    }
+
+    /// Bytes in the same pool of the models that were loaded before these were planned.
+    fn loaded(&self, index: usize) -> u64 {
+        self.machine.loaded_bytes.get(&self.pool(index)).copied().unwrap_or(0)
+    }
+
+    /// The most bytes that the other models take from the same pool.
     fn others(&self, index: usize) -> u64 {
-        let unified = self.machine.gpu.as_ref().is_ok_and(|gpu| gpu.integrated);
-        let shares = |other: &usize| {
-            *other != index && (unified || self.drafts[*other].shares_device(&self.drafts[index]))
+        let totals = |range: Range<usize>| {
+            let shares = |other: &usize| *other != index && self.pool(*other) == self.pool(index);
+            Vec::from_iter(range.filter(shares).map(|other| self.total(other)))
         };
-        memory::sum((0..self.drafts.len()).filter(shares).map(|other| self.total(other)))
+        let mut on_demand = totals(self.resident..self.drafts.len());
+        on_demand.sort_unstable_by_key(|&bytes| Reverse(bytes));
+        on_demand.truncate(self.at_once - usize::from(index >= self.resident));
+        memory::sum(totals(0..self.resident).into_iter().chain(on_demand))
     }
 
     /// The tightest bound on the memory that a model is loaded into, and its source.
     fn device_budget(&self, index: usize) -> (Option<u64>, &'static str) {
         let gpu = self.drafts[index].attention.gpu;
         let host = self.machine.host_free_bytes.filter(|_| gpu.is_none_or(|gpu| gpu.integrated));
+        let loaded = self.loaded(index);
+        let limit = match loaded {
+            0 => "the memory limit",
+            _ => "what the loaded models leave of the memory limit",
+        };
         let bounds = [
-            (self.config.memory_limit, "the memory limit"),
+            (self.config.memory_limit.map(|limit| limit.saturating_sub(loaded)), limit),
             (gpu.map(|gpu| gpu.free_bytes), "free on the GPU"),
             (host, "free in the host's memory"),
         ];
@@ -409,6 +451,8 @@ impl PlanGroup<'_> {
             working_bytes: layout.working_bytes(),
             total_bytes: layout.total_bytes(),
             budget_bytes: budget.map(|budget| budget.saturating_sub(others)),
+            pool: self.pool(index),
+            pool_bytes: budget.map(|budget| budget.saturating_add(self.loaded(index))),
             bytes_per_step: layout.traffic().0 as u64,
             fits: self.fits(index),
             reasons,

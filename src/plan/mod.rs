@@ -50,10 +50,19 @@ pub struct Machine {
     /// Why voxlet's own kernels can't run. They are taken to run until they have been tried.
     pub own_kernels: Result<(), String>,
     pub host_free_bytes: Option<u64>,
+    /// The planned bytes of the models that this process has loaded.
+    pub loaded_bytes: BTreeMap<MemoryPool, u64>,
     /// TensorRT's major and minor version, or why it can't run, with the remedy.
     pub tensorrt: Result<(u32, u32), String>,
     /// Why the plugin provider can't run.
     pub plugin: Result<(), String>,
+}
+
+/// Memory that models share. An integrated GPU's is the host's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum MemoryPool {
+    Host,
+    Gpu(u32),
 }
 
 /// What a model is being loaded for.
@@ -94,6 +103,11 @@ pub struct Plan {
     pub(crate) total_bytes: u64,
     /// What is left for this model; `None` with no limit set and the free memory unknown.
     pub(crate) budget_bytes: Option<u64>,
+    #[serde(skip)]
+    pub(crate) pool: MemoryPool,
+    /// What all of the process's models in that pool may take together.
+    #[serde(skip)]
+    pub(crate) pool_bytes: Option<u64>,
     /// Weights that one decoder step reads.
     pub(crate) bytes_per_step: u64,
     pub(crate) fits: bool,
@@ -233,8 +247,18 @@ pub fn plan_together(
     machine: &Machine,
     models: &[(&Footprint, Workload)],
 ) -> Result<Vec<Plan>> {
-    let mut plans = fit::fit(config, machine, models)?;
-    let adviser = advice::Adviser { config, machine, models };
+    plan_with_turns(config, machine, models, models.len())
+}
+
+/// Plans models of which the first `resident` stay loaded, while the rest take turns beside them.
+pub fn plan_with_turns(
+    config: &Config,
+    machine: &Machine,
+    models: &[(&Footprint, Workload)],
+    resident: usize,
+) -> Result<Vec<Plan>> {
+    let mut plans = fit::fit(config, machine, models, resident)?;
+    let adviser = advice::Adviser { config, machine, models, resident };
     let suggestions = adviser.suggestions(&plans);
     for plan in &mut plans {
         plan.overflow_remedy = adviser.overflow_remedy(plan);

@@ -178,6 +178,8 @@ impl Driver {
 /// While one thread captures a CUDA graph, an allocation or a wait on any other thread breaks the
 /// capture. So all GPU work holds this to read, and a capture holds it to write.
 static CAPTURE: RwLock<()> = RwLock::new(());
+/// Held to read beside [`CAPTURE`] by work that keeps it for seconds.
+static LONG_WORK: RwLock<()> = RwLock::new(());
 
 thread_local! {
     static STREAMS: RefCell<Vec<ThreadStream>> = const { RefCell::new(Vec::new()) };
@@ -257,6 +259,17 @@ impl Cuda {
     pub(super) fn shared<T>(work: impl FnOnce() -> T) -> T {
         let _guard = CAPTURE.read().unwrap_or_else(PoisonError::into_inner);
         work()
+    }
+
+    pub(super) fn shared_for_long<T>(work: impl FnOnce() -> T) -> T {
+        let _guard = LONG_WORK.read().unwrap_or_else(PoisonError::into_inner);
+        Self::shared(work)
+    }
+
+    /// Whether a capture would have to wait for another model's session to open or close. Every
+    /// stream on the GPU would then wait behind the capture.
+    pub(super) fn capture_would_stall() -> bool {
+        matches!(LONG_WORK.try_write(), Err(std::sync::TryLockError::WouldBlock))
     }
 
     /// Captures a graph while no other thread uses a GPU.

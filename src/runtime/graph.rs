@@ -68,7 +68,7 @@ impl Graph {
         let is_plugin = matches!(spec.compiler, Some(Compiler::Plugin(..)));
         let counter = NodeCounter::default();
         let logger = (is_plugin || spec.observer.is_some()).then(|| counter.logger());
-        let session = spec.device.enter(|| commit(spec.builder(cpu_fallback, logger)?))?;
+        let session = spec.device.enter_for_long(|| commit(spec.builder(cpu_fallback, logger)?))?;
         let runner = Runner::new(session, spec.device)?;
         let nodes = counter.counts();
         ensure!(

@@ -36,6 +36,26 @@ impl Device {
             Self::Cuda(_) => Cuda::shared(work),
         }
     }
+
+    /// Like [`Self::enter`], for opening or closing a session, which can take seconds.
+    pub(super) fn enter_for_long<T>(self, work: impl FnOnce() -> T) -> T {
+        match self {
+            Self::Cpu => work(),
+            Self::Cuda(_) => Cuda::shared_for_long(work),
+        }
+    }
+}
+
+/// Gives the heap's free pages back to the system. glibc would keep most of a dropped model's.
+pub fn release_free_memory() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    {
+        // SAFETY: the signature is that of `malloc.h`, and any thread may call it at any time.
+        unsafe extern "C" {
+            safe fn malloc_trim(pad: usize) -> std::ffi::c_int;
+        }
+        malloc_trim(0);
+    }
 }
 
 /// The type of a tensor's values.

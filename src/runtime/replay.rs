@@ -27,7 +27,7 @@ impl Replays {
         let signature = call.signature();
         let Some(capture) = self.0.get_mut(&signature) else {
             let fetched = runner.run(call)?;
-            if self.0.len() < MAX_CAPTURES {
+            if self.0.len() < MAX_CAPTURES && !Cuda::capture_would_stall() {
                 let device = runner.device;
                 let binding = FixedBinding::new(runner.session()?, device, call, &fetched)?;
                 let capture = Capture::record(runner, call, binding, self.0.len() + 1);

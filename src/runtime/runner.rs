@@ -55,6 +55,6 @@ impl Drop for Runner {
     fn drop(&mut self) {
         let _ = self.device.finish();
         // Freeing device memory while another thread captures a graph aborts the process.
-        self.device.enter(|| drop(self.session.take()));
+        self.device.enter_for_long(|| drop(self.session.take()));
     }
 }

@@ -29,7 +29,7 @@ pub struct Admission {
 /// Counts a request as in flight, and speech also as a stream, until it is dropped.
 pub struct Permit {
     _place: CounterGuard,
-    _stream: Option<CounterGuard>,
+    stream: Option<CounterGuard>,
 }
 
 impl Admission {
@@ -38,19 +38,20 @@ impl Admission {
         Self { capacity, queue_timeout, in_flight, waiting, streams, queue: Mutex::new(()) }
     }
 
-    pub fn admit_recording(&self) -> Result<Permit> {
-        Ok(Permit { _place: self.take_place()?, _stream: None })
+    pub fn admit(&self) -> Result<Permit> {
+        let full = || ApiError::busy("the model's queue is full; try again shortly");
+        Ok(Permit { _place: self.in_flight.claim(self.capacity).ok_or_else(full)?, stream: None })
     }
 
-    /// `limit` gives the streams that may run at this moment.
-    pub async fn admit_stream(&self, limit: impl Fn() -> usize) -> Result<Permit> {
-        let place = self.take_place()?;
+    /// Waits until `permit` can count as a stream. `limit` gives the streams that may run now.
+    pub async fn start_stream(&self, permit: &mut Permit, limit: impl Fn() -> usize) -> Result<()> {
         let _waiting = self.waiting.claim(usize::MAX);
         let turn = async {
             let _first = self.queue.lock().await;
             loop {
-                if let Some(stream) = self.streams.claim(limit()) {
-                    return Permit { _place: place, _stream: Some(stream) };
+                permit.stream = self.streams.claim(limit());
+                if permit.stream.is_some() {
+                    return;
                 }
                 sleep(POLL).await;
             }
@@ -70,11 +71,6 @@ impl Admission {
 
     pub fn streams(&self) -> usize {
         self.streams.get()
-    }
-
-    fn take_place(&self) -> Result<CounterGuard> {
-        let full = || ApiError::busy("the model's queue is full; try again shortly");
-        self.in_flight.claim(self.capacity).ok_or_else(full)
     }
 }
 
@@ -110,14 +106,18 @@ mod tests {
 
     use super::*;
 
+    async fn stream(admission: &Admission, limit: usize) -> Result<Permit> {
+        let mut permit = admission.admit()?;
+        admission.start_stream(&mut permit, || limit).await.map(|()| permit)
+    }
+
     #[tokio::test]
     async fn streams_wait_in_order_and_the_rest_are_refused() {
         let admission = Admission::new(3, Duration::from_secs(3600));
-        let running = admission.admit_stream(|| 1).await.unwrap();
-        let (mut second, mut third) =
-            (pin!(admission.admit_stream(|| 1)), pin!(admission.admit_stream(|| 1)));
+        let running = stream(&admission, 1).await.unwrap();
+        let (mut second, mut third) = (pin!(stream(&admission, 1)), pin!(stream(&admission, 1)));
         assert!((&mut second).now_or_never().is_none() && (&mut third).now_or_never().is_none());
-        assert_eq!(admission.admit_recording().err().unwrap().status, 429);
+        assert_eq!(admission.admit().err().unwrap().status, 429);
 
         drop(running);
         assert!((&mut third).now_or_never().is_none());
@@ -129,7 +129,7 @@ mod tests {
     #[tokio::test]
     async fn a_stream_that_waits_too_long_gives_up_its_place() {
         let admission = Admission::new(1, Duration::ZERO);
-        assert_eq!(admission.admit_stream(|| 0).await.err().unwrap().status, 429);
-        assert!(admission.admit_recording().is_ok());
+        assert_eq!(stream(&admission, 0).await.err().unwrap().status, 429);
+        assert!(admission.admit().is_ok());
     }
 }

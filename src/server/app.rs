@@ -1,7 +1,7 @@
 //! What all requests share.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, PoisonError, RwLock};
 
 use axum::http::StatusCode;
 use tokio::sync::Semaphore;
@@ -9,9 +9,11 @@ use tokio::sync::Semaphore;
 use super::error::{ApiError, Result};
 use super::metrics::Metrics;
 use super::models::Models;
+use super::residency::{Residency, Role};
+use super::served::ServedModel;
 use super::upload::Crowding;
 use super::voices::VoiceRegistry;
-use crate::config::ServerSettings;
+use crate::config::{Secret, ServerSettings};
 use crate::text::Lexicon;
 
 /// All the request bodies in memory may add up to this many times `max_upload`.
@@ -21,6 +23,7 @@ const FULL_UPLOADS: usize = 8;
 const UNREAD_BYTES: usize = 256 << 20;
 
 pub struct App {
+    /// As they were at the start. The keys and the models may have changed since.
     pub settings: ServerSettings,
     pub voices: VoiceRegistry,
     pub lexicon: Lexicon,
@@ -30,8 +33,11 @@ pub struct App {
     /// Memory for audio that clients have yet to read, at a permit for each byte.
     pub unread_budget: Arc<Semaphore>,
     pub crowding: Crowding,
-    models: OnceLock<Models>,
+    pub residency: Arc<Residency>,
+    models: RwLock<Option<Arc<Models>>>,
+    api_keys: RwLock<Arc<[Secret]>>,
     stopping: AtomicBool,
+    cut_off: AtomicBool,
     device_lost: AtomicBool,
 }
 
@@ -46,20 +52,46 @@ impl App {
             upload_budget: Arc::new(Semaphore::new(upload_bytes.min(Semaphore::MAX_PERMITS))),
             unread_budget: Arc::new(Semaphore::new(UNREAD_BYTES)),
             crowding: Crowding::default(),
-            models: OnceLock::new(),
+            residency: Arc::default(),
+            models: RwLock::default(),
+            api_keys: RwLock::new(settings.api_keys[..].into()),
+            cut_off: AtomicBool::new(false),
             stopping: AtomicBool::new(false),
             device_lost: AtomicBool::new(false),
             settings,
         })
     }
 
-    pub fn start(&self, models: Models) {
-        self.models.get_or_init(|| models);
+    /// Gives new requests these models. Any others are unloaded once their requests have ended.
+    pub fn offer(&self, models: Arc<Models>) {
+        let role = |model: &Arc<ServedModel>| {
+            let role = if model.on_demand { Role::OnDemand } else { Role::Resident };
+            (Arc::clone(&model.loadable), role)
+        };
+        self.residency.assign(models.iter().map(role).collect(), models.idle_unload);
+        *self.models.write().unwrap_or_else(PoisonError::into_inner) = Some(models);
+    }
+
+    pub fn api_keys(&self) -> Arc<[Secret]> {
+        Arc::clone(&self.api_keys.read().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    pub fn set_api_keys(&self, keys: &[Secret]) {
+        *self.api_keys.write().unwrap_or_else(PoisonError::into_inner) = keys.into();
     }
 
     /// Fails the health check from now on. Requests are still served.
     pub fn stop(&self) {
         self.stopping.store(true, Ordering::Relaxed);
+    }
+
+    /// Records that the requests which are still in flight won't be finished.
+    pub fn cut_off(&self) {
+        self.cut_off.store(true, Ordering::Relaxed);
+    }
+
+    pub fn is_cut_off(&self) -> bool {
+        self.cut_off.load(Ordering::Relaxed)
     }
 
     /// Records a fatal error that a request met outside the model's loop, as in a codec.
@@ -68,12 +100,12 @@ impl App {
     }
 
     pub fn has_failed(&self) -> bool {
-        let mut models = self.models.get().into_iter().flat_map(Models::iter);
-        self.device_lost.load(Ordering::Relaxed) || models.any(|model| model.engine.has_failed())
+        self.device_lost.load(Ordering::Relaxed) || self.residency.has_failed()
     }
 
-    pub fn models(&self) -> Result<&Models> {
-        self.models.get().ok_or_else(|| unavailable("the models are still loading"))
+    pub fn models(&self) -> Result<Arc<Models>> {
+        let models = self.models.read().unwrap_or_else(PoisonError::into_inner).clone();
+        models.ok_or_else(|| unavailable("the models are still loading"))
     }
 
     /// Whether new requests should be sent here.

@@ -16,10 +16,12 @@ use tower_http::cors::{AllowHeaders, AllowMethods, AllowOrigin, CorsLayer};
 
 use super::app::App;
 use super::error::{ApiError, Result};
+use super::request::RequestInfo;
 use super::synthesis::SAMPLE_RATE;
 use super::trace::{self, REQUEST_ID};
 use super::upload::{CROWDED_GRACE, check_size, receive, too_slow};
-use crate::config::ServerSettings;
+use super::warnings::WARNING;
+use crate::config::{Secret, ServerSettings};
 
 /// How long a refused upload is read and thrown away. Closing on a client that is still sending
 /// would reset the connection, and lose the reply.
@@ -28,7 +30,7 @@ const LINGER: Duration = Duration::from_secs(5);
 pub async fn check(State(app): State<Arc<App>>, request: Request, next: Next) -> Result<Response> {
     let (head, body) = request.into_parts();
     let (settings, mut chunks) = (&app.settings, body.into_data_stream());
-    let received = match check_head(settings, &head.headers) {
+    let received = match check_head(&app, &head.headers) {
         // With `Expect: 100-continue` the client hasn't sent its body, so there is none to discard.
         Err(refusal) if head.headers.contains_key(EXPECT) => return Err(refusal),
         Err(refusal) => Err(refusal),
@@ -38,6 +40,9 @@ pub async fn check(State(app): State<Arc<App>>, request: Request, next: Next) ->
     };
     match received {
         Ok((bytes, reserved)) => {
+            if !bytes.is_empty() {
+                RequestInfo::current().record().uploaded = Some(std::time::Instant::now());
+            }
             Ok(trace::hold(next.run(Request::from_parts(head, Body::from(bytes))).await, reserved))
         }
         Err(refusal) if refusal.status == StatusCode::REQUEST_TIMEOUT => Err(refusal),
@@ -60,7 +65,7 @@ pub fn cors(settings: &ServerSettings) -> Option<CorsLayer> {
             .allow_origin(AllowOrigin::predicate(move |origin, _| is_listed(&origins, origin)))
             .allow_methods(AllowMethods::mirror_request())
             .allow_headers(AllowHeaders::mirror_request())
-            .expose_headers([REQUEST_ID, RETRY_AFTER, SAMPLE_RATE])
+            .expose_headers([REQUEST_ID, RETRY_AFTER, SAMPLE_RATE, WARNING])
     })
 }
 
@@ -68,9 +73,10 @@ fn is_listed(origins: &[String], origin: &HeaderValue) -> bool {
     origins.iter().any(|listed| listed == "*" || listed == origin)
 }
 
-fn check_head(settings: &ServerSettings, headers: &HeaderMap) -> Result<()> {
+fn check_head(app: &App, headers: &HeaderMap) -> Result<()> {
+    let settings = &app.settings;
     check_origin(settings, headers)?;
-    check_key(settings, headers)?;
+    check_key(&app.api_keys(), headers)?;
     let declared = headers.get(CONTENT_LENGTH).and_then(|bytes| bytes.to_str().ok()?.parse().ok());
     check_size(settings, declared.unwrap_or_default())
 }
@@ -87,14 +93,14 @@ fn check_origin(settings: &ServerSettings, headers: &HeaderMap) -> Result<()> {
     Err(ApiError::new(StatusCode::FORBIDDEN, "this page's origin is not in cors_origins"))
 }
 
-fn check_key(settings: &ServerSettings, headers: &HeaderMap) -> Result<()> {
+fn check_key(keys: &[Secret], headers: &HeaderMap) -> Result<()> {
     let given = headers
         .get(AUTHORIZATION)
         .and_then(|value| value.as_bytes().split_at_checked("Bearer ".len()))
         .filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"Bearer "))
         .map_or(&[][..], |(_, key)| key.trim_ascii());
-    let matches = settings.api_keys.iter().map(|key| key.0.as_bytes().ct_eq(given));
-    if settings.api_keys.is_empty() || matches.fold(Choice::from(0), |any, one| any | one).into() {
+    let matches = keys.iter().map(|key| key.0.as_bytes().ct_eq(given));
+    if keys.is_empty() || matches.fold(Choice::from(0), |any, one| any | one).into() {
         return Ok(());
     }
     let cause = "the API key is wrong or missing; send `Authorization: Bearer KEY`";

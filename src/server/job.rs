@@ -13,7 +13,7 @@ use tracing::Span;
 use super::admission::Permit;
 use super::app::App;
 use super::error::{ApiError, Result};
-use super::trace::RequestInfo;
+use super::request::RequestInfo;
 use crate::error::ErrorKind;
 use crate::options::Cancel;
 
@@ -66,7 +66,10 @@ impl<Part: Send + 'static, End: Send + 'static> BlockingJob<Part, End> {
         spawn_blocking(move || {
             let _entered = span.enter();
             let parts = PartSender(sender);
+            request.record().started = Some(std::time::Instant::now());
+            app.metrics.record_queue_wait(&request.record());
             let outcome = work(&app, &request, &parts);
+            request.record().finished = Some(std::time::Instant::now());
             // The permit is released before the reply, so that the client's next request isn't
             // refused because of this one.
             drop(permit);
@@ -101,8 +104,8 @@ impl<Part: Send + 'static, End: Send + 'static> BlockingJob<Part, End> {
         stream::unfold(Some((self, RequestInfo::current())), |state| async move {
             let (mut job, request) = state?;
             let update = job.next().await;
-            if let Err(ApiError { message: error, .. }) = &update {
-                tracing::error!(request_id = request.id, error, "A stream broke off");
+            if let Err(failure) = &update {
+                request.record().failure = Some(failure.clone());
             }
             let goes_on = matches!(update, Ok(Update::Part(_)));
             Some((update, goes_on.then_some((job, request))))

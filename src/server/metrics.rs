@@ -14,14 +14,15 @@ use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 
+use super::request::Record;
 use super::served::ServedModel;
-use crate::engine::Activity;
+use crate::engine::{Activity, Engine};
 use crate::plan::Task;
 
 type Labels = Vec<(&'static str, String)>;
 type Histograms = Family<Labels, Histogram, fn() -> Histogram>;
 
-/// Histogram buckets, for both seconds to the first audio and real-time factors.
+/// Histogram buckets, for both seconds and real-time factors.
 const BUCKETS: [f64; 13] =
     [0.01, 0.025, 0.05, 0.1, 0.15, 0.25, 0.5, 0.75, 1.0, 2.0, 5.0, 10.0, 30.0];
 
@@ -29,6 +30,7 @@ pub struct Metrics {
     requests: Family<Labels, Counter>,
     audio_seconds: Family<Labels, Counter<f64, AtomicU64>>,
     first_audio: Histograms,
+    queue_wait: Histograms,
     real_time_factor: Histograms,
 }
 
@@ -39,6 +41,7 @@ impl Metrics {
             requests: Family::default(),
             audio_seconds: Family::default(),
             first_audio: histograms(),
+            queue_wait: histograms(),
             real_time_factor: histograms(),
         }
     }
@@ -50,6 +53,15 @@ impl Metrics {
 
     pub fn record_first_audio(&self, model: &ServedModel, wait: Duration) {
         self.first_audio.get_or_create(&labels_of(model)).observe(wait.as_secs_f64());
+    }
+
+    pub fn record_queue_wait(&self, request: &Record) {
+        if let Record { model: Some(name), queued: Some(queued), started: Some(started), .. } =
+            request
+        {
+            let wait = started.duration_since(*queued);
+            self.queue_wait.get_or_create(&model_label(name)).observe(wait.as_secs_f64());
+        }
     }
 
     pub fn record_audio(&self, model: &ServedModel, task: Task, seconds: f64, took: Duration) {
@@ -71,9 +83,11 @@ impl Metrics {
         );
         let help = "From a request's arrival to its first audio";
         registry.register("first_audio_seconds", help, self.first_audio.clone());
+        let help = "A request's wait for its model to load and to have room";
+        registry.register("queue_wait_seconds", help, self.queue_wait.clone());
         let help = "Seconds that a request took for each second of its audio";
         registry.register("real_time_factor", help, self.real_time_factor.clone());
-        registry.register_collector(Box::new(ModelCollector(models)));
+        registry.register_collector(Box::new(ModelCollector::read(models)));
         let mut page = String::new();
         text::encode(&mut page, &registry)?;
         Ok(page)
@@ -81,43 +95,77 @@ impl Metrics {
 }
 
 fn labels_of(model: &ServedModel) -> Labels {
+    model_label(&model.name)
+}
+
+fn model_label(name: &str) -> Labels {
     // The OpenMetrics encoder doesn't escape label values.
-    vec![("model", model.name.replace(['"', '\\', '\n'], "_"))]
+    vec![("model", name.replace(['"', '\\', '\n'], "_"))]
+}
+
+/// All zeros for a model that isn't loaded.
+#[derive(Default)]
+struct Reading {
+    is_loaded: bool,
+    activity: Activity,
+    slots: usize,
+    stream_limit: usize,
+    planned_bytes: u64,
+}
+
+impl Reading {
+    fn of(model: &ServedModel) -> Self {
+        let read = |engine: &Engine| Self {
+            is_loaded: true,
+            activity: engine.activity(),
+            slots: model.plan.slots,
+            stream_limit: model.stream_limit(engine),
+            planned_bytes: model.plan.total_bytes,
+        };
+        model.inspect(read).unwrap_or_default()
+    }
 }
 
 /// A metric's name, its help text, and the function that reads its value.
-type ModelMetric = (&'static str, &'static str, fn(&ServedModel, &Activity) -> f64);
+type ModelMetric = (&'static str, &'static str, fn(&ServedModel, &Reading) -> f64);
 
-const GAUGES: [ModelMetric; 9] = [
+const GAUGES: [ModelMetric; 10] = [
+    ("loaded", "Whether the model is in memory", |_, now| f64::from(now.is_loaded)),
     ("requests_in_hand", "Requests running or waiting", |model, _| {
         model.admission.in_flight() as f64
     }),
     ("queue", "Streams and windows waiting for a slot", |model, now| {
-        (model.admission.waiting() + now.waiting) as f64
+        (model.admission.waiting() + now.activity.waiting) as f64
     }),
-    ("slots", "Slots in the plan", |model, _| model.engine.plan().slots as f64),
-    ("slots_busy", "Slots in use", |_, now| now.busy_slots as f64),
+    ("slots", "Slots in the plan", |_, now| now.slots as f64),
+    ("slots_busy", "Slots in use", |_, now| now.activity.busy_slots as f64),
     ("streams", "Speech streams running", |model, _| model.admission.streams() as f64),
-    ("stream_limit", "Speech streams that may run", |model, _| model.stream_limit() as f64),
-    ("kv_positions", "KV positions in all slots", |model, _| {
-        (model.engine.plan().slots * model.engine.plan().kv_capacity) as f64
+    ("stream_limit", "Speech streams that may run", |_, now| now.stream_limit as f64),
+    ("kv_positions", "KV positions in all slots", |model, now| {
+        (now.slots * model.plan.kv_capacity) as f64
     }),
-    ("kv_positions_used", "KV positions in use", |_, now| now.cached_positions as f64),
-    ("planned_bytes", "Memory in the plan", |model, _| model.engine.plan().total_bytes as f64),
+    ("kv_positions_used", "KV positions in use", |_, now| now.activity.cached_positions as f64),
+    ("planned_bytes", "Memory in the plan, while it is loaded", |_, now| now.planned_bytes as f64),
 ];
 
 const COUNTERS: [ModelMetric; 4] = [
-    ("steps", "Decoder steps", |_, now| now.steps as f64),
-    ("tokens", "Tokens decoded, one for each slot in each step", |_, now| now.tokens as f64),
-    ("step_seconds", "Time in decoder steps", |_, now| now.step_time.as_secs_f64()),
+    ("steps", "Decoder steps", |_, now| now.activity.steps as f64),
+    ("tokens", "Tokens decoded, one for each slot in each step", |_, now| {
+        now.activity.tokens as f64
+    }),
+    ("step_seconds", "Time in decoder steps", |_, now| now.activity.step_time.as_secs_f64()),
     ("prompt_seconds", "Time in encoders, prefills and word alignment", |_, now| {
-        now.prefill_time.as_secs_f64()
+        now.activity.prefill_time.as_secs_f64()
     }),
 ];
 
-struct ModelCollector(Vec<Arc<ServedModel>>);
+struct ModelCollector(Vec<(Reading, Arc<ServedModel>)>);
 
 impl ModelCollector {
+    fn read(models: Vec<Arc<ServedModel>>) -> Self {
+        Self(models.into_iter().map(|model| (Reading::of(&model), model)).collect())
+    }
+
     fn write<M: EncodeMetric>(
         &self,
         encoder: &mut DescriptorEncoder,
@@ -127,8 +175,8 @@ impl ModelCollector {
     ) -> fmt::Result {
         for (name, help, read) in metrics {
             let mut family = encoder.encode_descriptor(name, help, None, kind)?;
-            for model in &self.0 {
-                let value = read(model, &model.engine.activity());
+            for (reading, model) in &self.0 {
+                let value = read(model, reading);
                 metric(value).encode(family.encode_family(&labels_of(model))?)?;
             }
         }
@@ -145,6 +193,6 @@ impl Collector for ModelCollector {
 
 impl fmt::Debug for ModelCollector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_list().entries(self.0.iter().map(|model| &model.name)).finish()
+        f.debug_list().entries(self.0.iter().map(|(_, model)| &model.name)).finish()
     }
 }

@@ -2,18 +2,24 @@
 //!
 //! A request passes [`connections`], [`trace`] and [`guard`] on its way to a route in [`api`].
 //! The route translates it for [`synthesis`] or [`transcription`], which get a permit from the
-//! model's [`admission`] control and then run the engine in a [`job`], off the async threads.
+//! model's [`admission`] control and its engine from [`residency`], and then run that in a [`job`],
+//! off the async threads. [`provision`] makes the models ready, at the start and on a [`reload`].
 
 mod admission;
 mod api;
 mod app;
 mod connections;
 mod error;
+mod eviction;
 mod guard;
 mod job;
 mod metrics;
 mod models;
 mod payload;
+mod provision;
+mod reload;
+mod request;
+mod residency;
 mod served;
 mod speech_reply;
 mod synthesis;
@@ -21,17 +27,20 @@ mod trace;
 mod transcription;
 mod upload;
 mod voices;
+mod warnings;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::task::block_in_place;
 use tokio::time::{sleep, timeout};
 
 use self::app::App;
 use self::connections::{Connections, MAX_CONNECTIONS};
-use self::models::Models;
+use self::provision::Provisioner;
+pub use self::warnings::WarningLayer;
 use crate::config::Config;
 use crate::error::reject;
 
@@ -41,7 +50,10 @@ const WATCH_INTERVAL: Duration = Duration::from_millis(100);
 const LAST_WAIT: Duration = Duration::from_secs(5);
 
 /// Serves until a signal has drained the server, or a model has failed for good.
-pub fn run(config: Config) -> Result<()> {
+///
+/// `read_config` is called at the start, and again at each SIGHUP.
+pub fn run(read_config: impl Fn() -> Result<Config> + Send + 'static) -> Result<()> {
+    let config = read_config()?;
     let app = Arc::new(App::new(config.server.clone())?);
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .enable_all()
@@ -49,13 +61,20 @@ pub fn run(config: Config) -> Result<()> {
         // Each job blocks a thread until it ends, so there must be enough for every connection.
         .max_blocking_threads(2 * MAX_CONNECTIONS)
         .build()?;
-    let outcome = runtime.block_on(serve(&app, &config));
+    let outcome = runtime.block_on(serve(&app, config, read_config));
+    app.cut_off();
     runtime.shutdown_timeout(LAST_WAIT);
     outcome
 }
 
-async fn serve(app: &Arc<App>, config: &Config) -> Result<()> {
+async fn serve(
+    app: &Arc<App>,
+    config: Config,
+    read_config: impl Fn() -> Result<Config> + Send + 'static,
+) -> Result<()> {
     let settings = &app.settings;
+    // One that comes while the models load is kept until they have.
+    let hangup = signal(SignalKind::hangup())?;
     // The port is taken first, so that probes find the process alive while its models load.
     let connections = Connections::open(app, api::router(app))?;
     let address = connections.address();
@@ -63,10 +82,13 @@ async fn serve(app: &Arc<App>, config: &Config) -> Result<()> {
     if !address.ip().is_loopback() && settings.api_keys.is_empty() {
         tracing::warn!("Anyone who can reach {address} may use it; VOXLET_API_KEYS sets keys");
     }
-    let models = Models::load(config, &app.voices)?;
+    tokio::spawn(Arc::clone(&app.residency).run());
+    let mut provisioner = Provisioner::new(app, config);
+    let models = block_in_place(|| provisioner.prepare(settings))?;
     // Until here there was nothing to drain, so a signal simply ended the process.
     let mut signals = Signals::new()?;
-    app.start(models);
+    app.offer(Arc::new(models));
+    let reloads = tokio::spawn(reload::on_each(hangup, read_config, Arc::clone(app), provisioner));
     tracing::info!("Ready at http://{address}");
 
     tokio::select! {
@@ -78,6 +100,7 @@ async fn serve(app: &Arc<App>, config: &Config) -> Result<()> {
         }
     }
     app.stop();
+    reloads.abort();
     tracing::info!("Finishing the requests in flight; a second signal stops at once");
     let drained = async {
         // Keep serving until the load balancer has seen the failing health check.

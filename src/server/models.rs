@@ -1,24 +1,18 @@
-//! The loaded models, and which of them a request means.
+//! The models on offer, and which of them a request means.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
-
-use anyhow::Context;
+use std::time::Duration;
 
 use super::error::{ApiError, Result};
 use super::served::ServedModel;
-use super::voices::VoiceRegistry;
-use crate::audio::Audio;
-use crate::config::{ByteSize, Config, split_entry};
-use crate::engine::Engine;
-use crate::error::reject;
-use crate::options::{Decoding, SpeakOptions, TranscribeOptions};
+use crate::config::ServerSettings;
 use crate::plan::Task;
-use crate::sample;
-use crate::store::ResolvedModel;
 
 /// OpenAI's names, which stand for the default model of each task.
-pub const ALIASES: [(&str, Task); 7] = [
+pub const ALIASES: [(&str, Task); 8] = [
     ("whisper-1", Task::Transcribe),
+    ("gpt-transcribe", Task::Transcribe),
     ("gpt-4o-transcribe-diarize", Task::Transcribe),
     ("gpt-4o-transcribe", Task::Transcribe),
     ("gpt-4o-mini-transcribe", Task::Transcribe),
@@ -27,53 +21,35 @@ pub const ALIASES: [(&str, Task); 7] = [
     ("gpt-4o-mini-tts", Task::Speak),
 ];
 
-const WARM_UP_TEXT: &str = "The server is ready.";
-/// Enough tokens to measure the time of a step, and few enough for a slow machine.
-const WARM_UP_TOKENS: usize = 24;
-
+/// All that SIGHUP replaces, other than the keys.
 pub struct Models {
     served: Vec<Arc<ServedModel>>,
-    /// The indices in `served` of the models that the config names as defaults.
+    /// The indices in `served` of the default models.
     transcription_model: Option<usize>,
     speech_model: Option<usize>,
+    pub voice_aliases: BTreeMap<String, String>,
+    pub idle_unload: Option<Duration>,
 }
 
 impl Models {
-    /// Loads the config's models under one plan, and warms each up.
-    pub fn load(config: &Config, voices: &VoiceRegistry) -> anyhow::Result<Self> {
-        let settings = &config.server;
-        let (names, models) = resolve(&settings.models, config.offline)?;
-        let default = |key, name: &Option<String>, task| {
-            default_for(task, name.as_deref(), &names, &models).context(key)
-        };
-        let transcription_model =
-            default("transcription_model", &settings.transcription_model, Task::Transcribe)?;
-        let speech_model = default("speech_model", &settings.speech_model, Task::Speak)?;
-
-        let engines = Engine::load_together(&models, settings.max_streams, config)?;
-        let mut served = Vec::new();
-        for (index, ((name, model), engine)) in
-            names.into_iter().zip(&models).zip(engines).enumerate()
-        {
-            let mut one = ServedModel::new(name, model, engine, settings);
-            if speech_model == Some(index) {
-                one.default_voice.clone_from(&settings.default_voice);
-            }
-            warm_up(&one, voices).with_context(|| format!("{} failed its warm-up", one.name))?;
-            let plan = one.engine.plan();
-            let (provider, slots, memory) = (plan.provider, plan.slots, ByteSize(plan.total_bytes));
-            tracing::info!("Loaded {} on {provider}: {slots} slots in {memory}", one.name);
-            served.push(Arc::new(one));
-        }
-        Ok(Self { served, transcription_model, speech_model })
+    pub fn new(
+        served: Vec<Arc<ServedModel>>,
+        transcription_model: Option<usize>,
+        speech_model: Option<usize>,
+        settings: &ServerSettings,
+    ) -> Self {
+        let (voice_aliases, idle_unload) = (settings.voice_aliases.clone(), settings.idle_unload);
+        Self { served, transcription_model, speech_model, voice_aliases, idle_unload }
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Arc<ServedModel>> {
         self.served.iter()
     }
 
-    pub fn named(&self, name: &str) -> Option<&Arc<ServedModel>> {
-        self.iter().find(|model| model.name == name)
+    /// The model that is served under this name, or else the first with this Hugging Face id.
+    pub fn named(&self, name: &str) -> Option<Arc<ServedModel>> {
+        let served = self.iter().find(|model| model.name == name);
+        served.or_else(|| self.iter().find(|model| model.comes_from(name))).cloned()
     }
 
     /// The model with this name. With no name, or one of OpenAI's, it is [`Self::best`].
@@ -82,16 +58,16 @@ impl Models {
         name: Option<&str>,
         task: Task,
         suits: impl Fn(&ServedModel) -> bool,
-    ) -> Result<&Arc<ServedModel>> {
+    ) -> Result<Arc<ServedModel>> {
         let Some(name) = name else { return self.best(task, suits) };
         match self.named(name) {
             Some(model) if model.supports(task) => Ok(model),
             Some(_) => Err(ApiError::invalid(format!("{name} can't {task}")).param("model")),
-            None if ALIASES.contains(&(name, task)) => self.best(task, suits),
+            None if task_of_alias(name) == Some(task) => self.best(task, suits),
             None => {
                 let names: Vec<_> =
                     self.supporting(task).map(|model| model.name.as_str()).collect();
-                let cause = format!("no model {name:?} is loaded to {task}; there are {names:?}");
+                let cause = format!("no model {name:?} is served to {task}; there are {names:?}");
                 Err(no_model(cause))
             }
         }
@@ -102,25 +78,24 @@ impl Models {
         &self,
         task: Task,
         suits: impl Fn(&ServedModel) -> bool,
-    ) -> Result<&Arc<ServedModel>> {
+    ) -> Result<Arc<ServedModel>> {
         let found = self
             .supporting(task)
             .find(|model| suits(model))
             .or_else(|| self.supporting(task).next());
-        found.ok_or_else(|| no_model(format!("no model that can {task} is loaded")))
+        found.cloned().ok_or_else(|| no_model(format!("no model that can {task} is served")))
     }
 
-    /// For the routes of a family's own API: a model of that family if one is loaded, and otherwise
+    /// For the routes of a family's own API: a model of that family if one `suits`, and otherwise
     /// [`Self::best`].
     pub fn of_family(
         &self,
         family: &str,
         task: Task,
         suits: impl Fn(&ServedModel) -> bool,
-    ) -> Result<&Arc<ServedModel>> {
-        self.supporting(task)
-            .find(|model| model.family == family)
-            .map_or_else(|| self.best(task, suits), Ok)
+    ) -> Result<Arc<ServedModel>> {
+        let own = self.supporting(task).find(|model| model.family == family && suits(model));
+        own.cloned().map_or_else(|| self.best(task, suits), Ok)
     }
 
     /// The models that can do `task`, with the default first.
@@ -133,54 +108,16 @@ impl Models {
     }
 }
 
-/// Runs each task once, so that a model that loads but can't compute is never ready.
-fn warm_up(model: &ServedModel, voices: &VoiceRegistry) -> anyhow::Result<()> {
-    let decoding = Decoding::new().max_new_tokens(WARM_UP_TOKENS);
-    if model.supports(Task::Transcribe) {
-        let options = TranscribeOptions::new().decoding(decoding.clone().temperature(0.0));
-        model.engine.transcribe(Audio::bytes(sample::RECORDING), &options)?;
-    }
-    if model.supports(Task::Speak) {
-        let mut options = SpeakOptions::new().decoding(Decoding { ignore_end: true, ..decoding });
-        voices.choose(model, None, &mut options)?;
-        model.engine.speak(WARM_UP_TEXT, &options)?.try_for_each(|block| block.map(drop))?;
-    }
-    Ok(())
+/// The task of one of OpenAI's names, which may end in a date such as `-2025-12-15` or `-1106`.
+pub fn task_of_alias(name: &str) -> Option<Task> {
+    let is_date = |rest: &str| {
+        let shape = rest.replace(|c: char| c.is_ascii_digit(), "0");
+        ["", "-0000", "-0000-00-00"].contains(&shape.as_str())
+    };
+    let found = ALIASES.iter().find(|(alias, _)| name.strip_prefix(alias).is_some_and(is_date));
+    found.map(|(_, task)| *task)
 }
 
 fn no_model(cause: String) -> ApiError {
     ApiError::not_found(cause).param("model").code("model_not_found")
-}
-
-/// The name and the model of each entry.
-fn resolve(entries: &[String], offline: bool) -> anyhow::Result<(Vec<String>, Vec<ResolvedModel>)> {
-    let (mut names, mut models) = (Vec::new(), Vec::new());
-    for entry in entries {
-        let (name, source) = split_entry(entry);
-        let model = ResolvedModel::resolve(source, offline)?;
-        let name = name.unwrap_or(model.name()).to_owned();
-        if names.contains(&name) {
-            reject!(InvalidInput, "two models are named {name:?}; rename one with NAME=MODEL");
-        }
-        names.push(name);
-        models.push(model);
-    }
-    Ok((names, models))
-}
-
-/// The index of the model that is `asked` for, or else of the first that does `task`.
-fn default_for(
-    task: Task,
-    asked: Option<&str>,
-    names: &[String],
-    models: &[ResolvedModel],
-) -> anyhow::Result<Option<usize>> {
-    let index = names.iter().zip(models).position(|(name, model)| {
-        asked.is_none_or(|asked| asked == name)
-            && model.footprint().steps_per_second.contains_key(&task)
-    });
-    if let (None, Some(asked)) = (index, asked) {
-        reject!(InvalidInput, "{asked:?} is not a model that can {task} among {names:?}");
-    }
-    Ok(index)
 }

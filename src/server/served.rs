@@ -1,60 +1,157 @@
-//! One loaded model, with the server's settings and admission control for it.
+//! One model that the server offers, loaded or not: what it can do, and the way to its engine.
 
-use super::admission::Admission;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::admission::{Admission, Permit};
+use super::error::Result;
+use super::request::RequestInfo;
+use super::residency::{Lease, Loadable, Residency};
 use crate::config::ServerSettings;
-use crate::engine::Engine;
+use crate::engine::{self, Engine};
+use crate::error::reject;
+use crate::families::Transcriber;
 use crate::options::TranscribeOptions;
-use crate::plan::Task;
-use crate::store::ResolvedModel;
+use crate::plan::{Plan, Task};
 
+/// Clones share their engine and their admission control.
+#[derive(Clone)]
 pub struct ServedModel {
     pub name: String,
     pub family: String,
-    pub engine: Engine,
-    pub admission: Admission,
+    /// With any graph that fell back as it first loaded.
+    pub plan: Plan,
+    pub admission: Arc<Admission>,
+    pub on_demand: bool,
     /// Decoder steps in a second of speech.
     pub token_rate: Option<f64>,
     /// The voice for a request that names none, if not the model's own.
     pub default_voice: Option<String>,
+    /// The names of its own speakers, in the order of their numbers.
+    pub speakers: Vec<String>,
+    pub loadable: Arc<Loadable>,
+    transcriber: Option<Transcriber>,
+    clones: bool,
+    residency: Arc<Residency>,
     max_streams: Option<usize>,
+    queue_timeout: Duration,
 }
 
 impl ServedModel {
+    /// Notes what `engine` can do, so that requests are routed and checked without loading it.
     pub fn new(
-        name: String,
-        model: &ResolvedModel,
-        engine: Engine,
+        loadable: Arc<Loadable>,
+        engine: &Engine,
+        residency: &Arc<Residency>,
         settings: &ServerSettings,
     ) -> Self {
         let capacity = engine.plan().slots().saturating_add(settings.max_queue);
+        let synthesizer = engine.synthesizer().ok();
         Self {
-            name,
-            family: model.family().to_owned(),
-            engine,
-            admission: Admission::new(capacity, settings.queue_timeout),
-            token_rate: model.footprint().speech_token_rate(),
+            name: loadable.name.clone(),
+            family: loadable.source.family().to_owned(),
+            plan: engine.plan().clone(),
+            admission: Arc::new(Admission::new(capacity, settings.queue_timeout)),
+            on_demand: false,
+            token_rate: loadable.source.footprint().speech_token_rate(),
             default_voice: None,
+            speakers: synthesizer.map(|it| it.speakers()).unwrap_or_default(),
+            loadable,
+            transcriber: engine.transcriber().ok().cloned(),
+            clones: synthesizer.is_some_and(|it| it.clones()),
+            residency: Arc::clone(residency),
             max_streams: settings.max_streams,
+            queue_timeout: settings.queue_timeout,
         }
     }
 
+    /// With the settings that may change while it stays loaded.
+    pub fn with_settings(self, on_demand: bool, default_voice: Option<String>) -> Self {
+        Self { on_demand, default_voice, ..self }
+    }
+
+    /// Gives the current request a place in the model's queue.
+    pub fn admit(&self) -> Result<Permit> {
+        let request = RequestInfo::current();
+        let mut record = request.record();
+        (record.model, record.queued) = (Some(self.name.clone()), Some(Instant::now()));
+        self.admission.admit()
+    }
+
+    /// The engine, once it is loaded.
+    pub async fn lease(&self) -> Result<Lease> {
+        self.residency.lease(&self.loadable, self.queue_timeout).await
+    }
+
+    /// The engine, once it is loaded and can keep one more speech stream in real time.
+    pub async fn lease_for_stream(&self, permit: &mut Permit) -> Result<Lease> {
+        let lease = self.lease().await?;
+        self.admission.start_stream(permit, || self.stream_limit(lease.engine())).await?;
+        Ok(lease)
+    }
+
+    /// Reads from the engine if it is loaded.
+    pub fn inspect<T>(&self, read: impl FnOnce(&Engine) -> T) -> Option<T> {
+        self.residency.inspect(&self.loadable, read)
+    }
+
+    pub fn is_loaded(&self) -> bool {
+        self.inspect(|_| ()).is_some()
+    }
+
     pub fn supports(&self, task: Task) -> bool {
-        self.engine.plan().tasks.contains(&task)
+        self.plan.tasks.contains(&task)
+    }
+
+    /// Whether `id` is its checkpoint's Hugging Face id: the repository, or its file in one.
+    pub fn comes_from(&self, id: &str) -> bool {
+        let (source, id) = (self.loadable.loader.bundle.source().to_lowercase(), id.to_lowercase());
+        let is_id = id.contains('/') && Path::new(&id).is_relative();
+        is_id && Path::new(&source).starts_with(id)
+    }
+
+    pub fn transcriber(&self) -> anyhow::Result<&Transcriber> {
+        match &self.transcriber {
+            Some(transcriber) => Ok(transcriber),
+            None => reject!(Unsupported, "{} can't transcribe", self.name),
+        }
+    }
+
+    /// Gives the error that any transcription with these options would get, if there is one.
+    pub fn check_transcription(&self, options: &TranscribeOptions) -> anyhow::Result<()> {
+        engine::normalize_options(&mut options.clone(), self.transcriber()?, &self.name)
     }
 
     /// Whether it has the language, the task and whatever else the options ask for.
     pub fn can_transcribe(&self, options: &TranscribeOptions) -> bool {
-        self.engine.check_transcription(options).is_ok()
+        self.check_transcription(options).is_ok()
     }
 
     pub fn clones(&self) -> bool {
-        self.engine.synthesizer().is_ok_and(|speaker| speaker.clones())
+        self.clones
+    }
+
+    /// The speaker that `voice` means, if it is a speaker's name or number, alone or as
+    /// `MODEL/SPEAKER`.
+    pub fn speaker<'a>(&self, voice: &'a str) -> Option<&'a str> {
+        let has = |speaker: &&str| {
+            self.speakers.iter().any(|name| name == speaker)
+                || speaker.parse().is_ok_and(|number: usize| number < self.speakers.len())
+        };
+        let qualified = voice.strip_prefix(&self.name).and_then(|rest| rest.strip_prefix('/'));
+        qualified.into_iter().chain([voice]).find(has)
+    }
+
+    /// Whether `voice` is one of its speakers, or the name of a model that is itself a voice.
+    pub fn has_voice(&self, voice: &str) -> bool {
+        self.speaker(voice).is_some() || !self.speakers.is_empty() && voice == self.name
     }
 
     /// The speech streams that may run now.
-    pub fn stream_limit(&self) -> usize {
-        let limit = self.max_streams.or_else(|| self.engine.activity().stream_limit);
-        let limit = limit.or_else(|| self.engine.synthesizer().ok()?.stream_limit());
-        limit.unwrap_or(usize::MAX).min(self.engine.plan().slots())
+    pub fn stream_limit(&self, engine: &Engine) -> usize {
+        let limit = self.max_streams.or_else(|| engine.activity().stream_limit);
+        let limit = limit.or_else(|| engine.synthesizer().ok()?.stream_limit());
+        limit.unwrap_or(usize::MAX).min(self.plan.slots())
     }
 }

@@ -11,22 +11,26 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::app::App;
 use super::error::{ApiError, Result};
-use super::job::{BlockingJob, PartSender};
+use super::job::{BlockingJob, PartSender, blocking};
+use super::models::Models;
+use super::request::RequestInfo;
 use super::served::ServedModel;
-use super::trace::RequestInfo;
 use super::voices;
 use crate::audio::{AudioFormat, Encoder};
-use crate::error::reject;
+use crate::engine::Engine;
+use crate::error::{NothingToSpeak, reject};
 use crate::options::SpeakOptions;
 use crate::plan::Task;
 use crate::store::Reference;
 
 /// Sent with samples that have no header to give their rate.
 pub const SAMPLE_RATE: HeaderName = HeaderName::from_static("x-sample-rate");
+/// The seconds of audio for a text that has nothing to say.
+const SHORT_SILENCE: f64 = 0.25;
 
 pub struct SynthesisRequest {
     pub text: String,
-    /// A stored voice, one of the model's speakers, or a name for the default, such as `alloy`.
+    /// A stored voice, a model's own voice or speaker, or a name for the default, such as `alloy`.
     pub voice: Option<String>,
     /// Recordings of a voice to clone. If there are any, `voice` is ignored.
     pub references: Vec<Reference>,
@@ -56,14 +60,35 @@ impl SynthesisRequest {
         Self { text, voice: None, references, options, format, sample_rate: None, gain: 1.0 }
     }
 
-    /// Whether `model` can give the kind of voice that this request asks for.
-    pub fn suits(&self, model: &ServedModel) -> bool {
-        model.clones()
-            || self.references.is_empty() && self.voice.as_deref().is_none_or(voices::is_stock)
+    /// Has `pick` choose among the models, given a test of whether one can speak in the voice.
+    pub async fn choose_model(
+        &mut self,
+        app: &Arc<App>,
+        pick: impl FnOnce(&Models, &dyn Fn(&ServedModel) -> bool) -> Result<Arc<ServedModel>>,
+    ) -> Result<Arc<ServedModel>> {
+        let models = app.models()?;
+        if !self.references.is_empty() {
+            return pick(&models, &ServedModel::clones);
+        }
+        let asked = self.voice.take().unwrap_or_default();
+        let voice = models.voice_aliases.get(&asked).unwrap_or(&asked).clone();
+        let is_stock = voices::is_stock(&voice);
+        let (own, name) = (Arc::clone(app), voice.clone());
+        let is_stored = !is_stock && blocking(move || Ok(own.voices.stored.has(&name))).await?;
+        // A stored voice comes before a speaker of the same name, if any model can clone it.
+        let is_cloned = is_stored && models.iter().any(|model| model.clones());
+        let suits = |model: &ServedModel| match is_cloned {
+            true => model.clones(),
+            false => is_stock || model.has_voice(&voice),
+        };
+        let model = pick(&models, &suits)?;
+        // A model that lacks the voice which `alloy` is mapped to still answers to `alloy`.
+        self.voice = Some(if !suits(&model) && voices::is_stock(&asked) { asked } else { voice });
+        Ok(model)
     }
 
     /// Waits for the model to have room, and begins.
-    pub async fn start(self, app: &Arc<App>, model: &Arc<ServedModel>) -> Result<SpeechJob> {
+    pub async fn start(mut self, app: &Arc<App>, model: &Arc<ServedModel>) -> Result<SpeechJob> {
         let most = app.settings.max_text;
         if self.text.chars().nth(most).is_some() {
             return Err(ApiError::invalid(format!(
@@ -71,35 +96,52 @@ impl SynthesisRequest {
             )));
         }
         self.options.check()?;
-        let permit = model.admission.admit_stream(|| model.stream_limit()).await?;
+        let mut permit = model.admit()?;
+        // The voice is found first, so that no model is loaded for a request that must fail.
+        let (own_app, own_model) = (Arc::clone(app), Arc::clone(model));
+        self = blocking(move || Ok(self.with_voice(&own_app, &own_model)?)).await?;
+        let lease = model.lease_for_stream(&mut permit).await?;
         let (cancel, model) = (self.options.cancel.clone(), Arc::clone(model));
         Ok(BlockingJob::spawn(app, permit, cancel, move |app, request, parts| {
-            self.run(app, &model, request, parts)
+            self.run(app, &model, lease.engine(), request, parts)
         }))
     }
 
+    fn with_voice(mut self, app: &App, model: &ServedModel) -> anyhow::Result<Self> {
+        if self.references.is_empty() {
+            app.voices.choose(model, self.voice.as_deref(), &mut self.options)?;
+        } else {
+            self.options.voice = Some(app.voices.inline(std::mem::take(&mut self.references))?);
+        }
+        self.options.lexicon = app.lexicon.clone();
+        Ok(self)
+    }
+
     fn run(
-        mut self,
+        self,
         app: &App,
         model: &ServedModel,
+        engine: &Engine,
         request: &RequestInfo,
         parts: &PartSender<Bytes, SpeechSummary>,
     ) -> anyhow::Result<SpeechSummary> {
         let began = Instant::now();
-        let rate = model.engine.synthesizer()?.sample_rate();
+        let rate = engine.synthesizer()?.sample_rate();
         let mut encoder = Encoder::new(self.format, rate, self.sample_rate)?;
-        if self.references.is_empty() {
-            app.voices.choose(model, self.voice.as_deref(), &mut self.options)?;
-        } else {
-            self.options.voice = Some(app.voices.inline(self.references)?);
-        }
-        self.options.lexicon = app.lexicon.clone();
-        let mut speech = model.engine.speak(&self.text, &self.options)?;
+        let mut speech = match engine.speak(&self.text, &self.options) {
+            // A voice agent sends a reply a sentence at a time, and one of them may be "..." alone.
+            Err(error) if error.is::<NothingToSpeak>() && !self.text.trim().is_empty() => None,
+            started => Some(started?),
+        };
+        let silence = speech.is_none().then(|| {
+            tracing::warn!("The text has no words or numbers, so the audio is a short silence");
+            Ok(vec![0.0; (SHORT_SILENCE * f64::from(rate)) as usize])
+        });
 
         let sender =
             AudioSender { parts, shared: &app.unread_budget, own: Arc::new(Semaphore::new(1)) };
         let (mut seconds, most) = (0.0, app.settings.max_audio.as_secs_f64());
-        for block in &mut speech {
+        for block in speech.iter_mut().flatten().chain(silence) {
             let mut block = block?;
             block.iter_mut().for_each(|sample| *sample *= self.gain);
             let is_first = seconds == 0.0;
@@ -107,6 +149,7 @@ impl SynthesisRequest {
             if seconds > most {
                 reject!(InvalidInput, "the speech is longer than the limit of {most} s");
             }
+            request.record().audio = Some(seconds);
             sender.send(encoder.push(&block)?)?;
             if is_first {
                 app.metrics.record_first_audio(model, request.arrived.elapsed());
@@ -115,10 +158,12 @@ impl SynthesisRequest {
         let ending = encoder.finish()?;
         sender.send(ending.tail)?;
         app.metrics.record_audio(model, Task::Speak, seconds, began.elapsed());
-        if speech.cut_short() {
-            tracing::warn!(request_id = request.id, "The speech was cut short by a token limit");
+        let (added_silence, cut_short) =
+            speech.map_or((seconds, false), |speech| (speech.added_silence(), speech.cut_short()));
+        // With `ignore_end`, the caller asked for the limit to be reached.
+        if cut_short && !self.options.decoding.ignore_end {
+            tracing::warn!("The speech was cut short by a token limit");
         }
-        let (added_silence, cut_short) = (speech.added_silence(), speech.cut_short());
         Ok(SpeechSummary { header: ending.header, seconds, added_silence, cut_short })
     }
 }

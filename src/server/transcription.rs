@@ -13,31 +13,43 @@ use crate::plan::Task;
 use crate::text::{Segment, Transcript};
 
 /// Each segment as it is known, and then the whole transcript.
-pub type TranscriptJob = BlockingJob<Segment, Transcript>;
+pub type TranscriptJob = BlockingJob<Heard, Transcript>;
+
+pub struct Heard {
+    pub segment: Segment,
+    /// The recording's length in seconds, if its header gives one.
+    pub duration: Option<f64>,
+}
 
 /// `open` runs on the job's thread, so it may block, as decoding audio does.
-pub fn start(
+pub async fn start(
     app: &Arc<App>,
     model: &Arc<ServedModel>,
     mut options: TranscribeOptions,
     open: impl FnOnce() -> anyhow::Result<Audio> + Send + 'static,
 ) -> Result<TranscriptJob> {
     options.max_seconds = Some(app.settings.max_audio.as_secs_f64());
-    model.engine.check_transcription(&options)?;
-    let (permit, model) = (model.admission.admit_recording()?, Arc::clone(model));
+    model.check_transcription(&options)?;
+    let (permit, model) = (model.admit()?, Arc::clone(model));
+    let lease = model.lease().await?;
     Ok(BlockingJob::spawn(app, permit, options.cancel.clone(), move |app, request, parts| {
         let began = Instant::now();
-        let mut transcription = model.engine.transcribe_stream(open()?, &options)?;
+        let mut transcription = lease.engine().transcribe_stream(open()?, &options)?;
         let mut segments = Vec::new();
-        for segment in &mut transcription {
+        while let Some(segment) = transcription.next() {
             let segment = segment?;
-            parts.send(segment.clone())?;
+            request.record().audio = Some(segment.end);
+            parts.send(Heard {
+                segment: segment.clone(),
+                duration: transcription.duration_hint(),
+            })?;
             segments.push(segment);
         }
         let transcript = transcription.transcript_of(segments);
+        request.record().audio = Some(transcript.duration);
         app.metrics.record_audio(&model, Task::Transcribe, transcript.duration, began.elapsed());
         if transcript.cut_short {
-            tracing::warn!(request_id = request.id, "The text was cut short by a token limit");
+            tracing::warn!("The text was cut short by a token limit");
         }
         Ok(transcript)
     }))

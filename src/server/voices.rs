@@ -7,15 +7,16 @@ use anyhow::Result;
 
 use super::served::ServedModel;
 use crate::config::{ByteSize, ServerSettings};
-use crate::error::{ErrorKind, reject};
+use crate::error::reject;
 use crate::options::SpeakOptions;
 use crate::store::{Reference, Voice, Voices};
 
-/// OpenAI's voice names and `default`. They mean the default voice, unless
-/// a stored voice has the name.
-const STOCK_NAMES: [&str; 14] = [
-    "default", "alloy", "ash", "ballad", "cedar", "coral", "echo", "fable", "marin", "nova",
-    "onyx", "sage", "shimmer", "verse",
+/// It always means the default voice, so no stored voice may have it.
+pub const DEFAULT_VOICE: &str = "default";
+/// OpenAI's voice names. They mean the default voice, unless an alias or a voice has the name.
+const STOCK_NAMES: [&str; 13] = [
+    "alloy", "ash", "ballad", "cedar", "coral", "echo", "fable", "marin", "nova", "onyx", "sage",
+    "shimmer", "verse",
 ];
 
 pub const MAX_REFERENCES: usize = 16;
@@ -52,6 +53,7 @@ impl VoiceRegistry {
 
     /// Returns the name as it is stored.
     pub fn add(&self, name: &str, sample: Reference, overwrite: bool) -> Result<String> {
+        check_name(name)?;
         let _turn = self.adding.lock().unwrap_or_else(PoisonError::into_inner);
         let (names, most) = (self.stored.list()?, self.max_stored);
         if names.len() >= most && !names.iter().any(|taken| taken == name) {
@@ -62,6 +64,25 @@ impl VoiceRegistry {
         Ok(self.stored.add(name, &voice, overwrite)?.name().unwrap_or(name).to_owned())
     }
 
+    pub fn rename(&self, old: &str, new: &str) -> Result<()> {
+        check_name(new)?;
+        self.require_stored(old)?;
+        Ok(self.stored.rename(old, new)?)
+    }
+
+    pub fn remove(&self, name: &str) -> Result<()> {
+        self.require_stored(name)?;
+        Ok(self.stored.remove(name)?)
+    }
+
+    /// The store's own refusal advises a command, which a client can't run.
+    fn require_stored(&self, name: &str) -> Result<()> {
+        if !self.stored.has(name) {
+            reject!(NotFound, "there is no voice {name:?} stored; GET /v1/audio/voices lists them");
+        }
+        Ok(())
+    }
+
     /// Sets the voice or the speaker that `name` means to `model`.
     pub fn choose(
         &self,
@@ -69,19 +90,23 @@ impl VoiceRegistry {
         name: Option<&str>,
         options: &mut SpeakOptions,
     ) -> Result<()> {
-        let Some(name) = name.or(model.default_voice.as_deref()) else { return Ok(()) };
-        // Read every time, since another replica may have replaced or removed it.
-        match self.stored.get(name) {
-            Ok(voice) if model.clones() => options.voice = Some(self.share(voice)),
-            Err(error) if error.kind() != ErrorKind::NotFound => return Err(error.into()),
-            _ if is_stock(name) => {
-                if model.default_voice.as_deref().is_some_and(|default| !is_stock(default)) {
-                    return self.choose(model, None, options);
+        let asked = name.filter(|name| !is_default(name));
+        for name in asked.into_iter().chain(model.default_voice.as_deref()) {
+            // Read every time, since another replica may have replaced or removed it.
+            match self.stored.has(name) {
+                true if model.clones() => options.voice = Some(self.share(self.stored.get(name)?)),
+                _ if model.has_voice(name) => options.speaker = model.speaker(name).map(Into::into),
+                _ if is_stock(name) => continue,
+                true => {
+                    reject!(Unsupported, "{} can't clone the stored voice {name:?}", model.name)
                 }
+                false => reject!(
+                    NotFound,
+                    "there is no voice {name:?} for {}; GET /v1/audio/voices lists them",
+                    model.name
+                ),
             }
-            Ok(_) => reject!(Unsupported, "{} can't clone the stored voice {name:?}", model.name),
-            Err(error) if model.clones() => return Err(error.into()),
-            Err(_) => options.speaker = Some(name.to_owned()),
+            break;
         }
         Ok(())
     }
@@ -108,7 +133,18 @@ impl VoiceRegistry {
 }
 
 pub fn is_stock(name: &str) -> bool {
-    name.is_empty() || STOCK_NAMES.contains(&name)
+    is_default(name) || STOCK_NAMES.contains(&name)
+}
+
+fn is_default(name: &str) -> bool {
+    matches!(name.trim(), "" | DEFAULT_VOICE)
+}
+
+fn check_name(name: &str) -> Result<()> {
+    if name.trim() == DEFAULT_VOICE {
+        reject!(InvalidInput, "{DEFAULT_VOICE:?} means the default voice; choose another name");
+    }
+    Ok(())
 }
 
 /// A recording and what is said in it.

@@ -12,7 +12,7 @@ use super::script::joiner;
 use super::sentences::{self, WIDE_CHAR, length};
 use super::warnings::Warnings;
 use super::{english, markdown, tags};
-use crate::error::reject;
+use crate::error::{NothingToSpeak, reject};
 
 /// A text's pauses may add up to this, plus [`PAUSE_SECONDS_PER_CHAR`] for each spoken character.
 /// So a short request can't ask for days of silence.
@@ -237,7 +237,7 @@ impl Packer {
 
     pub fn finish(&mut self) -> Result<PreparedText> {
         if !self.has_begun {
-            reject!(InvalidInput, "there is nothing to speak: the text has no words or numbers");
+            return Err(NothingToSpeak::error());
         }
         self.pause = at_an_end(self.pause);
         Ok(self.take(true))

@@ -1,6 +1,7 @@
 //! espeak-ng, which turns words into phonemes. It is under the GPL, so it stays a separate
 //! program: one process for each loaded voice, which takes lines of text and answers in IPA.
 
+use std::fmt;
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
@@ -76,11 +77,30 @@ impl Espeak {
     }
 
     fn ask(&mut self, line: &str) -> Result<String> {
-        let restart = || EspeakProcess::start("espeak-ng", &self.voice);
-        let mut process = self.process.take().map_or_else(restart, Ok)?;
+        if let Some(mut process) = self.process.take() {
+            match process.ask(line) {
+                Ok(answer) => {
+                    self.process = Some(process);
+                    return Ok(answer);
+                }
+                // It may have died while it was idle, so a new one gets the same text.
+                Err(cause) if cause.is::<Stopped>() => tracing::info!("Starting espeak-ng again"),
+                Err(cause) => return Err(cause.context("espeak-ng failed on the text")),
+            }
+        }
+        let mut process = EspeakProcess::start("espeak-ng", &self.voice)?;
         let answer = process.ask(line).context("espeak-ng failed on the text")?;
         self.process = Some(process);
         Ok(answer)
+    }
+}
+
+#[derive(Debug)]
+struct Stopped;
+
+impl fmt::Display for Stopped {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("it has stopped")
     }
 }
 
@@ -149,14 +169,14 @@ impl EspeakProcess {
 
     fn send(&mut self, lines: &str) -> Result<()> {
         let stdin = self.child.stdin.as_mut().context("it has no input")?;
-        stdin.write_all([lines, &self.sentinel].concat().as_bytes()).context("it has stopped")
+        stdin.write_all([lines, &self.sentinel].concat().as_bytes()).context(Stopped)
     }
 
     fn receive(&self) -> Result<String> {
         match self.lines.recv_timeout(ANSWER_TIMEOUT) {
             Ok(line) => Ok(line),
             Err(RecvTimeoutError::Timeout) => bail!("it gave no answer in {ANSWER_TIMEOUT:?}"),
-            Err(RecvTimeoutError::Disconnected) => bail!("it has stopped"),
+            Err(RecvTimeoutError::Disconnected) => bail!(Stopped),
         }
     }
 }
@@ -227,11 +247,10 @@ mod tests {
     }
 
     #[test]
-    fn a_crash_fails_only_one_text() {
+    fn a_death_while_idle_fails_no_text() {
         let mut espeak = Espeak::start("en").unwrap();
         let child = &mut espeak.process.as_mut().unwrap().child;
         child.kill().and_then(|()| child.wait()).unwrap();
-        assert!(espeak.phonemes("cat").is_err());
         assert_eq!(espeak.phonemes("cat").unwrap(), "kˈat");
     }
 }

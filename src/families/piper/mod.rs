@@ -29,7 +29,7 @@ use self::voice::{PiperVoice, SynthesisParams};
 use super::{
     Capabilities, EncodedReference, Job, JobOutput, Model, Next, Renderer, StepResult, Synthesizer,
 };
-use crate::error::reject;
+use crate::error::{NothingToSpeak, reject};
 use crate::load::Loader;
 use crate::options::{Cancel, SpeakOptions};
 use crate::runtime::ThreadBound;
@@ -83,7 +83,7 @@ impl Model for PiperModel {
             pieces.collect()
         };
         if sentences.is_empty() {
-            reject!(InvalidInput, "there is nothing to speak: the text has no words or numbers");
+            return Err(NothingToSpeak::error());
         }
         self.waiting.insert(slot, sentences);
         Ok(())
@@ -127,6 +127,14 @@ impl Synthesizer for PiperSynthesizer {
 
     fn clones(&self) -> bool {
         false
+    }
+
+    /// One with no name goes by its number.
+    fn speakers(&self) -> Vec<String> {
+        let names: HashMap<_, _> =
+            self.config.speakers.iter().map(|(name, id)| (id, name)).collect();
+        let name = |id: i64| names.get(&id).map_or_else(|| id.to_string(), ToString::to_string);
+        (0..self.config.speaker_count).map(name).collect()
     }
 
     /// VITS slows speech down well, but slurs it when speeding up, so that is left to time-stretching.

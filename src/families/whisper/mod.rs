@@ -17,6 +17,7 @@ mod words;
 use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
 use std::ops::ControlFlow::{self, Break, Continue};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use ndarray::{Array2, Array4, Axis, s};
@@ -45,7 +46,7 @@ pub fn load(loader: &Loader) -> Result<(Box<dyn Model>, Capabilities)> {
     let mel = LogMel::new(model.vocabulary.mel_bands);
     let window_samples = model.vocabulary.frames * FRAME_SAMPLES;
     let transcriber = Transcriber {
-        mel: Box::new(move |samples| mel.compute(samples, Some(window_samples))),
+        mel: Arc::new(move |samples| mel.compute(samples, Some(window_samples))),
         window_samples,
         detects_language: true,
         translates: model.vocabulary.translates(decoder_layers),

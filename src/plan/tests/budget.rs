@@ -107,6 +107,38 @@ fn models_share_one_budget_fairly() {
 }
 
 #[test]
+fn models_on_demand_take_turns_and_keep_their_weights() {
+    let (s2, whisper) = (s2_pro(), whisper());
+    let models =
+        [(&whisper, wanting(2)), (&s2, wanting(32)), (&s2, wanting(32)), (&s2, wanting(32))];
+    for (gpu, quantize, at_once) in [("v100", Quantize::None, 1), ("t4", Quantize::Int8, 2)] {
+        let plans = plan_with_turns(&config(""), &machine(gpu), &models, 1).unwrap();
+        assert!(plans.iter().all(Plan::fits));
+        assert!(plans[1..].iter().all(|plan| plan.quantize == quantize && plan.slots > 1), "{gpu}");
+        let budget = plans[0].pool_bytes.unwrap() - plans[0].total_bytes;
+        let mut totals = Vec::from_iter(plans[1..].iter().map(Plan::total_bytes));
+        totals.sort_unstable();
+        assert!(totals.iter().rev().take(at_once).sum::<u64>() <= budget, "{gpu}");
+        assert!(totals.iter().take(at_once + 1).sum::<u64>() > budget, "{gpu}");
+    }
+}
+
+#[test]
+fn loaded_models_count_against_the_limit_of_their_own_pool() {
+    let planned = |pool, flags: &str| {
+        let machine = Machine { loaded_bytes: [(pool, 4000 * MIB)].into(), ..machine("t4") };
+        plan(&config(flags), &machine, &whisper(), &wanting(1)).unwrap()
+    };
+    for other in [MemoryPool::Host, MemoryPool::Gpu(1)] {
+        assert_eq!(planned(other, "--memory-limit 4GiB").budget_bytes, Some(4096 * MIB));
+    }
+    let refused = planned(MemoryPool::Gpu(0), "--memory-limit 4GiB");
+    assert_eq!((refused.budget_bytes, refused.fits), (Some(96 * MIB), false));
+    let raised = refused.suggestions.iter().find(|way| way.flags().contains("memory-limit"));
+    assert!(planned(MemoryPool::Gpu(0), &raised.unwrap().flags()).fits);
+}
+
+#[test]
 fn every_suggestion_fits_when_it_is_followed() {
     let mut rng = rand_chacha::ChaCha8Rng::seed_from_u64(7);
     let (s2, whisper) = (s2_pro(), whisper());

@@ -100,6 +100,7 @@ fn machine(gpu: &str) -> Machine {
         kernel_faults: Vec::new(),
         own_kernels: Ok(()),
         host_free_bytes: Some(32 << 30),
+        loaded_bytes: Default::default(),
         tensorrt: Ok((10, 16)),
         plugin: Ok(()),
     }

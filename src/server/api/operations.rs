@@ -9,7 +9,6 @@ use utoipa_axum::routes;
 
 use super::{Routes, State};
 use crate::server::error::Result;
-use crate::server::models::Models;
 
 const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -45,7 +44,7 @@ async fn live() -> Json<Value> {
     (status = 200, description = "OpenMetrics text", body = String),
 ))]
 async fn metrics(app: State) -> Result<impl IntoResponse> {
-    let models = app.models().into_iter().flat_map(Models::iter).cloned().collect();
+    let models = app.models().map(|models| models.iter().cloned().collect()).unwrap_or_default();
     let page = app.metrics.render(models).context("can't write the metrics")?;
     Ok(([(CONTENT_TYPE, OPENMETRICS)], page))
 }

@@ -7,14 +7,34 @@ use axum::routing::get;
 /// Only the page's own files may load or run, so a user's text can never become a script.
 const POLICY: &str = "default-src 'self'; img-src data:; media-src blob:; frame-ancestors 'none'";
 
-const FILES: [(&str, &str, &str); 3] = [
+/// A script's path, media type and contents.
+macro_rules! script {
+    ($name:literal) => {
+        (
+            concat!("/", $name),
+            "text/javascript; charset=utf-8",
+            include_str!(concat!("../page/", $name)),
+        )
+    };
+}
+
+const FILES: &[(&str, &str, &str)] = &[
     ("/", "text/html; charset=utf-8", include_str!("../page/index.html")),
     ("/page.css", "text/css; charset=utf-8", include_str!("../page/page.css")),
-    ("/page.js", "text/javascript; charset=utf-8", include_str!("../page/page.js")),
+    script!("page.js"),
+    script!("api.js"),
+    script!("dom.js"),
+    script!("memory.js"),
+    script!("recorder.js"),
+    script!("sound.js"),
+    script!("speak.js"),
+    script!("transcribe.js"),
+    script!("transcript.js"),
+    script!("voices.js"),
 ];
 
 pub fn routes<S: Clone + Send + Sync + 'static>() -> Router<S> {
-    FILES.into_iter().fold(Router::new(), |router, (path, media_type, contents)| {
+    FILES.iter().fold(Router::new(), |router, &(path, media_type, contents)| {
         let headers = [
             (CONTENT_TYPE, media_type),
             (CONTENT_SECURITY_POLICY, POLICY),

@@ -59,6 +59,16 @@ impl Voices {
         Ok(names)
     }
 
+    pub(crate) fn has(&self, name: &str) -> bool {
+        self.existing_name(name).is_some()
+    }
+
+    /// When the voice's file was written, in seconds of Unix time.
+    pub(crate) fn stored_at(&self, name: &str) -> Option<u64> {
+        let written = self.file(&checked_name(name).ok()?).metadata().ok()?.modified().ok()?;
+        Some(written.duration_since(std::time::UNIX_EPOCH).ok()?.as_secs())
+    }
+
     /// Reads a stored voice.
     pub fn get(&self, name: &str) -> Result<Voice> {
         let name = self.existing(name)?;
@@ -161,10 +171,11 @@ impl Voices {
     }
 
     fn existing(&self, name: &str) -> anyhow::Result<String> {
-        let found = checked_name(name)
-            .ok()
-            .filter(|name| !matches!(self.file(name).try_exists(), Ok(false)));
-        found.ok_or_else(|| self.not_found(name))
+        self.existing_name(name).ok_or_else(|| self.not_found(name))
+    }
+
+    fn existing_name(&self, name: &str) -> Option<String> {
+        checked_name(name).ok().filter(|name| !matches!(self.file(name).try_exists(), Ok(false)))
     }
 
     fn lock_existing(&self, name: &str) -> anyhow::Result<(FolderLock, String)> {

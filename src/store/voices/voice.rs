@@ -19,6 +19,8 @@ use crate::store::disk;
 const MAX_FILE_MIB: u64 = 256;
 
 const MAX_SECONDS: f64 = 300.0;
+/// From the lowest sample to the highest. Within it (-70 dB) there is only dither, or an offset.
+const SILENT_RANGE: f32 = 6e-4;
 
 /// A model's tokens for one recording.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -92,11 +94,17 @@ impl Voice {
         &self.references
     }
 
-    /// Fails if a recording can't be decoded, or is far too long to be a sample of a voice.
+    /// Fails if a recording can't be decoded, is silent, or is far too long to be a sample of a voice.
     pub(crate) fn check_audio(&self) -> Result<()> {
         let mut recordings = self.references.iter().filter_map(|reference| reference.audio.clone());
         recordings.try_for_each(|bytes| {
-            Clip::decode(Audio::bytes(bytes), Channels::Average, MAX_SECONDS).map(drop)
+            let clip = Clip::decode(Audio::bytes(bytes), Channels::Average, MAX_SECONDS)?;
+            let range = |(low, high): (f32, f32), sample: &f32| (sample.min(low), sample.max(high));
+            let (low, high) = clip.samples.iter().fold((f32::INFINITY, f32::NEG_INFINITY), range);
+            if high - low < SILENT_RANGE {
+                reject!(InvalidInput, "the recording is silent; a voice needs a sample of speech");
+            }
+            Ok(())
         })
     }
 

@@ -44,11 +44,11 @@ ENDLESS = fixed_speech(1000, input="Go on.\n\n" * 2000)
 class Server:
     """`settings` are config keys. Its log and its voices are kept in `folder`."""
 
-    def __init__(self, folder, *models, wait=True, arguments=(), **settings):
+    def __init__(self, folder, *models, wait=True, port=0, arguments=(), **settings):
         folder.mkdir(exist_ok=True)
         settings = {"voices_dir": folder / "voices", "provider": "cpu", "threads": 1} | settings
         variables = {f"VOXLET_{key.upper()}": str(value) for key, value in settings.items()}
-        command = [BINARY, "serve", "--listen", "127.0.0.1:0", *arguments]
+        command = [BINARY, "serve", "--listen", f"127.0.0.1:{port}", *arguments]
         command += [f"--model={model}" for model in models]
         self.log_file = folder / "log"
         with self.log_file.open("w") as log:
@@ -89,6 +89,10 @@ class Server:
         wanted = [f'{key}="{value}"' for key, value in labels.items()]
         return sum(float(value) for has, value in series if all(one in has for one in wanted))
 
+    def loaded(self):
+        cards = self.http.get("/v1/models").json()["data"]
+        return [card["id"] for card in cards if card["loaded"] and not card["alias_of"]]
+
     def is_idle(self):
         gauges = ["requests_in_hand", "queue", "streams", "slots_busy", "kv_positions_used"]
         return not any(map(self.metric, gauges))
@@ -127,6 +131,10 @@ def client(url):
     # No connection is kept, so none can be closed by the server just as it is reused.
     limits = httpx.Limits(max_keepalive_connections=0)
     return httpx.Client(base_url=url, timeout=PATIENCE, trust_env=False, limits=limits)
+
+
+def events(reply):
+    return [json.loads(line[5:]) for line in reply.text.splitlines() if line.startswith("data:")]
 
 
 def read_all(connection):

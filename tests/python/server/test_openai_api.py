@@ -5,14 +5,18 @@ import io
 import json
 import re
 import subprocess
+import time
+import typing
+import wave
 from concurrent.futures import ThreadPoolExecutor
 
 import jiwer
 import openai
 import pytest
 import soundfile
+from openai.types import audio as types
 from openai.types.audio import TranscriptionDiarized, TranscriptionTextSegmentEvent
-from serving import SAMPLE, SAMPLE_TEXT, Server, fixed_speech, random_checkpoint
+from serving import SAMPLE, SAMPLE_TEXT, Server, events, fixed_speech, random_checkpoint
 
 TEXT = "The weather is warm today. We will walk to the river. Then we will come home."
 FILE = ("sample.flac", SAMPLE)
@@ -90,6 +94,59 @@ def test_each_format_is_one_file_of_the_same_length(api):
         assert len(decoded.stdout) / 2 / 8000 == pytest.approx(seconds, abs=0.15), name
 
 
+def test_a_short_file_has_its_true_length_unless_it_must_stream(api):
+    frames = len(say(api, response_format="pcm", extra_body={"seed": 1, "sample_rate": 22050})) // 2
+    with wave.open(io.BytesIO(say(api, response_format="wav"))) as file:
+        assert file.getnframes() == frames
+    for kind in ("wav", "flac"):
+        assert len(soundfile.read(io.BytesIO(say(api, response_format=kind)))[0]) == frames
+        create = api.audio.speech.with_raw_response.create
+        fields = {"model": "tts-1", "voice": "alloy", "input": "Hi.", "response_format": kind}
+        assert "content-length" not in create(stream_format="audio", **fields).headers
+
+
+@pytest.mark.parametrize("model", ["piper-ljspeech", "gpa"])
+def test_a_text_with_nothing_to_say_is_a_short_silence(api, model):
+    for text in ("...", "—", "\u200d ?!"):
+        samples, rate = soundfile.read(io.BytesIO(say(api, text, model=model, response_format="wav")))
+        assert 0.1 < len(samples) / rate < 1 and not samples.any()
+    assert say(api, "👍", model=model, extra_body={"max_new_tokens": 5})
+
+
+def test_replies_are_valid_as_the_sdks_types(server):
+    def check(kind, fields):
+        return kind.model_validate(fields, strict=True)
+
+    check(openai.types.Model, server.http.get("/v1/models").json()["data"][0])
+    fields = {"model": "gpt-transcribe", "languages[]": "en"}
+    [language] = check(types.Transcription, server.transcribe(SAMPLE, **fields).json()).languages
+    assert language.code == "en"
+    assert "no language" in server.transcribe(SAMPLE, **{"languages[]": "xx"}).text
+    words = {"response_format": "verbose_json", "timestamp_granularities[]": "word"}
+    check(types.TranscriptionVerbose, server.transcribe(SAMPLE, **words).json())
+    *_, delta, done = events(server.transcribe(SAMPLE, stream="true", **fields))
+    check(types.TranscriptionTextDeltaEvent, delta)
+    check(types.TranscriptionTextDoneEvent, done)
+    for name, kind in [("json", types.Translation), ("verbose_json", types.TranslationVerbose)]:
+        form = {"files": {"file": SAMPLE}, "data": {"response_format": name}}
+        check(kind, server.http.post("/v1/audio/translations", **form).json())
+
+    voice = check(types.Voice, server.add_voice("typed", consent="unused").json())
+    assert voice.created_at == pytest.approx(time.time(), abs=3600)
+    check(types.VoiceDeleted, server.http.delete("/v1/audio/voices/typed").json())
+
+
+def test_every_name_of_the_sdk_and_hugging_faces_ids_are_taken(api):
+    for model in (*typing.get_args(openai.types.AudioModel), "OpenAI/whisper-tiny"):
+        assert api.models.retrieve(model).alias_of == "whisper-tiny"
+    for model in (*typing.get_args(types.SpeechModel), "tts-1-1106", "rhasspy/piper-voices"):
+        assert say(api, "Hi.", model=model)
+    assert "fox" in api.audio.transcriptions.create(model="openai/whisper-tiny", file=FILE).text
+    for model in ("tts-1-", "tts-12", "rhasspy", "rhasspy/piper"):
+        with pytest.raises(openai.NotFoundError):
+            say(api, model=model)
+
+
 def test_speed_shortens_speech(api):
     normal, quick = (len(say(api, response_format="pcm", speed=speed)) for speed in (1, 2))
     assert 1.5 < normal / quick < 2.5
@@ -99,6 +156,8 @@ def test_speech_events_carry_the_same_audio(api):
     lines = say(api, response_format="pcm", stream_format="sse").decode().splitlines()
     *deltas, done = (json.loads(line[5:]) for line in lines if line.startswith("data:"))
     assert done["type"] == "speech.audio.done"
+    given, made, total = (done["usage"][f"{kind}_tokens"] for kind in ("input", "output", "total"))
+    assert given > 0 and made > 0 and total == given + made
     audio = b"".join(base64.b64decode(delta["audio"]) for delta in deltas)
     assert audio == say(api, response_format="pcm")
 

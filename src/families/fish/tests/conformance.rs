@@ -351,6 +351,7 @@ fn the_real_model_is_planned_from_its_config_alone() {
         kernel_faults: Vec::new(),
         own_kernels: Ok(()),
         host_free_bytes: None,
+        loaded_bytes: Default::default(),
     };
     let workload = Workload { tasks: Vec::new(), wanted_slots: 1 };
     let planned = |config| plan::plan(&config, &machine, model.footprint(), &workload).unwrap();

@@ -16,6 +16,7 @@ use crate::options::{Decoding, SpeakOptions, TranscribeOptions};
 use crate::plan::Task;
 use crate::server::error::{ApiError, Result};
 use crate::server::payload::{Payload, Upload};
+use crate::server::request::RequestInfo;
 use crate::server::synthesis::{SAMPLE_RATE, SynthesisRequest};
 use crate::server::transcription;
 
@@ -91,7 +92,7 @@ impl FishSpeechRequest {
 
 /// Turn text into speech.
 ///
-/// The model is the one that the `model` header names if it is loaded, and else S2-Pro if it is.
+/// The model is the one that the `model` header names if it is served, and else S2-Pro if it is.
 #[utoipa::path(
     post, path = "/v1/tts", tag = "Fish Speech",
     request_body(content((FishSpeechRequest = "application/json"), (FishSpeechRequest = "application/msgpack"))),
@@ -107,12 +108,15 @@ async fn fish_tts(
     let mut synthesis =
         request.into_synthesis(if is_raw_wav { AudioFormat::Pcm } else { label })?;
 
-    let models = app.models()?;
-    let named = headers.get("model").and_then(|name| models.named(name.to_str().ok()?));
-    let model = match named {
-        Some(model) => model,
-        None => models.of_family(FAMILY, Task::Speak, |model| synthesis.suits(model))?,
-    };
+    let name = headers.get("model").and_then(|name| name.to_str().ok());
+    let model = synthesis
+        .choose_model(&app, |models, suits| {
+            match name.filter(|name| models.named(name).is_some()) {
+                Some(name) => models.find(Some(name), Task::Speak, suits),
+                None => models.of_family(FAMILY, Task::Speak, suits),
+            }
+        })
+        .await?;
     let SpeakOptions { chunk_length, decoding, .. } = &mut synthesis.options;
     if model.family == FAMILY {
         chunk_length.get_or_insert(CHUNK_LENGTH);
@@ -122,7 +126,7 @@ async fn fish_tts(
     }
 
     let (format, rate) = (synthesis.format, synthesis.sample_rate);
-    let job = synthesis.start(&app, model).await?;
+    let job = synthesis.start(&app, &model).await?;
     let mut response = match format {
         AudioFormat::Wav => {
             job.into_file_or_stream(&app, label, app.settings.request_timeout).await?
@@ -151,12 +155,13 @@ async fn fish_asr(
 ) -> Result<Json<Value>> {
     let options = TranscribeOptions { language: request.language, ..TranscribeOptions::new() };
     let model = app.models()?.best(Task::Transcribe, |model| model.can_transcribe(&options))?;
-    let job = transcription::start(&app, model, options, || Ok(Audio::bytes(request.audio.0)))?;
+    let job =
+        transcription::start(&app, &model, options, || Ok(Audio::bytes(request.audio.0))).await?;
     let transcript = job.into_transcript().await?;
-    Ok(Json(json!({
+    Ok(Json(RequestInfo::current().warnings.add_to(json!({
         "text": transcript.text,
         "duration": transcript.duration,
         "segments": transcript.segments,
         "language_code": transcript.language,
-    })))
+    }))))
 }

@@ -105,7 +105,7 @@ async fn delete_reference(
     Payload(ReferenceId { reference_id }): Payload<ReferenceId>,
 ) -> Result<Response> {
     let fields = json!({ "reference_id": reference_id });
-    blocking(move || Ok(app.voices.stored.remove(&reference_id)?)).await?;
+    blocking(move || Ok(app.voices.remove(&reference_id)?)).await?;
     reply.success("The voice is removed", fields)
 }
 
@@ -130,6 +130,6 @@ async fn update_reference(
     Payload(Renaming { old_reference_id: old, new_reference_id: new }): Payload<Renaming>,
 ) -> Result<Response> {
     let fields = json!({ "old_reference_id": old, "new_reference_id": new });
-    blocking(move || Ok(app.voices.stored.rename(&old, &new)?)).await?;
+    blocking(move || Ok(app.voices.rename(&old, &new)?)).await?;
     reply.success("The voice is renamed", fields)
 }

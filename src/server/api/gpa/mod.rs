@@ -24,12 +24,12 @@ use crate::server::app::App;
 use crate::server::error::{ApiError, Result};
 use crate::server::job::blocking;
 use crate::server::payload::{Payload, Upload};
+use crate::server::request::RequestInfo;
 use crate::server::synthesis::SynthesisRequest;
 use crate::server::transcription;
-use crate::server::voices::sample;
+use crate::server::voices::{DEFAULT_VOICE, sample};
 
 const FAMILY: &str = "gpa";
-const DEFAULT_VOICE: &str = "default";
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -75,10 +75,12 @@ async fn gpa_tts(
     synthesis.voice = Some(voice.clone());
     synthesis.options.decoding =
         Decoding { temperature, repetition_penalty, max_new_tokens, seed, ..Decoding::new() };
-    let model = app.models()?.of_family(FAMILY, Task::Speak, |model| synthesis.suits(model))?;
-    let (file, summary) = synthesis.start(&app, model).await?.into_file(&app).await?;
+    let model = synthesis
+        .choose_model(&app, |models, suits| models.of_family(FAMILY, Task::Speak, suits))
+        .await?;
+    let (file, summary) = synthesis.start(&app, &model).await?.into_file(&app).await?;
     let spoken = summary.seconds - summary.added_silence;
-    Ok(Json(json!({
+    Ok(Json(RequestInfo::current().warnings.add_to(json!({
         "ok": true,
         "audio_url": format!("/outputs/{}", outputs.keep(file)),
         "voice": voice_record(&voice),
@@ -87,7 +89,7 @@ async fn gpa_tts(
         "temperature": temperature,
         "repetition_penalty": repetition_penalty,
         "max_new_tokens": max_new_tokens,
-    })))
+    }))))
 }
 
 /// A file that `/api/tts` made.
@@ -138,9 +140,10 @@ async fn gpa_asr(
         (whole, None) => Ok(whole),
     };
     let model = app.models()?.of_family(FAMILY, Task::Transcribe, |_| true)?;
-    let job = transcription::start(&app, model, options, open)?;
+    let job = transcription::start(&app, &model, options, open).await?;
     let text = job.into_transcript().await?.text;
-    Ok(Json(json!({ "ok": true, "text": text, "filename": request.audio_filename })))
+    let reply = json!({ "ok": true, "text": text, "filename": request.audio_filename });
+    Ok(Json(RequestInfo::current().warnings.add_to(reply)))
 }
 
 #[derive(Deserialize, ToSchema)]

@@ -2,6 +2,7 @@
 
 mod models;
 mod speech;
+mod transcript_reply;
 mod transcription;
 mod voices;
 

@@ -9,7 +9,7 @@ use utoipa_axum::routes;
 use crate::plan::Plan;
 use crate::server::api::{Routes, State};
 use crate::server::error::{ApiError, Result};
-use crate::server::models::{ALIASES, Models};
+use crate::server::models::{ALIASES, Models, task_of_alias};
 use crate::server::served::ServedModel;
 
 pub fn routes() -> Routes {
@@ -29,9 +29,15 @@ struct ModelCard {
     /// Always 0.
     created: u64,
     owned_by: &'static str,
-    /// For one of OpenAI's names, the model that it stands for.
+    /// For one of OpenAI's names or a Hugging Face id, the model that it stands for.
     alias_of: Option<String>,
     family: String,
+    /// Whether it is in memory now.
+    loaded: bool,
+    /// Whether it is loaded only while requests need it.
+    on_demand: bool,
+    /// The memory that all the models on its device share.
+    device_budget_bytes: Option<u64>,
     /// Whether it can speak in a stored voice, or one that comes with the request.
     clones: bool,
     /// Tokens in a second of its speech.
@@ -50,34 +56,40 @@ impl ModelCard {
             owned_by: "voxlet",
             alias_of: (id != model.name).then(|| model.name.clone()),
             family: model.family.clone(),
+            loaded: model.is_loaded(),
+            on_demand: model.on_demand,
+            device_budget_bytes: model.plan.pool_bytes,
             clones: model.clones(),
             token_rate: model.token_rate,
-            plan: model.engine.plan().clone(),
+            plan: model.plan.clone(),
         }
     }
 }
 
 fn cards(models: &Models) -> impl Iterator<Item = ModelCard> {
     let aliases = ALIASES.into_iter().filter(|(alias, _)| models.named(alias).is_none());
-    let aliases = aliases
-        .filter_map(|(alias, task)| Some(ModelCard::new(alias, models.best(task, |_| true).ok()?)));
+    let aliases = aliases.filter_map(|(alias, task)| {
+        Some(ModelCard::new(alias, &*models.best(task, |_| true).ok()?))
+    });
     models.iter().map(|model| ModelCard::new(&model.name, model)).chain(aliases)
 }
 
-/// The loaded models, then OpenAI's names for them.
+/// The served models, then OpenAI's names for them.
 #[utoipa::path(get, path = "/v1/models", tag = "OpenAI", responses(
     (status = 200, description = "The models", body = ModelList),
 ))]
 async fn list_models(app: State) -> Result<Json<ModelList>> {
-    Ok(Json(ModelList { object: "list", data: cards(app.models()?).collect() }))
+    Ok(Json(ModelList { object: "list", data: cards(&*app.models()?).collect() }))
 }
 
-/// One model.
+/// One model, by any name that a request may give.
 #[utoipa::path(get, path = "/v1/models/{id}", tag = "OpenAI", params(("id" = String, Path)), responses(
     (status = 200, description = "The model", body = ModelCard),
 ))]
 async fn get_model(app: State, Path(id): Path<String>) -> Result<Json<ModelCard>> {
     let missing =
         || ApiError::not_found(format!("there is no model {id:?}")).code("model_not_found");
-    cards(app.models()?).find(|card| card.id == id).map(Json).ok_or_else(missing)
+    let models = app.models()?;
+    let model = models.named(&id).or_else(|| models.best(task_of_alias(&id)?, |_| true).ok());
+    Ok(Json(ModelCard::new(&id, &*model.ok_or_else(missing)?)))
 }

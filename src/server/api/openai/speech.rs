@@ -1,11 +1,13 @@
 //! `/v1/audio/speech`.
 
+use std::time::Duration;
+
 use axum::response::Response;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use futures_util::TryStreamExt;
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 
@@ -17,10 +19,17 @@ use crate::server::api::{Routes, State, VoiceSample};
 use crate::server::error::{ApiError, Result};
 use crate::server::job::Update;
 use crate::server::payload::Payload;
+use crate::server::request::RequestInfo;
 use crate::server::synthesis::{SAMPLE_RATE, SynthesisRequest};
 
 /// The sample rate that OpenAI's clients assume for `pcm`.
 const PCM_RATE: u32 = 24_000;
+/// A WAV or FLAC header can give the length only of speech that has ended. So for a text of up to
+/// this many characters, the first audio is held back for up to [`MAX_HOLD`].
+const MAX_HELD_CHARS: usize = 300;
+const MAX_HOLD: Duration = Duration::from_secs(1);
+/// OpenAI counts `usage` in tokens. Here one is a character of text, or 20 ms of audio.
+const TOKENS_PER_SECOND: f64 = 50.0;
 
 pub fn routes() -> Routes {
     Routes::new().routes(routes!(speech))
@@ -29,7 +38,7 @@ pub fn routes() -> Routes {
 /// The fields from `sample_rate` on are voxlet's own.
 #[derive(Deserialize, ToSchema)]
 struct SpeechRequest {
-    /// A loaded model, or `tts-1` for the default.
+    /// A served model, or `tts-1` for the default.
     model: Option<String>,
     input: String,
     voice: Option<VoiceName>,
@@ -37,6 +46,7 @@ struct SpeechRequest {
     response_format: Option<String>,
     /// From 0.25 to 4.
     speed: Option<f32>,
+    /// If it is given, even a short `wav` or `flac` is streamed, with no length in its header.
     stream_format: Option<StreamFormat>,
     /// By default the model's own, and 24,000 for `pcm`.
     sample_rate: Option<u32>,
@@ -55,7 +65,7 @@ struct SpeechRequest {
     ignore_eos: Option<bool>,
 }
 
-/// A stored voice, a model's own speaker, or one of OpenAI's names for the default.
+/// A stored voice, a model's own voice or speaker, or one of OpenAI's names for the default.
 #[derive(Deserialize, ToSchema)]
 #[serde(untagged, expecting = "expected a voice's name, or an object with its id")]
 enum VoiceName {
@@ -109,22 +119,38 @@ impl SpeechRequest {
     (status = 429, description = "The queue is full"),
 ))]
 async fn speech(app: State, Payload(mut request): Payload<SpeechRequest>) -> Result<Response> {
-    let (name, as_events) =
-        (request.model.take(), request.stream_format == Some(StreamFormat::Sse));
-    let synthesis = request.into_synthesis()?;
-    let model = app.models()?.find(name.as_deref(), Task::Speak, |model| synthesis.suits(model))?;
+    let (name, stream_format) = (request.model.take(), request.stream_format);
+    let mut synthesis = request.into_synthesis()?;
+    let model = synthesis
+        .choose_model(&app, |models, suits| models.find(name.as_deref(), Task::Speak, suits))
+        .await?;
     let (format, rate) = (synthesis.format, synthesis.sample_rate);
-    let job = synthesis.start(&app, model).await?;
-    let mut response = if as_events {
-        event_stream(job.stream().await?.map_ok(|event| match event {
-            Update::Part(block) => {
-                json!({ "type": "speech.audio.delta", "audio": BASE64_STANDARD.encode(block) })
-            }
-            Update::End(_) => json!({ "type": "speech.audio.done" }),
-        }))
-    } else {
-        job.into_stream(format).await?
+    let (characters, warnings) = (synthesis.text.chars().count(), RequestInfo::current().warnings);
+    let job = synthesis.start(&app, &model).await?;
+    let mut response = match (stream_format, format) {
+        (Some(StreamFormat::Sse), _) => {
+            event_stream(job.stream().await?.map_ok(move |event| match event {
+                Update::Part(block) => {
+                    json!({ "type": "speech.audio.delta", "audio": BASE64_STANDARD.encode(block) })
+                }
+                Update::End(summary) => warnings.add_to(done(characters, summary.seconds)),
+            }))
+        }
+        (None, AudioFormat::Wav | AudioFormat::Flac) if characters <= MAX_HELD_CHARS => {
+            job.into_file_or_stream(&app, format, MAX_HOLD).await?
+        }
+        _ => job.into_stream(format).await?,
     };
     response.headers_mut().extend(rate.map(|rate| (SAMPLE_RATE, rate.into())));
     Ok(response)
+}
+
+fn done(input_tokens: usize, seconds: f64) -> Value {
+    let output_tokens = (seconds * TOKENS_PER_SECOND).round() as usize;
+    let usage = json!({
+        "input_tokens": input_tokens,
+        "output_tokens": output_tokens,
+        "total_tokens": input_tokens + output_tokens,
+    });
+    json!({ "type": "speech.audio.done", "usage": usage })
 }

@@ -8,9 +8,11 @@ use utoipa::ToSchema;
 use utoipa_axum::routes;
 
 use crate::server::api::{Routes, State};
+use crate::server::app::App;
 use crate::server::error::Result;
 use crate::server::job::blocking;
 use crate::server::payload::{Payload, Upload};
+use crate::server::served::ServedModel;
 use crate::server::voices::sample;
 
 pub fn routes() -> Routes {
@@ -31,16 +33,37 @@ struct NewVoice {
 
 #[derive(Serialize, ToSchema)]
 struct VoiceCard {
-    /// The same as the name.
+    /// What to give as `voice`: the name, or `MODEL/SPEAKER` for one of a model's speakers.
     id: String,
     name: String,
     object: &'static str,
+    /// Always `audio_sample`.
+    r#type: &'static str,
+    /// In Unix time; 0 for a model's own voice.
+    created_at: u64,
+    /// The model that has this voice built in; null for a stored voice.
+    model: Option<String>,
 }
 
-impl From<String> for VoiceCard {
-    fn from(name: String) -> Self {
-        Self { id: name.clone(), name, object: "audio.voice" }
+impl VoiceCard {
+    fn new(id: String, name: String, model: Option<String>, created_at: u64) -> Self {
+        Self { id, name, object: "audio.voice", r#type: "audio_sample", created_at, model }
     }
+
+    /// It reads the folder, so it may block.
+    fn stored(app: &App, name: String) -> Self {
+        let created_at = app.voices.stored.stored_at(&name).unwrap_or_default();
+        Self::new(name.clone(), name, None, created_at)
+    }
+}
+
+/// A Piper model is a voice, and so is each of its speakers if it has several.
+fn own_voices(model: &ServedModel) -> Vec<VoiceCard> {
+    let card = |id, name: &String| VoiceCard::new(id, name.clone(), Some(model.name.clone()), 0);
+    let itself = model.speakers.first().map(|_| card(model.name.clone(), &model.name));
+    let speakers = model.speakers.iter().filter(|_| model.speakers.len() > 1);
+    let speakers = speakers.map(|name| card(format!("{}/{name}", model.name), name));
+    itself.into_iter().chain(speakers).collect()
 }
 
 #[derive(Serialize, ToSchema)]
@@ -48,13 +71,18 @@ struct VoiceList {
     voices: Vec<VoiceCard>,
 }
 
-/// The stored voices.
+/// The stored voices, sorted by name, and then the models' own.
 #[utoipa::path(get, path = "/v1/audio/voices", tag = "OpenAI", responses(
-    (status = 200, description = "Sorted by name", body = VoiceList),
+    (status = 200, description = "The voices", body = VoiceList),
 ))]
 async fn list_voices(app: State) -> Result<Json<VoiceList>> {
-    let names = blocking(move || Ok(app.voices.stored.list()?)).await?;
-    Ok(Json(VoiceList { voices: names.into_iter().map(VoiceCard::from).collect() }))
+    blocking(move || {
+        let stored = app.voices.stored.list()?.into_iter().map(|it| VoiceCard::stored(&app, it));
+        let models = app.models().ok();
+        let own = models.iter().flat_map(|models| models.iter()).flat_map(|it| own_voices(it));
+        Ok(Json(VoiceList { voices: stored.chain(own).collect() }))
+    })
+    .await
 }
 
 /// Store a voice.
@@ -68,8 +96,11 @@ async fn list_voices(app: State) -> Result<Json<VoiceList>> {
 )]
 async fn add_voice(app: State, Payload(voice): Payload<NewVoice>) -> Result<Json<VoiceCard>> {
     let (sample, overwrite) = (sample(voice.audio_sample.0, voice.text), voice.overwrite);
-    let add = move || Ok(app.voices.add(&voice.name, sample, overwrite.unwrap_or(false))?);
-    Ok(Json(blocking(add).await?.into()))
+    blocking(move || {
+        let name = app.voices.add(&voice.name, sample, overwrite.unwrap_or(false))?;
+        Ok(Json(VoiceCard::stored(&app, name)))
+    })
+    .await
 }
 
 /// Remove a voice.
@@ -78,7 +109,7 @@ async fn add_voice(app: State, Payload(voice): Payload<NewVoice>) -> Result<Json
     responses((status = 200, description = "It is gone"), (status = 404, description = "No such voice")),
 )]
 async fn remove_voice(app: State, Path(name): Path<String>) -> Result<Json<Value>> {
-    let reply = json!({ "id": name, "object": "audio.voice", "deleted": true });
-    blocking(move || Ok(app.voices.stored.remove(&name)?)).await?;
+    let reply = json!({ "id": name, "object": "audio.voice.deleted", "deleted": true });
+    blocking(move || Ok(app.voices.remove(&name)?)).await?;
     Ok(Json(reply))
 }

@@ -1,0 +1,69 @@
+// Requests to the server, and its errors in words for someone who has only this page.
+
+// Fires `trouble` when the server is out of reach or wants a key, and `stale` when a request may
+// have changed its models or voices.
+export const server = new EventTarget();
+
+const OWN_WORDS = {
+  401: "The server needs an API key; enter it above",
+  502: "Can't reach the server",
+};
+
+// A header holds bytes, so this is the key's UTF-8, a character for each byte.
+let key = "";
+
+export function setKey(text) {
+  key = String.fromCharCode(...new TextEncoder().encode(text.trim().replaceAll("\0", "")));
+}
+
+export const hasKey = () => key !== "";
+export const markStale = () => server.dispatchEvent(new Event("stale"));
+
+// Drops the advice that takes a shell or the config file, and the server's name for an upload.
+export function plain(message) {
+  const text = message
+    .replace(/audio of \d+ bytes: /, "")
+    .replace(/ \(`[^`]*`\)/g, "")
+    .replace(/[;:] (?:[^;:`]*`|GET \/).*$/, "");
+  return text.charAt(0).toUpperCase() + text.slice(1);
+}
+
+function trouble(message, status) {
+  const error = Object.assign(new Error(message), { status });
+  server.dispatchEvent(new CustomEvent("trouble", { detail: error }));
+  return error;
+}
+
+export async function call(path, options = {}) {
+  const headers = { ...options.headers, ...(key && { Authorization: `Bearer ${key}` }) };
+  const response = await fetch(path, { ...options, headers }).catch((error) => {
+    throw options.signal?.aborted ? error : trouble(OWN_WORDS[502]);
+  });
+  if (response.ok) return response;
+  const { status } = response;
+  if (status in OWN_WORDS) throw trouble(OWN_WORDS[status], status);
+  const body = await response.json().catch(() => ({}));
+  const message = body.error?.message ?? body.message ?? `the server answered ${status}`;
+  throw Object.assign(new Error(plain(message)), { status });
+}
+
+export const json = async (path, options) => (await call(path, options)).json();
+
+// Yields a reply's server-sent events up to the last, and throws if they end before it.
+export async function* events(path, options) {
+  const reader = (await call(path, options)).body.pipeThrough(new TextDecoderStream()).getReader();
+  let unfinished = "";
+  for (;;) {
+    const { done, value } = await reader.read().catch(() => ({ done: true }));
+    options.signal.throwIfAborted();
+    if (done) throw trouble("The connection to the server was lost");
+    const lines = (unfinished + value).split("\n");
+    unfinished = lines.pop();
+    for (const line of lines.filter((line) => line.startsWith("data:"))) {
+      const event = JSON.parse(line.slice(5));
+      if (event.error) throw new Error(plain(event.error.message));
+      yield event;
+      if (event.type.endsWith(".done")) return;
+    }
+  }
+}
