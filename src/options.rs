@@ -1,6 +1,7 @@
 //! What a single request can ask for. Anything left unset takes the model family's default.
 
 use std::num::NonZeroUsize;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -241,6 +242,9 @@ impl Default for LiveOptions {
 }
 
 impl LiveOptions {
+    /// The lengths that the silence which ends a turn may have.
+    pub(crate) const SILENCE_MS: RangeInclusive<u64> = 100..=10_000;
+
     /// Gives partials, and ends a turn after 500 ms of silence.
     pub fn new() -> Self {
         Self::default()
@@ -263,11 +267,12 @@ impl LiveOptions {
     }
 
     pub(crate) fn check(&self) -> Result<()> {
+        let (least, most) = Self::SILENCE_MS.into_inner();
         let milliseconds = self.turn_silence.map(|silence| silence.as_millis());
-        if let Some(asked) = milliseconds.filter(|asked| !(100..=10_000).contains(asked)) {
+        if let Some(asked) = milliseconds.filter(|ms| *ms < least.into() || *ms > most.into()) {
             reject!(
                 InvalidInput,
-                "the silence that ends a turn must be from 100 to 10000 ms, not {asked}"
+                "the silence that ends a turn must be from {least} to {most} ms, not {asked}"
             );
         }
         if self.transcribe.split_channels {

@@ -21,6 +21,7 @@ mod turns;
 mod windows;
 
 pub use self::earshot::Earshot;
+pub use decode::PushedPcm;
 pub use decode::has_media_signature;
 pub use detect::{AutoGain, DETECTOR_STEP, FRAME as DETECTOR_FRAME, SpeechDetector};
 pub use encode::{AudioFile, AudioFormat, Encoder};

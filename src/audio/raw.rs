@@ -18,6 +18,21 @@ pub struct RawFormat {
     pub(super) channels: usize,
 }
 
+impl RawFormat {
+    pub(crate) fn rate(self) -> u32 {
+        self.rate
+    }
+
+    /// The bytes in one sample of every channel.
+    pub(crate) fn frame_size(self) -> usize {
+        self.encoding.width * self.channels
+    }
+
+    pub(crate) fn seconds_in(self, bytes: usize) -> f64 {
+        bytes as f64 / self.frame_size() as f64 / f64::from(self.rate)
+    }
+}
+
 impl FromStr for RawFormat {
     type Err = Error;
 

@@ -21,6 +21,12 @@ pub struct Args {
     /// HOST:PORT, or a port on loopback; port 0 takes a free one [default: 127.0.0.1:8080]
     #[arg(long, value_name = "ADDR")]
     listen: Option<String>,
+    /// Also serve Home Assistant's Wyoming protocol, which has no keys: HOST:PORT, or a port on loopback
+    #[arg(long, value_name = "ADDR")]
+    wyoming: Option<String>,
+    /// Live transcriptions that each model takes at once [default: as many as get their text on time]
+    #[arg(long, value_name = "N")]
+    max_sessions: Option<String>,
     /// Require this key; may be repeated. VOXLET_API_KEYS keeps keys out of the process list
     #[arg(long, value_name = "KEY")]
     api_key: Vec<String>,
@@ -68,6 +74,8 @@ impl Args {
         let flags = [
             ("idle-unload", "idle_unload", &self.idle_unload),
             ("listen", "listen", &self.listen),
+            ("wyoming", "wyoming", &self.wyoming),
+            ("max-sessions", "max_sessions", &self.max_sessions),
             ("api-key", "api_keys", &joined(&self.api_key)),
             ("cors-origin", "cors_origins", &joined(&self.cors_origin)),
             ("lexicon", "lexicon", &self.lexicon),

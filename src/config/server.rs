@@ -19,6 +19,8 @@ section! {
     pub struct ServerSettings {
         #[serde(deserialize_with = "address")]
         pub listen: SocketAddr = (Ipv4Addr::LOCALHOST, 8080).into(),
+        #[serde(deserialize_with = "address_or_off")]
+        pub wyoming: Option<SocketAddr> = None,
         /// Each is `MODEL` or `NAME=MODEL`.
         #[serde(deserialize_with = "value::list")]
         pub models: Vec<String> = Vec::new(),
@@ -44,6 +46,8 @@ section! {
         pub cors_origins: Vec<String> = Vec::new(),
         #[serde(deserialize_with = "value::count_or_auto::<_, 1>")]
         pub max_streams: Option<usize> = None,
+        #[serde(deserialize_with = "value::count_or_auto::<_, 1>")]
+        pub max_sessions: Option<usize> = None,
         #[serde(deserialize_with = "value::count::<_, 0>")]
         pub max_queue: usize = 64,
         #[serde(deserialize_with = "value::bytes")]
@@ -61,6 +65,8 @@ section! {
         pub request_timeout: Duration = Duration::from_hours(1),
         #[serde(deserialize_with = "time_limit")]
         pub client_timeout: Duration = Duration::from_secs(30),
+        #[serde(deserialize_with = "time_limit")]
+        pub idle_timeout: Duration = Duration::from_mins(5),
         #[serde(deserialize_with = "time")]
         pub drain_delay: Duration = Duration::ZERO,
         #[serde(deserialize_with = "time")]
@@ -97,13 +103,23 @@ fn secrets<'de, D: Deserializer<'de>>(d: D) -> Result<Vec<Secret>, D::Error> {
     })
 }
 
-/// `HOST:PORT`, or a port on loopback.
 fn address<'de, D: Deserializer<'de>>(d: D) -> Result<SocketAddr, D::Error> {
-    value::scalar(d, |text| {
-        let on_loopback = text.parse().ok().map(|port| (Ipv4Addr::LOCALHOST, port).into());
-        let address = on_loopback.or_else(|| text.to_socket_addrs().ok()?.next());
-        address.with_context(|| format!("`{text}` is not an address such as 127.0.0.1:8080"))
+    value::scalar(d, socket_address)
+}
+
+fn address_or_off<'de, D: Deserializer<'de>>(d: D) -> Result<Option<SocketAddr>, D::Error> {
+    value::scalar(d, |text| match text {
+        "off" => Ok(None),
+        _ => value::or_auto(text, socket_address),
     })
+}
+
+/// `HOST:PORT`, or a port on loopback. Wyoming's other servers write `tcp://` before it.
+fn socket_address(text: &str) -> Result<SocketAddr> {
+    let on_loopback = text.parse().ok().map(|port| (Ipv4Addr::LOCALHOST, port).into());
+    let address =
+        on_loopback.or_else(|| text.trim_start_matches("tcp://").to_socket_addrs().ok()?.next());
+    address.with_context(|| format!("`{text}` is not an address such as 127.0.0.1:8080"))
 }
 
 /// Parses CORS origins, each into the form that a browser sends in `Origin`, or `*`.

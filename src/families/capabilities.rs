@@ -90,6 +90,9 @@ impl Transcriber {
 pub trait Synthesizer: Send + Sync {
     fn sample_rate(&self) -> u32;
 
+    /// The codes of the languages that it speaks well; empty if they are unknown.
+    fn languages(&self) -> Vec<String>;
+
     /// How text is normalized and cut into pieces for this model.
     fn style(&self, options: &SpeakOptions) -> Style;
 

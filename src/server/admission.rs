@@ -2,7 +2,8 @@
 //!
 //! A model holds as many requests as it has slots, plus the queue's length, and refuses the rest.
 //! Recordings begin at once, and share the slots a window at a time. Speech waits its turn, in
-//! order, until one more stream would leave them all in real time.
+//! order, until one more stream would leave them all in real time. Live transcriptions can't wait,
+//! so they are counted apart, and one too many is refused.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -22,20 +23,29 @@ pub struct Admission {
     in_flight: Counter,
     waiting: Counter,
     streams: Counter,
+    sessions: Counter,
     /// Held by the first waiting stream. Tokio's mutex is fair, so streams start in order of arrival.
     queue: Mutex<()>,
 }
 
 /// Counts a request as in flight, and speech also as a stream, until it is dropped.
 pub struct Permit {
-    _place: CounterGuard,
-    stream: Option<CounterGuard>,
+    _place: Place,
+    stream: Option<Place>,
 }
 
 impl Admission {
     pub fn new(capacity: usize, queue_timeout: Duration) -> Self {
-        let [in_flight, waiting, streams] = Default::default();
-        Self { capacity, queue_timeout, in_flight, waiting, streams, queue: Mutex::new(()) }
+        let [in_flight, waiting, streams, sessions] = Default::default();
+        Self {
+            capacity,
+            queue_timeout,
+            in_flight,
+            waiting,
+            streams,
+            sessions,
+            queue: Mutex::new(()),
+        }
     }
 
     pub fn admit(&self) -> Result<Permit> {
@@ -43,15 +53,28 @@ impl Admission {
         Ok(Permit { _place: self.in_flight.claim(self.capacity).ok_or_else(full)?, stream: None })
     }
 
+    pub fn admit_session(&self, limit: usize) -> Result<Place> {
+        self.sessions.claim(limit).ok_or_else(|| {
+            ApiError::busy(format!(
+                "the model has as many live sessions as it can keep on time ({limit}); try again later"
+            ))
+        })
+    }
+
     /// Waits until `permit` can count as a stream. `limit` gives the streams that may run now.
     pub async fn start_stream(&self, permit: &mut Permit, limit: impl Fn() -> usize) -> Result<()> {
+        permit.stream = Some(self.wait_for_stream(limit).await?);
+        Ok(())
+    }
+
+    /// The same, for a request that is a stream only now and then.
+    pub async fn wait_for_stream(&self, limit: impl Fn() -> usize) -> Result<Place> {
         let _waiting = self.waiting.claim(usize::MAX);
         let turn = async {
             let _first = self.queue.lock().await;
             loop {
-                permit.stream = self.streams.claim(limit());
-                if permit.stream.is_some() {
-                    return;
+                if let Some(stream) = self.streams.claim(limit()) {
+                    return stream;
                 }
                 sleep(POLL).await;
             }
@@ -69,30 +92,34 @@ impl Admission {
         self.waiting.get()
     }
 
+    pub fn sessions(&self) -> usize {
+        self.sessions.get()
+    }
+
     pub fn streams(&self) -> usize {
         self.streams.get()
     }
 }
 
-/// Counts the [`CounterGuard`]s that are alive.
+/// Counts the [`Place`]s that are alive.
 #[derive(Default)]
 struct Counter(Arc<AtomicUsize>);
 
-struct CounterGuard(Arc<AtomicUsize>);
+pub struct Place(Arc<AtomicUsize>);
 
 impl Counter {
     fn get(&self) -> usize {
         self.0.load(Ordering::Relaxed)
     }
 
-    fn claim(&self, limit: usize) -> Option<CounterGuard> {
+    fn claim(&self, limit: usize) -> Option<Place> {
         let one_more = |count| (count < limit).then_some(count + 1);
         let claimed = self.0.fetch_update(Ordering::Relaxed, Ordering::Relaxed, one_more);
-        claimed.ok().map(|_| CounterGuard(Arc::clone(&self.0)))
+        claimed.ok().map(|_| Place(Arc::clone(&self.0)))
     }
 }
 
-impl Drop for CounterGuard {
+impl Drop for Place {
     fn drop(&mut self) {
         self.0.fetch_sub(1, Ordering::Relaxed);
     }

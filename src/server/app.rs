@@ -6,6 +6,7 @@ use std::sync::{Arc, PoisonError, RwLock};
 use axum::http::StatusCode;
 use tokio::sync::Semaphore;
 
+use super::drain::Drain;
 use super::error::{ApiError, Result};
 use super::metrics::Metrics;
 use super::models::Models;
@@ -21,6 +22,8 @@ const FULL_UPLOADS: usize = 8;
 /// The limit on audio that has been made but not yet read, over all clients. Below it, a slow
 /// reader's speech is finished at full speed and its slot is freed.
 const UNREAD_BYTES: usize = 256 << 20;
+/// A quarter of the connections, so that sessions can never crowd out requests and probes.
+pub const MAX_SOCKETS: usize = 256;
 
 pub struct App {
     /// As they were at the start. The keys and the models may have changed since.
@@ -33,6 +36,9 @@ pub struct App {
     /// Memory for audio that clients have yet to read, at a permit for each byte.
     pub unread_budget: Arc<Semaphore>,
     pub crowding: Crowding,
+    /// A permit for each WebSocket.
+    pub sockets: Arc<Semaphore>,
+    pub drain: Drain,
     pub residency: Arc<Residency>,
     models: RwLock<Option<Arc<Models>>>,
     api_keys: RwLock<Arc<[Secret]>>,
@@ -52,6 +58,8 @@ impl App {
             upload_budget: Arc::new(Semaphore::new(upload_bytes.min(Semaphore::MAX_PERMITS))),
             unread_budget: Arc::new(Semaphore::new(UNREAD_BYTES)),
             crowding: Crowding::default(),
+            sockets: Arc::new(Semaphore::new(MAX_SOCKETS)),
+            drain: Drain::default(),
             residency: Arc::default(),
             models: RwLock::default(),
             api_keys: RwLock::new(settings.api_keys[..].into()),

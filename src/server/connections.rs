@@ -14,10 +14,11 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, Sleep, sleep};
 
 use super::app::App;
+use super::drain::InFlight;
 use super::upload::CROWDED_GRACE;
 
 /// Further connections wait in the kernel's backlog.
@@ -29,32 +30,43 @@ const MAX_HEAD_BYTES: usize = 64 << 10;
 /// The pause after a failed `accept`, which usually means that file descriptors have run out.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
-pub struct Connections {
-    address: SocketAddr,
-    /// The accept loop and each connection hold a receiver.
-    closing: watch::Sender<()>,
+/// Starts to serve HTTP, and gives the address that it took.
+pub fn serve_http(app: &Arc<App>, router: Router) -> Result<SocketAddr> {
+    let (address, own) = (app.settings.listen, Arc::clone(app));
+    let serve = move |connection| http(connection, router.clone(), Arc::clone(&own));
+    listen(app, address, MAX_CONNECTIONS, serve)
+        .with_context(|| format!("can't listen on {address}; `server.listen` sets another address"))
 }
 
-impl Connections {
-    pub fn open(app: &Arc<App>, router: Router) -> Result<Self> {
-        let settings = &app.settings;
-        let listener = bind(settings.listen).with_context(|| {
-            format!("can't listen on {}; `server.listen` sets another address", settings.listen)
-        })?;
-        let (address, (closing, closed)) = (listener.local_addr()?, watch::channel(()));
-        tokio::spawn(accept(listener, router, Arc::clone(app), closed));
-        Ok(Self { address, closing })
-    }
-
-    pub fn address(&self) -> SocketAddr {
-        self.address
-    }
-
-    /// Takes no more requests, and waits for those in flight.
-    pub async fn close(self) {
-        self.closing.send_replace(());
-        self.closing.closed().await;
-    }
+/// Gives each of at most `most` connections to `serve`, until the server drains.
+pub fn listen<F: Future<Output = Result<()>> + Send + 'static>(
+    app: &Arc<App>,
+    address: SocketAddr,
+    most: usize,
+    serve: impl Fn(Connection) -> F + Send + 'static,
+) -> io::Result<SocketAddr> {
+    let (listener, app) = (bind(address)?, Arc::clone(app));
+    let (address, places) = (listener.local_addr()?, Arc::new(Semaphore::new(most)));
+    tokio::spawn(async move {
+        loop {
+            let accepted = tokio::select! {
+                accepted = accept(&listener, &places, &app) => accepted,
+                () = app.drain.begun() => return,
+            };
+            match accepted.map(&serve) {
+                Ok(served) => drop(tokio::spawn(async move {
+                    if let Err(error) = served.await {
+                        tracing::debug!("A connection ended: {error:#}");
+                    }
+                })),
+                Err(error) => {
+                    tracing::warn!("Can't accept a connection: {error}");
+                    sleep(ACCEPT_PAUSE).await;
+                }
+            }
+        }
+    });
+    Ok(address)
 }
 
 fn bind(address: SocketAddr) -> io::Result<TcpListener> {
@@ -66,55 +78,29 @@ fn bind(address: SocketAddr) -> io::Result<TcpListener> {
 }
 
 async fn accept(
-    listener: TcpListener,
-    router: Router,
-    app: Arc<App>,
-    mut closing: watch::Receiver<()>,
-) {
-    let permits = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-    loop {
-        let next = async { (app.crowding.acquire(&permits, 1).await, listener.accept().await) };
-        let (permit, accepted) = tokio::select! {
-            next = next => next,
-            _ = closing.changed() => return,
-        };
-        match accepted {
-            Ok((stream, _)) => {
-                let connection =
-                    serve_connection(stream, router.clone(), Arc::clone(&app), closing.clone());
-                tokio::spawn(async move {
-                    if let Err(error) = connection.await {
-                        tracing::debug!("A connection ended: {error:#}");
-                    }
-                    drop(permit);
-                });
-            }
-            Err(error) => {
-                tracing::warn!("Can't accept a connection: {error}");
-                sleep(ACCEPT_PAUSE).await;
-            }
-        }
-    }
+    listener: &TcpListener,
+    places: &Arc<Semaphore>,
+    app: &App,
+) -> io::Result<Connection> {
+    let place = app.crowding.acquire(places, 1).await;
+    let (stream, _) = listener.accept().await?;
+    // It fails only if the client has left, which the first read will find.
+    let _ = stream.set_nodelay(true);
+    let (client_timeout, _counted) = (app.settings.client_timeout, (place, app.drain.in_flight()));
+    Ok(Connection { stream, client_timeout, deadline: None, _counted })
 }
 
-async fn serve_connection(
-    stream: TcpStream,
-    router: Router,
-    app: Arc<App>,
-    mut closing: watch::Receiver<()>,
-) -> Result<()> {
-    let client_timeout = app.settings.client_timeout;
-    stream.set_nodelay(true)?;
-    let stream = TokioIo::new(WriteTimeout { stream, client_timeout, deadline: None });
+async fn http(stream: Connection, router: Router, app: Arc<App>) -> Result<()> {
     let connection = http1::Builder::new()
         .timer(TokioTimer::new())
-        .header_read_timeout(client_timeout)
+        .header_read_timeout(app.settings.client_timeout)
         .max_buf_size(MAX_HEAD_BYTES)
-        .serve_connection(stream, TowerToHyperService::new(router));
+        .serve_connection(TokioIo::new(stream), TowerToHyperService::new(router))
+        .with_upgrades();
     let mut connection = pin!(connection);
     tokio::select! {
         ended = &mut connection => return Ok(ended?),
-        _ = closing.changed() => {}
+        () = app.drain.begun() => {}
         () = app.crowding.after(Instant::now() + CROWDED_GRACE) => {}
     }
     // This closes an idle connection now, and a busy one after its reply.
@@ -123,14 +109,16 @@ async fn serve_connection(
 }
 
 /// A stream whose writes fail once the client has read nothing for a while.
-struct WriteTimeout {
+pub struct Connection {
     stream: TcpStream,
     client_timeout: Duration,
     /// Set while a write is blocked.
     deadline: Option<Pin<Box<Sleep>>>,
+    /// It is here so that it lasts when the connection becomes a WebSocket.
+    _counted: (OwnedSemaphorePermit, InFlight),
 }
 
-impl AsyncRead for WriteTimeout {
+impl AsyncRead for Connection {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -140,7 +128,7 @@ impl AsyncRead for WriteTimeout {
     }
 }
 
-impl AsyncWrite for WriteTimeout {
+impl AsyncWrite for Connection {
     fn poll_write(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,

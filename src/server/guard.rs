@@ -5,10 +5,14 @@ use std::time::Duration;
 
 use axum::body::Body;
 use axum::extract::{Request, State};
-use axum::http::header::{AUTHORIZATION, CONTENT_LENGTH, EXPECT, HOST, ORIGIN, RETRY_AFTER};
+use axum::http::header::{
+    AUTHORIZATION, CONTENT_LENGTH, EXPECT, HOST, ORIGIN, RETRY_AFTER, SEC_WEBSOCKET_PROTOCOL,
+};
 use axum::http::{HeaderMap, HeaderValue, StatusCode};
 use axum::middleware::Next;
 use axum::response::Response;
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use futures_util::StreamExt;
 use subtle::{Choice, ConstantTimeEq};
 use tokio::time::{Instant, timeout};
@@ -93,13 +97,28 @@ fn check_origin(settings: &ServerSettings, headers: &HeaderMap) -> Result<()> {
     Err(ApiError::new(StatusCode::FORBIDDEN, "this page's origin is not in cors_origins"))
 }
 
+/// The key in `Authorization`, or else in a subprotocol, which is all that a browser's WebSocket can
+/// send. A subprotocol can't hold every character, so the page sends its key in base64.
+fn given_key(headers: &HeaderMap) -> Option<Vec<u8>> {
+    if let Some(value) = headers.get(AUTHORIZATION) {
+        let (scheme, key) = value.as_bytes().split_at_checked("Bearer ".len())?;
+        return scheme.eq_ignore_ascii_case(b"Bearer ").then(|| key.trim_ascii().to_vec());
+    }
+    subprotocols(headers).find_map(|name| match name.split_once('.')? {
+        ("openai-insecure-api-key", key) => Some(key.into()),
+        ("base64url-api-key", key) => BASE64_URL_SAFE_NO_PAD.decode(key).ok(),
+        _ => None,
+    })
+}
+
+pub fn subprotocols(headers: &HeaderMap) -> impl Iterator<Item = &str> {
+    let lists = headers.get_all(SEC_WEBSOCKET_PROTOCOL).into_iter().flat_map(HeaderValue::to_str);
+    lists.flat_map(|list| list.split(',')).map(str::trim)
+}
+
 fn check_key(keys: &[Secret], headers: &HeaderMap) -> Result<()> {
-    let given = headers
-        .get(AUTHORIZATION)
-        .and_then(|value| value.as_bytes().split_at_checked("Bearer ".len()))
-        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"Bearer "))
-        .map_or(&[][..], |(_, key)| key.trim_ascii());
-    let matches = keys.iter().map(|key| key.0.as_bytes().ct_eq(given));
+    let given = given_key(headers).unwrap_or_default();
+    let matches = keys.iter().map(|key| key.0.as_bytes().ct_eq(&given));
     if keys.is_empty() || matches.fold(Choice::from(0), |any, one| any | one).into() {
         return Ok(());
     }

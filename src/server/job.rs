@@ -36,7 +36,7 @@ pub enum Update<Part, End> {
 pub struct BlockingJob<Part, End> {
     updates: UnboundedReceiver<anyhow::Result<Update<Part, End>>>,
     cancel: Cancel,
-    deadline: Instant,
+    deadline: Option<Instant>,
 }
 
 /// The blocking side's end of the channel. The channel is unbounded, so each job must limit how
@@ -46,6 +46,11 @@ pub struct PartSender<Part, End>(UnboundedSender<anyhow::Result<Update<Part, End
 impl<Part, End> PartSender<Part, End> {
     pub fn send(&self, part: Part) -> anyhow::Result<()> {
         self.0.send(Ok(Update::Part(part))).ok().context("the client has left")
+    }
+
+    /// Waits until the client has left.
+    pub async fn closed(&self) {
+        self.0.closed().await;
     }
 }
 
@@ -61,7 +66,7 @@ impl<Part: Send + 'static, End: Send + 'static> BlockingJob<Part, End> {
         + 'static,
     ) -> Self {
         let (sender, updates) = unbounded_channel();
-        let deadline = Instant::now() + app.settings.request_timeout;
+        let deadline = Some(Instant::now() + app.settings.request_timeout);
         let (app, request, span) = (Arc::clone(app), RequestInfo::current(), Span::current());
         spawn_blocking(move || {
             let _entered = span.enter();
@@ -81,8 +86,18 @@ impl<Part: Send + 'static, End: Send + 'static> BlockingJob<Part, End> {
         Self { updates, cancel, deadline }
     }
 
+    /// For work that lasts as long as its client likes.
+    pub fn without_deadline(mut self) -> Self {
+        self.deadline = None;
+        self
+    }
+
     pub async fn next(&mut self) -> Result<Update<Part, End>> {
-        match timeout_at(self.deadline, self.updates.recv()).await {
+        let received = match self.deadline {
+            Some(deadline) => timeout_at(deadline, self.updates.recv()).await,
+            None => Ok(self.updates.recv().await),
+        };
+        match received {
             Ok(Some(update)) => Ok(update?),
             Ok(None) => Err(anyhow!("the request's thread has stopped").into()),
             Err(_) => Err(ApiError::new(

@@ -30,6 +30,7 @@ pub struct Metrics {
     requests: Family<Labels, Counter>,
     audio_seconds: Family<Labels, Counter<f64, AtomicU64>>,
     first_audio: Histograms,
+    final_wait: Histograms,
     queue_wait: Histograms,
     real_time_factor: Histograms,
 }
@@ -41,6 +42,7 @@ impl Metrics {
             requests: Family::default(),
             audio_seconds: Family::default(),
             first_audio: histograms(),
+            final_wait: histograms(),
             queue_wait: histograms(),
             real_time_factor: histograms(),
         }
@@ -64,10 +66,19 @@ impl Metrics {
         }
     }
 
+    pub fn record_final(&self, model: &ServedModel, wait: Duration) {
+        self.final_wait.get_or_create(&labels_of(model)).observe(wait.as_secs_f64());
+    }
+
+    /// For live audio, whose pace is the client's.
+    pub fn count_audio(&self, model: &ServedModel, task: Task, seconds: f64) {
+        self.audio_seconds.get_or_create(&task_labels(model, task)).inc_by(seconds);
+    }
+
     pub fn record_audio(&self, model: &ServedModel, task: Task, seconds: f64, took: Duration) {
-        let labels = [labels_of(model), vec![("task", task.to_string())]].concat();
-        self.audio_seconds.get_or_create(&labels).inc_by(seconds);
+        self.count_audio(model, task, seconds);
         if seconds > 0.0 {
+            let labels = task_labels(model, task);
             self.real_time_factor.get_or_create(&labels).observe(took.as_secs_f64() / seconds);
         }
     }
@@ -83,6 +94,8 @@ impl Metrics {
         );
         let help = "From a request's arrival to its first audio";
         registry.register("first_audio_seconds", help, self.first_audio.clone());
+        let help = "From the end of a live turn to its final text";
+        registry.register("final_seconds", help, self.final_wait.clone());
         let help = "A request's wait for its model to load and to have room";
         registry.register("queue_wait_seconds", help, self.queue_wait.clone());
         let help = "Seconds that a request took for each second of its audio";
@@ -96,6 +109,10 @@ impl Metrics {
 
 fn labels_of(model: &ServedModel) -> Labels {
     model_label(&model.name)
+}
+
+fn task_labels(model: &ServedModel, task: Task) -> Labels {
+    [labels_of(model), vec![("task", task.to_string())]].concat()
 }
 
 fn model_label(name: &str) -> Labels {
@@ -129,7 +146,7 @@ impl Reading {
 /// A metric's name, its help text, and the function that reads its value.
 type ModelMetric = (&'static str, &'static str, fn(&ServedModel, &Reading) -> f64);
 
-const GAUGES: [ModelMetric; 10] = [
+const GAUGES: [ModelMetric; 12] = [
     ("loaded", "Whether the model is in memory", |_, now| f64::from(now.is_loaded)),
     ("requests_in_hand", "Requests running or waiting", |model, _| {
         model.admission.in_flight() as f64
@@ -141,6 +158,10 @@ const GAUGES: [ModelMetric; 10] = [
     ("slots_busy", "Slots in use", |_, now| now.activity.busy_slots as f64),
     ("streams", "Speech streams running", |model, _| model.admission.streams() as f64),
     ("stream_limit", "Speech streams that may run", |_, now| now.stream_limit as f64),
+    ("sessions", "Live transcriptions open", |model, _| model.admission.sessions() as f64),
+    ("session_limit", "Live transcriptions that may be open", |model, _| {
+        model.session_limit() as f64
+    }),
     ("kv_positions", "KV positions in all slots", |model, now| {
         (now.slots * model.plan.kv_capacity) as f64
     }),

@@ -4,15 +4,18 @@
 //! The route translates it for [`synthesis`] or [`transcription`], which get a permit from the
 //! model's [`admission`] control and its engine from [`residency`], and then run that in a [`job`],
 //! off the async threads. [`provision`] makes the models ready, at the start and on a [`reload`].
+//! The WebSocket routes and [`wyoming`] push their input through [`live`].
 
 mod admission;
 mod api;
 mod app;
 mod connections;
+mod drain;
 mod error;
 mod eviction;
 mod guard;
 mod job;
+mod live;
 mod metrics;
 mod models;
 mod payload;
@@ -21,6 +24,7 @@ mod reload;
 mod request;
 mod residency;
 mod served;
+mod speech_output;
 mod speech_reply;
 mod synthesis;
 mod trace;
@@ -28,6 +32,7 @@ mod transcription;
 mod upload;
 mod voices;
 mod warnings;
+mod wyoming;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -38,7 +43,7 @@ use tokio::task::block_in_place;
 use tokio::time::{sleep, timeout};
 
 use self::app::App;
-use self::connections::{Connections, MAX_CONNECTIONS};
+use self::connections::MAX_CONNECTIONS;
 use self::provision::Provisioner;
 pub use self::warnings::WarningLayer;
 use crate::config::Config;
@@ -59,7 +64,7 @@ pub fn run(read_config: impl Fn() -> Result<Config> + Send + 'static) -> Result<
         .enable_all()
         .thread_name("server")
         // Each job blocks a thread until it ends, so there must be enough for every connection.
-        .max_blocking_threads(2 * MAX_CONNECTIONS)
+        .max_blocking_threads(2 * (MAX_CONNECTIONS + wyoming::MAX_CONNECTIONS))
         .build()?;
     let outcome = runtime.block_on(serve(&app, config, read_config));
     app.cut_off();
@@ -76,11 +81,13 @@ async fn serve(
     // One that comes while the models load is kept until they have.
     let hangup = signal(SignalKind::hangup())?;
     // The port is taken first, so that probes find the process alive while its models load.
-    let connections = Connections::open(app, api::router(app))?;
-    let address = connections.address();
+    let address = connections::serve_http(app, api::router(app))?;
     tracing::info!("Listening on http://{address}");
     if !address.ip().is_loopback() && settings.api_keys.is_empty() {
         tracing::warn!("Anyone who can reach {address} may use it; VOXLET_API_KEYS sets keys");
+    }
+    if let Some(address) = settings.wyoming {
+        wyoming::listen(app, address)?;
     }
     tokio::spawn(Arc::clone(&app.residency).run());
     let mut provisioner = Provisioner::new(app, config);
@@ -95,7 +102,7 @@ async fn serve(
         () = signals.next() => {}
         () = failure(app) => {
             app.stop();
-            let _ = timeout(LAST_WAIT, connections.close()).await;
+            let _ = timeout(LAST_WAIT, app.drain.finish()).await;
             reject!(DeviceLost, "a model has failed for good, and the server must be restarted");
         }
     }
@@ -105,7 +112,7 @@ async fn serve(
     let drained = async {
         // Keep serving until the load balancer has seen the failing health check.
         sleep(settings.drain_delay).await;
-        timeout(settings.drain_timeout, connections.close()).await
+        timeout(settings.drain_timeout, app.drain.finish()).await
     };
     tokio::select! {
         drained = drained => drained.ok().context("requests were cut off at drain_timeout"),

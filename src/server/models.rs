@@ -10,12 +10,14 @@ use crate::config::ServerSettings;
 use crate::plan::Task;
 
 /// OpenAI's names, which stand for the default model of each task.
-pub const ALIASES: [(&str, Task); 8] = [
+pub const ALIASES: [(&str, Task); 10] = [
     ("whisper-1", Task::Transcribe),
     ("gpt-transcribe", Task::Transcribe),
     ("gpt-4o-transcribe-diarize", Task::Transcribe),
     ("gpt-4o-transcribe", Task::Transcribe),
     ("gpt-4o-mini-transcribe", Task::Transcribe),
+    ("gpt-live-transcribe", Task::Transcribe),
+    ("gpt-realtime-whisper", Task::Transcribe),
     ("tts-1", Task::Speak),
     ("tts-1-hd", Task::Speak),
     ("gpt-4o-mini-tts", Task::Speak),
@@ -99,7 +101,7 @@ impl Models {
     }
 
     /// The models that can do `task`, with the default first.
-    fn supporting(&self, task: Task) -> impl Iterator<Item = &Arc<ServedModel>> {
+    pub fn supporting(&self, task: Task) -> impl Iterator<Item = &Arc<ServedModel>> {
         let default =
             if task == Task::Speak { self.speech_model } else { self.transcription_model };
         let others = (0..self.served.len()).filter(move |index| Some(*index) != default);

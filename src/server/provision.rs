@@ -13,12 +13,12 @@ use super::app::App;
 use super::models::Models;
 use super::residency::{Lease, Loadable};
 use super::served::ServedModel;
-use crate::audio::Audio;
+use crate::audio::{Audio, Channels, Clip};
 use crate::config::{Config, ServerSettings};
 use crate::engine::{self, Engine};
 use crate::error::reject;
 use crate::load::Host;
-use crate::options::{Decoding, SpeakOptions, TranscribeOptions};
+use crate::options::{Decoding, LiveOptions, SpeakOptions, TranscribeOptions};
 use crate::plan::Task;
 use crate::sample;
 use crate::store::ResolvedModel;
@@ -99,10 +99,11 @@ impl Provisioner {
             residency.expect(&loadable);
         }
         let lease = self.lease(&loadable)?;
-        let model = ServedModel::new(loadable, lease.engine(), residency, settings)
+        let mut model = ServedModel::new(loadable, lease.engine(), residency, settings)
             .with_settings(on_demand, default_voice);
         self.warm_up(&model, lease.engine())
             .with_context(|| format!("{} failed its warm-up", model.name))?;
+        model.first_session_limit = lease.engine().activity().sessions.limit().unwrap_or(0);
         drop(lease);
         // It has no role yet, so it is about to be unloaded.
         while on_demand && model.is_loaded() {
@@ -122,6 +123,7 @@ impl Provisioner {
         if model.supports(Task::Transcribe) {
             let options = TranscribeOptions::new().decoding(decoding.clone().temperature(0.0));
             engine.transcribe(Audio::bytes(sample::RECORDING), &options)?;
+            time_a_turn(engine, options)?;
         }
         if model.supports(Task::Speak) {
             let decoding = Decoding { ignore_end: true, ..decoding };
@@ -140,6 +142,16 @@ impl Provisioner {
             }
         }
     }
+}
+
+/// Lets the engine judge how many live sessions it can keep on time, before it admits any.
+fn time_a_turn(engine: &Engine, options: TranscribeOptions) -> Result<()> {
+    let clip = Clip::decode(Audio::bytes(sample::RECORDING), Channels::Average, f64::INFINITY)?;
+    let options = LiveOptions::new().transcribe(options).turn_silence(None).partials(false);
+    let (mut audio, mut events) = engine.transcribe_live(clip.rate, &options)?;
+    audio.push(&clip.samples)?;
+    audio.finish();
+    Ok(events.try_for_each(|event| event.map(drop))?)
 }
 
 /// The settings of the engine never change, so of a plan only what depends on other models can.

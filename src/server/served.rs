@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::admission::{Admission, Permit};
+use super::admission::{Admission, Permit, Place};
 use super::error::Result;
 use super::request::RequestInfo;
 use super::residency::{Lease, Loadable, Residency};
@@ -30,11 +30,17 @@ pub struct ServedModel {
     pub default_voice: Option<String>,
     /// The names of its own speakers, in the order of their numbers.
     pub speakers: Vec<String>,
+    /// The languages that it speaks well, and the rate of its speech.
+    pub spoken_languages: Vec<String>,
+    pub sample_rate: Option<u32>,
+    /// The live sessions that it takes until it has timed a turn since it was last loaded.
+    pub first_session_limit: usize,
     pub loadable: Arc<Loadable>,
     transcriber: Option<Transcriber>,
     clones: bool,
     residency: Arc<Residency>,
     max_streams: Option<usize>,
+    max_sessions: Option<usize>,
     queue_timeout: Duration,
 }
 
@@ -57,11 +63,15 @@ impl ServedModel {
             token_rate: loadable.source.footprint().speech_token_rate(),
             default_voice: None,
             speakers: synthesizer.map(|it| it.speakers()).unwrap_or_default(),
+            spoken_languages: synthesizer.map(|it| it.languages()).unwrap_or_default(),
+            sample_rate: synthesizer.map(|it| it.sample_rate()),
+            first_session_limit: 0,
             loadable,
             transcriber: engine.transcriber().ok().cloned(),
             clones: synthesizer.is_some_and(|it| it.clones()),
             residency: Arc::clone(residency),
             max_streams: settings.max_streams,
+            max_sessions: settings.max_sessions,
             queue_timeout: settings.queue_timeout,
         }
     }
@@ -77,6 +87,18 @@ impl ServedModel {
         let mut record = request.record();
         (record.model, record.queued) = (Some(self.name.clone()), Some(Instant::now()));
         self.admission.admit()
+    }
+
+    /// Gives the current request a place among the model's live transcriptions.
+    pub fn admit_session(&self) -> Result<Place> {
+        RequestInfo::current().record().model = Some(self.name.clone());
+        self.admission.admit_session(self.session_limit())
+    }
+
+    /// The live transcriptions that may run now.
+    pub fn session_limit(&self) -> usize {
+        let measured = || self.inspect(|engine| engine.activity().sessions.limit()).flatten();
+        self.max_sessions.or_else(measured).unwrap_or(self.first_session_limit)
     }
 
     /// The engine, once it is loaded.
@@ -121,6 +143,19 @@ impl ServedModel {
     /// Gives the error that any transcription with these options would get, if there is one.
     pub fn check_transcription(&self, options: &TranscribeOptions) -> anyhow::Result<()> {
         engine::normalize_options(&mut options.clone(), self.transcriber()?, &self.name)
+    }
+
+    /// Adds those of the hints that it takes, and checks the result.
+    pub fn with_hints<'a>(
+        &self,
+        mut options: TranscribeOptions,
+        prompt: Option<String>,
+        keywords: impl Iterator<Item = &'a String>,
+    ) -> anyhow::Result<TranscribeOptions> {
+        let transcriber = self.transcriber()?;
+        options.prompt = prompt.filter(|_| transcriber.takes_prompt);
+        options = options.keywords(keywords.filter(|_| transcriber.takes_keywords));
+        self.check_transcription(&options).map(|()| options)
     }
 
     /// Whether it has the language, the task and whatever else the options ask for.

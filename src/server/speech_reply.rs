@@ -12,7 +12,8 @@ use tokio::time::{Instant, timeout_at};
 use super::app::App;
 use super::error::{ApiError, Result};
 use super::job::Update;
-use super::synthesis::{SpeechJob, SpeechSummary, UnreadAudio};
+use super::speech_output::{SpeechSummary, UnreadAudio};
+use super::synthesis::SpeechJob;
 use crate::audio::AudioFormat;
 use crate::config::ByteSize;
 

@@ -3,22 +3,21 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use anyhow::Context;
 use axum::body::Bytes;
 use axum::http::HeaderName;
-use tokio::runtime::Handle;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use super::admission::Permit;
 use super::app::App;
 use super::error::{ApiError, Result};
-use super::job::{BlockingJob, PartSender, blocking};
+use super::job::{BlockingJob, blocking};
 use super::models::Models;
 use super::request::RequestInfo;
 use super::served::ServedModel;
+use super::speech_output::{SpeechOutput, SpeechSender, SpeechSummary};
 use super::voices;
 use crate::audio::{AudioFormat, Encoder};
 use crate::engine::Engine;
-use crate::error::{NothingToSpeak, reject};
+use crate::error::NothingToSpeak;
 use crate::options::SpeakOptions;
 use crate::plan::Task;
 use crate::store::Reference;
@@ -44,15 +43,6 @@ pub struct SynthesisRequest {
 
 /// The encoded audio, block by block.
 pub type SpeechJob = BlockingJob<Bytes, SpeechSummary>;
-
-pub struct SpeechSummary {
-    /// The file's header with its true length, to write over the one that was sent first.
-    pub header: Option<Vec<u8>>,
-    pub seconds: f64,
-    /// The part of `seconds` that the model didn't make, at its natural speed.
-    pub added_silence: f64,
-    pub cut_short: bool,
-}
 
 impl SynthesisRequest {
     pub fn new(text: String, format: AudioFormat) -> Self {
@@ -88,7 +78,17 @@ impl SynthesisRequest {
     }
 
     /// Waits for the model to have room, and begins.
-    pub async fn start(mut self, app: &Arc<App>, model: &Arc<ServedModel>) -> Result<SpeechJob> {
+    pub async fn start(self, app: &Arc<App>, model: &Arc<ServedModel>) -> Result<SpeechJob> {
+        let (admitted, mut permit) = self.admit(app, model).await?;
+        let lease = model.lease_for_stream(&mut permit).await?;
+        let (cancel, model) = (admitted.options.cancel.clone(), Arc::clone(model));
+        Ok(BlockingJob::spawn(app, permit, cancel, move |app, request, parts| {
+            admitted.run(app, &model, lease.engine(), request, parts)
+        }))
+    }
+
+    /// Checks the request and finds its voice, so that no model is loaded for one that must fail.
+    pub async fn admit(self, app: &Arc<App>, model: &Arc<ServedModel>) -> Result<(Self, Permit)> {
         let most = app.settings.max_text;
         if self.text.chars().nth(most).is_some() {
             return Err(ApiError::invalid(format!(
@@ -96,15 +96,8 @@ impl SynthesisRequest {
             )));
         }
         self.options.check()?;
-        let mut permit = model.admit()?;
-        // The voice is found first, so that no model is loaded for a request that must fail.
-        let (own_app, own_model) = (Arc::clone(app), Arc::clone(model));
-        self = blocking(move || Ok(self.with_voice(&own_app, &own_model)?)).await?;
-        let lease = model.lease_for_stream(&mut permit).await?;
-        let (cancel, model) = (self.options.cancel.clone(), Arc::clone(model));
-        Ok(BlockingJob::spawn(app, permit, cancel, move |app, request, parts| {
-            self.run(app, &model, lease.engine(), request, parts)
-        }))
+        let (permit, app, model) = (model.admit()?, Arc::clone(app), Arc::clone(model));
+        Ok((blocking(move || Ok(self.with_voice(&app, &model)?)).await?, permit))
     }
 
     fn with_voice(mut self, app: &App, model: &ServedModel) -> anyhow::Result<Self> {
@@ -117,17 +110,28 @@ impl SynthesisRequest {
         Ok(self)
     }
 
+    /// `rate` is the model's.
+    pub fn output<'a>(
+        &self,
+        app: &'a App,
+        rate: u32,
+        request: &'a RequestInfo,
+        parts: &'a SpeechSender,
+    ) -> anyhow::Result<SpeechOutput<'a>> {
+        let encoder = Encoder::new(self.format, rate, self.sample_rate)?;
+        Ok(SpeechOutput::new(app, encoder, rate, self.gain, request, parts))
+    }
+
     fn run(
         self,
         app: &App,
         model: &ServedModel,
         engine: &Engine,
         request: &RequestInfo,
-        parts: &PartSender<Bytes, SpeechSummary>,
+        parts: &SpeechSender,
     ) -> anyhow::Result<SpeechSummary> {
-        let began = Instant::now();
-        let rate = engine.synthesizer()?.sample_rate();
-        let mut encoder = Encoder::new(self.format, rate, self.sample_rate)?;
+        let (began, rate) = (Instant::now(), engine.synthesizer()?.sample_rate());
+        let mut output = self.output(app, rate, request, parts)?;
         let mut speech = match engine.speak(&self.text, &self.options) {
             // A voice agent sends a reply a sentence at a time, and one of them may be "..." alone.
             Err(error) if error.is::<NothingToSpeak>() && !self.text.trim().is_empty() => None,
@@ -137,67 +141,14 @@ impl SynthesisRequest {
             tracing::warn!("The text has no words or numbers, so the audio is a short silence");
             Ok(vec![0.0; (SHORT_SILENCE * f64::from(rate)) as usize])
         });
-
-        let sender =
-            AudioSender { parts, shared: &app.unread_budget, own: Arc::new(Semaphore::new(1)) };
-        let (mut seconds, most) = (0.0, app.settings.max_audio.as_secs_f64());
-        for block in speech.iter_mut().flatten().chain(silence) {
-            let mut block = block?;
-            block.iter_mut().for_each(|sample| *sample *= self.gain);
-            let is_first = seconds == 0.0;
-            seconds += block.len() as f64 / f64::from(rate);
-            if seconds > most {
-                reject!(InvalidInput, "the speech is longer than the limit of {most} s");
-            }
-            request.record().audio = Some(seconds);
-            sender.send(encoder.push(&block)?)?;
-            if is_first {
+        for (index, block) in speech.iter_mut().flatten().chain(silence).enumerate() {
+            output.write(block?)?;
+            if index == 0 {
                 app.metrics.record_first_audio(model, request.arrived.elapsed());
             }
         }
-        let ending = encoder.finish()?;
-        sender.send(ending.tail)?;
-        app.metrics.record_audio(model, Task::Speak, seconds, began.elapsed());
-        let (added_silence, cut_short) =
-            speech.map_or((seconds, false), |speech| (speech.added_silence(), speech.cut_short()));
-        // With `ignore_end`, the caller asked for the limit to be reached.
-        if cut_short && !self.options.decoding.ignore_end {
-            tracing::warn!("The speech was cut short by a token limit");
-        }
-        Ok(SpeechSummary { header: ending.header, seconds, added_silence, cut_short })
-    }
-}
-
-/// Sends audio with backpressure. A job runs ahead of its client while the server's shared budget
-/// for unread audio lasts. After that, its own single permit keeps it one block ahead.
-struct AudioSender<'a> {
-    parts: &'a PartSender<Bytes, SpeechSummary>,
-    shared: &'a Arc<Semaphore>,
-    own: Arc<Semaphore>,
-}
-
-impl AudioSender<'_> {
-    fn send(&self, bytes: Vec<u8>) -> anyhow::Result<()> {
-        if bytes.is_empty() {
-            return Ok(());
-        }
-        let reserved = Arc::clone(self.shared)
-            .try_acquire_many_owned(bytes.len().try_into()?)
-            .or_else(|_| Handle::current().block_on(Arc::clone(&self.own).acquire_owned()))
-            .context("the server is stopping")?;
-        self.parts.send(Bytes::from_owner(UnreadAudio { bytes, reserved }))
-    }
-}
-
-/// A block of audio that returns its share of the budget once it has been written to the socket, or
-/// the client has left.
-pub struct UnreadAudio {
-    pub bytes: Vec<u8>,
-    pub reserved: OwnedSemaphorePermit,
-}
-
-impl AsRef<[u8]> for UnreadAudio {
-    fn as_ref(&self) -> &[u8] {
-        &self.bytes
+        let summary = output.finish(speech.as_ref(), &self.options)?;
+        app.metrics.record_audio(model, Task::Speak, summary.seconds, began.elapsed());
+        Ok(summary)
     }
 }

@@ -6,11 +6,12 @@ use std::time::{Duration, Instant};
 
 use axum::body::{Body, HttpBody};
 use axum::extract::{MatchedPath, Request, State};
-use axum::http::{HeaderName, HeaderValue, Method, StatusCode};
+use axum::http::{HeaderName, HeaderValue, StatusCode};
 use axum::middleware::Next;
 use axum::response::Response;
 use futures_util::{StreamExt, stream};
-use tracing::Instrument;
+use tokio::sync::watch;
+use tracing::{Instrument, Span};
 
 use super::app::App;
 use super::error::ApiError;
@@ -28,13 +29,7 @@ pub async fn record(State(app): State<Arc<App>>, request: Request, next: Next) -
     let path = request.uri().path().to_owned();
     // Metrics are labelled by the route's pattern, so that clients can't add labels with new paths.
     let route = request.extensions().get().map_or("other", MatchedPath::as_str).to_owned();
-    let method = request.method().clone();
-    let mut entry =
-        LogEntry { app, info, method, route, status: CLIENT_LEFT, error: None, is_whole: false };
-
-    // The span has the error level so that no log level filters it out.
-    let span = tracing::error_span!("request", request_id = entry.info.id);
-    entry.info.warnings.follow(&span);
+    let (mut entry, span) = LogEntry::open(app, info, request.method().to_string(), route);
     let mut response = entry.info.clone().scope(next.run(request)).instrument(span).await;
     entry.status = response.status().as_u16();
     entry.error = ApiError::complete(&mut response, &path).map(|error| error.message);
@@ -43,6 +38,13 @@ pub async fn record(State(app): State<Arc<App>>, request: Request, next: Next) -
     }
     for warning in entry.info.warnings.header_values() {
         response.headers_mut().append(WARNING, warning);
+    }
+    if let Some(SessionMark(mut running)) = response.extensions_mut().remove() {
+        tokio::spawn(async move {
+            let _ = running.changed().await;
+            entry.complete();
+        });
+        return response;
     }
     if response.body().size_hint().exact().is_some() {
         entry.complete();
@@ -53,6 +55,32 @@ pub async fn record(State(app): State<Arc<App>>, request: Request, next: Next) -
         Poll::Ready(None)
     });
     response.map(|body| Body::from_stream(body.into_data_stream().chain(end)))
+}
+
+/// The same for a request that doesn't come over HTTP. Its `work` gives its refusal, if it had one.
+pub async fn record_other(
+    app: &Arc<App>,
+    route: &str,
+    work: impl Future<Output = anyhow::Result<Result<(), ApiError>>>,
+) -> anyhow::Result<()> {
+    let (mut entry, span) =
+        LogEntry::open(Arc::clone(app), RequestInfo::new(None), "TCP".into(), route.into());
+    (entry.status, entry.error) = match entry.info.clone().scope(work).instrument(span).await? {
+        Ok(()) => (StatusCode::OK.as_u16(), None),
+        Err(refusal) => (refusal.status.as_u16(), Some(refusal.message)),
+    };
+    entry.complete();
+    Ok(())
+}
+
+/// As an extension of a response, it puts off the request's line until its session has ended.
+#[derive(Clone)]
+pub struct SessionMark(watch::Receiver<()>);
+
+/// The session ends when the first of these is dropped.
+pub fn session() -> (watch::Sender<()>, SessionMark) {
+    let (running, mark) = watch::channel(());
+    (running, SessionMark(mark))
 }
 
 /// Keeps `value` alive for as long as the response is being made.
@@ -71,7 +99,7 @@ pub fn hold(response: Response, value: impl Send + 'static) -> Response {
 struct LogEntry {
     app: Arc<App>,
     info: RequestInfo,
-    method: Method,
+    method: String,
     route: String,
     status: u16,
     error: Option<String>,
@@ -80,6 +108,13 @@ struct LogEntry {
 }
 
 impl LogEntry {
+    fn open(app: Arc<App>, info: RequestInfo, method: String, route: String) -> (Self, Span) {
+        // The span has the error level so that no log level filters it out.
+        let span = tracing::error_span!("request", request_id = info.id);
+        info.warnings.follow(&span);
+        (Self { app, info, method, route, status: CLIENT_LEFT, error: None, is_whole: false }, span)
+    }
+
     fn complete(&mut self) {
         self.is_whole = true;
     }

@@ -16,10 +16,11 @@ use tracing_subscriber::{Layer, Registry};
 
 pub const WARNING: HeaderName = HeaderName::from_static("x-warning");
 /// Other modules warn of the machine, which is no business of the caller's.
-const ABOUT_INPUT: [&str; 6] = [
+const ABOUT_INPUT: [&str; 7] = [
     "voxlet::audio",
     "voxlet::engine",
     "voxlet::families",
+    "voxlet::server::speech_output",
     "voxlet::server::synthesis",
     "voxlet::server::transcription",
     "voxlet::text",
@@ -56,7 +57,7 @@ impl Warnings {
         self.all().into_iter().filter_map(move |text| text.replace(is_other, "?").try_into().ok())
     }
 
-    fn all(&self) -> Vec<String> {
+    pub fn all(&self) -> Vec<String> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 

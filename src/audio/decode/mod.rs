@@ -13,6 +13,7 @@ mod mp4;
 mod ogg;
 mod pcm;
 mod progress;
+mod pushed;
 mod rewind;
 mod source;
 #[cfg(test)]
@@ -33,6 +34,7 @@ use self::frames::Frames;
 use self::matroska::Matroska;
 use self::pcm::Raw;
 use self::progress::Progress;
+pub use self::pushed::PushedPcm;
 use self::rewind::Rewindable;
 use self::source::{ReadUpTo, Source};
 use self::timeline::PlayTime;

@@ -30,7 +30,7 @@ impl Raw {
     pub fn open(source: Source, format: RawFormat) -> Result<Box<dyn FormatDecoder>> {
         let RawFormat { encoding, rate, channels } = format;
         let decoder = PacketDecoder::new(&parameters(encoding.codec, rate, channels))?;
-        Ok(Box::new(Self { source, decoder, frame_size: encoding.width * channels, rate }))
+        Ok(Box::new(Self { source, decoder, frame_size: format.frame_size(), rate }))
     }
 
     /// Mono samples in memory, read in place. Every supported machine is little-endian.

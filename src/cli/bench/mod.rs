@@ -1,6 +1,7 @@
 //! `voxlet bench`.
 
 mod http;
+mod live;
 mod report;
 mod work;
 
@@ -62,6 +63,9 @@ pub struct Args {
     /// Measure speech from a running server, such as http://127.0.0.1:8080; -m names one of its models
     #[arg(long, conflicts_with_all = ["files", "load_all"])]
     url: Option<String>,
+    /// Speak the recordings in real time, as live callers, and time each turn's final text
+    #[arg(long, conflicts_with_all = ["url", "task", "no_vad", "load_all"])]
+    live: bool,
     /// Print one line of JSON
     #[arg(long)]
     json: bool,
@@ -79,7 +83,8 @@ impl Args {
         let (name, config) = self.model.resolve(DEFAULT_RECOGNISER)?;
         let model = ResolvedModel::resolve(&name, config.offline)?;
         let footprint = model.footprint();
-        let speaks = footprint.steps_per_second.contains_key(&Task::Speak) && self.files.is_empty();
+        let hears = self.live || !self.files.is_empty();
+        let speaks = footprint.steps_per_second.contains_key(&Task::Speak) && !hears;
         let task = self.task.unwrap_or(if speaks { Task::Speak } else { Task::Transcribe });
         let token_rate = footprint.speech_token_rate();
         let (work, streams) =
@@ -93,11 +98,13 @@ impl Args {
         let mut gpu = GpuMemoryMonitor::start(&config);
         let host = Host::for_running(&config, &[footprint])?;
         let tasks = if self.load_all { Vec::new() } else { vec![task] };
+        // A live turn's final pass can start while the pass for its partials is being stopped.
+        let jobs = streams + usize::from(self.live);
         let plan = plan::plan(
             &config,
             &host.machine,
             footprint,
-            &Workload { tasks, wanted_slots: streams.saturating_mul(self.beam_size.unwrap_or(1)) },
+            &Workload { tasks, wanted_slots: jobs.saturating_mul(self.beam_size.unwrap_or(1)) },
         )?;
         // Exporting and building engines are not part of the load time.
         host.loader(&model, plan.clone(), &config)?.build_engines()?;
@@ -111,6 +118,9 @@ impl Args {
         let request = |index| work.request(&engine, index);
         run_requests(streams, streams, request)?;
         gpu.iter_mut().for_each(GpuMemoryMonitor::stop_polling);
+        if self.live {
+            return terminal::print_report(&live::measure(&self, &engine, &work)?, self.json);
+        }
         let (before, began) = (engine.activity(), Instant::now());
         let requests = usize::from(self.runs) * work.inputs().max(streams);
         let timings = run_requests(requests, streams, request)?;
@@ -146,13 +156,13 @@ impl Args {
 }
 
 /// Makes `count` requests, `streams` at a time.
-fn run_requests(
+fn run_requests<T: Send>(
     count: usize,
     streams: usize,
-    request: impl Fn(usize) -> Result<Timing> + Sync,
-) -> Result<Vec<Timing>> {
+    request: impl Fn(usize) -> Result<T> + Sync,
+) -> Result<Vec<T>> {
     let next = AtomicUsize::new(0);
-    let stream = || -> Result<Vec<Timing>> {
+    let stream = || -> Result<Vec<T>> {
         let indices = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
         indices.take_while(|index| *index < count).map(&request).collect()
     };
@@ -160,6 +170,6 @@ fn run_requests(
         let threads: Vec<_> = (0..streams).map(|_| scope.spawn(stream)).collect();
         let joined =
             threads.into_iter().map(|thread| thread.join().ok().context("a stream stopped")?);
-        Ok(joined.collect::<Result<Vec<_>>>()?.concat())
+        Ok(joined.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
     })
 }

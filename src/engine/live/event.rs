@@ -42,7 +42,6 @@ pub enum SessionEvent {
     Ended {
         turn: u64,
         at: f64,
-        is_commit: bool,
     },
     /// It comes only once every earlier turn has had its `Final`.
     Partial {
@@ -53,6 +52,8 @@ pub enum SessionEvent {
         turn: u64,
         text: crate::Result<TurnText>,
     },
+    /// The open turn was forgotten, and will have no `Final`.
+    Cleared,
     /// The session can't go on.
     Failed(crate::Error),
 }
@@ -60,7 +61,7 @@ pub enum SessionEvent {
 impl SessionEvent {
     pub fn public(self) -> Option<crate::Result<LiveEvent>> {
         match self {
-            Self::Began { .. } | Self::Ended { .. } => None,
+            Self::Began { .. } | Self::Ended { .. } | Self::Cleared => None,
             Self::Partial { text, .. } => Some(Ok(LiveEvent::Partial(text))),
             Self::Final { text, .. } => Some(text.map(LiveEvent::Final)),
             Self::Failed(error) => Some(Err(error)),

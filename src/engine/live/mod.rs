@@ -149,6 +149,11 @@ impl SessionThread {
         let input = AudioInput { commands, sample_rate, bell: bell.clone() };
         Ok((input, Self { cancel, bell, thread: Some(thread) }))
     }
+
+    /// Waits for the last event. The input must have been finished.
+    pub fn join(mut self) {
+        let _ = self.thread.take().map(JoinHandle::join);
+    }
 }
 
 impl Drop for SessionThread {

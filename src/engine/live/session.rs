@@ -151,17 +151,18 @@ impl Session {
         match command {
             Command::Audio(samples, rate) => {
                 let cuts = self.cutter.push(&self.converter.push(&samples, rate)?)?;
-                cuts.into_iter().for_each(|cut| self.follow(cut, false));
+                cuts.into_iter().for_each(|cut| self.follow(cut));
             }
             Command::Commit => self.commit(true)?,
             Command::Clear => {
                 let cuts = self.cutter.push(&self.converter.flush()?)?;
-                cuts.into_iter().for_each(|cut| self.follow(cut, false));
+                cuts.into_iter().for_each(|cut| self.follow(cut));
                 self.cutter.commit(false)?;
                 self.waiting.retain(|complete| complete.turn != self.turn);
                 if self.waiting.is_empty() {
                     self.oldest = TurnProgress::default();
                 }
+                (self.report)(SessionEvent::Cleared);
                 (self.turn, self.began_at, self.draft) = (self.turn + 1, None, None);
             }
             Command::Configure(options) => {
@@ -175,14 +176,11 @@ impl Session {
     fn commit(&mut self, must_answer: bool) -> Result<()> {
         let mut cuts = self.cutter.push(&self.converter.flush()?)?;
         cuts.extend(self.cutter.commit(must_answer)?);
-        let count = cuts.len();
-        for (index, cut) in cuts.into_iter().enumerate() {
-            self.follow(cut, must_answer && index + 1 == count);
-        }
+        cuts.into_iter().for_each(|cut| self.follow(cut));
         Ok(())
     }
 
-    fn follow(&mut self, cut: TurnCut, is_commit: bool) {
+    fn follow(&mut self, cut: TurnCut) {
         let turn = self.turn;
         match cut {
             TurnCut::Began(sample) => {
@@ -204,7 +202,7 @@ impl Session {
                 let ends = Some((self.began_at.take().unwrap_or(at), at));
                 self.waiting.push_back(Complete { turn, windows, pass, ends });
                 self.turn += 1;
-                (self.report)(SessionEvent::Ended { turn, at, is_commit });
+                (self.report)(SessionEvent::Ended { turn, at });
             }
         }
     }

@@ -124,6 +124,11 @@ impl Synthesizer for FishSynthesizer {
         self.config.sample_rate
     }
 
+    /// The first two tiers on its model card. It speaks some seventy more, less well.
+    fn languages(&self) -> Vec<String> {
+        ["en", "zh", "ja", "ko", "es", "pt", "ar", "ru", "fr", "de"].map(String::from).into()
+    }
+
     fn style(&self, options: &SpeakOptions) -> Style {
         let fitting = chunks::DEFAULT_LENGTH.min(self.capacity / POSITIONS_PER_CHAR);
         let max_chars = options.chunk_length.unwrap_or(fitting);

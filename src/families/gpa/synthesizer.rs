@@ -68,6 +68,10 @@ impl Synthesizer for GpaSynthesizer {
         self.codec.sample_rate
     }
 
+    fn languages(&self) -> Vec<String> {
+        ["en", "zh"].map(String::from).into()
+    }
+
     fn style(&self, _: &SpeakOptions) -> Style {
         Style {
             max_chars: self.piece_chars,

@@ -120,6 +120,13 @@ impl Synthesizer for PiperSynthesizer {
         self.config.sample_rate
     }
 
+    fn languages(&self) -> Vec<String> {
+        let own = self.config.espeak_voice.as_deref().map(text::primary_language);
+        // espeak-ng's code for Mandarin is not the usual one.
+        let own = own.map(|code| if code == "cmn" { "zh".into() } else { code });
+        Vec::from_iter(own.or(self.config.english.then(|| "en".into())))
+    }
+
     fn style(&self, _: &SpeakOptions) -> Style {
         let (english, phonemes) = (self.config.english, self.config.espeak_voice.is_some());
         Style { max_chars: MAX_SENTENCE_CHARS, pack: false, tags: false, phonemes, english }

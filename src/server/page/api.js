@@ -47,6 +47,17 @@ export async function call(path, options = {}) {
   throw Object.assign(new Error(plain(message)), { status });
 }
 
+// A WebSocket can't send headers, so the key goes in a subprotocol.
+export function openSocket(path) {
+  const address = new URL(path, location.href);
+  address.protocol = address.protocol.replace("http", "ws");
+  const encoded = btoa(key).replaceAll("+", "-").replaceAll("/", "_").replaceAll("=", "");
+  return new WebSocket(address, key ? ["realtime", `base64url-api-key.${encoded}`] : []);
+}
+
+// A browser hides why a WebSocket was refused, so this asks again without the upgrade.
+export const whyRefused = (path) => call(path).catch((error) => error.message);
+
 export const json = async (path, options) => (await call(path, options)).json();
 
 // Yields a reply's server-sent events up to the last, and throws if they end before it.

@@ -4,6 +4,7 @@ import { call, hasKey, json, server, setKey } from "./api.js";
 import { $, note, offer } from "./dom.js";
 import { showMemory } from "./memory.js";
 import { showVoices } from "./voices.js";
+import "./captions.js";
 import "./recorder.js";
 import "./speak.js";
 import "./transcribe.js";

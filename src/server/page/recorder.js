@@ -1,12 +1,8 @@
 // Records from the microphone. The latest recording can be saved, whatever became of its request.
 
 import { $, note, onSingleClick, save, setLive } from "./dom.js";
+import { closeMicrophone, openMicrophone } from "./microphone.js";
 import { transcribe } from "./transcribe.js";
-
-const CAUSES = {
-  NotAllowedError: "the browser isn't allowed to use the microphone",
-  NotFoundError: "there is no microphone",
-};
 
 // From the click until the microphone is off again, which includes the wait for permission.
 let isBusy = false;
@@ -18,13 +14,12 @@ async function toggle() {
   isBusy = true;
   let microphone;
   const release = () => {
-    microphone?.getTracks().forEach((track) => track.stop());
+    closeMicrophone(microphone);
     setLive("record", "Record", false);
     isBusy = false;
   };
   try {
-    if (!navigator.mediaDevices) throw new Error("browsers record only on localhost or over HTTPS");
-    microphone = await navigator.mediaDevices.getUserMedia({ audio: true });
+    microphone = await openMicrophone();
     recorder = new MediaRecorder(microphone);
     recorder.ondataavailable = ({ data }) => {
       release();
@@ -35,7 +30,7 @@ async function toggle() {
     note("listen-note", "Recording…");
   } catch (error) {
     release();
-    note("listen-note", `Can't record: ${CAUSES[error.name] ?? error.message}`, true);
+    note("listen-note", `Can't record: ${error.message}`, true);
   }
 }
 

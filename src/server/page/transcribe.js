@@ -6,16 +6,21 @@ import * as transcript from "./transcript.js";
 
 let running;
 
+// Only one source may write the transcript, so a new one aborts the last.
+export function takeOver() {
+  running?.abort();
+  showList("listen-warnings", []);
+  $("working").hidden = $("retry").hidden = true;
+  return (running = new AbortController());
+}
+
 export async function transcribe(file, label = file?.name) {
   if (!file) return;
-  running?.abort();
-  const own = (running = new AbortController());
+  const own = takeOver();
   const began = performance.now();
-  showList("listen-warnings", []);
   note("listen-note", `Transcribing ${label}…`);
   $("progress").removeAttribute("value");
   $("working").hidden = false;
-  $("retry").hidden = true;
   // How far the text on show has come.
   let reached;
   try {
@@ -61,7 +66,7 @@ function showProgress({ end, duration }) {
   return `${clock(end)} of ${clock(duration)}`;
 }
 
-const clock = (seconds) => `${Math.floor(seconds / 60)}:${String(Math.floor(seconds % 60)).padStart(2, "0")}`;
+export const clock = (seconds) => `${Math.floor(seconds / 60)}:${String(Math.floor(seconds % 60)).padStart(2, "0")}`;
 
 $("cancel").onclick = () => running.abort();
 $("browse").onclick = () => $("file").click();

@@ -16,16 +16,19 @@ export function begin(name) {
   $("save-srt").disabled = $("save-vtt").disabled = true;
 }
 
-export function append(text) {
+// Makes a change, and scrolls to the end if the reader was there.
+export function following(change) {
   const box = $("transcript");
   const follows = box.scrollHeight - box.scrollTop - box.clientHeight < NEAR_END;
-  box.append(text);
+  change(box);
   if (follows) box.scrollTop = box.scrollHeight;
 }
 
+export const append = (text) => following((box) => box.append(text));
+
 export function finish({ text, srt, vtt }) {
   shown.files = { txt: `${text}\n`, srt, vtt };
-  $("save-srt").disabled = $("save-vtt").disabled = false;
+  $("save-srt").disabled = $("save-vtt").disabled = srt === undefined;
 }
 
 export function breakOff(where) {

@@ -53,6 +53,24 @@ impl<T: DeserializeOwned + Send + 'static> FromRequest<Arc<App>> for Payload<T> 
     }
 }
 
+/// A live protocol's message in JSON, under the same limits as a body.
+pub async fn json_message<T: DeserializeOwned + Send + 'static>(
+    app: &App,
+    bytes: Bytes,
+) -> Result<T> {
+    let limits = FieldLimits::new(app.settings.max_text);
+    blocking(move || from_json(&bytes, limits)).await
+}
+
+/// The same in MessagePack.
+pub async fn msgpack_message<T: DeserializeOwned + Send + 'static>(
+    app: &App,
+    bytes: Bytes,
+) -> Result<T> {
+    let limits = FieldLimits::new(app.settings.max_text);
+    blocking(move || from_msgpack(&bytes, limits)).await
+}
+
 fn from_json<T: DeserializeOwned>(bytes: &[u8], limits: FieldLimits) -> Result<T> {
     limits.scan(&mut serde_json::Deserializer::from_slice(bytes))?;
     let mut json = serde_json::Deserializer::from_slice(bytes);

@@ -1,6 +1,9 @@
 //! The routes of Fish Speech's server, and the one that its SDK transcribes with.
 
+mod live;
 mod references;
+
+use std::sync::Arc;
 
 use axum::Json;
 use axum::http::HeaderMap;
@@ -14,9 +17,11 @@ use super::{Routes, State, VoiceSample};
 use crate::audio::{Audio, AudioFormat};
 use crate::options::{Decoding, SpeakOptions, TranscribeOptions};
 use crate::plan::Task;
+use crate::server::app::App;
 use crate::server::error::{ApiError, Result};
 use crate::server::payload::{Payload, Upload};
 use crate::server::request::RequestInfo;
+use crate::server::served::ServedModel;
 use crate::server::synthesis::{SAMPLE_RATE, SynthesisRequest};
 use crate::server::transcription;
 
@@ -31,7 +36,7 @@ const MAX_NEW_TOKENS: usize = 1024;
 const MAX_DECIBELS: f32 = 20.0;
 
 pub fn routes() -> Routes {
-    references::routes().routes(routes!(fish_tts)).routes(routes!(fish_asr))
+    references::routes().merge(live::routes()).routes(routes!(fish_tts)).routes(routes!(fish_asr))
 }
 
 /// Like Fish Speech, it ignores `repetition_penalty`, `normalize` and `latency`.
@@ -63,6 +68,10 @@ struct Prosody {
 }
 
 impl FishSpeechRequest {
+    fn format(&self) -> Result<AudioFormat> {
+        Ok(self.format.as_deref().map_or(Ok(AudioFormat::Wav), str::parse)?)
+    }
+
     fn into_synthesis(self, format: AudioFormat) -> Result<SynthesisRequest> {
         let Prosody { speed, volume } = self.prosody.unwrap_or_default();
         let decibels = volume.unwrap_or_default();
@@ -90,6 +99,29 @@ impl FishSpeechRequest {
     }
 }
 
+/// Also gives the request Fish Speech's defaults, if the model is of its family.
+async fn choose_model(
+    app: &Arc<App>,
+    headers: &HeaderMap,
+    synthesis: &mut SynthesisRequest,
+) -> Result<Arc<ServedModel>> {
+    let name = headers.get("model").and_then(|name| name.to_str().ok());
+    let model = synthesis
+        .choose_model(app, |models, suits| match name.filter(|name| models.named(name).is_some()) {
+            Some(name) => models.find(Some(name), Task::Speak, suits),
+            None => models.of_family(FAMILY, Task::Speak, suits),
+        })
+        .await?;
+    let SpeakOptions { chunk_length, decoding, .. } = &mut synthesis.options;
+    if model.family == FAMILY {
+        chunk_length.get_or_insert(CHUNK_LENGTH);
+        decoding.temperature.get_or_insert(TEMPERATURE);
+        decoding.top_p.get_or_insert(TOP_P);
+        decoding.max_new_tokens.get_or_insert(MAX_NEW_TOKENS);
+    }
+    Ok(model)
+}
+
 /// Turn text into speech.
 ///
 /// The model is the one that the `model` header names if it is served, and else S2-Pro if it is.
@@ -103,28 +135,12 @@ async fn fish_tts(
     headers: HeaderMap,
     Payload(request): Payload<FishSpeechRequest>,
 ) -> Result<Response> {
-    let label = request.format.as_deref().map_or(Ok(AudioFormat::Wav), str::parse)?;
+    let label = request.format()?;
     let is_raw_wav = label == AudioFormat::Wav && request.streaming == Some(true);
     let mut synthesis =
         request.into_synthesis(if is_raw_wav { AudioFormat::Pcm } else { label })?;
 
-    let name = headers.get("model").and_then(|name| name.to_str().ok());
-    let model = synthesis
-        .choose_model(&app, |models, suits| {
-            match name.filter(|name| models.named(name).is_some()) {
-                Some(name) => models.find(Some(name), Task::Speak, suits),
-                None => models.of_family(FAMILY, Task::Speak, suits),
-            }
-        })
-        .await?;
-    let SpeakOptions { chunk_length, decoding, .. } = &mut synthesis.options;
-    if model.family == FAMILY {
-        chunk_length.get_or_insert(CHUNK_LENGTH);
-        decoding.temperature.get_or_insert(TEMPERATURE);
-        decoding.top_p.get_or_insert(TOP_P);
-        decoding.max_new_tokens.get_or_insert(MAX_NEW_TOKENS);
-    }
-
+    let model = choose_model(&app, &headers, &mut synthesis).await?;
     let (format, rate) = (synthesis.format, synthesis.sample_rate);
     let job = synthesis.start(&app, &model).await?;
     let mut response = match format {

@@ -1,6 +1,7 @@
 //! OpenAI's audio API (<https://platform.openai.com/docs/api-reference/audio>).
 
 mod models;
+mod realtime;
 mod speech;
 mod transcript_reply;
 mod transcription;
@@ -17,7 +18,11 @@ use super::Routes;
 use crate::server::error::Result;
 
 pub fn routes() -> Routes {
-    speech::routes().merge(transcription::routes()).merge(voices::routes()).merge(models::routes())
+    speech::routes()
+        .merge(transcription::routes())
+        .merge(voices::routes())
+        .merge(models::routes())
+        .merge(realtime::routes())
 }
 
 /// Server-sent events. A failure is the last of them, which the official clients raise.

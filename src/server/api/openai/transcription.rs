@@ -108,17 +108,11 @@ impl TranscriptionRequest {
             let message = "only json, text and diarized_json can be streamed";
             return Err(ApiError::invalid(message).param("stream"));
         }
-        let mut options = self.options(format, translate);
+        let options = self.options(format, translate);
         let suits = |model: &ServedModel| model.can_transcribe(&options);
         let model = app.models()?.find(self.model.as_deref(), Task::Transcribe, suits)?;
         // A prompt and keywords are only hints. GPA's own server also ignores a prompt.
-        let transcriber = model.transcriber()?;
-        if transcriber.takes_prompt {
-            options.prompt = self.prompt;
-        }
-        if transcriber.takes_keywords {
-            options = options.keywords(self.keywords.iter().flatten());
-        }
+        let options = model.with_hints(options, self.prompt, self.keywords.iter().flatten())?;
         let reply = TranscriptReply {
             format,
             translated: translate,

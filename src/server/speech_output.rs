@@ -1,0 +1,116 @@
+//! Encodes a request's speech, and sends it with backpressure.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use axum::body::Bytes;
+use tokio::runtime::Handle;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use super::app::App;
+use super::job::PartSender;
+use super::request::RequestInfo;
+use crate::audio::Encoder;
+use crate::engine::Speech;
+use crate::error::reject;
+use crate::options::SpeakOptions;
+
+pub type SpeechSender = PartSender<Bytes, SpeechSummary>;
+
+pub struct SpeechSummary {
+    /// The file's header with its true length, to write over the one that was sent first.
+    pub header: Option<Vec<u8>>,
+    pub seconds: f64,
+    /// The part of `seconds` that the model didn't make, at its natural speed.
+    pub added_silence: f64,
+    pub cut_short: bool,
+}
+
+pub struct SpeechOutput<'a> {
+    encoder: Encoder,
+    /// The model's sample rate.
+    rate: u32,
+    gain: f32,
+    seconds: f64,
+    max_seconds: f64,
+    request: &'a RequestInfo,
+    sender: AudioSender<'a>,
+}
+
+impl<'a> SpeechOutput<'a> {
+    pub fn new(
+        app: &'a App,
+        encoder: Encoder,
+        rate: u32,
+        gain: f32,
+        request: &'a RequestInfo,
+        parts: &'a SpeechSender,
+    ) -> Self {
+        let sender =
+            AudioSender { parts, shared: &app.unread_budget, own: Arc::new(Semaphore::new(1)) };
+        let max_seconds = app.settings.max_audio.as_secs_f64();
+        Self { encoder, rate, gain, seconds: 0.0, max_seconds, request, sender }
+    }
+
+    /// The audio that has been written.
+    pub fn seconds(&self) -> f64 {
+        self.seconds
+    }
+
+    pub fn write(&mut self, mut block: Vec<f32>) -> Result<()> {
+        block.iter_mut().for_each(|sample| *sample *= self.gain);
+        self.seconds += block.len() as f64 / f64::from(self.rate);
+        if self.seconds > self.max_seconds {
+            reject!(InvalidInput, "the speech is longer than the limit of {} s", self.max_seconds);
+        }
+        self.request.record().audio = Some(self.seconds);
+        self.sender.send(self.encoder.push(&block)?)
+    }
+
+    /// With no `speech`, all that was written is added silence.
+    pub fn finish(self, speech: Option<&Speech>, options: &SpeakOptions) -> Result<SpeechSummary> {
+        let (ending, seconds) = (self.encoder.finish()?, self.seconds);
+        self.sender.send(ending.tail)?;
+        let (added_silence, cut_short) =
+            speech.map_or((seconds, false), |speech| (speech.added_silence(), speech.cut_short()));
+        // With `ignore_end`, the caller asked for the limit to be reached.
+        if cut_short && !options.decoding.ignore_end {
+            tracing::warn!("The speech was cut short by a token limit");
+        }
+        Ok(SpeechSummary { header: ending.header, seconds, added_silence, cut_short })
+    }
+}
+
+/// A job runs ahead of its client while the server's shared budget
+/// for unread audio lasts. After that, its own single permit keeps it one block ahead.
+struct AudioSender<'a> {
+    parts: &'a SpeechSender,
+    shared: &'a Arc<Semaphore>,
+    own: Arc<Semaphore>,
+}
+
+impl AudioSender<'_> {
+    fn send(&self, bytes: Vec<u8>) -> Result<()> {
+        if bytes.is_empty() {
+            return Ok(());
+        }
+        let reserved = Arc::clone(self.shared)
+            .try_acquire_many_owned(bytes.len().try_into()?)
+            .or_else(|_| Handle::current().block_on(Arc::clone(&self.own).acquire_owned()))
+            .context("the server is stopping")?;
+        self.parts.send(Bytes::from_owner(UnreadAudio { bytes, reserved }))
+    }
+}
+
+/// A block of audio that returns its share of the budget once it has been written to the socket, or
+/// the client has left.
+pub struct UnreadAudio {
+    pub bytes: Vec<u8>,
+    pub reserved: OwnedSemaphorePermit,
+}
+
+impl AsRef<[u8]> for UnreadAudio {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
