@@ -3,6 +3,8 @@
 
 # Write [tensorrt, cuda] if that build has the TensorRT provider.
 provider: cuda
+# Piper's one graph, which measured faster on a server's CPU than on its GPU. Try both here.
+placement: {voice: cpu}
 
 # The GPU shares the board's memory, so the budget is what Linux has available, and it covers the
 # graphs on the CPU too. A limit keeps the plan the same from one start to the next:

@@ -4,6 +4,8 @@
 # It is an error if CUDA can't run. Write [cuda, cpu] to allow the CPU instead.
 provider: cuda
 device: 0
+# Piper's one graph, which is faster on the CPU.
+placement: {voice: cpu}
 
 # The plan picks bf16 for models that were trained in it, fp16 for the rest, and flash attention
 # if the runtime has it. An L4 has no more bandwidth than a T4, so S2-Pro is quantized here too.

@@ -11,8 +11,9 @@ slots: 4
 
 # Graphs with quantized weights stay on CUDA; `voxlet plan` shows where each graph goes. A decoder
 # on CUDA has CUDA graphs and a cache that grows with the request, so it may well be faster there:
-# placement:
-#   decoder: cuda
+placement:
+  voice: cpu   # Piper, which is faster there
+  # decoder: cuda
 
 # Any option of ONNX Runtime's TensorRT provider:
 # tensorrt_options:

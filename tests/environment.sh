@@ -1,8 +1,8 @@
 # Sourced from the project's root: installs the tests' tools, and points voxlet at a home of its own.
 
 missing=()
-for program in espeak-ng ffmpeg haproxy chromium; do
-    command -v "$program" >/dev/null || missing+=("$program")
+for program in espeak-ng ffmpeg haproxy chromium systemd-analyze; do
+    command -v "$program" >/dev/null || missing+=("${program%-analyze}")
 done
 if ((${#missing[@]})); then
     echo "Installing ${missing[*]}" >&2

@@ -11,6 +11,8 @@ metadata:
 data:
   voxlet.yaml: |
     provider: cuda
+    # Piper is faster on the CPU.
+    placement: {voice: cpu}
     server:
       models: [whisper-base, piper-ljspeech]
       voices_dir: /voices

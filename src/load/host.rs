@@ -271,7 +271,9 @@ fn describe(cause: anyhow::Error) -> String {
 fn warn_of_unknown_graphs(config: &Config, models: &[&Footprint]) {
     let graphs = models.iter().flat_map(|model| &model.graphs);
     let known: Vec<_> = graphs.map(|graph| graph.name.as_str()).collect();
-    for name in config.placement.keys().filter(|name| !known.contains(&name.as_str())) {
+    // The GPU configs place Piper's graph, whether or not a Piper voice is loaded.
+    let is_unknown = |name: &&String| *name != "voice" && !known.contains(&name.as_str());
+    for name in config.placement.keys().filter(is_unknown) {
         tracing::warn!("`placement` names {name}, but the graphs are {}", known.join(", "));
     }
 }
