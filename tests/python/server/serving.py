@@ -94,7 +94,8 @@ class Server:
         return [card["id"] for card in cards if card["loaded"] and not card["alias_of"]]
 
     def is_idle(self):
-        gauges = ["requests_in_hand", "queue", "streams", "slots_busy", "kv_positions_used"]
+        gauges = ["requests_in_hand", "queue", "streams", "sessions", "slots_busy"]
+        gauges += ["kv_positions_used"]
         return not any(map(self.metric, gauges))
 
     def speak(self, request, **options):

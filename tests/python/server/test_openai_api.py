@@ -108,7 +108,9 @@ def test_a_short_file_has_its_true_length_unless_it_must_stream(api):
 @pytest.mark.parametrize("model", ["piper-ljspeech", "gpa"])
 def test_a_text_with_nothing_to_say_is_a_short_silence(api, model):
     for text in ("...", "—", "\u200d ?!"):
-        samples, rate = soundfile.read(io.BytesIO(say(api, text, model=model, response_format="wav")))
+        samples, rate = soundfile.read(
+            io.BytesIO(say(api, text, model=model, response_format="wav"))
+        )
         assert 0.1 < len(samples) / rate < 1 and not samples.any()
     assert say(api, "👍", model=model, extra_body={"max_new_tokens": 5})
 

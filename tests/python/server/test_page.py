@@ -8,6 +8,7 @@ import wave
 import numpy as np
 import pytest
 import soundfile
+from live_clients import Realtime, spoken
 from playwright.sync_api import expect, sync_playwright
 from serving import PATIENCE, SAMPLE, SAMPLE_TEXT, Server, eventually
 
@@ -31,8 +32,12 @@ FILE = upload("fox.flac", SAMPLE)
 
 
 @pytest.fixture(scope="module")
-def browser():
+def browser(tmp_path_factory):
+    """Its microphone says the sample over and over, with a pause between."""
+    microphone = tmp_path_factory.mktemp("browser") / "microphone.wav"
+    soundfile.write(microphone, np.frombuffer(spoken(silence=1.5), np.int16), 24_000)
     flags = ["--use-fake-device-for-media-stream", "--use-fake-ui-for-media-stream"]
+    flags += [f"--use-file-for-fake-audio-capture={microphone}"]
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
 
@@ -181,6 +186,33 @@ def test_a_double_click_records_once_and_a_failure_keeps_the_recording(page, ser
     expect(page.locator("#state")).to_have_text("Ready")
 
 
+def test_live_captions_come_while_speaking_and_a_refusal_is_explained(page, tmp_path):
+    key = {"Authorization": "Bearer a/b"}
+    with Server(tmp_path, "whisper-tiny", api_keys="a/b", max_sessions=1, threads=2) as server:
+        server.http.headers.update(key)
+        page.goto(server.url)
+        page.fill("#key", "a/b")
+        page.click("#unlock button")
+        with Realtime(server, additional_headers=key):
+            page.click("#captions")
+            expect(page.locator("#listen-note.error")).to_contain_text("live sessions")
+        eventually(server.is_idle)
+
+        page.dblclick("#captions")
+        expect(page.locator("#transcript")).to_contain_text("lazy dog")
+        page.click("#captions")
+        expect(page.locator("#listen-note")).to_have_text("Live captions have ended")
+        expect(page.locator("#transcript .partial")).to_have_count(0)
+        name, text = saved(page, "#save-txt")
+        assert name == "captions.txt" and b"lazy dog" in text
+        eventually(server.is_idle)
+
+        page.click("#captions")
+        expect(page.locator("#captions")).to_have_text("Stop")
+    expect(page.locator("#listen-note.error")).to_contain_text("connection to the server was lost")
+    expect(page.locator("#captions")).to_have_text("Live captions")
+
+
 def test_a_voice_is_added_replaced_and_deleted_and_its_name_stays_text(page, server):
     def add(click):
         page.fill("[name=text]", SAMPLE_TEXT)
@@ -235,7 +267,10 @@ def test_a_lost_server_and_a_changed_key_are_shown_and_recovered_from(page, tmp_
 def test_errors_lose_their_advice_for_a_shell(page, server):
     visit(page, server)
     for message, shown in [
-        (server.speak({"input": "Hi.", "voice": "x"}).json()["error"]["message"], "for piper-ljspeech"),
+        (
+            server.speak({"input": "Hi.", "voice": "x"}).json()["error"]["message"],
+            "for piper-ljspeech",
+        ),
         ("it needs ffmpeg, which isn't installed (`apt install ffmpeg`)", "isn't installed"),
         ("word timestamps need 9 positions: raise `max_seq_len`", "need 9 positions"),
     ]:

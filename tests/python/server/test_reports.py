@@ -50,7 +50,10 @@ def test_a_reply_says_that_text_was_cut_short_or_skipped(server):
     assert "cut short" in cut.headers["x-warning"]
     speech = {"input": "Hello there.", "model": "gpa", "max_new_tokens": 2, "seed": 1}
     assert "cut short" in events(server.speak(speech | {"stream_format": "sse"}))[-1]["warnings"][0]
-    assert "warnings" not in events(server.speak(fixed_speech(2, model="gpa", stream_format="sse")))[-1]
+    assert (
+        "warnings"
+        not in events(server.speak(fixed_speech(2, model="gpa", stream_format="sse")))[-1]
+    )
 
     # The user's own words are quoted, and a header takes only ASCII.
     assert 'first: "??????' in server.speak({"input": "Привет."}).headers["x-warning"]

@@ -1,0 +1,117 @@
+"""`/v1/tts/live`, with Fish's two clients and with a plain one."""
+
+import signal
+import threading
+
+import fish_audio_sdk
+import fishaudio
+import msgpack
+import pytest
+from live_clients import open_socket
+from serving import PATIENCE, SAMPLE, SAMPLE_TEXT, Server, eventually
+
+TEXT = "Good morning to you all. Dr. Lee paid $1,234.56 for the piano."
+REQUEST = {"text": "", "format": "pcm", "seed": 1, "reference_id": None}
+
+
+class Live:
+    def __init__(self, server, model="piper-ljspeech", **request):
+        self.socket = open_socket(server, "/v1/tts/live", additional_headers={"model": model})
+        self.send("start", request=REQUEST | request)
+
+    def send(self, event, **fields):
+        self.socket.send(msgpack.packb({"event": event} | fields))
+
+    def receive(self):
+        return msgpack.unpackb(self.socket.recv(PATIENCE))
+
+    def rest(self):
+        """The blocks of audio, and the last event."""
+        blocks = []
+        while (event := self.receive())["event"] == "audio":
+            blocks.append(event["audio"])
+        self.socket.close()
+        return blocks, event
+
+
+def test_the_sdk_has_audio_before_its_text_has_ended(server):
+    has_audio = threading.Event()
+
+    def text():
+        yield from ["Good mor", "ning to you all. Then we"]
+        assert has_audio.wait(PATIENCE)
+        yield " will walk to the river."
+
+    audio = b""
+    for block in fishaudio.FishAudio(api_key="x", base_url=server.url).tts.stream_websocket(text()):
+        has_audio.set()
+        audio += block
+    heard = server.transcribe(audio).json()["text"].lower()
+    assert "good morning" in heard and "river" in heard
+
+
+def test_the_older_sdk_clones_a_voice(server):
+    reference = fish_audio_sdk.ReferenceAudio(audio=SAMPLE, text=SAMPLE_TEXT)
+    request = fish_audio_sdk.TTSRequest(text="", format="wav", references=[reference])
+    with fish_audio_sdk.WebSocketSession("unused", base_url=server.url) as session:
+        audio = b"".join(session.tts(request, ["Hi", "."]))
+    assert audio.startswith(b"RIFF") and len(audio) > 1000
+
+
+def test_text_that_is_cut_anywhere_sounds_as_the_whole_does(server):
+    whole = server.http.post("/v1/tts", json=REQUEST | {"text": TEXT}).content
+    live = Live(server, text=TEXT[:3])
+    for character in TEXT[3:]:
+        live.send("text", text=character)
+    live.send("stop")
+    blocks, last = live.rest()
+    assert last == {"event": "finish", "reason": "stop"} and b"".join(blocks) == whole
+    assert all(1024 < len(block) <= 32768 and len(block) % 2 == 0 for block in blocks[:-1])
+
+
+def test_a_flush_speaks_and_a_waiting_stream_holds_no_slot(server):
+    live = Live(server, "gpa", max_new_tokens=8)
+    live.send("text", text="Half a")
+    live.send("flush")
+    assert live.receive()["event"] == "audio"
+    eventually(lambda: not server.metric("streams") and not server.metric("slots_busy"))
+    assert server.metric("requests_in_hand") == 1
+    live.socket.close_socket()
+    eventually(server.is_idle)
+
+
+def test_a_stream_with_no_text_ends_well(server):
+    live = Live(server)
+    live.send("stop")
+    assert live.rest() == ([], {"event": "finish", "reason": "stop"})
+
+
+@pytest.mark.parametrize(
+    ("event", "fields", "cause"),
+    [
+        ("txet", {}, "unknown variant"),
+        ("start", {"request": REQUEST}, "only once"),
+        ("text", {"text": "a" * 20_001}, "20000 characters"),
+    ],
+)
+def test_a_bad_event_is_an_error_after_the_text_before_it(server, event, fields, cause):
+    live = Live(server, text="Half a")
+    live.send(event, **fields)
+    blocks, last = live.rest()
+    assert blocks and last["reason"] == "error" and cause in last["message"]
+
+
+def test_a_bad_request_is_refused_with_its_cause(server):
+    for request, cause in [({"reference_id": "nobody"}, "no voice"), ({"sample_rate": 5}, "5 Hz")]:
+        blocks, last = Live(server, **request).rest()
+        assert not blocks and last["reason"] == "error" and cause in last["message"]
+
+
+def test_a_drain_speaks_what_is_held(tmp_path, gpa):
+    with Server(tmp_path, gpa) as server:
+        live = Live(server, "gpa", text="Half a", max_new_tokens=8)
+        eventually(lambda: server.metric("requests_in_hand"))
+        server.process.send_signal(signal.SIGTERM)
+        blocks, last = live.rest()
+        assert blocks and last["reason"] == "stop"
+        assert server.process.wait() == 0
