@@ -10,7 +10,6 @@ import base64
 import contextlib
 import io
 import json
-import re
 import resource
 import statistics
 import sys
@@ -115,11 +114,6 @@ def cases() -> dict[str, Case]:
     }
 
 
-def memory(server: Server, key: str) -> float:
-    status = Path(f"/proc/{server.process.pid}/status").read_text()
-    return int(re.search(rf"{key}:\s+(\d+)", status)[1]) / 1024
-
-
 def other_caller(server: Server) -> float:
     began = time.monotonic()
     request = {"file": base64.b64encode(SAMPLE).decode(), "max_new_tokens": 4, "language": "en"}
@@ -131,14 +125,14 @@ def measure(server: Server, name: str, case: Case) -> bool:
     alone = statistics.median(other_caller(server) for _ in range(3))
     # This resets the peak to the present size.
     Path(f"/proc/{server.process.pid}/clear_refs").write_text("5")
-    before = memory(server, "VmRSS")
+    before = server.memory_mib()
     with ThreadPoolExecutor(1) as pool:
         running = pool.submit(case, server)
         times = [other_caller(server)]
         while not running.done():
             times.append(other_caller(server))
         outcome, seconds = running.result()
-    growth, slowdown = memory(server, "VmHWM") - before, max(times) / alone
+    growth, slowdown = server.memory_mib("VmHWM") - before, max(times) / alone
     met = seconds <= MOST_SECONDS and growth <= MOST_MIB and slowdown <= MOST_SLOWDOWN
     figures = f"{seconds:6.2f} s {growth:+5.0f} MiB  other caller x{slowdown:.1f}"
     print(f"{name:24} {outcome:10} {figures}  {'' if met else 'MISSED'}", flush=True)

@@ -10,6 +10,8 @@ import argparse
 import base64
 import random
 import re
+import signal
+import socket
 import statistics
 import sys
 import tempfile
@@ -18,7 +20,11 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import msgpack
+from websockets.exceptions import InvalidStatus
+
 sys.path.insert(0, str(Path(__file__).parents[1] / "python/server"))
+from live_clients import FishLive, Realtime, spoken
 from serving import ENDLESS, SAMPLE, Server, eventually, fixed_speech, random_checkpoint, read_all
 
 SPEECH, TRANSCRIPTIONS = "/v1/audio/speech", "/v1/audio/transcriptions"
@@ -27,6 +33,14 @@ ROUNDS = 10
 # Of the later rounds' resident memory over that of the rounds just after warm-up.
 MOST_GROWTH = 1.1
 ENCODED = base64.b64encode(SAMPLE).decode()
+PCM = spoken(silence=1)
+COSTLY = [
+    (TRANSCRIPTIONS, {"file": SAMPLE, "prompt": "word " * 100_000}),
+    (TRANSCRIPTIONS, {"file": SAMPLE, "keywords": ["a"] * 100_000}),
+    (SPEECH, {"input": "Hi.", "voice": [0] * 500_000}),
+    (SPEECH, {"input": "Hi.", "references": [{"audio": b""}] * 50_000}),
+    (SPEECH, {"input": "Hi.", "references": [{"audio": SAMPLE, "text": "word " * 100_000}]}),
+]
 
 
 def speak(server, rng):
@@ -83,6 +97,33 @@ def slow_reader(server, rng):
     return status if status != 200 or whole.endswith(b"\r\n0\r\n\r\n") else "cut"
 
 
+def costly(server, rng):
+    path, request = rng.choice(COSTLY)
+    headers = {"content-type": "application/msgpack"}
+    return server.http.post(path, content=msgpack.packb(request), headers=headers).status_code
+
+
+def reload(server, rng):
+    server.process.send_signal(signal.SIGHUP)
+    return server.http.get("/v1/health").status_code
+
+
+def dropped_socket(server, rng):
+    try:
+        if rng.random() < 0.5:
+            session = Realtime(server, f"?model={rng.choice(['whisper', 'gpa'])}")
+            session.append(PCM[: 2 * rng.randrange(len(PCM) // 2)])
+        else:
+            session = FishLive(server, "gpa")
+            session.send("text", text="Go on. " * rng.randrange(100))
+    except InvalidStatus as refusal:
+        return refusal.response.status_code
+    time.sleep(rng.random() * 0.2)
+    session.socket.socket.shutdown(socket.SHUT_RDWR)
+    session.socket.close()
+    return "left"
+
+
 # Each kind's share, and what it may be answered with besides 429.
 MIX = {
     speak: (30, {200}),
@@ -93,12 +134,10 @@ MIX = {
     bad_body: (8, {400}),
     disconnect: (15, {"left"}),
     slow_reader: (5, {200}),
+    costly: (5, {400}),
+    reload: (1, {200}),
+    dropped_socket: (10, {"left"}),
 }
-
-
-def resident_mib(server):
-    status = Path(f"/proc/{server.process.pid}/status").read_text()
-    return int(re.search(r"VmRSS:\s+(\d+)", status)[1]) // 1024
 
 
 def soak(server, requests):
@@ -113,7 +152,7 @@ def soak(server, requests):
         for first in range(ROUNDS):
             outcomes.update(pool.map(one, range(first, requests, ROUNDS)))
             eventually(server.is_idle, 60)
-            memory.append(resident_mib(server))
+            memory.append(server.memory_mib())
             print(f"{outcomes.total()} requests, no slot in use, {memory[-1]} MiB", flush=True)
 
     for kind in MIX:

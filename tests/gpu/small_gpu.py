@@ -1,5 +1,9 @@
 """Speed on eight multiprocessors of a large GPU, where bytes and instructions cost as on a T4."""
 
+import json
+
+from harness import ROOT
+
 SMS = 8
 STEP, FIRST, SLOWEST, BATCH = "step", "first audio", "slowest real-time factor", "batch"
 FIGURES = {
@@ -56,4 +60,13 @@ def parakeet(h):
     h.expect_memory(own, 2500)
 
 
-ALL = (sliced, parakeet)
+def live(h):
+    """Thirty-two callers say one sentence over and over, to Parakeet."""
+    flags = ["--sms", SMS, "--quantize", "none", "--streams", 32, "--slots", 16, "--tokens", 18]
+    flags += ["-m", h.random("parakeet", "full"), ROOT / "tests/data/sample.flac", "--runs", 4]
+    for runtime in h.runtimes():
+        final = json.loads(runtime.voxlet("bench", "--live", "--json", *flags))["final_ms"]["p99"]
+        runtime.aim(final <= 800, f"p99 of final text {final:.0f} ms after the speech, against 800")
+
+
+ALL = (sliced, parakeet, live)

@@ -4,6 +4,7 @@ import base64
 import io
 import json
 
+import msgpack
 import numpy as np
 import soundfile
 from serving import PATIENCE, SAMPLE
@@ -13,6 +14,7 @@ from websockets.sync.client import connect
 TRANSCRIPTION = "conversation.item.input_audio_transcription"
 COMPLETED = f"{TRANSCRIPTION}.completed"
 WORDS = "quick brown fox jumps over the lazy dog"
+FISH_REQUEST = {"text": "", "format": "pcm", "seed": 1, "reference_id": None}
 
 
 def spoken(rate=24_000, subtype="PCM_16", recording=SAMPLE, silence=0.0):
@@ -82,3 +84,23 @@ class Realtime:
                 events.append(self.receive())
         except ConnectionClosed as closed:
             return events, closed.rcvd.code
+
+
+class FishLive:
+    def __init__(self, server, model="piper-ljspeech", **request):
+        self.socket = open_socket(server, "/v1/tts/live", additional_headers={"model": model})
+        self.send("start", request=FISH_REQUEST | request)
+
+    def send(self, event, **fields):
+        self.socket.send(msgpack.packb({"event": event} | fields))
+
+    def receive(self):
+        return msgpack.unpackb(self.socket.recv(PATIENCE))
+
+    def rest(self):
+        """The blocks of audio, and the last event."""
+        blocks = []
+        while (event := self.receive())["event"] == "audio":
+            blocks.append(event["audio"])
+        self.socket.close()
+        return blocks, event

@@ -89,6 +89,10 @@ class Server:
         wanted = [f'{key}="{value}"' for key, value in labels.items()]
         return sum(float(value) for has, value in series if all(one in has for one in wanted))
 
+    def memory_mib(self, key="VmRSS"):
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(re.search(rf"{key}:\s+(\d+)", status)[1]) // 1024
+
     def loaded(self):
         cards = self.http.get("/v1/models").json()["data"]
         return [card["id"] for card in cards if card["loaded"] and not card["alias_of"]]

@@ -7,31 +7,10 @@ import fish_audio_sdk
 import fishaudio
 import msgpack
 import pytest
-from live_clients import open_socket
+from live_clients import FISH_REQUEST, FishLive, open_socket
 from serving import PATIENCE, SAMPLE, SAMPLE_TEXT, Server, eventually
 
 TEXT = "Good morning to you all. Dr. Lee paid $1,234.56 for the piano."
-REQUEST = {"text": "", "format": "pcm", "seed": 1, "reference_id": None}
-
-
-class Live:
-    def __init__(self, server, model="piper-ljspeech", **request):
-        self.socket = open_socket(server, "/v1/tts/live", additional_headers={"model": model})
-        self.send("start", request=REQUEST | request)
-
-    def send(self, event, **fields):
-        self.socket.send(msgpack.packb({"event": event} | fields))
-
-    def receive(self):
-        return msgpack.unpackb(self.socket.recv(PATIENCE))
-
-    def rest(self):
-        """The blocks of audio, and the last event."""
-        blocks = []
-        while (event := self.receive())["event"] == "audio":
-            blocks.append(event["audio"])
-        self.socket.close()
-        return blocks, event
 
 
 def test_the_sdk_has_audio_before_its_text_has_ended(server):
@@ -59,8 +38,8 @@ def test_the_older_sdk_clones_a_voice(server):
 
 
 def test_text_that_is_cut_anywhere_sounds_as_the_whole_does(server):
-    whole = server.http.post("/v1/tts", json=REQUEST | {"text": TEXT}).content
-    live = Live(server, text=TEXT[:3])
+    whole = server.http.post("/v1/tts", json=FISH_REQUEST | {"text": TEXT}).content
+    live = FishLive(server, text=TEXT[:3])
     for character in TEXT[3:]:
         live.send("text", text=character)
     live.send("stop")
@@ -70,7 +49,7 @@ def test_text_that_is_cut_anywhere_sounds_as_the_whole_does(server):
 
 
 def test_a_flush_speaks_and_a_waiting_stream_holds_no_slot(server):
-    live = Live(server, "gpa", max_new_tokens=8)
+    live = FishLive(server, "gpa", max_new_tokens=8)
     live.send("text", text="Half a")
     live.send("flush")
     assert live.receive()["event"] == "audio"
@@ -81,7 +60,7 @@ def test_a_flush_speaks_and_a_waiting_stream_holds_no_slot(server):
 
 
 def test_a_stream_with_no_text_ends_well(server):
-    live = Live(server)
+    live = FishLive(server)
     live.send("stop")
     assert live.rest() == ([], {"event": "finish", "reason": "stop"})
 
@@ -90,12 +69,12 @@ def test_a_stream_with_no_text_ends_well(server):
     ("event", "fields", "cause"),
     [
         ("txet", {}, "unknown variant"),
-        ("start", {"request": REQUEST}, "only once"),
+        ("start", {"request": FISH_REQUEST}, "only once"),
         ("text", {"text": "a" * 20_001}, "20000 characters"),
     ],
 )
 def test_a_bad_event_is_an_error_after_the_text_before_it(server, event, fields, cause):
-    live = Live(server, text="Half a")
+    live = FishLive(server, text="Half a")
     live.send(event, **fields)
     blocks, last = live.rest()
     assert blocks and last["reason"] == "error" and cause in last["message"]
@@ -103,13 +82,13 @@ def test_a_bad_event_is_an_error_after_the_text_before_it(server, event, fields,
 
 def test_a_bad_request_is_refused_with_its_cause(server):
     for request, cause in [({"reference_id": "nobody"}, "no voice"), ({"sample_rate": 5}, "5 Hz")]:
-        blocks, last = Live(server, **request).rest()
+        blocks, last = FishLive(server, **request).rest()
         assert not blocks and last["reason"] == "error" and cause in last["message"]
 
 
 def test_a_drain_speaks_what_is_held(tmp_path, gpa):
     with Server(tmp_path, gpa) as server:
-        live = Live(server, "gpa", text="Half a", max_new_tokens=8)
+        live = FishLive(server, "gpa", text="Half a", max_new_tokens=8)
         eventually(lambda: server.metric("requests_in_hand"))
         server.process.send_signal(signal.SIGTERM)
         blocks, last = live.rest()
