@@ -8,7 +8,7 @@ use super::detect::{DETECTOR_STEP, FRAME};
 use super::speech_window::SpeechWindow;
 use super::windows::{WindowCutter, frames};
 
-/// The silence that is kept before a turn. The detector can be this late for a distant voice.
+/// The most silence that is kept before a turn. After a long pause it is less, as in a file.
 const LEAD: usize = frames(800);
 /// The silence that is kept after it. A turn's audio is complete once its pause is this long, so the
 /// model can start on it while the rest of the pause goes by.
@@ -180,7 +180,7 @@ mod tests {
         for size in [1, 700, usize::MAX] {
             let mut turns = cutter(Some(512));
             let cuts = Vec::from_iter(samples.chunks(size).flat_map(|it| turns.push(it).unwrap()));
-            let expected = "began 200, [150..316] ended 342, began 350, [316..376] ended 402";
+            let expected = "began 200, [182..316] ended 342, began 350, [316..376] ended 402";
             assert_eq!(outline(&cuts), expected);
             assert_eq!(turns.commit(false).unwrap(), []);
         }

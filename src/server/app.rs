@@ -6,13 +6,13 @@ use std::sync::{Arc, PoisonError, RwLock};
 use axum::http::StatusCode;
 use tokio::sync::Semaphore;
 
+use super::crowding::Crowding;
 use super::drain::Drain;
 use super::error::{ApiError, Result};
 use super::metrics::Metrics;
 use super::models::Models;
 use super::residency::{Residency, Role};
 use super::served::ServedModel;
-use super::upload::Crowding;
 use super::voices::VoiceRegistry;
 use crate::config::{Secret, ServerSettings};
 use crate::text::Lexicon;

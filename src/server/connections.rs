@@ -18,8 +18,8 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, Sleep, sleep};
 
 use super::app::App;
+use super::crowding::CROWDED_GRACE;
 use super::drain::InFlight;
-use super::upload::CROWDED_GRACE;
 
 /// Further connections wait in the kernel's backlog.
 pub const MAX_CONNECTIONS: usize = 1024;

@@ -19,11 +19,12 @@ use tokio::time::{Instant, timeout};
 use tower_http::cors::{AllowHeaders, AllowMethods, AllowOrigin, CorsLayer};
 
 use super::app::App;
+use super::crowding::CROWDED_GRACE;
 use super::error::{ApiError, Result};
 use super::request::RequestInfo;
 use super::synthesis::SAMPLE_RATE;
 use super::trace::{self, REQUEST_ID};
-use super::upload::{CROWDED_GRACE, check_size, receive, too_slow};
+use super::upload::{check_size, receive, too_slow};
 use super::warnings::WARNING;
 use crate::config::{Secret, ServerSettings};
 

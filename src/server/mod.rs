@@ -10,6 +10,7 @@ mod admission;
 mod api;
 mod app;
 mod connections;
+mod crowding;
 mod drain;
 mod error;
 mod eviction;

@@ -1,15 +1,15 @@
 //! Receives bodies into a bounded memory, and drops those that come too slowly.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::BodyDataStream;
 use axum::http::StatusCode;
 use futures_util::StreamExt;
-use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::time::{Instant, sleep_until, timeout};
 
 use super::app::App;
+use super::crowding::CROWDED_GRACE;
 use super::error::{ApiError, Result};
 use crate::config::{ByteSize, ServerSettings};
 
@@ -17,33 +17,8 @@ use crate::config::{ByteSize, ServerSettings};
 const LEAST_RATE: f64 = 1024.0;
 /// While another caller waits for room, an upload may fall only [`CROWDED_GRACE`] behind this rate.
 const CROWDED_RATE: f64 = 64.0 * 1024.0;
-pub const CROWDED_GRACE: Duration = Duration::from_secs(1);
 /// How long an upload waits for memory. Slow ones have been dropped by then.
 const MEMORY_WAIT: Duration = Duration::from_millis(1500);
-const POLL: Duration = Duration::from_millis(50);
-
-/// Tells slow and idle clients' tasks that another caller needs their memory or their connection.
-#[derive(Default)]
-pub struct Crowding(Notify);
-
-impl Crowding {
-    /// Takes `count` permits, asking for room for as long as there are too few.
-    pub async fn acquire(&self, room: &Arc<Semaphore>, count: u32) -> OwnedSemaphorePermit {
-        loop {
-            if let Ok(permit) = Arc::clone(room).try_acquire_many_owned(count) {
-                return permit;
-            }
-            self.0.notify_waiters();
-            sleep(POLL).await;
-        }
-    }
-
-    /// Waits until a caller needs room, at `earliest` or later.
-    pub async fn after(&self, earliest: Instant) {
-        sleep_until(earliest).await;
-        self.0.notified().await;
-    }
-}
 
 /// The whole body, and its share of the memory for uploads. The share is taken as bytes arrive, so
 /// announcing a large body reserves nothing.

@@ -3,7 +3,6 @@
 import json
 import re
 import subprocess
-import tomllib
 from pathlib import Path
 
 import kubernetes_validate
@@ -31,7 +30,7 @@ def test_the_manifests_fit_their_schemas_and_name_the_image_that_is_built():
         kubernetes_validate.validate(manifest, kubernetes_validate.utils.latest_version(), True)
     [pods] = [manifest for manifest in MANIFESTS if manifest["kind"] == "StatefulSet"]
     image = pods["spec"]["template"]["spec"]["containers"][0]["image"]
-    version = tomllib.loads((ROOT / "Cargo.toml").read_text())["package"]["version"]
+    version = subprocess.check_output([BINARY, "--version"], text=True).split()[1]
     assert image == f"voxlet:{version}" and f" -t {image} " in (DEPLOY / "Dockerfile").read_text()
 
 

@@ -168,7 +168,7 @@ impl EspeakProcess {
     }
 
     fn send(&mut self, lines: &str) -> Result<()> {
-        let stdin = self.child.stdin.as_mut().context("it has no input")?;
+        let stdin = self.child.stdin.as_mut().context(Stopped)?;
         stdin.write_all([lines, &self.sentinel].concat().as_bytes()).context(Stopped)
     }
 

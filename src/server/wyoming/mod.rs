@@ -19,8 +19,8 @@ use self::client::Client;
 use self::event::Event;
 use super::app::App;
 use super::connections::{self, Connection};
+use super::crowding::CROWDED_GRACE;
 use super::trace::record_other;
-use super::upload::CROWDED_GRACE;
 
 pub const MAX_CONNECTIONS: usize = 256;
 

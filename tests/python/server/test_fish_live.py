@@ -5,9 +5,8 @@ import threading
 
 import fish_audio_sdk
 import fishaudio
-import msgpack
 import pytest
-from live_clients import FISH_REQUEST, FishLive, open_socket
+from live_clients import FISH_REQUEST, FishLive
 from serving import PATIENCE, SAMPLE, SAMPLE_TEXT, Server, eventually
 
 TEXT = "Good morning to you all. Dr. Lee paid $1,234.56 for the piano."

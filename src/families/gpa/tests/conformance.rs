@@ -7,7 +7,7 @@ use ndarray::{ArrayD, Axis, arr1};
 
 use super::super::detokenizer::{Detokenizer, GpaRenderer};
 use super::super::voice::{VoiceEncoder, gain};
-use super::super::{Gpa, GpaConfig, TaskState};
+use super::super::{Gpa, GpaConfig};
 use super::{
     FP32, Kit, attention_forms, audio_tolerance, greedy, has_exact_ids, join_tolerance, tolerance,
     transcribing,
@@ -186,12 +186,9 @@ fn recognition_matches() {
                 transcript.segments[0].text,
                 kit.get::<String>(&format!("asr/{case}/transcript"))
             );
-            let TaskState::Transcribing { text, .. } = &model.sequences[0].as_ref().unwrap().state
-            else {
-                panic!("not listening");
-            };
             let ids: Vec<u32> = kit.get(&format!("asr/{case}/greedy_ids"));
-            assert_eq!((text.as_slice(), transcript.cut_short), (&ids[..ids.len() - 1], false));
+            assert_eq!(transcript.segments[0].tokens, ids[..ids.len() - 1]);
+            assert!(!transcript.cut_short);
             assert_logits(&kit, plan, &mut model, &format!("asr.{case}.last_logits"));
         }
     }
