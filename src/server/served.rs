@@ -14,6 +14,7 @@ use crate::error::reject;
 use crate::families::Transcriber;
 use crate::options::TranscribeOptions;
 use crate::plan::{Plan, Task};
+use crate::text::find_language;
 
 /// Clones share their engine and their admission control.
 #[derive(Clone)]
@@ -160,7 +161,15 @@ impl ServedModel {
 
     /// Whether it has the language, the task and whatever else the options ask for.
     pub fn can_transcribe(&self, options: &TranscribeOptions) -> bool {
-        self.check_transcription(options).is_ok()
+        let mut options = options.clone();
+        let Ok(transcriber) = self.transcriber() else { return false };
+        // A model that takes no language accepts any code, but knows only those that it speaks.
+        let knows = |code: String| {
+            !transcriber.languages.is_empty()
+                || find_language(&code, &self.spoken_languages).is_some()
+        };
+        engine::normalize_options(&mut options, transcriber, &self.name).is_ok()
+            && options.language.is_none_or(knows)
     }
 
     pub fn clones(&self) -> bool {

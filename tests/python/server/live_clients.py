@@ -36,7 +36,8 @@ def encoded(audio):
 
 
 def open_socket(server, path, **options):
-    return connect(f"ws://127.0.0.1:{server.port}{path}", proxy=None, max_queue=None, **options)
+    url = f"ws://127.0.0.1:{server.port}{path}"
+    return connect(url, proxy=None, max_queue=None, **options).__enter__()
 
 
 class Realtime:

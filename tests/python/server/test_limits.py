@@ -62,7 +62,7 @@ def test_values_at_the_limits_are_taken(server):
 
 
 def test_piper_stops_inside_a_sentence_when_its_client_leaves(server):
-    with server.send(SPEECH, {"input": "Hi " + "😀" * 290, "speed": 0.25}) as connection:
+    with server.send(SPEECH, {"input": "Hi " + "777777 " * 40, "speed": 0.25}) as connection:
         assert connection.recv(12) == b"HTTP/1.1 200"
         # The first audio has come while most of the sentence is still to be made.
         assert server.metric("streams", model="piper-ljspeech") == 1

@@ -1,6 +1,7 @@
 """Models that load when they are asked for, and SIGHUP."""
 
 import json
+import os
 import re
 import shutil
 import signal
@@ -24,6 +25,16 @@ def room_for_two(model):
     command = [BINARY, "plan", "-m", model, "--provider", "cpu", "--slots", "2", "--json"]
     one = json.loads(subprocess.check_output(command))["total_bytes"]
     return {"slots": 2, "memory_limit": one * 5 // 2}
+
+
+@pytest.fixture(scope="module")
+def room_for_one_more(model):
+    """Beside a resident model, which is charged for the runtime's libraries too."""
+    command = [BINARY, "plan", "--provider", "cpu", "--slots", "2", "--json"]
+    environment = os.environ | {"VOXLET_MODELS": f"a={model},b={model}"}
+    plans = subprocess.check_output(command, env=environment).splitlines()
+    first, second = (json.loads(plan)["total_bytes"] for plan in plans)
+    return {"slots": 2, "memory_limit": first + second * 3 // 2}
 
 
 def on_demand(model, names):
@@ -57,8 +68,8 @@ def test_idle_models_make_room_in_order_of_last_use(tmp_path, model, room_for_tw
     assert max(held) == 2
 
 
-def test_a_busy_or_resident_model_is_never_evicted(tmp_path, model, room_for_two):
-    settings = room_for_two | {"arguments": on_demand(model, "ab"), "queue_timeout": 0.3}
+def test_a_busy_or_resident_model_is_never_evicted(tmp_path, model, room_for_one_more):
+    settings = room_for_one_more | {"arguments": on_demand(model, "ab"), "queue_timeout": 0.3}
     with Server(tmp_path, f"kept={model}", **settings) as server:
         with server.send(SPEECH, ENDLESS | {"model": "a"}):
             eventually(lambda: server.metric("streams", model="a") == 1)
@@ -84,9 +95,9 @@ def test_an_idle_model_is_unloaded_and_a_request_never_exports_it(tmp_path, mode
         assert speak(server, "a") == 200
 
 
-def test_a_model_that_could_never_load_is_refused_at_the_start(model, room_for_two):
+def test_a_model_that_could_never_load_is_refused_at_the_start(model, room_for_one_more):
     command = [BINARY, "serve", "--listen", "0", "--provider", "cpu", "--slots", "2"]
-    command += ["--memory-limit", str(room_for_two["memory_limit"]), *on_demand(model, "c")]
+    command += ["--memory-limit", str(room_for_one_more["memory_limit"]), *on_demand(model, "c")]
     command += ["-m", f"a={model}", "-m", f"b={model}"]
     refused = subprocess.run(command, capture_output=True, text=True, timeout=60)
     assert refused.returncode == 1 and "for the other models" in refused.stderr

@@ -24,7 +24,7 @@ def upload(name, data):
 def repeated_sample(times):
     samples, rate = soundfile.read(io.BytesIO(SAMPLE), dtype="int16")
     file = io.BytesIO()
-    soundfile.write(file, np.tile(samples, times), rate, format="WAV")
+    soundfile.write(file, np.tile(samples, times), rate, "ULAW", format="WAV")
     return file.getvalue()
 
 
@@ -283,12 +283,13 @@ def test_controls_keep_clear_of_their_borders_on_a_narrow_screen(page, server):
     visit(page, server)
     page.click("#cloning summary")
     cramped = page.evaluate("""() => {
-        document.querySelectorAll(".card [hidden]:not(input)").forEach((part) => part.hidden = false);
+        for (const it of document.querySelectorAll(".card [hidden]:not(input)")) it.hidden = false;
         const controls = [...document.querySelectorAll("button, select, input, textarea, audio")];
         return controls.filter((control) => control.checkVisibility()).filter((control) => {
             const own = control.getBoundingClientRect();
             const box = control.closest("#drop, .card").getBoundingClientRect();
-            return Math.min(own.left - box.left, box.right - own.right, box.bottom - own.bottom) < 8;
+            const gaps = [own.left - box.left, box.right - own.right, box.bottom - own.bottom];
+            return Math.min(...gaps) < 8;
         }).map((control) => control.outerHTML);
     }""")
     assert cramped == [] and page.evaluate("document.documentElement.scrollWidth") == 320

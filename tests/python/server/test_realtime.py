@@ -77,7 +77,9 @@ def test_the_sdk_gets_each_turn_in_order_with_its_times(api):
 
 
 @pytest.mark.parametrize("law", ["ulaw", "alaw"])
-def test_the_beta_sdk_commits_telephone_audio(api, law):
+def test_the_beta_sdk_commits_telephone_audio(api, server, law):
+    # Unlike the current client, it takes every `base_url` for one with TLS.
+    api = api.with_options(websocket_base_url=f"ws://127.0.0.1:{server.port}/v1")
     with api.beta.realtime.connect(model="gpt-4o-realtime-preview") as connection:
         settings = {"input_audio_format": f"g711_{law}", "turn_detection": None}
         connection.send({"type": "transcription_session.update", "session": settings})

@@ -60,9 +60,9 @@ def test_a_reply_says_that_text_was_cut_short_or_skipped(server):
 
 
 def test_the_log_line_has_the_model_the_audio_and_each_stage(logged):
-    reply = logged.speak(fixed_speech(50))
+    reply = logged.speak(fixed_speech(25))
     [line] = lines_of(logged, reply.headers["x-request-id"])
-    assert (line["model"], line["audio_seconds"], line["status"]) == ("gpa", 1, 200)
+    assert (line["model"], line["audio_seconds"], line["status"]) == ("gpa", 0.5, 200)
     assert line["inference_ms"] > 0
     assert line["upload_ms"] + line["queue_ms"] + line["inference_ms"] <= line["ms"]
     assert logged.metric("queue_wait_seconds_count", model="gpa") >= 1

@@ -50,7 +50,7 @@ def test_an_alias_picks_a_stored_voice_and_default_never_does(voiced):
     assert "choose another name" in voiced.add_voice("default").text
 
 
-@pytest.mark.parametrize("offset", [0, 0.2])
+@pytest.mark.parametrize("offset", [0.0, 0.2])
 def test_a_silent_recording_is_no_voice(voiced, offset):
     file = io.BytesIO()
     soundfile.write(file, np.full(16000, offset), 16000, format="WAV")

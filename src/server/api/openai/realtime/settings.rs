@@ -217,8 +217,10 @@ impl Settings {
 
     /// The `session` of an event. `served` names the model if the client didn't.
     pub fn describe(&self, dialect: Dialect, id: &str, served: &str) -> Value {
+        // The beta SDK's type allows only OpenAI's names, of which this one means the default.
+        let unnamed = if dialect == Dialect::Beta { "whisper-1" } else { served };
         let mut hints = json!({
-            "model": self.model.as_deref().unwrap_or(served),
+            "model": self.model.as_deref().unwrap_or(unnamed),
             "language": self.language,
             "prompt": self.prompt,
         });
