@@ -22,7 +22,10 @@ use super::crowding::CROWDED_GRACE;
 use super::drain::InFlight;
 
 /// Further connections wait in the kernel's backlog.
-pub const MAX_CONNECTIONS: usize = 1024;
+pub const MAX_CONNECTIONS: usize = 1280;
+/// Slow and idle clients are dropped once less than this part of the connections is free, so that
+/// a new caller seldom waits for it.
+const SPARE_PART: usize = 5;
 /// By default the kernel buffers megabytes, and wakes a writer so seldom that a client who
 /// listens in real time would look like one who has stopped.
 const SEND_BUFFER_BYTES: u32 = 128 << 10;
@@ -50,7 +53,7 @@ pub fn listen<F: Future<Output = Result<()>> + Send + 'static>(
     tokio::spawn(async move {
         loop {
             let accepted = tokio::select! {
-                accepted = accept(&listener, &places, &app) => accepted,
+                accepted = accept(&listener, &places, most / SPARE_PART, &app) => accepted,
                 () = app.drain.begun() => return,
             };
             match accepted.map(&serve) {
@@ -61,6 +64,7 @@ pub fn listen<F: Future<Output = Result<()>> + Send + 'static>(
                 })),
                 Err(error) => {
                     tracing::warn!("Can't accept a connection: {error}");
+                    app.crowding.ask();
                     sleep(ACCEPT_PAUSE).await;
                 }
             }
@@ -80,10 +84,14 @@ fn bind(address: SocketAddr) -> io::Result<TcpListener> {
 async fn accept(
     listener: &TcpListener,
     places: &Arc<Semaphore>,
+    spare: usize,
     app: &App,
 ) -> io::Result<Connection> {
     let place = app.crowding.acquire(places, 1).await;
-    let (stream, _) = listener.accept().await?;
+    let (stream, _) = tokio::select! {
+        accepted = listener.accept() => accepted?,
+        () = app.crowding.ask_while(|| places.available_permits() < spare) => listener.accept().await?,
+    };
     // It fails only if the client has left, which the first read will find.
     let _ = stream.set_nodelay(true);
     let (client_timeout, _counted) = (app.settings.client_timeout, (place, app.drain.in_flight()));

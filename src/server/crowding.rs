@@ -20,9 +20,20 @@ impl Crowding {
             if let Ok(permit) = Arc::clone(room).try_acquire_many_owned(count) {
                 return permit;
             }
-            self.0.notify_waiters();
+            self.ask();
             sleep(POLL).await;
         }
+    }
+
+    pub async fn ask_while(&self, is_crowded: impl Fn() -> bool) {
+        while is_crowded() {
+            self.ask();
+            sleep(POLL).await;
+        }
+    }
+
+    pub fn ask(&self) {
+        self.0.notify_waiters();
     }
 
     /// Waits until a caller needs room, at `earliest` or later.

@@ -24,7 +24,7 @@ use super::error::{ApiError, Result};
 use super::request::RequestInfo;
 use super::synthesis::SAMPLE_RATE;
 use super::trace::{self, REQUEST_ID};
-use super::upload::{check_size, receive, too_slow};
+use super::upload::{check_size, receive, size_limit, too_slow};
 use super::warnings::WARNING;
 use crate::config::{Secret, ServerSettings};
 
@@ -35,11 +35,12 @@ const LINGER: Duration = Duration::from_secs(5);
 pub async fn check(State(app): State<Arc<App>>, request: Request, next: Next) -> Result<Response> {
     let (head, body) = request.into_parts();
     let (settings, mut chunks) = (&app.settings, body.into_data_stream());
-    let received = match check_head(&app, &head.headers) {
+    let limit = size_limit(settings, head.uri.path());
+    let received = match check_head(&app, &head.headers, limit) {
         // With `Expect: 100-continue` the client hasn't sent its body, so there is none to discard.
         Err(refusal) if head.headers.contains_key(EXPECT) => return Err(refusal),
         Err(refusal) => Err(refusal),
-        Ok(()) => timeout(settings.request_timeout, receive(&app, &mut chunks))
+        Ok(()) => timeout(settings.request_timeout, receive(&app, &mut chunks, limit))
             .await
             .unwrap_or_else(|_| Err(too_slow())),
     };
@@ -78,12 +79,11 @@ fn is_listed(origins: &[String], origin: &HeaderValue) -> bool {
     origins.iter().any(|listed| listed == "*" || listed == origin)
 }
 
-fn check_head(app: &App, headers: &HeaderMap) -> Result<()> {
-    let settings = &app.settings;
-    check_origin(settings, headers)?;
+fn check_head(app: &App, headers: &HeaderMap, limit: u64) -> Result<()> {
+    check_origin(&app.settings, headers)?;
     check_key(&app.api_keys(), headers)?;
     let declared = headers.get(CONTENT_LENGTH).and_then(|bytes| bytes.to_str().ok()?.parse().ok());
-    check_size(settings, declared.unwrap_or_default())
+    check_size(declared.unwrap_or_default(), limit)
 }
 
 /// Any web page may post a form to loopback without asking first; CORS only hides the reply.

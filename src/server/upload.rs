@@ -17,6 +17,8 @@ use crate::config::{ByteSize, ServerSettings};
 const LEAST_RATE: f64 = 1024.0;
 /// While another caller waits for room, an upload may fall only [`CROWDED_GRACE`] behind this rate.
 const CROWDED_RATE: f64 = 64.0 * 1024.0;
+/// A request for speech holds at most one voice, which is 43 MiB in base64.
+const MAX_SPEECH_BYTES: u64 = 64 << 20;
 /// How long an upload waits for memory. Slow ones have been dropped by then.
 const MEMORY_WAIT: Duration = Duration::from_millis(1500);
 
@@ -25,6 +27,7 @@ const MEMORY_WAIT: Duration = Duration::from_millis(1500);
 pub async fn receive(
     app: &App,
     chunks: &mut BodyDataStream,
+    limit: u64,
 ) -> Result<(Vec<u8>, OwnedSemaphorePermit)> {
     let (mut bytes, mut reserved) = (Vec::new(), reserve(app, 0).await?);
     // The times at which uploads at the two rates would have sent as much as this one.
@@ -38,7 +41,7 @@ pub async fn receive(
         };
         let Some(chunk) = chunk else { return Ok((bytes, reserved)) };
         let chunk = chunk.map_err(|_| ApiError::invalid("the request's body broke off"))?;
-        check_size(&app.settings, (bytes.len() + chunk.len()) as u64)?;
+        check_size((bytes.len() + chunk.len()) as u64, limit)?;
         let arrived = Instant::now();
         reserved.merge(reserve(app, chunk.len()).await?);
         bytes.extend_from_slice(&chunk);
@@ -55,9 +58,17 @@ async fn reserve(app: &App, bytes: usize) -> Result<OwnedSemaphorePermit> {
     reserved.await.map_err(|_| ApiError::busy("the memory for uploads is full; try again shortly"))
 }
 
-pub fn check_size(settings: &ServerSettings, bytes: u64) -> Result<()> {
-    if bytes > settings.max_upload {
-        let cause = format!("the request is over the limit of {}", ByteSize(settings.max_upload));
+/// The most bytes that a body for this path may have.
+pub fn size_limit(settings: &ServerSettings, path: &str) -> u64 {
+    match path {
+        "/v1/audio/speech" | "/v1/tts" | "/api/tts" => settings.max_upload.min(MAX_SPEECH_BYTES),
+        _ => settings.max_upload,
+    }
+}
+
+pub fn check_size(bytes: u64, limit: u64) -> Result<()> {
+    if bytes > limit {
+        let cause = format!("the request is over the limit of {}", ByteSize(limit));
         return Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, cause));
     }
     Ok(())

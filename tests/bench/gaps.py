@@ -31,14 +31,14 @@ CHARACTERS = 20_000
 SAMPLE_RATE = 44_100
 # One second, for the short requests and for each piece of the long text.
 FRAMES = 22
-# Width, MLP width, heads, KV heads and head size; then the slow model's layers.
-SHAPE, LAYERS = (192, 1024, 2, 1, 32), 6
+# Width, MLP width, heads, KV heads and head size.
+SHAPE = (192, 1024, 2, 1, 32)
 KV_POSITIONS = 4096
 
 
-def write_checkpoint(folder: Path) -> None:
+def write_checkpoint(folder: Path, layers: int) -> None:
     _, _, *rest = random_configs.SIZES["tiny"]
-    random_configs.SIZES["tiny"] = (SHAPE, LAYERS, *rest)
+    random_configs.SIZES["tiny"] = (SHAPE, layers, *rest)
     random_checkpoint.write(Fish.name, "tiny", 0, folder)
 
 
@@ -82,10 +82,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("binaries", nargs="+")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--layers", type=int, default=48, help="fewer for a slow machine")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         checkpoint = Path(folder) / "s2-pro"
-        write_checkpoint(checkpoint)
+        write_checkpoint(checkpoint, options.layers)
         rounds = [
             [measure(binary, checkpoint) for binary in options.binaries]
             for _ in range(options.rounds)

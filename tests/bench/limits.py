@@ -39,7 +39,7 @@ def refused(path: str, body: bytes) -> Case:
         began = time.monotonic()
         headers = {"content-type": "application/msgpack"}
         status = server.http.post(path, content=body, headers=headers).status_code
-        assert status == 400, status
+        assert status in (400, 413), status
         return str(status), time.monotonic() - began
 
     return run
@@ -57,15 +57,15 @@ def abandoned(path: str, request: dict) -> Case:
     return run
 
 
-def trickling(count: int, sent: int, probe: Callable[[Server], int]) -> Case:
-    """Uploads that send `sent` bytes and then one a second. The time is the probe's."""
-    head = f"POST {SPEECH} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {sent + 100}\r\n\r\n"
+def trickling(count: int, declared: int, probe: Callable[[Server], int]) -> Case:
+    """Uploads that declare so many bytes, and send one a second. The time is the probe's."""
+    head = f"POST /v1/asr HTTP/1.1\r\nHost: localhost\r\nContent-Length: {declared}\r\n\r\n "
 
     def run(server: Server) -> tuple[str, float]:
         with contextlib.ExitStack() as stack, ThreadPoolExecutor(1) as pool:
             uploads = [stack.enter_context(server.connect()) for _ in range(count)]
             for upload in uploads:
-                upload.sendall(head.encode() + bytes(sent))
+                upload.sendall(head.encode())
             time.sleep(0.2)
             began = time.monotonic()
             answer = pool.submit(lambda: (probe(server), time.monotonic() - began))
@@ -76,7 +76,7 @@ def trickling(count: int, sent: int, probe: Callable[[Server], int]) -> Case:
                 time.sleep(1)
             status, seconds = answer.result()
         assert status == 200, status
-        return "made room", seconds
+        return "answered", seconds
 
     return run
 
@@ -85,13 +85,16 @@ def cases() -> dict[str, Case]:
     file = io.BytesIO()
     soundfile.write(file, np.sin(np.arange(100 * 8000)) / 2, 8000, format="FLAC")
     long_reference = {"audio": file.getvalue(), "text": "Hum."}
-    huge, count = "word " * MIB, 99 * MIB
-    array = b"\x82\xa5input\xa2Hi\xa5voice\xdd" + count.to_bytes(4, "big") + bytes(count)
+    huge = "word " * MIB
     recording = {"file": SAMPLE, "model": "whisper-tiny"}
 
     def cloning(references: list[dict]) -> Case:
         body = msgpack.packb({"input": "Hi.", "model": "fish", "references": references})
         return refused(SPEECH, body)
+
+    def array_as_voice(count: int) -> Case:
+        start = b"\x82\xa5input\xa2Hi\xa5voice\xdd" + count.to_bytes(4, "big")
+        return refused(SPEECH, start + bytes(count))
 
     def padded(server: Server) -> int:
         body = json.dumps({"input": "Hi."}) + " " * 100_000
@@ -104,13 +107,15 @@ def cases() -> dict[str, Case]:
             TRANSCRIPTIONS, msgpack.packb(recording | {"keywords": ["a"] * MIB})
         ),
         "5 MB reference text": cloning([{"audio": SAMPLE, "text": huge}]),
-        "99 MiB array as voice": refused(SPEECH, array),
+        "99 MiB array as voice": array_as_voice(99 * MIB),
+        "63 MiB array as voice": array_as_voice(63 * MIB),
         "20 MiB of references": cloning([{"audio": b""}] * (20 * MIB // 9)),
         "16 references of 100 s": cloning([long_reference] * 16),
         "290 emoji, slowly": abandoned(SPEECH, {"input": "Hi " + "😀" * 290, "speed": 0.25}),
+        "240 digits, slowly": abandoned(SPEECH, {"input": "777777 " * 40, "speed": 0.25}),
         "A long WAV": abandoned("/v1/tts", wav),
-        "8 trickles": trickling(8, 100 * MIB - 100, padded),
-        "1,024 trickles": trickling(1024, 1, lambda server: server.http.get("/livez").status_code),
+        "8 trickles": trickling(8, 100 * MIB, padded),
+        "1,024 trickles": trickling(1024, 99, lambda it: it.http.get("/livez").status_code),
     }
 
 
@@ -153,6 +158,8 @@ def main() -> int:
         for model, its_cases in chosen.items():
             with Server(folder / "server", "whisper-tiny", model) as server:
                 resource.prlimit(server.process.pid, resource.RLIMIT_DATA, (4 << 30, 4 << 30))
+                # Piper's planned working memory is first touched by a long sentence.
+                server.speak({"input": "and so on " * 29, "speed": 0.25, "max_new_tokens": 1})
                 results += [measure(server, title, case) for title, case in its_cases]
     return 0 if all(results) else 1
 

@@ -12,6 +12,7 @@ import statistics
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -32,9 +33,10 @@ RATE = 24_000
 english = EnglishTextNormalizer()
 
 
-def finals(server, recordings):
+def finals(server, recordings, silence_ms=500):
     """Yields each turn's text, while another thread sends the audio."""
     with Realtime(server, "?language=en") as session, ThreadPoolExecutor(1) as pool:
+        session.update(turn_detection={"type": "server_vad", "silence_duration_ms": silence_ms})
 
         def send():
             for audio in recordings:
@@ -58,16 +60,18 @@ def accuracy(server):
     rows = [line.split("\t") for line in (SPEECH / "transcripts.tsv").read_text().splitlines()]
     rows = [(SPEECH / file, text) for file, language, text in rows if language == "en"]
     for name, is_long in (("short clips", False), ("long files", True)):
-        texts, live, whole = [], [], []
+        texts, heard = [], defaultdict(list)
         for file, text in rows:
-            if file.name.startswith("long-") == is_long:
-                recording = file.read_bytes()
-                texts.append(english(text))
-                audio = spoken(RATE, recording=recording, silence=1)
-                live.append(english(" ".join(finals(server, [audio]))))
-                whole.append(english(server.transcribe(recording, language="en").json()["text"]))
-        live, whole = jiwer.wer(texts, live), jiwer.wer(texts, whole)
-        print(f"{name}: word errors {live:.2%} live, {whole:.2%} as files", flush=True)
+            if file.name.startswith("long-") != is_long:
+                continue
+            recording = file.read_bytes()
+            texts.append(english(text))
+            heard["as files"].append(server.transcribe(recording, language="en").json()["text"])
+            audio = spoken(RATE, recording=recording, silence=1.5)
+            for silence in (500, 1000):
+                heard[f"live at {silence} ms"].append(" ".join(finals(server, [audio], silence)))
+        for way, results in heard.items():
+            print(f"{name}, {way}: {jiwer.wer(texts, [*map(english, results)]):.2%}", flush=True)
 
 
 def first_audio(server):

@@ -8,6 +8,7 @@ The models are tiny random checkpoints. VOXLET_BIN names the binary.
 
 import argparse
 import base64
+import contextlib
 import random
 import re
 import signal
@@ -119,7 +120,9 @@ def dropped_socket(server, rng):
     except InvalidStatus as refusal:
         return refusal.response.status_code
     time.sleep(rng.random() * 0.2)
-    session.socket.socket.shutdown(socket.SHUT_RDWR)
+    # The server may have ended the session already.
+    with contextlib.suppress(OSError):
+        session.socket.socket.shutdown(socket.SHUT_RDWR)
     session.socket.close()
     return "left"
 

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import resource
 import select
 
 import msgpack
@@ -61,6 +62,14 @@ def test_values_at_the_limits_are_taken(server):
     assert reply.status_code == 200
 
 
+def test_a_request_for_speech_has_less_room_than_a_recording(server):
+    body = bytes(65 << 20)
+    for path in (SPEECH, "/v1/tts", "/api/tts"):
+        refused = server.http.post(path, content=body)
+        assert refused.status_code == 413 and "64 MiB" in refused.text
+    assert server.http.post("/v1/asr", content=body).status_code == 400
+
+
 def test_piper_stops_inside_a_sentence_when_its_client_leaves(server):
     with server.send(SPEECH, {"input": "Hi " + "777777 " * 40, "speed": 0.25}) as connection:
         assert connection.recv(12) == b"HTTP/1.1 200"
@@ -90,3 +99,19 @@ def test_a_trickle_is_dropped_though_it_never_goes_quiet(tmp_path, gpa):
         else:
             pytest.fail("the upload was never dropped")
         assert connection.recv(12) == b"HTTP/1.1 408"
+
+
+@pytest.mark.parametrize(("count", "size", "most_files"), [(8, (1 << 20) - 100, 1000), (90, 9, 64)])
+def test_stalled_uploads_give_way_when_memory_or_files_run_out(
+    tmp_path, gpa, count, size, most_files
+):
+    with Server(tmp_path, gpa, max_upload="1MiB", client_timeout="1h") as server:
+        resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE, (most_files, most_files))
+        stalled = [server.send(SPEECH, {"input": "x" * size}, missing=1) for _ in range(count)]
+
+        def dropped():
+            assert server.speak(fixed_speech(1, pad=" " * 5000)).status_code == 200
+            return select.select(stalled, [], [], 0)[0]
+
+        answered = eventually(dropped, 30)
+        assert answered[0].recv(12) == b"HTTP/1.1 408"
