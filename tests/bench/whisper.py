@@ -3,7 +3,7 @@
 
     whisper.py                                      greedy: times and word errors
     whisper.py --beam-size 1 5                      and five beams, with their cost over greedy
-    whisper.py --errors-only --model whisper-small  only voxlet's word errors
+    whisper.py --models whisper-base whisper-small  voxlet's models beside each other, with no peer
 
 Where faster-whisper can't download its own model, convert OpenAI's (this needs transformers and
 torch) and pass the folder as `--peer-model`:
@@ -34,7 +34,7 @@ parser.add_argument("--model", default="whisper-base")
 parser.add_argument("--peer-model", help="a name or a CTranslate2 folder [default: as --model]")
 parser.add_argument("--language", default="en", help="given to both sides; auto has them detect it")
 parser.add_argument("--beam-size", type=int, nargs="+", default=[1], help="1 is greedy")
-parser.add_argument("--errors-only", action="store_true", help="no timing and no peer")
+parser.add_argument("--models", nargs="+", help="recognisers of any family, to compare instead")
 parser.add_argument("--threads", type=int, default=2)
 parser.add_argument("--rounds", type=int, default=3)
 options = parser.parse_args()
@@ -44,8 +44,8 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 english = EnglishTextNormalizer()
 
 
-def voxlet(command, *arguments, beams=1):
-    flags = ["-m", options.model, "--language", options.language, "--provider", "cpu", "--quiet"]
+def voxlet(command, *arguments, beams=1, model=options.model):
+    flags = ["-m", model, "--language", options.language, "--provider", "cpu", "--quiet"]
     flags += ["--threads", options.threads, *(["--beam-size", beams] if beams > 1 else [])]
     return subprocess.check_output(
         [options.voxlet, command, *map(str, [*arguments, *flags])], text=True
@@ -62,8 +62,8 @@ def error_rate(files, texts):
     return jiwer.wer([*map(english, files.values())], [*map(english, texts)])
 
 
-def our_error_rate(files, beams):
-    return error_rate(files, voxlet("transcribe", *files, beams=beams).splitlines())
+def our_error_rate(files, **settings):
+    return error_rate(files, voxlet("transcribe", *files, **settings).splitlines())
 
 
 def report(name, ours, theirs, note=""):
@@ -93,7 +93,7 @@ def compare(name, peer, files, *, windows=1, detect_speech=False):
             began = time.perf_counter()
             texts = peer_texts(files, beams)
             theirs.append(time.perf_counter() - began)
-        rates = our_error_rate(files, beams), error_rate(files, texts)
+        rates = our_error_rate(files, beams=beams), error_rate(files, texts)
         note = f"; word error rate {rates[0]:.2%} against {rates[1]:.2%}"
         if beams == 1:
             greedy_seconds = statistics.median(ours)
@@ -115,16 +115,28 @@ def compare_start():
     report("second start to first text", ours, theirs)
 
 
+def compare_models():
+    first = None
+    for model in options.models:
+        rates = [our_error_rate(files, model=model) for files in (clips, long_files)]
+        run = json.loads(voxlet("bench", "--json", "--runs", 1, *clips, model=model))
+        first = first or run["seconds"]
+        print(
+            f"{model}: word error rate {rates[0]:.2%} on short clips and {rates[1]:.2%} on long "
+            f"files; short clips at {run['audio_seconds'] / run['seconds']:.1f}x real time, "
+            f"{run['seconds'] / first:.2f}x the first model's time, "
+            f"peak {run['peak_host_bytes'] / 2**20:.0f} MiB",
+            flush=True,
+        )
+
+
 rows = [line.split("\t") for line in (SPEECH / "transcripts.tsv").read_text().splitlines()]
 texts = {SPEECH / file: text for file, language, text in rows if language == "en"}
 long_files = {file: text for file, text in texts.items() if file.name.startswith("long-")}
 clips = {file: text for file, text in texts.items() if file not in long_files}
 
-if options.errors_only:
-    for name, files in (("short clips", clips), ("long files", long_files)):
-        for beams in options.beam_size:
-            rate = our_error_rate(files, beams)
-            print(f"{name}, {decoding(beams)}: word error rate {rate:.2%}", flush=True)
+if options.models:
+    compare_models()
 else:
     from faster_whisper import WhisperModel
 
