@@ -90,7 +90,10 @@ def made(voxlet, shared, hard, sample, tmp_path_factory):
     soundfile.write(folder / "telephone.wav", telephone, RATE // 2, "ULAW")
     for word in ("yes", "hello"):
         subprocess.run(["espeak-ng", "-z", "-w", folder / f"{word}.wav", word], check=True)
-    return transcripts(voxlet, sorted(folder.iterdir()))
+    # Through such an echo the last word is a near tie, which int8 rounds one way on one CPU
+    # and the other way on another.
+    unrounded = transcripts(voxlet, [folder / "distant.wav"], "--quantize", "none")
+    return transcripts(voxlet, sorted(folder.iterdir())) | unrounded
 
 
 def test_a_call_starts_when_its_first_word_does(heard, hard):

@@ -94,7 +94,8 @@ def test_a_transcript_is_copied_saved_and_outlives_a_failure(page, server):
         expected = server.transcribe(SAMPLE, response_format=kind).content
         assert saved(page, f"#save-{kind}") == (f"fox.{kind}", expected)
 
-    page.set_input_files("#file", upload("half.wav", repeated_sample(1)[:80_000]))
+    whole = repeated_sample(1)
+    page.set_input_files("#file", upload("half.wav", whole[: len(whole) // 2]))
     expect(page.locator("#listen-warnings")).to_contain_text("The file is incomplete")
 
 
