@@ -45,7 +45,9 @@ def test_a_killed_run_leaves_no_file_under_its_final_name(voxlet, sample, tmp_pa
     pipe, out = tmp_path / "talk.wav", tmp_path / "out"
     os.mkfifo(pipe)
     loop = ["ffmpeg", "-v", "error", "-stream_loop", "15", "-i", sample, "-f", "wav", "-"]
-    process = voxlet.start("transcribe", pipe, "-o", f"{out}/", "--slots", 1, *TINY)
+    # A set temperature spares the fallback that a repeated sentence would start.
+    flags = ("--slots", 1, "--temperature", 0, *TINY)
+    process = voxlet.start("transcribe", pipe, "-o", f"{out}/", *flags)
     try:
         with pipe.open("wb") as writer:
             writer.write(subprocess.check_output(loop))

@@ -96,7 +96,9 @@ def test_text_appears_while_audio_arrives_and_survives_ctrl_c(voxlet, sample, tm
     ]
     audio = subprocess.check_output([*loop, "-"])
     out = tmp_path / "live.txt"
-    process = voxlet.start("transcribe", "-", "--raw", "s16le:16000", "-o", out, *TINY)
+    # A set temperature spares the fallback that a repeated sentence would start.
+    flags = ("--raw", "s16le:16000", "--temperature", 0, *TINY)
+    process = voxlet.start("transcribe", "-", "-o", out, *flags)
     try:
         process.stdin.write(audio)
         process.stdin.flush()

@@ -3,7 +3,9 @@
 import io
 import re
 import shutil
+import subprocess
 import wave
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,6 +16,8 @@ from serving import PATIENCE, SAMPLE, SAMPLE_TEXT, Server, eventually
 
 MARKUP = "<img src=x onerror=alert(1)>"
 LONG_TEXT = "This is the second text, and it goes on. " * 200
+PROSE = Path(__file__).parents[2] / "data/prose.txt"
+SAMPLES, _ = soundfile.read(io.BytesIO(SAMPLE), dtype="int16")
 expect.set_options(timeout=PATIENCE * 200)
 
 
@@ -21,11 +25,22 @@ def upload(name, data):
     return {"name": name, "mimeType": "application/octet-stream", "buffer": data}
 
 
-def repeated_sample(times):
-    samples, rate = soundfile.read(io.BytesIO(SAMPLE), dtype="int16")
+def wav(samples):
     file = io.BytesIO()
-    soundfile.write(file, np.tile(samples, times), rate, "ULAW", format="WAV")
+    soundfile.write(file, samples, 16_000, "ULAW", format="WAV")
     return file.getvalue()
+
+
+@pytest.fixture(scope="module")
+def talk(tmp_path_factory):
+    """Half an hour: the sample, then prose. The sample over and over would be taken for a loop,
+    and each window decoded again at every fallback temperature."""
+    prose = subprocess.check_output(["espeak-ng", "--stdout", "-f", PROSE])
+    convert = ["ffmpeg", "-v", "error", "-i", "-", "-f", "s16le", "-ar", "16000", "-"]
+    samples = np.frombuffer(subprocess.check_output(convert, input=prose), "<i2")
+    path = tmp_path_factory.mktemp("recording") / "talk.wav"
+    path.write_bytes(wav(np.resize(np.r_[SAMPLES, samples], 1800 * 16_000)))
+    return path
 
 
 FILE = upload("fox.flac", SAMPLE)
@@ -94,15 +109,15 @@ def test_a_transcript_is_copied_saved_and_outlives_a_failure(page, server):
         expected = server.transcribe(SAMPLE, response_format=kind).content
         assert saved(page, f"#save-{kind}") == (f"fox.{kind}", expected)
 
-    whole = repeated_sample(1)
+    whole = wav(SAMPLES)
     page.set_input_files("#file", upload("half.wav", whole[: len(whole) // 2]))
     expect(page.locator("#listen-warnings")).to_contain_text("The file is incomplete")
 
 
-def test_a_long_transcript_shows_progress_is_followed_and_can_be_cancelled(page, server):
+def test_a_long_transcript_shows_progress_is_followed_and_can_be_cancelled(page, server, talk):
     page.set_viewport_size({"width": 360, "height": 250})
     visit(page, server)
-    page.set_input_files("#file", upload("talk.wav", repeated_sample(400)))
+    page.set_input_files("#file", talk)
     expect(page.locator("#listen-note")).to_contain_text(re.compile(r"\d:\d\d of \d\d:\d\d"))
     box = page.locator("#transcript")
     eventually(lambda: box.evaluate("box => box.scrollTop"), 60)
@@ -244,7 +259,7 @@ def test_a_voice_is_added_replaced_and_deleted_and_its_name_stays_text(page, ser
     assert len(questions) == 2 and MARKUP not in server.voices()
 
 
-def test_a_lost_server_and_a_changed_key_are_shown_and_recovered_from(page, tmp_path):
+def test_a_lost_server_and_a_changed_key_are_shown_and_recovered_from(page, talk, tmp_path):
     def unlock(key, state):
         page.fill("#key", key)
         page.click("#unlock button")
@@ -254,7 +269,7 @@ def test_a_lost_server_and_a_changed_key_are_shown_and_recovered_from(page, tmp_
         page.goto(server.url)
         unlock("“first”", "That key is wrong")
         unlock("first", "Ready")
-        page.set_input_files("#file", upload("talk.wav", repeated_sample(400)))
+        page.set_input_files("#file", talk)
         expect(page.locator("#transcript")).to_contain_text("fox")
     expect(page.locator("#incomplete")).to_be_visible()
     expect(page.locator("#listen-note.error")).to_contain_text("connection to the server was lost")
