@@ -1,7 +1,7 @@
 //! Files with several tracks and a clock: what is heard, and when.
 
 use super::*;
-use crate::audio::testing::noise;
+use crate::audio::testing::{correlation, noise};
 
 /// After the helper's own, the inputs are a picture for 16 s and a tone for 2 s.
 const INPUTS: &str = "-f lavfi -i color=s=32x32:r=10:d=16 -f lavfi -i sine=r=48000:d=2";
