@@ -92,8 +92,9 @@ def made(voxlet, shared, hard, sample, tmp_path_factory):
         subprocess.run(["espeak-ng", "-z", "-w", folder / f"{word}.wav", word], check=True)
     # Through such an echo the last word is a near tie, which int8 rounds one way on one CPU
     # and the other way on another.
-    unrounded = transcripts(voxlet, [folder / "distant.wav"], "--quantize", "none")
-    return transcripts(voxlet, sorted(folder.iterdir())) | unrounded
+    echoing = folder / "distant.wav"
+    others = sorted(set(folder.iterdir()) - {echoing})
+    return transcripts(voxlet, others) | transcripts(voxlet, [echoing], "--quantize", "none")
 
 
 def test_a_call_starts_when_its_first_word_does(heard, hard):

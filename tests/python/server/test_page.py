@@ -5,18 +5,16 @@ import re
 import shutil
 import subprocess
 import wave
-from pathlib import Path
 
 import numpy as np
 import pytest
 import soundfile
 from live_clients import Realtime, spoken
 from playwright.sync_api import expect, sync_playwright
-from serving import PATIENCE, SAMPLE, SAMPLE_TEXT, Server, eventually
+from serving import PATIENCE, ROOT, SAMPLE, SAMPLE_TEXT, Server, eventually
 
 MARKUP = "<img src=x onerror=alert(1)>"
 LONG_TEXT = "This is the second text, and it goes on. " * 200
-PROSE = Path(__file__).parents[2] / "data/prose.txt"
 SAMPLES, _ = soundfile.read(io.BytesIO(SAMPLE), dtype="int16")
 expect.set_options(timeout=PATIENCE * 200)
 
@@ -35,9 +33,8 @@ def wav(samples):
 def talk(tmp_path_factory):
     """Half an hour: the sample, then prose. The sample over and over would be taken for a loop,
     and each window decoded again at every fallback temperature."""
-    prose = subprocess.check_output(["espeak-ng", "--stdout", "-f", PROSE])
-    convert = ["ffmpeg", "-v", "error", "-i", "-", "-f", "s16le", "-ar", "16000", "-"]
-    samples = np.frombuffer(subprocess.check_output(convert, input=prose), "<i2")
+    prose = subprocess.check_output(["espeak-ng", "--stdout", "-f", ROOT / "tests/data/prose.txt"])
+    samples = np.frombuffer(spoken(16_000, recording=prose), np.int16)
     path = tmp_path_factory.mktemp("recording") / "talk.wav"
     path.write_bytes(wav(np.resize(np.r_[SAMPLES, samples], 1800 * 16_000)))
     return path
