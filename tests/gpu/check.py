@@ -16,13 +16,20 @@ from pathlib import Path
 
 import correctness
 import providers
+import published
 import small_gpu
 import speed
 from harness import ROOT, Harness
 
 SECTIONS = {
     section.__name__: section
-    for section in (*correctness.ALL, providers.tensorrt, *small_gpu.ALL, *speed.ALL)
+    for section in (
+        *correctness.ALL,
+        *published.ALL,
+        providers.tensorrt,
+        *small_gpu.ALL,
+        *speed.ALL,
+    )
 }
 
 parser = argparse.ArgumentParser(description=__doc__)

@@ -1,26 +1,14 @@
 """The checks of results, on the runtime that this driver gets and on ONNX Runtime 1.26."""
 
-import os
 import re
 import shutil
-import subprocess
 import tempfile
 from functools import partial
 
-from harness import ROOT, WHISPER_TINY, together
+from harness import ROOT, together
 
 FAMILIES = ("whisper", "parakeet", "gpa", "fish")
 KERNEL_TESTS = ["runtime::kernels::tests"]
-
-
-def _word_errors(reference, text):
-    said, written = (re.findall(r"[\w']+", each.lower()) for each in (reference, text))
-    costs = list(range(len(written) + 1))
-    for row, word in enumerate(said, 1):
-        previous, costs = costs, [row]
-        for at, other in enumerate(written):
-            costs.append(min(previous[at] + (word != other), previous[at + 1] + 1, costs[at] + 1))
-    return costs[-1], len(said)
 
 
 def kernels(h):
@@ -95,43 +83,4 @@ def load_test(h):
     )
 
 
-def words(h):
-    """Whisper-tiny's published weights, on the GPU in fp16 and on the CPU in fp32."""
-    rows = [
-        line.split("\t") for line in (h.shared / "speech/transcripts.tsv").read_text().splitlines()
-    ]
-    clips = {h.shared / "speech" / f: t for f, code, t in rows if code == "en" and f[:5] != "long-"}
-
-    def transcribe(runtime, *flags):
-        flags = ("-m", WHISPER_TINY, "-l", "en", "--quantize", "none", *flags)
-        return runtime.voxlet("transcribe", *clips, *flags).splitlines()
-
-    def error_rate(references, texts):
-        counts = [_word_errors(*pair) for pair in zip(references, texts, strict=True)]
-        return 100 * sum(errors for errors, _ in counts) / sum(words for _, words in counts)
-
-    on_cpu = transcribe(h, "--provider", "cpu", "--assume-gpu", "auto")
-
-    def compare(runtime, kind):
-        texts = transcribe(runtime, "--kernels", kind)
-        same = sum(text == other for text, other in zip(texts, on_cpu, strict=True))
-        gpu, cpu = (error_rate(clips.values(), each) for each in (texts, on_cpu))
-        runtime.expect(
-            abs(gpu - cpu) <= 1,
-            f"{kind} kernels: {same} of {len(clips)} clips have the CPU's text, and the word error "
-            f"rate is {gpu:.1f}% against its {cpu:.1f}%",
-        )
-
-    together(partial(compare, it, kind) for it in h.runtimes() for kind in ("own", "stock"))
-
-
-def piper(h):
-    """It needs espeak-ng. Some of a ready-made graph's nodes may run on the CPU, with a warning."""
-    voice = os.environ.get("VOXLET_TEST_PIPER", "piper-ljspeech")
-    said, file = "The quick brown fox jumps over the lazy dog and runs home.", h.work / "piper.wav"
-    subprocess.run(**h.command("speak", said, "-m", voice, "--seed", 1, "-o", file), check=True)
-    written = h.voxlet("transcribe", file, "-m", WHISPER_TINY, "-l", "en").strip()
-    h.expect(_word_errors(said, written)[0] <= 1, f"Piper on the GPU is transcribed as: {written}")
-
-
-ALL = (kernels, sanitizer, kits, doctor, load_test, words, piper)
+ALL = (kernels, sanitizer, kits, doctor, load_test)

@@ -5,6 +5,7 @@ import json
 import os
 import re
 import subprocess
+import sys
 import threading
 import time
 import traceback
@@ -20,7 +21,7 @@ ROOT = Path(__file__).parents[2]
 MIB = 2**20
 WHISPER_TINY = os.environ.get("VOXLET_TEST_WHISPER", "whisper-tiny")
 # The folders of a home that all the checks share.
-SHARED_FOLDERS = ("hub", "kernels", "python", "runtime")
+SHARED_FOLDERS = ("detector", "hub", "kernels", "python", "runtime")
 
 
 def together(jobs):
@@ -226,6 +227,13 @@ class Harness:
         self.expect(
             1 <= planned / peak <= 1.15, f"planned {planned:.0f} MiB, {planned / peak:.3f}x"
         )
+
+    def script(self, path, *arguments):
+        """Runs a benchmark of the project that checks its own results."""
+        environment = self.environment(path) | {"VOXLET_BIN": str(self._arguments.voxlet)}
+        command = [sys.executable, ROOT / path, *arguments]
+        done = subprocess.run(command, env=environment, capture_output=True, text=True)
+        self.expect(done.returncode == 0, f"{path}\n{done.stdout}{done.stderr[-1500:]}".strip())
 
     def unit_tests(self, filters, under=(), **settings):
         """The Rust tests take their engine settings from the environment. `under` runs them."""

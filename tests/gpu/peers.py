@@ -68,7 +68,7 @@ def confined_to(sms):
     """Runs torch's work on this many multiprocessors, as `voxlet bench --sms` does."""
     from torch.cuda.green_contexts import GreenContext
 
-    context = GreenContext(num_sms=sms)
+    context = GreenContext.create(num_sms=sms)
     with torch.cuda.stream(context.Stream()):
         yield
 

@@ -51,13 +51,15 @@ def parakeet(h):
     h.export(*[("parakeet", "none", kernels) for kernels in ("own", "stock")])
     model, windows = h.random("parakeet", "full"), 16
     flags = ["--sms", SMS, "--quantize", "none", "--streams", windows, "--slots", windows]
-    own, stock = h.bench_both(model, h.half_a_minute(), "--no-vad", "--tokens", 125, *flags)
-    speed, stock_speed = (1 / report["real_time_factor"] for report in (own, stock))
-    h.aim(speed >= 800, f"{speed:.0f}x real time (stock {stock_speed:.0f}x), against 800")
+    flags += [h.half_a_minute(), "--no-vad", "--tokens", 125]
     with peers.confined_to(SMS):
         peer = windows * 30e3 / peers.parakeet_milliseconds(model, windows)
-    h.expect(speed > peer, f"{speed / peer:.1f}x Transformers' {peer:.0f}x on the same slice")
-    h.expect_memory(own, 2500)
+    for runtime in h.runtimes():
+        own, stock = runtime.bench_both(model, *flags)
+        speed, stock_speed = (1 / report["real_time_factor"] for report in (own, stock))
+        runtime.aim(speed >= 800, f"{speed:.0f}x real time (stock {stock_speed:.0f}x), against 800")
+        runtime.expect(speed > peer, f"{speed / peer:.1f}x Transformers' {peer:.0f}x on the slice")
+        runtime.expect_memory(own, 2500)
 
 
 def live(h):

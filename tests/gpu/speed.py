@@ -1,5 +1,9 @@
 """Speed and memory on the whole GPU. Speech is 10 s long, sampled, and in a voice of 10 s."""
 
+from functools import partial
+
+from harness import together
+
 WEIGHTS = ("none", "int8", "int4")
 KERNELS = ("own", "stock")
 
@@ -86,6 +90,13 @@ def crowd(h):
     h.aim(own["request_real_time_factor"]["max"] < 0.5, "each stream's factor under 0.5")
 
 
+def on_demand(h):
+    """Three full-size models take turns in memory that holds two."""
+    models = together(partial(h.random, it, "full") for it in ("gpa", "parakeet", "whisper"))
+    for runtime in h.runtimes():
+        runtime.script("tests/bench/on_demand.py", "--provider", "cuda", *models)
+
+
 def compiled(h):
     """Beside Transformers with a compiled step and a static cache. Compiling takes minutes."""
 
@@ -102,4 +113,4 @@ def compiled(h):
         compare(f"{batch} turbo windows", ours["batch_ms"], peer)
 
 
-ALL = (gpa, fish, whisper, server, crowd, compiled)
+ALL = (gpa, fish, whisper, server, crowd, on_demand, compiled)
