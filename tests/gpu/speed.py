@@ -93,8 +93,8 @@ def crowd(h):
 def on_demand(h):
     """Three full-size models take turns in memory that holds two."""
     models = together(partial(h.random, it, "full") for it in ("gpa", "parakeet", "whisper"))
-    for runtime in h.runtimes():
-        runtime.script("tests/bench/on_demand.py", "--provider", "cuda", *models)
+    command = ("tests/bench/on_demand.py", "--provider", "cuda", *models)
+    together(partial(runtime.script, *command) for runtime in h.runtimes())
 
 
 def compiled(h):
