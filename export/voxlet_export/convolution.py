@@ -100,10 +100,17 @@ def crop(g: Graph, x: Value, rows: int) -> Value:
     return g.slice(x, rows, -rows, axis=1) if rows else x
 
 
+def depthwise_taps(weight: Tensor) -> Tensor:
+    """`[channels, 1, ...]` to `[taps, channels]`."""
+    channels = weight.shape[0]
+    shape = (weight.size // channels, channels)
+    return derive(f"{weight.name}.taps", shape, lambda w: w.reshape(channels, -1).T, weight)
+
+
 def depthwise(g: Graph, x: Value, weight: Tensor, bias: Tensor) -> Value:
     """The weight is `[channels, 1, kernel]`."""
     channels, _, kernel = weight.shape
-    taps = derive(f"{weight.name}.taps", (kernel, channels), np.transpose, weight)
+    taps = depthwise_taps(weight)
     if own_ops.takes_channels(g, channels):
         return own_ops.depthwise(g, x, taps, bias)
     terms = g.op("Mul", g.reshape(_windows(g, x, kernel), -1, kernel, channels), g.weight(taps))

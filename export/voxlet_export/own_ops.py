@@ -15,7 +15,7 @@ import numpy as np
 from . import packing, quantize
 from .footprint import Tolerance
 from .graph import Graph, Layout, Value, narrow
-from .tensors import Array, Tensor
+from .tensors import Array, Tensor, derive
 
 Activation = Literal["none", "gelu", "swiglu", "snake"]
 
@@ -152,3 +152,40 @@ def snake(
 def depthwise(g: Graph, x: Value, taps: Tensor, bias: Tensor) -> Value:
     """`taps` is `[kernel, channels]`."""
     return g.op("voxlet.Depthwise", x, g.weight(taps), g.weight(bias))
+
+
+def silu(g: Graph, x: Value) -> Value:
+    return g.op("voxlet.Silu", x)
+
+
+def gated_conv(g: Graph, x: Value, taps: Tensor, bias: Tensor, mask: Value) -> Value:
+    """`silu(depthwise(content * sigmoid(gate) * mask))`, with zeros around each window.
+
+    x is `[windows, rows, 2 * channels]`, with the gates last, and `taps` is `[kernel, channels]`.
+    """
+    return g.op("voxlet.GatedConv", x, g.weight(taps), g.weight(bias), mask)
+
+
+def subsample(g: Graph, x: Value, taps: Tensor, mask: Value, bias: Tensor | None = None) -> Value:
+    """A 3x3 convolution of `x * mask` with stride 2, and with a bias also a ReLU.
+
+    x is `[windows, time, bands, channels or 1]`, `taps` is `[9, channels]`, and the mask has a 0 or
+    a 1 for each window and time.
+    """
+    return g.op("voxlet.Subsample", x, g.weight(taps), mask, g.weight(bias) if bias else None)
+
+
+def relative_attention(
+    g: Graph, joined: Value, heads: int, query_bias: Tensor, by_distance: Value, by_key: Value
+) -> Value:
+    """Attention over queries, keys and values side by side, with two terms added to its scores.
+
+    `by_distance` is `[batch, heads, length, 2 * length]`, for distances from `length - 1` down.
+    `by_key` has a value for each row of the batch and each key.
+    """
+    size = query_bias.size
+    bias = derive(
+        f"{query_bias.name}.joined", (3 * size,), lambda b: np.pad(b, (0, 2 * size)), query_bias
+    )
+    inputs = (joined, None, None, g.weight(bias), by_distance, by_key)
+    return g.op("voxlet.Attention", *inputs, heads=heads)

@@ -51,7 +51,7 @@ fn where_quantization_loses_nothing_the_reference_equals_the_fp32_variant() {
 /// families' conformance tests do the same for int8 and int4.
 #[test]
 fn graphs_for_own_kernels_compute_what_the_stock_graphs_do() {
-    for family in ["whisper", "gpa", "fish"] {
+    for family in ["whisper", "parakeet", "gpa", "fish"] {
         let checkpoint = testing::random(family);
         let model = ResolvedModel::resolve(checkpoint.to_str().unwrap(), false).unwrap();
         let own = testing::own_graphs_on_cpu(&checkpoint, Quantize::None);
@@ -60,7 +60,7 @@ fn graphs_for_own_kernels_compute_what_the_stock_graphs_do() {
         observe(&model, own, &observer, Mode::Record).unwrap();
         observe(&model, stock, &observer, Mode::Compare).unwrap();
         let stats = observer.stats();
-        assert!(stats[DECODER].error().is_some());
+        assert!(stats[if family == "parakeet" { "encoder" } else { DECODER }].error().is_some());
         for (graph, error) in stats.iter().filter_map(|(name, it)| Some((name, it.error()?))) {
             assert!(error < 0.003, "{family}'s {graph}: {error}");
         }

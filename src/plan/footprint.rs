@@ -167,8 +167,8 @@ pub struct GraphCost {
     /// Its matmuls have a thousand rows or so, and stay with cuBLAS under voxlet's own kernels.
     #[serde(default)]
     pub many_rows: bool,
-    /// The part of `working_values` that is convolutions' im2col buffers, which voxlet's own
-    /// kernels don't need.
+    /// The part of `working_values` that is convolutions' im2col buffers and padded copies, which
+    /// voxlet's own kernels don't need.
     #[serde(default)]
     pub window_values: u64,
     /// On a GPU, one run takes the input of up to this many slots, and `working_values` is for

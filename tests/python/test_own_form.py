@@ -25,7 +25,7 @@ def nodes(folder, name, size, quantize):
         )
         for graph in model.graphs(Variant("gpu", "fp16", quantize, "own"))
     }
-    return counts, model.cache().layers
+    return counts, (cache := model.cache()) and cache.layers
 
 
 @pytest.mark.parametrize("name", ["gpa", "fish"])
@@ -47,6 +47,14 @@ def test_whisper_keeps_cublas_only_in_its_encoder(tmp_path):
     encoder = graphs["encoder"]
     assert encoder["voxlet.Attention"] == encoder["voxlet.BiasGelu"] == 32
     assert not encoder["voxlet.MatMul"]
+
+
+def test_parakeets_encoder_pads_and_splits_nothing(tmp_path):
+    encoder = nodes(tmp_path, "parakeet", "full", "none")[0]["encoder"]
+    own = {name: count for name, count in encoder.items() if name.startswith("voxlet.")}
+    each_block = {"voxlet.Attention": 24, "voxlet.GatedConv": 24, "voxlet.Silu": 48}
+    assert own == {"voxlet.Subsample": 3, **each_block}
+    assert not {"Pad", "Split", "MultiHeadAttention"} & encoder.keys()
 
 
 @pytest.mark.parametrize("name, codec", [("gpa", "detokenizer"), ("fish", "codec_decoder")])

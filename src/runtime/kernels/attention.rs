@@ -28,6 +28,8 @@ pub struct FlashParameters {
     pub out: Address,
     pub query_bias: Address,
     pub value_bias: Address,
+    pub by_distance: Address,
+    pub by_key: Address,
     pub last_positions: Address,
     pub last: i32,
     pub causal: i32,
@@ -47,7 +49,8 @@ impl FlashParameters {
         let width = padded_width(self.size as usize)?;
         let block_queries = if width == 64 { 128 } else { 64 };
         let grid = [(self.length as usize).div_ceil(block_queries), self.heads as usize, batch];
-        gpu.launch(Program::FlashAttention { width }, grid, 4, self)
+        let relative = self.by_distance != Address::default();
+        gpu.launch(Program::FlashAttention { width, relative }, grid, 4, self)
     }
 }
 
@@ -62,8 +65,14 @@ pub struct EncoderAttention {
 
 impl Operator for EncoderAttention {
     const NAME: &'static str = "Attention";
-    const INPUTS: &'static [(&'static str, TensorElementType)] =
-        &[("queries", F16), ("keys", F16), ("values", F16), ("bias", F16)];
+    const INPUTS: &'static [(&'static str, TensorElementType)] = &[
+        ("queries", F16),
+        ("keys", F16),
+        ("values", F16),
+        ("bias", F16),
+        ("by_distance", F16),
+        ("by_key", F16),
+    ];
     const ATTRIBUTES: &'static [&'static str] = &["heads"];
 
     fn new(node: &Node) -> Result<Self> {
@@ -77,6 +86,10 @@ impl Operator for EncoderAttention {
             node.require("values", batch * length * width)?;
         }
         node.allow("bias", 3 * heads * width / parts)?;
+        if node.has("by_distance") || node.has("by_key") {
+            node.require("by_distance", batch * heads * length * 2 * length)?;
+            node.require("by_key", batch * length)?;
+        }
         Ok(Self { batch, length, heads, size: width / parts, joined })
     }
 
@@ -97,6 +110,8 @@ impl Operator for EncoderAttention {
             out: at.output(0),
             query_bias: at.input("bias"),
             value_bias: at.input("bias").skip(2 * width),
+            by_distance: at.input("by_distance"),
+            by_key: at.input("by_key"),
             length: self.length as i32,
             heads: self.heads as i32,
             group: 1,

@@ -13,10 +13,13 @@ use super::bias_gelu::BiasGelu;
 use super::cached_attention::CachedAttention;
 use super::cross_attention::CrossAttention;
 use super::depthwise::Depthwise;
+use super::gated_conv::GatedConv;
 use super::matmul::{Activation, MatMul, WeightMatrix};
 use super::operator::{Node, Operator};
 use super::reference::{Inputs, ReferenceOp, TensorData};
+use super::silu::Silu;
 use super::snake::Snake;
+use super::subsample::Subsample;
 
 /// One node, ready to be put in a graph.
 pub struct Case {
@@ -97,6 +100,18 @@ impl CaseBuilder {
         let mut bytes = vec![0; count];
         self.random.fill(&mut bytes[..]);
         self.add(name, &[count], TensorData::Bytes(bytes));
+    }
+
+    /// `[windows, rows]`: `kept` for the rows that hold audio, and `hidden` for the padding. Each
+    /// window is shorter than the one before it.
+    fn mask(&mut self, name: &'static str, [windows, rows]: [usize; 2], kept: f32, hidden: f32) {
+        let value =
+            |at: usize| if at % rows < rows.div_ceil(1 + at / rows) { kept } else { hidden };
+        self.add(
+            name,
+            &[windows, rows],
+            TensorData::Floats((0..windows * rows).map(value).collect()),
+        );
     }
 
     /// Weights that keep an output about as large as an input.
@@ -221,6 +236,15 @@ impl Case {
         new.finish::<EncoderAttention>()
     }
 
+    pub fn relative_attention([batch, length, heads, size]: [usize; 4]) -> Result<Self> {
+        let mut new = CaseBuilder::new::<EncoderAttention>(&[("heads", heads)]);
+        new.floats("queries", &[batch, length, 3 * heads * size], -2.0, 2.0);
+        new.floats("bias", &[3 * heads * size], -1.0, 1.0);
+        new.floats("by_distance", &[batch, heads, length, 2 * length], -6.0, 6.0);
+        new.mask("by_key", [batch, length], 0.0, -30_000.0);
+        new.finish::<EncoderAttention>()
+    }
+
     pub fn cross_attention(
         [batch, length, heads, size]: [usize; 4],
         frames: usize,
@@ -257,5 +281,32 @@ impl Case {
         new.floats("taps", &[kernel, channels], -1.0, 1.0);
         new.floats("bias", &[channels], -1.0, 1.0);
         new.finish::<Depthwise>()
+    }
+
+    pub fn silu(rows: usize, channels: usize) -> Result<Self> {
+        let mut new = CaseBuilder::new::<Silu>(&[]);
+        new.floats("x", &[1, rows, channels], -4.0, 2.0);
+        new.finish::<Silu>()
+    }
+
+    pub fn gated_conv([windows, rows, channels]: [usize; 3], kernel: usize) -> Result<Self> {
+        let mut new = CaseBuilder::new::<GatedConv>(&[]);
+        new.floats("x", &[windows, rows, 2 * channels], -3.0, 3.0);
+        new.floats("taps", &[kernel, channels], -1.0, 1.0);
+        new.floats("bias", &[channels], -1.0, 1.0);
+        new.mask("mask", [windows, rows], 1.0, 0.0);
+        new.finish::<GatedConv>()
+    }
+
+    /// An image of one channel gets a bias, as an encoder's first convolution does.
+    pub fn subsample(image: [usize; 4], channels: usize) -> Result<Self> {
+        let mut new = CaseBuilder::new::<Subsample>(&[]);
+        new.floats("x", &image, -2.0, 2.0);
+        new.floats("taps", &[9, channels], -1.0, 1.0);
+        new.mask("mask", [image[0], image[1]], 1.0, 0.0);
+        if image[3] == 1 {
+            new.floats("bias", &[channels], -1.0, 1.0);
+        }
+        new.finish::<Subsample>()
     }
 }

@@ -26,7 +26,7 @@ pub const TOLERANCE: f32 = 0.005;
 pub const MULTIPROCESSORS: usize = 2;
 
 impl OwnKernels {
-    /// Runs every matmul and codec kernel, and attention with a model's heads, through ONNX Runtime.
+    /// Runs every matmul, codec and encoder kernel, and attention with a model's heads, through ONNX Runtime.
     /// Gives the largest error against plain Rust, to be compared with [`TOLERANCE`].
     pub fn error(
         &'static self,
@@ -78,6 +78,9 @@ pub fn load_cases(heads: Heads) -> Result<Vec<Case>> {
         cases.push(Case::cross_attention([2, 9, 2, heads.size], 300)?);
     }
     cases.extend([Case::attention([1, 140, 2, 64], true)?, Case::bias_gelu(9, 24)?]);
+    cases.extend([Case::relative_attention([2, 70, 2, 128])?, Case::gated_conv([2, 40, 24], 9)?]);
+    cases.extend([Case::subsample([2, 6, 4, 1], 16)?, Case::subsample([2, 6, 4, 16], 16)?]);
+    cases.push(Case::silu(9, 24)?);
     Ok(cases)
 }
 

@@ -9,7 +9,10 @@ use ort::operator::{
 use ort::value::{DynTensorValueType, ValueRef, ValueRefMut};
 
 use super::operator::{Address, Addresses, F16, Launcher, Node, Operator, Queue};
-use super::{attention, bias_gelu, cached_attention, cross_attention, depthwise, matmul, snake};
+use super::{
+    attention, bias_gelu, cached_attention, cross_attention, depthwise, gated_conv, matmul, silu,
+    snake, subsample,
+};
 use crate::runtime::memory::address_of;
 
 pub const DOMAIN: &str = "voxlet";
@@ -30,8 +33,11 @@ fn domain(place: Backend) -> Result<OperatorDomain> {
         .add(CustomOp::<cached_attention::CachedAttention>(place, PhantomData))?
         .add(CustomOp::<cross_attention::CrossAttention>(place, PhantomData))?
         .add(CustomOp::<depthwise::Depthwise>(place, PhantomData))?
+        .add(CustomOp::<gated_conv::GatedConv>(place, PhantomData))?
         .add(CustomOp::<matmul::MatMul>(place, PhantomData))?
-        .add(CustomOp::<snake::Snake>(place, PhantomData))?)
+        .add(CustomOp::<silu::Silu>(place, PhantomData))?
+        .add(CustomOp::<snake::Snake>(place, PhantomData))?
+        .add(CustomOp::<subsample::Subsample>(place, PhantomData))?)
 }
 
 #[derive(Clone, Copy)]

@@ -14,12 +14,15 @@ mod check;
 mod cross_attention;
 mod depthwise;
 mod domain;
+mod gated_conv;
 mod matmul;
 mod nvrtc;
 mod operator;
 mod programs;
 mod reference;
+mod silu;
 mod snake;
+mod subsample;
 #[cfg(test)]
 mod tests;
 

@@ -45,6 +45,7 @@ pub enum Program {
     /// `width` is the head size rounded up to 64 or 128.
     FlashAttention {
         width: usize,
+        relative: bool,
     },
     DecodeAttention {
         width: usize,
@@ -57,6 +58,9 @@ pub enum Program {
     RmsNorm,
     Snake,
     Depthwise,
+    GatedConv,
+    Silu,
+    Subsample,
 }
 
 impl Program {
@@ -75,12 +79,14 @@ impl Program {
         }
         for width in [64, 128] {
             all.extend([
-                Self::FlashAttention { width },
+                Self::FlashAttention { width, relative: false },
+                Self::FlashAttention { width, relative: true },
                 Self::DecodeAttention { width },
                 Self::CrossAttention { width },
             ]);
         }
         all.extend([Self::Append, Self::BiasGelu, Self::RmsNorm, Self::Snake, Self::Depthwise]);
+        all.extend([Self::GatedConv, Self::Silu, Self::Subsample]);
         all
     }
 
@@ -94,9 +100,10 @@ impl Program {
                 source!("matvec.cu"),
                 vec![("BITS", bits), ("TILES", tiles), ("ROW_TILES", row_tiles)],
             ),
-            Self::FlashAttention { width } => {
-                (source!("flash_attention.cu"), vec![("WIDTH", width)])
-            }
+            Self::FlashAttention { width, relative } => (
+                source!("flash_attention.cu"),
+                vec![("WIDTH", width), ("RELATIVE", relative.into())],
+            ),
             Self::DecodeAttention { width } => {
                 (source!("decode_attention.cu"), vec![("WIDTH", width)])
             }
@@ -108,6 +115,9 @@ impl Program {
             Self::RmsNorm => (source!("rms_norm.cu"), vec![]),
             Self::Snake => (source!("snake_signal.cu"), vec![]),
             Self::Depthwise => (source!("depthwise.cu"), vec![]),
+            Self::GatedConv => (source!("gated_conv.cu"), vec![]),
+            Self::Silu => (source!("silu.cu"), vec![]),
+            Self::Subsample => (source!("subsample.cu"), vec![]),
         }
     }
 

@@ -12,8 +12,11 @@ use super::bias_gelu::BiasGelu;
 use super::cached_attention::CachedAttention;
 use super::cross_attention::CrossAttention;
 use super::depthwise::Depthwise;
+use super::gated_conv::GatedConv;
 use super::matmul::{Activation, MatMul, PANEL, STEP, TILE, WeightMatrix};
+use super::silu::Silu;
 use super::snake::Snake;
+use super::subsample::Subsample;
 
 pub trait ReferenceOp {
     /// Each output's values, in row-major order.
@@ -95,7 +98,7 @@ impl ReferenceOp for MatMul {
             Activation::Gelu => y.mapv_inplace(gelu),
             Activation::Snake => y.zip_mut_with(&inputs.array("alpha", self.outputs())?, snake),
             Activation::Swiglu => {
-                let gates = y.slice(s![.., ..;2]).mapv(|gate| gate / (1.0 + (-gate).exp()));
+                let gates = y.slice(s![.., ..;2]).mapv(silu);
                 y = gates * y.slice(s![.., 1..;2]);
             }
         }
@@ -154,7 +157,16 @@ impl ReferenceOp for EncoderAttention {
         let mut out = Array4::zeros(queries.dim());
         for (row, head) in ndarray::indices((batch, heads)) {
             let at = s![row, .., head, ..];
-            let weights = softmax(queries.slice(at), keys.slice(at), length);
+            let mut scores = scores(queries.slice(at), keys.slice(at));
+            if let Ok(by_distance) = inputs.array("by_distance", (batch, heads, length, 2 * length))
+            {
+                let by_key = inputs.array("by_key", (batch, length))?;
+                for ((query, key), score) in scores.indexed_iter_mut() {
+                    *score += by_distance[[row, head, query, length - 1 - query + key]];
+                    *score += by_key[[row, key]];
+                }
+            }
+            let weights = softmax(scores, length);
             out.slice_mut(at).assign(&weights.dot(&values.slice(at)));
         }
         Ok(vec![flat(out)])
@@ -171,7 +183,7 @@ impl ReferenceOp for CrossAttention {
         let mut all_weights = Array4::zeros((batch, heads, length, frames));
         for (row, head) in ndarray::indices((batch, heads)) {
             let (by_position, by_head) = (s![row, .., head, ..], s![row, head, .., ..]);
-            let weights = softmax(queries.slice(by_position), keys.slice(by_head), frames);
+            let weights = softmax(scores(queries.slice(by_position), keys.slice(by_head)), frames);
             out.slice_mut(by_position).assign(&weights.dot(&values.slice(by_head)));
             all_weights.slice_mut(by_head).assign(&weights);
         }
@@ -209,7 +221,7 @@ impl ReferenceOp for CachedAttention {
             }
             for (head, queries) in queries.outer_iter().enumerate() {
                 let held = s![row, head / (heads / kv_heads), ..end, ..];
-                let weights = softmax(queries, keys.slice(held), first + 1);
+                let weights = softmax(scores(queries, keys.slice(held)), first + 1);
                 out.slice_mut(s![row, .., head, ..]).assign(&weights.dot(&values.slice(held)));
             }
         }
@@ -269,15 +281,60 @@ impl ReferenceOp for Depthwise {
     }
 }
 
-/// Attention weights `[queries, keys]`. The first query sees the first `seen` keys, and each later
+impl ReferenceOp for Silu {
+    fn reference(&self, inputs: &Inputs) -> Result<Vec<Vec<f32>>> {
+        Ok(vec![flat(inputs.rows("x", 1)?.mapv(silu))])
+    }
+}
+
+impl ReferenceOp for GatedConv {
+    fn reference(&self, inputs: &Inputs) -> Result<Vec<Vec<f32>>> {
+        let Self { windows, rows, channels, kernel } = *self;
+        let x = inputs.array("x", (windows, rows, 2, channels))?;
+        let gated = x.index_axis(Axis(2), 1).mapv(sigmoid) * x.index_axis(Axis(2), 0);
+        let mut padded = Array3::zeros((windows, rows + kernel - 1, channels));
+        let masked = gated * inputs.array("mask", (windows, rows, 1))?;
+        padded.slice_mut(s![.., kernel / 2..kernel / 2 + rows, ..]).assign(&masked);
+        let mut y = Array3::zeros(masked.dim()) + inputs.array("bias", channels)?;
+        for (first, tap) in inputs.rows("taps", channels)?.outer_iter().enumerate() {
+            y += &(&padded.slice(s![.., first..first + rows, ..]) * &tap);
+        }
+        Ok(vec![flat(y.mapv(silu))])
+    }
+}
+
+impl ReferenceOp for Subsample {
+    fn reference(&self, inputs: &Inputs) -> Result<Vec<Vec<f32>>> {
+        let [windows, time, bands, input_channels] = self.image;
+        let masked =
+            &inputs.array("x", self.image)? * &inputs.array("mask", (windows, time, 1, 1))?;
+        let mut padded = Array4::zeros((windows, time + 1, bands + 1, input_channels));
+        padded.slice_mut(s![.., 1.., 1.., ..]).assign(&masked);
+        let mut y = Array4::zeros((windows, time / 2, bands / 2, self.channels));
+        for (index, tap) in inputs.rows("taps", self.channels)?.outer_iter().enumerate() {
+            let (i, j) = (index / 3, index % 3);
+            y += &(&padded.slice(s![.., i..i + time - 1;2, j..j + bands - 1;2, ..]) * &tap);
+        }
+        if let Some(bias) = inputs.vector("bias") {
+            y = (y + bias).mapv(|sum| sum.max(0.0));
+        }
+        Ok(vec![flat(y)])
+    }
+}
+
+/// `[queries, keys]`, with attention's scale.
+fn scores(queries: ArrayView2<f32>, keys: ArrayView2<f32>) -> Array2<f32> {
+    queries.dot(&keys.t()) / (queries.ncols() as f32).sqrt()
+}
+
+/// Attention weights from their scores. The first query sees the first `seen` keys, and each later
 /// query one more.
-fn softmax(queries: ArrayView2<f32>, keys: ArrayView2<f32>, seen: usize) -> Array2<f32> {
-    let scale = (queries.ncols() as f32).sqrt().recip();
-    let mut weights = queries.dot(&keys.t());
+fn softmax(mut weights: Array2<f32>, seen: usize) -> Array2<f32> {
+    let keys = weights.ncols();
     for (index, mut row) in weights.outer_iter_mut().enumerate() {
-        row.slice_mut(s![keys.nrows().min(seen + index)..]).fill(f32::NEG_INFINITY);
+        row.slice_mut(s![keys.min(seen + index)..]).fill(f32::NEG_INFINITY);
         let largest = row.fold(f32::NEG_INFINITY, |largest, &score| largest.max(score));
-        row.mapv_inplace(|score| ((score - largest) * scale).exp());
+        row.mapv_inplace(|score| (score - largest).exp());
         row /= row.sum();
     }
     weights
@@ -285,6 +342,14 @@ fn softmax(queries: ArrayView2<f32>, keys: ArrayView2<f32>, seen: usize) -> Arra
 
 fn rms_norm(x: ArrayView1<f32>, gains: ArrayView1<f32>, epsilon: f32) -> Array1<f32> {
     &x * &gains / (x.dot(&x) / x.len() as f32 + epsilon).sqrt()
+}
+
+fn sigmoid(x: f32) -> f32 {
+    1.0 / (1.0 + (-x).exp())
+}
+
+fn silu(x: f32) -> f32 {
+    x * sigmoid(x)
 }
 
 fn gelu(x: f32) -> f32 {

@@ -102,6 +102,23 @@ fn convolutions_and_activations_are_right() {
 }
 
 #[test]
+fn a_conformers_kernels_are_right_for_padded_windows() {
+    assert_right([
+        Case::silu(1, 8),
+        Case::silu(5, 1032),
+        Case::gated_conv([1, 1, 2], 1),
+        Case::gated_conv([3, 33, 130], 9),
+        Case::gated_conv([2, 70, 64], 31),
+        Case::subsample([1, 2, 2, 1], 8),
+        Case::subsample([3, 14, 128, 1], 40),
+        Case::subsample([3, 14, 18, 264], 264),
+        Case::relative_attention([1, 1, 1, 8]),
+        Case::relative_attention([3, 133, 2, 64]),
+        Case::relative_attention([2, 72, 3, 128]),
+    ]);
+}
+
+#[test]
 fn cached_attention_is_right_for_ragged_lengths() {
     let shapes = [
         (GPA, PositionEncoding::RotatedHalves),

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ... import attention, convolution, ops, transformer
+from ... import attention, convolution, ops, own_ops, transformer
 from ...attention import Heads
 from ...graph import Graph, Value
 from ...ops import Linear, Norm
@@ -39,6 +39,7 @@ class ConformerBlock:
         """
         self._scale = scale
         self._width = width = config.size("hidden_size")
+        self._inner = config.size("intermediate_size")
         count = config.size("num_attention_heads")
         self._heads = Heads(count, count, width // count)
         self._weights, self._config = weights, config
@@ -66,17 +67,14 @@ class ConformerBlock:
 
     def _load_feed_forward(self, number: int) -> Block:
         """Half of its output is added, so its second layer is halved."""
-        weights, inner = (
-            self._weights[f"feed_forward{number}"],
-            self._config.size("intermediate_size"),
-        )
+        weights, inner = self._weights[f"feed_forward{number}"], self._inner
         has_bias = self._config.get("attention_bias", True)
         up = Linear.load(weights["linear1"], inner, self._width, bias=has_bias)
         down = Linear.load(weights["linear2"], self._width, inner, bias=has_bias)
         return Block(self._norm(f"feed_forward{number}"), up, down.scaled(0.5))
 
     def _feed_forward(self, g: Graph, x: Value, _: Padding) -> Value:
-        return ops.silu(g, x)
+        return (own_ops.silu if own_ops.takes_channels(g, self._inner) else ops.silu)(g, x)
 
     def _load_attention(self, max_frames: int) -> Block:
         weights, width, heads = self._weights["self_attn"], self._width, self._heads
@@ -94,13 +92,19 @@ class ConformerBlock:
 
     def _attend(self, g: Graph, joined: Value, padding: Padding) -> Value:
         """A score is `(query + u) . key + (query + v) . position(query's frame - key's frame)`."""
-        heads = self._heads
+        heads, (u, v) = self._heads, self._query_biases
+
+        def by_distance(queries: Value) -> Value:
+            positions = g.op("Gather", g.weight(self._positions), padding.distances, axis=2)
+            rows = attention.by_head(g, g.op("Add", queries, g.weight(v)), heads.size)
+            return g.op("ms.FusedMatMul", rows, positions, transB=1)
+
+        if own_ops.takes_heads(g, heads.size):
+            terms = by_distance(g.slice(joined, 0, self._width, axis=-1)), padding.key_bias
+            return own_ops.relative_attention(g, joined, heads.count, u, *terms)
         queries, keys, values = g.split(joined, *heads.widths)
-        for_keys, for_positions = (g.op("Add", queries, g.weight(b)) for b in self._query_biases)
-        positions = g.op("Gather", g.weight(self._positions), padding.distances, axis=2)
-        rows = attention.by_head(g, for_positions, heads.size)
-        by_distance = g.op("ms.FusedMatMul", rows, positions, transB=1)
-        bias = g.op("Add", _by_key(g, by_distance, padding.shift), padding.key_bias)
+        bias = g.op("Add", _by_key(g, by_distance(queries), padding.shift), padding.key_bias)
+        for_keys = g.op("Add", queries, g.weight(u))
         return attention.attend_to_all(g, heads, for_keys, keys, values, bias)
 
     def _load_convolution(self) -> Block:
@@ -122,6 +126,9 @@ class ConformerBlock:
 
     def _convolve(self, g: Graph, joined: Value, padding: Padding) -> Value:
         width, (weight, bias) = self._width, self._depthwise
+        if own_ops.takes_channels(g, width):
+            taps = convolution.depthwise_taps(weight)
+            return own_ops.gated_conv(g, joined, taps, bias, padding.mask)
         reach = weight.shape[2] // 2
         content, gate = g.split(joined, width, width)
         x = g.op("Mul", g.op("Mul", content, g.op("Sigmoid", gate)), padding.mask)

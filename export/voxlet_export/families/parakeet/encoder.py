@@ -53,9 +53,16 @@ class Encoder:
         `Padding` says what they hold.
         """
         # Subsampling takes the most memory: two copies of its largest image, and smaller ones.
-        working = 3 * self._subsampling.largest_image(MAX_FRAMES)
+        # voxlet's own kernel needs neither the padded copy nor the slices of it.
+        image = self._subsampling.largest_image(MAX_FRAMES)
         role = Role(
-            "encoder", ("transcribe",), "half", working, many_rows=True, max_batch=_MAX_WINDOWS
+            "encoder",
+            ("transcribe",),
+            "half",
+            3 * image,
+            many_rows=True,
+            window_values=image * 5 // 4,
+            max_batch=_MAX_WINDOWS,
         )
         g = Graph(role, variant)
         g.vary("windows", 1, _MAX_WINDOWS, _MAX_WINDOWS)

@@ -11,7 +11,8 @@ from itertools import product
 
 import numpy as np
 
-from ... import ops
+from ... import ops, own_ops
+from ...convolution import depthwise_taps
 from ...graph import Graph, Value
 from ...ops import Linear
 from ...tensors import Array, Tensor, Weights, derive
@@ -52,6 +53,8 @@ class Subsampling:
         """`[windows, 8 * frames, bands]` to `[windows, frames, width]`, times `gain`."""
         if g.variant.device == "cpu":
             x, linear = self._by_convolutions(g, features, mask), self._linear
+        elif own_ops.takes_channels(g, self._channels):
+            x, linear = self._by_own_kernel(g, features, mask), self._band_major()
         else:
             x, linear = self._by_slices(g, features, mask), self._band_major()
         return ops.linear(g, g.reshape(x, 0, 0, -1), linear.scaled(gain))
@@ -80,8 +83,18 @@ class Subsampling:
         x = separable(g.op("Mul", x, g.slice(mask, 0, None, axis=2, step=4)), *self._stages[1])
         return g.transpose(x, 0, 2, 1, 3)
 
+    def _by_own_kernel(self, g: Graph, features: Value, mask: Value) -> Value:
+        """Gives `[windows, frames, bands / 8, channels]`."""
+        image, taps = g.reshape(features, 0, 0, -1, 1), depthwise_taps(self._first.weight)
+        x = own_ops.subsample(g, image, taps, mask, self._first.bias)
+        for depthwise, pointwise in self._stages:
+            mask = g.slice(mask, 0, None, axis=1, step=2)
+            x = own_ops.subsample(g, x, depthwise_taps(depthwise.weight), mask)
+            x = self._pointwise(g, x, depthwise.bias, pointwise)
+        return x
+
     def _by_slices(self, g: Graph, features: Value, mask: Value) -> Value:
-        """Gives `[windows, frames, bands / 8, channels]`, without cuDNN (see `convolution.py`)."""
+        """The same in stock nodes, without cuDNN (see `convolution.py`)."""
         channels, first = self._channels, self._first
         mask = g.slice(g.reshape(mask, 0, 0, 1, 1), 0, None, axis=1, step=2)
         # The first image is by far the largest. Its bias, its mask and its padding are all applied
@@ -98,20 +111,21 @@ class Subsampling:
         return self._separable(g, _pad(g, x), *self._stages[1])
 
     def _separable(self, g: Graph, padded: Value, depthwise: Filter, pointwise: Filter) -> Value:
-        channels, name = self._channels, pointwise.weight.name
-        by_tap = derive(
-            f"{depthwise.weight.name}.taps", (_TAPS, channels), _transposed, depthwise.weight
-        )
+        by_tap = depthwise_taps(depthwise.weight)
         total: Value | None = None
         for index, tap in enumerate(_taps(g, padded)):
             term = g.op("Mul", tap, g.weight(by_tap.rows([index], str(index))))
             total = term if total is None else g.op("Add", total, term)
         assert total is not None
+        return self._pointwise(g, total, depthwise.bias, pointwise)
+
+    def _pointwise(self, g: Graph, x: Value, depthwise_bias: Tensor, pointwise: Filter) -> Value:
+        channels, name = self._channels, pointwise.weight.name
         matrix = derive(f"{name}.matrix", (channels, channels), np.ravel, pointwise.weight)
         # The depthwise bias passes through the pointwise matrix, and joins its bias.
-        sources = (matrix, depthwise.bias, pointwise.bias)
+        sources = (matrix, depthwise_bias, pointwise.bias)
         bias = derive(f"{name}.bias", (channels,), lambda w, inner, b: w @ inner + b, *sources)
-        return g.op("Relu", ops.linear(g, total, Linear(matrix, bias, "dense")))
+        return g.op("Relu", ops.linear(g, x, Linear(matrix, bias, "dense")))
 
     def _band_major(self) -> Linear:
         """The last layer, for inputs in which the channel changes fastest."""
@@ -143,10 +157,6 @@ def _masking(weight: Array) -> Array:
     centre = np.zeros_like(weight)
     centre[:, :, 1, 1] = _SILENCING
     return np.concatenate([weight, centre], axis=1)
-
-
-def _transposed(weight: Array) -> Array:
-    return weight.reshape(len(weight), _TAPS).T
 
 
 def _with_bias(weight: Array, bias: Array) -> Array:

@@ -13,6 +13,8 @@ INLINE float gelu(float x) {
   return fmaxf(x, 0.0f) - fabsf(x) * tail;
 }
 
+INLINE float sigmoid(float x) { return __fdividef(1.0f, 1.0f + power_of_two(-1.44269504f * x)); }
+
 // x + sin^2(alpha x) / alpha. The codecs were trained with the small term that guards the division.
 INLINE float snake(float x, float alpha) {
   const float sine = __sinf(alpha * x);

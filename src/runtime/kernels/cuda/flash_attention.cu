@@ -10,6 +10,7 @@
 //
 // Scores leave the first `mma` in the lanes where the second wants them as its A operand.
 // WIDTH is the head size rounded up to 64 or 128; the values past `size` are taken as zeros.
+// With RELATIVE, each score has a term for the distance from its query to its key, and one for its key.
 //
 // Grid: (blocks of queries, heads, batch). Block: 128 threads.
 #include "ptx.cuh"
@@ -21,6 +22,9 @@ struct FlashAttention {
   half* out;  // [batch, length, heads, size]; it may be `queries` itself
   // [heads, size], or null. A bias of the keys would add the same to all of a query's scores.
   const half *query_bias, *value_bias;
+  // Under RELATIVE, [batch, heads, length, 2 * length] for distances from length - 1 down, and
+  // [batch, length]. Both are added to the scaled scores.
+  const half *by_distance, *by_key;
   // [batch]: under `causal`, the position of each row's last query. If null, it is `last`.
   const int* last_positions;
   int last, causal;
@@ -112,6 +116,23 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) flash_attention(const F
           for (int t = 0; t < QUERY_TILES; t++) {
             mma(scores[t][k], queries[2 * t][j + m], queries[2 * t + 1][j + m], b.pairs[m]);
           }
+        }
+      }
+    }
+
+    if constexpr (RELATIVE) {
+      const float unscale = LOG2_E / scale;
+#pragma unroll
+      for (int i = 0; i < 2 * QUERY_TILES; i++) {
+        // Queries and keys past the last read its terms, and their scores are never used.
+        const int query = min(query_of(i), p.length - 1);
+        const int terms_row = (row * p.heads + head) * p.length + query;
+        const half* terms = p.by_distance + terms_row * 2 * p.length + p.length - 1 - query;
+#pragma unroll
+        for (int k = 0; k < KEYS / 4; k++) {
+          const int key = min(first + column + k / 2 * 8 + k % 2, p.length - 1);
+          const float term = to_float(terms[key]) + to_float(p.by_key[row * p.length + key]);
+          scores[i / 2][k / 2][i % 2 * 2 + k % 2] += term * unscale;
         }
       }
     }
