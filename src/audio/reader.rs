@@ -9,6 +9,7 @@ use super::decode::{AudioDecoder, Block};
 use super::downmix::Downmix;
 use super::{Audio, Converter, check_rate, energy};
 use crate::error::reject;
+use crate::options::Cancel;
 
 /// The most frames of a gap's silence that are made at once.
 const SILENT_FRAMES: usize = 8192;
@@ -168,7 +169,7 @@ pub enum Channels {
     First,
 }
 
-/// A short mono recording at its own rate.
+/// A short mono recording.
 #[derive(Clone, Debug)]
 pub struct Clip {
     pub samples: Vec<f32>,
@@ -178,15 +179,28 @@ pub struct Clip {
 impl Clip {
     /// A first channel with less than this share of the mix's energy counts as silent.
     const SILENT_SHARE: f32 = 0.01;
+    /// No model takes more, and a compressed file can hold far more samples than its size suggests.
+    pub const HIGHEST_RATE: u32 = 48_000;
 
     /// Decodes all of `audio`, which must hold some samples and at most `max_seconds` of them. Only
     /// the sound matters, so its start offset and gaps are left out.
     pub fn decode(audio: Audio, channels: Channels, max_seconds: f64) -> Result<Self> {
+        Self::decode_within(audio, channels, max_seconds, Self::HIGHEST_RATE, &Cancel::default())
+    }
+
+    /// Like [`Self::decode`], until it is cancelled. It keeps its own rate, up to `highest_rate`.
+    pub fn decode_within(
+        audio: Audio,
+        channels: Channels,
+        max_seconds: f64,
+        highest_rate: u32,
+        cancel: &Cancel,
+    ) -> Result<Self> {
         let mut decoder = AudioDecoder::open(audio)?;
         let Some(&Block { rate, .. }) = decoder.peek() else {
             reject!(InvalidInput, "the recording holds no audio");
         };
-        let mut downmix = Downmix::default();
+        let (rate, mut downmix) = (rate.min(highest_rate), Downmix::default());
         let (mut first, mut first_converter) = (Vec::new(), Converter::new(rate));
         let (mut mix, mut mix_converter) = (Vec::new(), Converter::new(rate));
         let check_length = |samples: &[f32]| -> Result<()> {
@@ -196,6 +210,7 @@ impl Clip {
             Ok(())
         };
         while let Some(block) = decoder.next()? {
+            cancel.check()?;
             if channels == Channels::First {
                 first.extend(first_converter.push(&block.channel(0), block.rate)?);
             }
@@ -272,5 +287,17 @@ mod tests {
         assert_eq!((clip.samples, clip.rate), (noise(1, 22_050), 22_050));
         assert!(decode(22_051).unwrap_err().to_string().contains("longer than 1 s"));
         assert!(decode(0).unwrap_err().to_string().contains("no audio"));
+    }
+
+    #[test]
+    fn a_clip_is_held_at_no_more_than_48_khz_and_can_be_cancelled() {
+        let audio = || Audio::samples(noise(1, 384_000), 384_000);
+        let clip = Clip::decode(audio(), Channels::First, 1.0).unwrap();
+        assert_eq!((clip.samples.len(), clip.rate), (48_000, 48_000));
+
+        let cancel = Cancel::default();
+        cancel.set();
+        let stopped = Clip::decode_within(audio(), Channels::First, 1.0, 16_000, &cancel);
+        assert!(stopped.unwrap_err().to_string().contains("cancelled"));
     }
 }

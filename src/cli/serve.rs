@@ -1,6 +1,8 @@
 //! `voxlet serve`.
 
-use anyhow::{Context, Result};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use anyhow::{Context, Result, ensure};
 
 use super::settings::EngineArgs;
 use super::{DEFAULT_RECOGNISER, DEFAULT_SPEAKER};
@@ -64,7 +66,19 @@ impl Args {
     }
 
     pub fn run(self) -> Result<()> {
-        server::run(move || self.config())
+        let named_models = AtomicBool::new(false);
+        server::run(move || {
+            let mut config = self.config()?;
+            if config.server.entries().next().is_some() {
+                named_models.store(true, Ordering::Relaxed);
+            } else {
+                // SIGHUP may have found the file while it was being written.
+                ensure!(!named_models.load(Ordering::Relaxed), "it no longer names any model");
+                config.server.models =
+                    [DEFAULT_RECOGNISER, DEFAULT_SPEAKER].map(String::from).into();
+            }
+            Ok(config)
+        })
     }
 
     fn config(&self) -> Result<Config> {
@@ -94,9 +108,6 @@ impl Args {
             settings.models.clone_from(&self.model);
         } else if settings.models.is_empty() {
             settings.models.extend(config.model.take());
-        }
-        if settings.entries().next().is_none() {
-            settings.models = [DEFAULT_RECOGNISER, DEFAULT_SPEAKER].map(String::from).into();
         }
         Ok(config)
     }

@@ -23,6 +23,16 @@ const PAUSE_REACH: usize = samples(600);
 const LONGEST_WORDLESS: usize = samples(8000);
 /// A part with less speech holds no word.
 const LEAST_SPEECH: usize = samples(100);
+/// With this much silence first, the model found words in 17 of 21 clips of a second or two that had
+/// been cut off in mid-sentence and got none. Silence after them found 13, and invented more.
+pub const LEAD_IN: usize = samples(300);
+/// The detector takes a click or a breath for less speech than this.
+const LEAST_WORD: usize = samples(300);
+
+/// Whether a window that can't be cut any further should be heard again after [`LEAD_IN`].
+pub fn needs_lead_in(window: &SpeechWindow, segments: &[Segment]) -> bool {
+    segments.is_empty() && window.speech_in(&(0..window.samples.len())) >= LEAST_WORD
+}
 
 /// The parts to transcribe in place of a window; none if its `segments` cover its speech.
 pub fn parts_to_repeat(window: &SpeechWindow, segments: &[Segment]) -> Vec<SpeechWindow> {

@@ -20,14 +20,15 @@ pub fn normalize_options(
             "{model} can't translate; a multilingual Whisper model other than large-v3-turbo can"
         );
     }
+    let (whisper, both) = ("a Whisper model", "Parakeet or a Whisper model");
     let features = [
-        (options.prompt.is_some() && !transcriber.takes_prompt, "take a prompt"),
-        (!options.keywords.is_empty() && !transcriber.takes_keywords, "take keywords"),
-        (options.word_timestamps && !transcriber.times_words, "give word timestamps"),
-        (options.beams().get() > 1 && !transcriber.searches_beams, "search with beams"),
+        (options.prompt.is_some() && !transcriber.takes_prompt, "take a prompt", whisper),
+        (!options.keywords.is_empty() && !transcriber.takes_keywords, "take keywords", both),
+        (options.word_timestamps && !transcriber.times_words, "give word timestamps", both),
+        (options.beams().get() > 1 && !transcriber.searches_beams, "search with beams", whisper),
     ];
-    if let Some((_, feature)) = features.iter().find(|(missing, _)| *missing) {
-        reject!(Unsupported, "{model} can't {feature}; a Whisper model can");
+    if let Some((_, feature, able)) = features.iter().find(|(missing, ..)| *missing) {
+        reject!(Unsupported, "{model} can't {feature}; {able} can");
     }
     options.word_timestamps |= options.for_subtitles && transcriber.times_words;
 

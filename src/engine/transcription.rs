@@ -35,6 +35,8 @@ pub struct MonoTranscription {
 /// A window that the model is working on.
 struct Submitted {
     window: SpeechWindow,
+    /// The samples of silence that the model hears before it.
+    lead_in: usize,
     earlier_language: Option<String>,
     job: JobHandle,
 }
@@ -142,15 +144,26 @@ impl MonoTranscription {
             return Ok(true);
         };
         let (
-            Some(Submitted { window, earlier_language, .. }),
+            Some(Submitted { window, lead_in, earlier_language, .. }),
             Some(JobOutput::Transcript(transcript)),
         ) = (self.in_flight.pop_front(), finished?)
         else {
             bail!("the model gave no text for a window");
         };
-        let again = self.to_repeat(&window, earlier_language, &transcript);
+        let transcriber = self.model.transcriber()?;
+        // A lead-in is the last resort for speech that got no words.
+        let may_be_lost = transcriber.skips_speech && lead_in == 0 && !transcript.cut_short;
+        let again = self.to_repeat(&window, earlier_language, &transcript, may_be_lost);
         if again.is_empty() {
-            self.accept(&window, transcript)?;
+            let has_room =
+                window.samples.len() + lost_speech::LEAD_IN <= transcriber.window_samples;
+            if may_be_lost && has_room && lost_speech::needs_lead_in(&window, &transcript.segments)
+            {
+                let submitted = self.submit_after(lost_speech::LEAD_IN, window)?;
+                self.in_flight.push_front(submitted);
+            } else {
+                self.accept(&window, lead_in, transcript)?;
+            }
         }
         for (index, window) in again.into_iter().enumerate() {
             let submitted = self.submit(window)?;
@@ -165,6 +178,7 @@ impl MonoTranscription {
         window: &SpeechWindow,
         earlier_language: Option<String>,
         transcript: &WindowTranscript,
+        may_be_lost: bool,
     ) -> Vec<SpeechWindow> {
         let (basis, latest) = (transcript.language_basis, &self.latest_language);
         if basis != LanguageBasis::Own && earlier_language != *latest {
@@ -178,7 +192,7 @@ impl MonoTranscription {
             // A change seldom comes just where a window starts, so each turn gets its own language.
             return Some(window.turns()).filter(|turns| turns.len() > 1).unwrap_or_default();
         }
-        if self.model.transcriber().is_ok_and(|it| it.skips_speech) && !transcript.cut_short {
+        if may_be_lost {
             let parts = lost_speech::parts_to_repeat(window, &transcript.segments);
             if !parts.is_empty() {
                 let (sample, parts) = (window.start, parts.len());
@@ -203,11 +217,14 @@ impl MonoTranscription {
     }
 
     fn submit(&self, window: SpeechWindow) -> Result<Submitted> {
+        self.submit_after(self.model.transcriber()?.lead_in(window.samples.len()), window)
+    }
+
+    fn submit_after(&self, lead_in: usize, window: SpeechWindow) -> Result<Submitted> {
         let mut options = self.options.clone();
         let transcriber = self.model.transcriber()?;
         // Word times tell on which side of a splice the text belongs, and what speech got no text.
         options.word_timestamps |= !window.splices.is_empty() || transcriber.skips_speech;
-        let lead_in = transcriber.lead_in(window.samples.len());
         let samples = [&vec![0.0; lead_in][..], &window.samples].concat();
         let job = TranscribeJob {
             mel: transcriber.mel_of(&samples),
@@ -217,12 +234,19 @@ impl MonoTranscription {
             options,
         };
         let job = self.model.worker.submit_window(job, self.submission.clone())?;
-        Ok(Submitted { window, earlier_language: self.latest_language.clone(), job })
+        Ok(Submitted { window, lead_in, earlier_language: self.latest_language.clone(), job })
     }
 
-    fn accept(&mut self, window: &SpeechWindow, transcript: WindowTranscript) -> Result<()> {
+    fn accept(
+        &mut self,
+        window: &SpeechWindow,
+        lead_in: usize,
+        transcript: WindowTranscript,
+    ) -> Result<()> {
+        if let Some(warning) = self.options.ignored_keywords.take_warning() {
+            tracing::warn!("{warning}");
+        }
         self.latest_language = transcript.language.or(self.latest_language.take());
-        let lead_in = self.model.transcriber()?.lead_in(window.samples.len());
         for mut segment in
             transcript.segments.into_iter().flat_map(|it| timeline::place(window, lead_in, it))
         {

@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::error::{ApiError, Result};
 use super::served::ServedModel;
 use crate::config::ServerSettings;
+use crate::options::TranscribeOptions;
 use crate::plan::Task;
 
 /// OpenAI's names, which stand for the default model of each task.
@@ -73,6 +74,21 @@ impl Models {
                 Err(no_model(cause))
             }
         }
+    }
+
+    /// The model for a transcription that may be in any of `languages`, which must have them all.
+    pub fn find_transcriber(
+        &self,
+        name: Option<&str>,
+        options: &TranscribeOptions,
+        languages: &[String],
+    ) -> Result<Arc<ServedModel>> {
+        let in_each = languages.iter().map(|code| options.clone().language(code));
+        let needs = Vec::from_iter(in_each.chain([options.clone()]));
+        let suits = |model: &ServedModel| needs.iter().all(|it| model.can_transcribe(it));
+        let model = self.find(name, Task::Transcribe, suits)?;
+        needs.iter().try_for_each(|it| model.check_transcription(it))?;
+        Ok(model)
     }
 
     /// The first model that `suits` the request, trying the default first. If none does, the default.

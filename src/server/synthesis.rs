@@ -64,7 +64,8 @@ impl SynthesisRequest {
         let voice = models.voice_aliases.get(&asked).unwrap_or(&asked).clone();
         let is_stock = voices::is_stock(&voice);
         let (own, name) = (Arc::clone(app), voice.clone());
-        let is_stored = !is_stock && blocking(move || Ok(own.voices.stored.has(&name))).await?;
+        let is_stored = !voices::is_default(&voice)
+            && blocking(move || Ok(own.voices.stored.has(&name))).await?;
         // A stored voice comes before a speaker of the same name, if any model can clone it.
         let is_cloned = is_stored && models.iter().any(|model| model.clones());
         let suits = |model: &ServedModel| match is_cloned {

@@ -136,7 +136,7 @@ pub fn is_stock(name: &str) -> bool {
     is_default(name) || STOCK_NAMES.contains(&name)
 }
 
-fn is_default(name: &str) -> bool {
+pub fn is_default(name: &str) -> bool {
     matches!(name.trim(), "" | DEFAULT_VOICE)
 }
 

@@ -22,6 +22,10 @@ const SPANS: [(&str, &str); 10] = [
 ];
 /// These ends are waited for past the end of a paragraph.
 const LONG_SPANS: [&str; 2] = ["-->", "]]>"];
+/// A bracket, a backtick or a bar may be just a character of the text. So what it seems to open is
+/// given up after this many characters.
+const PATIENCE: usize = 160;
+const DOUBTFUL_SPANS: [&str; 4] = ["]", "`", "\"", "|>"];
 /// A line's first bytes tell a heading, a list item or a code fence.
 const LINE_HEAD: usize = 12;
 /// The bytes before a stop that can decide whether it ends a sentence.
@@ -42,8 +46,11 @@ pub(super) struct PassageCutter {
     /// The end of the span that is open.
     awaited: Option<&'static str>,
     in_fence: bool,
-    /// The paragraph is a table or front matter, which is read only as a whole.
-    is_whole: bool,
+    /// The characters since that span opened, and since the paragraph's last bar.
+    since_span: usize,
+    since_bar: Option<usize>,
+    /// The paragraph is surely a table or front matter.
+    is_marked_whole: bool,
     in_wide_quotes: bool,
     /// The end of a stop that may be an abbreviation's, and the words that have followed it.
     doubt: Option<(usize, usize)>,
@@ -57,7 +64,7 @@ impl PassageCutter {
         self.note(c);
         // Chinese and Japanese have no space after a sentence to wait for.
         let is_wide_end = is_stop(c) && is_wide(c) && !self.in_wide_quotes;
-        let may_cut = !is_open && self.awaited.is_none() && !self.is_whole && !self.is_heading();
+        let may_cut = !is_open && self.awaited.is_none() && !self.is_whole() && !self.is_heading();
         let cut = cut.or((is_wide_end && may_cut).then_some(self.text_end));
         cut.filter(|cut| *cut > 0).map(|cut| self.take(cut))
     }
@@ -71,10 +78,10 @@ impl PassageCutter {
     fn cut_before(&mut self, space: char) -> Option<usize> {
         if space == '\n' && self.line.is_empty() {
             self.awaited = self.awaited.filter(|end| LONG_SPANS.contains(end));
-            (self.is_whole, self.in_wide_quotes) = (false, false);
+            (self.is_marked_whole, self.since_bar, self.in_wide_quotes) = (false, None, false);
             return self.awaited.is_none().then_some(self.text_end);
         }
-        if self.awaited.is_some() || self.is_whole {
+        if self.awaited.is_some() || self.is_whole() {
             None
         } else if self.is_heading() {
             (space == '\n').then_some(self.text_end)
@@ -108,12 +115,15 @@ impl PassageCutter {
     fn note(&mut self, c: char) {
         self.held.push(c);
         self.held_chars += 1;
+        self.since_span += 1;
+        self.since_bar = self.since_bar.map(|count| count + 1);
+        self.awaited.take_if(|end| self.since_span > PATIENCE && DOUBTFUL_SPANS.contains(end));
         if !c.is_whitespace() {
             self.text_end = self.held.len();
         }
         if c == '\n' {
             self.in_fence ^= self.is_fence();
-            self.is_whole |= self.line.trim_end() == "---";
+            self.is_marked_whole |= self.line.trim_end() == "---" || self.is_table_rule();
             (self.line, self.last_line_end) = (String::new(), self.text_end);
             return;
         }
@@ -131,8 +141,11 @@ impl PassageCutter {
                 // `<![` would be taken for a bracket before it is known to start `<![CDATA[`.
                 let starts = |(start, _): &&(&str, &str)| self.ends_with(start);
                 let span = SPANS.iter().find(starts).filter(|_| !self.ends_with("<!["));
-                self.awaited = span.map(|(_, end)| *end);
-                self.is_whole |= c == '|' && self.awaited.is_none();
+                (self.awaited, self.since_span) = (span.map(|(_, end)| *end), 0);
+                if c == '|' && self.awaited.is_none() {
+                    self.since_bar = Some(0);
+                    self.is_marked_whole |= self.line.starts_with('|');
+                }
             }
         }
         if matches!(c, '「' | '『' | '（' | '“' | '」' | '』' | '）' | '”') {
@@ -151,6 +164,16 @@ impl PassageCutter {
     fn ends_with(&self, mark: &str) -> bool {
         let start = self.held.len().saturating_sub(mark.len());
         self.held.as_bytes()[start..].eq_ignore_ascii_case(mark.as_bytes())
+    }
+
+    /// Whether the paragraph is read only as a whole, as a table is.
+    fn is_whole(&self) -> bool {
+        self.is_marked_whole || self.since_bar.is_some_and(|count| count <= PATIENCE)
+    }
+
+    /// Whether the line is the one under a table's header.
+    fn is_table_rule(&self) -> bool {
+        self.since_bar.is_some() && self.line.trim_start_matches(':').starts_with("---")
     }
 
     fn is_fence(&self) -> bool {
@@ -206,6 +229,21 @@ mod tests {
                 }
             }
             assert_eq!(found, marked);
+        }
+    }
+
+    #[test]
+    fn a_stray_mark_holds_a_paragraph_back_only_briefly_and_a_table_is_kept_whole() {
+        let first_passage = |start: &str| {
+            let (mut cutter, text) = (PassageCutter::default(), "It goes on. ".repeat(50));
+            start.chars().chain(text.chars()).find_map(|c| cutter.push(c))
+        };
+        for start in ["Pick x in [0, 1). ", "Press the ` key. ", "Home | News. ", "Say a=\"b. "] {
+            let passage = first_passage(start).unwrap();
+            assert!(passage.starts_with(start) && passage.len() < PATIENCE + 40, "{passage}");
+        }
+        for start in ["| A | ", "A | B\n--- | ---\nC | ", "<!-- "] {
+            assert_eq!(first_passage(start), None, "{start}");
         }
     }
 }

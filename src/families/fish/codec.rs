@@ -67,7 +67,7 @@ impl FishSynthesizer {
             let codes = voice.codes(index, FAMILY, &self.identity, |file| {
                 // Measuring decodes every recording, so a voice whose codes are cached is spared it.
                 if std::mem::take(&mut unmeasured) {
-                    self.check_total_length(voice)?;
+                    self.check_total_length(voice, cancel)?;
                 }
                 self.encode(file, cancel.clone())
             })?;
@@ -83,10 +83,10 @@ impl FishSynthesizer {
     }
 
     /// Refuses recordings that can't fit a slot together, before any is encoded.
-    fn check_total_length(&self, voice: &Voice) -> Result<()> {
+    fn check_total_length(&self, voice: &Voice, cancel: &Cancel) -> Result<()> {
         let (mut seconds, most) = (0.0, self.max_seconds());
         for file in voice.references().iter().filter_map(|reference| reference.audio.clone()) {
-            let clip = Clip::decode(Audio::bytes(file), Channels::Average, most)?;
+            let clip = self.decode(&file, cancel)?;
             seconds += clip.samples.len() as f64 / f64::from(clip.rate);
             if seconds > most {
                 reject!(
@@ -98,8 +98,13 @@ impl FishSynthesizer {
         Ok(())
     }
 
+    fn decode(&self, file: &Arc<[u8]>, cancel: &Cancel) -> Result<Clip> {
+        let (audio, most) = (Audio::bytes(Arc::clone(file)), self.max_seconds());
+        Clip::decode_within(audio, Channels::Average, most, Clip::HIGHEST_RATE, cancel)
+    }
+
     fn encode(&self, file: &Arc<[u8]>, cancel: Cancel) -> Result<Codes> {
-        let clip = Clip::decode(Audio::bytes(file.clone()), Channels::Average, self.max_seconds())?;
+        let clip = self.decode(file, &cancel)?;
         let samples = resample(clip.samples, clip.rate, self.config.sample_rate);
         self.encoder.with(move |encoder| encoder.encode(samples, &cancel))
     }

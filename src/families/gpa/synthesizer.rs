@@ -97,7 +97,7 @@ impl Synthesizer for GpaSynthesizer {
         let codes = voice.codes(0, "gpa", &self.identity, |recording| {
             let audio = Audio::bytes(Arc::clone(recording));
             let cancel = options.cancel.clone();
-            self.encoder.with(move |encoder| cancel.check().and_then(|()| encoder.encode(audio)))
+            self.encoder.with(move |encoder| encoder.encode(audio, &cancel))
         })?;
         let digits = self.voices.digits(&codes.values)?;
         let renderer =

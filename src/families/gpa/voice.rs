@@ -7,6 +7,7 @@ use serde::Deserialize;
 use crate::audio::{Audio, Channels, Clip, Mel, MelSpec, resample};
 use crate::error::reject;
 use crate::load::Loader;
+use crate::options::Cancel;
 use crate::runtime::{Call, Graph, Outputs};
 use crate::sampler::ensure_finite;
 use crate::store::Codes;
@@ -72,8 +73,9 @@ impl VoiceEncoder {
         Ok(Self { config, mel: Mel::new(spec), graph: loader.graph("speaker")? })
     }
 
-    pub fn encode(&mut self, audio: Audio) -> Result<Codes> {
-        let digits: Array3<f32> = self.run(&self.mel(audio)?, "digits")?.floats("digits")?;
+    pub fn encode(&mut self, audio: Audio, cancel: &Cancel) -> Result<Codes> {
+        let digits: Array3<f32> =
+            self.run(&self.mel(audio, cancel)?, "digits")?.floats("digits")?;
         let digits = digits.into_raw_vec_and_offset().0;
         ensure_finite(&digits)?;
         let levels = &self.config.levels;
@@ -87,10 +89,13 @@ impl VoiceEncoder {
     }
 
     /// `[bands, frames]`.
-    pub fn mel(&self, audio: Audio) -> Result<Array2<f32>> {
+    pub fn mel(&self, audio: Audio, cancel: &Cancel) -> Result<Array2<f32>> {
         let (length, rate) = (self.config.samples, self.config.mel.rate);
-        let clip = Clip::decode(audio, Channels::First, MAX_SECONDS)?;
-        let samples = resample(&clip.samples, clip.rate, rate)?;
+        let clip = Clip::decode_within(audio, Channels::First, MAX_SECONDS, rate, cancel)?;
+        let samples = match clip.rate < rate {
+            true => resample(&clip.samples, clip.rate, rate)?,
+            false => clip.samples,
+        };
         if samples.iter().take(length).all(|sample| sample.abs() < SILENCE) {
             let seconds = length / rate as usize;
             reject!(InvalidInput, "the reference has no sound in its first {seconds} s");

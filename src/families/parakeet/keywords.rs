@@ -14,27 +14,31 @@ pub struct KeywordTree {
     nodes: Vec<BTreeMap<u32, usize>>,
     /// What is added to the logit of a keyword's first token, its second, and so on.
     boosts: Vec<f32>,
+    /// The keywords that have a character which the model lacks.
+    pub ignored: Vec<String>,
 }
 
 impl KeywordTree {
     /// Each keyword counts as it is written and with a capital, as at the start of a sentence.
     pub fn new(keywords: &[String], tokenizer: &Tokenizer) -> Result<Self> {
         let (unknown, mut phrases) = (tokenizer.token_to_id("<unk>"), Vec::new());
-        let encode = |text: &str| match tokenizer.encode(text, false) {
+        let mut ignored = Vec::new();
+        // The model writes only straight apostrophes.
+        let encode = |text: &str| match tokenizer.encode(text.replace('’', "'"), false) {
             Ok(encoding) => Ok(encoding.get_ids().to_vec()),
             Err(error) => Err(Error::from_boxed(error)),
         };
         for keyword in keywords {
             let written = encode(keyword)?;
             if unknown.is_some_and(|id| written.contains(&id)) {
-                tracing::warn!("The model can't spell the keyword {keyword:?}, so it is ignored");
+                ignored.push(keyword.clone());
                 continue;
             }
             let mut rest = keyword.chars();
             let capital = String::from_iter(rest.next().into_iter().flat_map(char::to_uppercase));
             phrases.extend([written, encode(&(capital + rest.as_str()))?]);
         }
-        Ok(Self::of_tokens(&phrases, keywords.len()))
+        Ok(Self { ignored, ..Self::of_tokens(&phrases, keywords.len()) })
     }
 
     /// `keywords` is how many the `phrases` are spellings of.
@@ -53,7 +57,7 @@ impl KeywordTree {
         let first = (5.5 - (keywords as f32).ln()).clamp(0.5, 3.5);
         let longest = phrases.iter().map(Vec::len).max().unwrap_or(0);
         let boost = |place: usize| first + (2..=place).map(|k| 2.0 + (k as f32).ln()).sum::<f32>();
-        Self { nodes, boosts: (1..=longest).map(boost).collect() }
+        Self { nodes, boosts: (1..=longest).map(boost).collect(), ignored: Vec::new() }
     }
 
     /// Raises the `logits` of the token after those of `history`.

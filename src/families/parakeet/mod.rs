@@ -87,6 +87,9 @@ impl Parakeet {
                 let tree = KeywordTree::new(keywords, &self.tokenizer)?;
                 self.keywords = (keywords.clone(), Rc::new(tree));
             }
+            job.options
+                .ignored_keywords
+                .note(&self.keywords.1.ignored, "the model can't spell them");
             self.sequences[slot] = Some(ParakeetSequence {
                 search: Search::new(frames, &job.options.decoding, Rc::clone(&self.keywords.1)),
                 seconds: job.sample_count as f64 / f64::from(ASR_SAMPLE_RATE),

@@ -162,8 +162,7 @@ impl Whisper {
         let task = self.vocabulary.task(&language.code, options.translate);
 
         // The start token is in the cache already, unless earlier text has to come before it.
-        let mut prompt =
-            self.vocabulary.earlier_text(options.prompt.as_deref(), &options.keywords)?;
+        let mut prompt = self.vocabulary.earlier_text(&options)?;
         if prompt.is_empty() && task.len() > 1 {
             prompt.extend(&task[1..]);
         } else {

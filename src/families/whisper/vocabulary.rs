@@ -7,8 +7,8 @@ use anyhow::{Error, Result, ensure};
 use serde::Deserialize;
 use tokenizers::Tokenizer;
 
-use crate::error::reject;
 use crate::load::Loader;
+use crate::options::TranscribeOptions;
 use crate::text::{find_language, primary_language};
 
 /// Samples in one encoder frame, which is also the step between timestamps.
@@ -125,26 +125,27 @@ impl Vocabulary {
         }
     }
 
-    /// The tokens that present `text` and then the `keywords` as what was said just before the
-    /// window. If they are too many, the start of the text is dropped.
-    pub fn earlier_text(&self, text: Option<&str>, keywords: &[String]) -> Result<Vec<u32>> {
+    /// The tokens that present the prompt and then the keywords as what was said just before the
+    /// window. If they are too many, the start of the prompt is dropped, and then the last keywords.
+    pub fn earlier_text(&self, options: &TranscribeOptions) -> Result<Vec<u32>> {
         let encode = |text: &str| {
             let encoding = self.tokenizer.encode(format!(" {text}"), false);
             encoding.map(|it| self.only_text(it.get_ids())).map_err(Error::from_boxed)
         };
-        let text = text.map(str::trim).filter(|text| !text.is_empty());
+        let text = options.prompt.as_deref().map(str::trim).filter(|text| !text.is_empty());
         let mut ids = text.map_or(Ok(Vec::new()), encode)?;
-        if !keywords.is_empty() {
-            let list = encode(&format!("{}.", keywords.join(", ")))?;
-            if list.len() > MAX_PROMPT_TOKENS {
-                reject!(
-                    InvalidInput,
-                    "the keywords take {} tokens, and Whisper's prompt holds {MAX_PROMPT_TOKENS}",
-                    list.len()
-                );
+        let (mut list, keywords) = (Vec::new(), &options.keywords);
+        for (index, keyword) in keywords.iter().enumerate() {
+            let mark = if index + 1 < keywords.len() { ',' } else { '.' };
+            let item = encode(&format!("{keyword}{mark}"))?;
+            if list.len() + item.len() > MAX_PROMPT_TOKENS {
+                let cause = format!("Whisper's prompt holds only the first {index}");
+                options.ignored_keywords.note(&keywords[index..], &cause);
+                break;
             }
-            ids.extend(list);
+            list.extend(item);
         }
+        ids.extend(list);
         if ids.is_empty() {
             return Ok(ids);
         }

@@ -23,6 +23,8 @@ export const markStale = () => server.dispatchEvent(new Event("stale"));
 export function plain(message) {
   const text = message
     .replace(/audio of \d+ bytes: /, "")
+    .replace(/; raw PCM needs.*$/, "")
+    .replace(/respell it in a lexicon, or /, "")
     .replace(/ \(`[^`]*`\)/g, "")
     .replace(/[;:] (?:[^;:`]*`|GET \/).*$/, "");
   return text.charAt(0).toUpperCase() + text.slice(1);

@@ -67,6 +67,11 @@ pub async fn msgpack_message<T: DeserializeOwned + Send + 'static>(
     app: &App,
     bytes: Bytes,
 ) -> Result<T> {
+    if bytes.starts_with(b"{") {
+        return Err(ApiError::invalid(
+            "a message must be MessagePack, and this one looks like JSON",
+        ));
+    }
     let limits = FieldLimits::new(app.settings.max_text);
     blocking(move || from_msgpack(&bytes, limits)).await
 }

@@ -110,6 +110,10 @@ impl Client {
         Ok(())
     }
 
+    pub async fn pong(&mut self, text: Option<String>) -> Result<()> {
+        self.send("pong", json!({ "text": text })).await
+    }
+
     pub async fn send_error(&mut self, error: &ApiError) -> Result<()> {
         let code = error.status.canonical_reason().map(|it| it.to_lowercase().replace(' ', "-"));
         self.send("error", json!({ "text": error.message, "code": code })).await

@@ -12,7 +12,6 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use serde_json::json;
 use tokio::time::Instant;
 
 use self::client::Client;
@@ -49,7 +48,7 @@ async fn serve(app: Arc<App>, connection: Connection) -> Result<()> {
             Ok(Event::Describe) => {
                 record_other(&app, "wyoming:describe", info::answer(&app, client)).await?;
             }
-            Ok(Event::Ping { text }) => client.send("pong", json!({ "text": text })).await?,
+            Ok(Event::Ping { text }) => client.pong(text).await?,
             Ok(first @ (Event::Transcribe(_) | Event::AudioStart | Event::AudioChunk(..))) => {
                 let work = transcribe::answer(&app, client, first);
                 record_other(&app, "wyoming:transcribe", work).await?;

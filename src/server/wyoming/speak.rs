@@ -92,6 +92,7 @@ async fn follow(
             received = client.receive(), if speech.takes_text() => {
                 match received? {
                     Ok(Event::SynthesizeChunk(text)) => outcome = speech.push(&text),
+                    Ok(Event::Ping { text }) => client.pong(text).await?,
                     // This also drops `synthesize`, which repeats the text for older servers.
                     Ok(event) => *has_stopped = matches!(event, Event::SynthesizeStop),
                     Err(refusal) if client.is_readable() => client.send_error(&refusal).await?,

@@ -8,7 +8,6 @@ use super::client::{Abandoned, Client, Outcome};
 use super::event::{Event, Transcribe};
 use crate::engine::{SessionEvent, TurnText};
 use crate::options::{LiveOptions, TranscribeOptions};
-use crate::plan::Task;
 use crate::server::admission::Place;
 use crate::server::app::App;
 use crate::server::error::{ApiError, Result};
@@ -49,7 +48,7 @@ pub async fn answer(app: &Arc<App>, client: &mut Client, first: Event) -> anyhow
 async fn start(app: &Arc<App>, request: Transcribe) -> Result<(Recognition, Place)> {
     let needs = TranscribeOptions { language: request.language, ..TranscribeOptions::new() };
     let name = request.name.as_deref();
-    let model = app.models()?.find(name, Task::Transcribe, |it| it.can_transcribe(&needs))?;
+    let model = app.models()?.find_transcriber(name, &needs, &[])?;
     let keywords = request.transcript_names.iter().chain(&request.transcript_terms).flatten();
     let transcribe = model.with_hints(needs, None, keywords)?;
     let options = LiveOptions::new().transcribe(transcribe).turn_silence(None);
@@ -100,6 +99,7 @@ async fn follow(
                         let cause = || format!("the audio is longer than the limit of {most} s");
                         fault = (seconds > most).then(|| ApiError::invalid(cause()));
                     }
+                    Ok(Event::Ping { text }) => client.pong(text).await?,
                     Ok(event) => has_stopped = matches!(event, Event::AudioStop),
                     Err(refusal) if client.is_readable() => client.send_error(&refusal).await?,
                     Err(last) => fault = Some(last),

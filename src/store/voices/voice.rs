@@ -11,16 +11,30 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use super::{format, npy};
-use crate::audio::{Audio, Channels, Clip};
+use crate::audio::{Audio, Channels, Clip, Earshot, SpeechDetector, resample};
 use crate::error::reject;
 use crate::store::disk;
 
 /// Far above any reference clip, and low enough that a wrong file can't exhaust memory.
 const MAX_FILE_MIB: u64 = 256;
 
+const DETECTOR_RATE: u32 = 16_000;
 const MAX_SECONDS: f64 = 300.0;
 /// From the lowest sample to the highest. Within it (-70 dB) there is only dither, or an offset.
 const SILENT_RANGE: f32 = 6e-4;
+/// A microphone in a quiet room stays within this range (-26 dB).
+const QUIET_RANGE: f32 = 0.1;
+
+/// Whether it holds nothing, or only the faint noise of a room.
+fn is_silent(clip: &Clip) -> Result<bool> {
+    let range = |(low, high): (f32, f32), sample: &f32| (sample.min(low), sample.max(high));
+    let (low, high) = clip.samples.iter().fold((f32::INFINITY, f32::NEG_INFINITY), range);
+    if !(SILENT_RANGE..QUIET_RANGE).contains(&(high - low)) {
+        return Ok(high - low < SILENT_RANGE);
+    }
+    let samples = resample(&clip.samples, clip.rate, DETECTOR_RATE)?;
+    Ok(!Earshot::default().detect(&samples)?.contains(&true))
+}
 
 /// A model's tokens for one recording.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -99,9 +113,7 @@ impl Voice {
         let mut recordings = self.references.iter().filter_map(|reference| reference.audio.clone());
         recordings.try_for_each(|bytes| {
             let clip = Clip::decode(Audio::bytes(bytes), Channels::Average, MAX_SECONDS)?;
-            let range = |(low, high): (f32, f32), sample: &f32| (sample.min(low), sample.max(high));
-            let (low, high) = clip.samples.iter().fold((f32::INFINITY, f32::NEG_INFINITY), range);
-            if high - low < SILENT_RANGE {
+            if is_silent(&clip)? {
                 reject!(InvalidInput, "the recording is silent; a voice needs a sample of speech");
             }
             Ok(())

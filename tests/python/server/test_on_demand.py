@@ -127,7 +127,12 @@ def test_sighup_changes_keys_and_a_bad_config_changes_nothing(tmp_path, model):
     with Server(tmp_path, config=config) as server:
         assert statuses() == [200, 401]
         assert hang_up(server, config, text("new")) == "Reloaded"
-        for bad in ("server: [", text("new", tmp_path / "none"), text("new", f"{model}, {model}")):
+        for bad in (
+            "",
+            "server: [",
+            text("new", tmp_path / "none"),
+            text("new", f"{model}, {model}"),
+        ):
             assert hang_up(server, config, bad).startswith("error")
             assert statuses() == [401, 200]
         hang_up(server, config, f"server:\n  models: [a={model}]\n")

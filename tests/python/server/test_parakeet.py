@@ -26,7 +26,10 @@ def test_what_it_cannot_do_goes_to_whisper_unless_it_is_named(post):
     assert "fox" in post("translations").json()["text"]
     assert post(language="de").json() == post().json()
     assert post(language="ja", max_new_tokens=4).status_code == 200
+    assert "fox" in post(**{"languages[]": ["en", "ja"]}).json()["text"]
+    assert post(**{"languages[]": ["en", "de"]}).json() == post().json()
     for route, fields, cause in (
+        ("transcriptions", {"languages[]": ["en", "ja"]}, "has no language"),
         ("translations", {}, "can't translate"),
         ("transcriptions", {"language": "ja"}, "has no language"),
     ):
@@ -39,4 +42,10 @@ def test_keywords_reach_both_models(post):
         fields = {"model": model, "response_format": "verbose_json"}
         boosted = post(**fields, **{"keywords[]": ["ab cd", "Lazy Dogg"]})
         assert boosted.status_code == 200 and boosted.json() != post(**fields).json()
+    for model, keywords, cause in (
+        ("whisper-tiny", [f"Living room lamp {number}" for number in range(100)], "only the first"),
+        *[("parakeet", ["北京"], "can't spell")] * 2,
+    ):
+        (warning,) = post(model=model, **{"keywords[]": keywords}).json()["warnings"]
+        assert cause in warning
     assert "101 characters" in post(keywords="a" * 101).text

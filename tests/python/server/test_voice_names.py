@@ -50,10 +50,18 @@ def test_an_alias_picks_a_stored_voice_and_default_never_does(voiced):
     assert "choose another name" in voiced.add_voice("default").text
 
 
-@pytest.mark.parametrize("offset", [0.0, 0.2])
-def test_a_silent_recording_is_no_voice(voiced, offset):
+def test_a_stored_voice_comes_before_openais_of_that_name(voiced):
+    assert voiced.add_voice("sage").status_code == 200
+    routed, named = (
+        voiced.speak(fixed_speech(5, voice="sage", model=it)) for it in ("tts-1", "gpa")
+    )
+    assert routed.status_code == 200 and routed.content == named.content
+
+
+@pytest.mark.parametrize("offset, hiss", [(0.0, 0.0), (0.2, 0.0), (0.0, 0.004)])
+def test_a_silent_recording_is_no_voice(voiced, offset, hiss):
     file = io.BytesIO()
-    soundfile.write(file, np.full(16000, offset), 16000, format="WAV")
+    soundfile.write(file, np.random.default_rng(0).normal(offset, hiss, 16000), 16000, format="WAV")
     refused = voiced.add_voice("hush", file.getvalue())
     assert refused.status_code == 400 and "silent" in refused.text
     assert "hush" not in voiced.voices()

@@ -101,6 +101,8 @@ def test_a_connection_transcribes_twice_and_outlives_a_refusal(server, client):
 def test_a_bad_event_loses_no_audio(client):
     client.send(AudioStart(**FORMAT), *CHUNKS[:30], AudioChunk(16_000, 9, 1, b"x"), *CHUNKS[30:])
     assert "width" in client.error()
+    client.send(Ping("still there?"))
+    assert Pong.from_event(client.until("pong")[-1]).text == "still there?"
     client.file.write(b'{"type": "audio-chunk", "payload_length": 9999999}\n')
     client.file.flush()
     assert WORDS in client.until("transcript")[-1].data["text"]

@@ -272,7 +272,7 @@ fn voices_match_in_any_precision() {
         let file = format!("{name}.wav");
         let expected: f32 = kit.get(&format!("voices/{file}/volume_gain"));
         assert!((gain(&kit.samples(&file)) / expected - 1.0).abs() < 1e-5, "the gain of {file}");
-        let mel = encoder.mel(kit.audio(&file)).unwrap();
+        let mel = encoder.mel(kit.audio(&file), &Default::default()).unwrap();
         if name == "reference" {
             kit.assert_matches("voice.reference.mel", &mel, FP32);
         }
@@ -281,7 +281,7 @@ fn voices_match_in_any_precision() {
             kit.assert_matches(&format!("voice.{name}.{tensor}"), &values, FP32);
         }
         let expected: Vec<i32> = kit.get(&format!("voices/{file}/global_tokens"));
-        assert_eq!(encoder.encode(kit.audio(&file)).unwrap().values, expected);
+        assert_eq!(encoder.encode(kit.audio(&file), &Default::default()).unwrap().values, expected);
     }
 }
 

@@ -116,7 +116,13 @@ fn speech_that_got_no_words_is_heard_again_and_then_given_up() {
     let frames = samples.len() as f64 / FRAME_SAMPLES as f64;
     let transcript = engine.transcribe(Audio::samples(samples, 16_000), &TranscribeOptions::new());
     assert_eq!(transcript.unwrap().text, "");
-    // The whole, then each sentence, and then perhaps each of their two clauses.
-    let passes = engine.activity().tokens as f64 / frames;
-    assert!((1.8..3.2).contains(&passes), "{passes}");
+    // The whole, each sentence, perhaps each of their two clauses, and those after a lead-in.
+    let steps = engine.activity().tokens;
+    let passes = steps as f64 / frames;
+    assert!((2.8..4.4).contains(&passes), "{passes}");
+
+    // Speech that is cut off after 15 frames has no pause. It gets one more try, of 19 frames.
+    let cut_off = Audio::samples(sample_samples()[..15 * FRAME_SAMPLES].to_vec(), 16_000);
+    assert_eq!(engine.transcribe(cut_off, &TranscribeOptions::new()).unwrap().text, "");
+    assert_eq!(engine.activity().tokens - steps, 15 + 19);
 }

@@ -126,15 +126,16 @@ fn an_unknown_language_is_refused_with_the_known_ones() {
 }
 
 #[test]
-fn keywords_join_the_prompt_unless_they_overfill_it() {
+fn keywords_join_the_prompt_as_far_as_they_fit() {
     let engine = tiny(&testing::config());
-    let transcribe = |options| engine.transcribe(testing::sample().0, &options);
+    // A GPU's scores differ in their last bit from one run to the next.
+    let transcribe = |options| engine.transcribe(testing::sample().0, &options).map(|it| it.text);
     let options = TranscribeOptions::new().prompt("A tale.");
     let listed = transcribe(options.clone().keywords(["Quik Browne Foxx", "Lazy Dogg"])).unwrap();
     let prompted = TranscribeOptions::new().prompt("A tale. Quik Browne Foxx, Lazy Dogg.");
     assert_eq!(listed, transcribe(prompted).unwrap());
     assert_ne!(listed, transcribe(options.clone()).unwrap());
 
-    let error = transcribe(options.keywords(["Zarathustra"; 100])).unwrap_err();
-    assert!(error.kind() == ErrorKind::InvalidInput && error.to_string().contains("holds 223"));
+    let lamps = (0..100).map(|number| format!("Living room lamp {number}"));
+    assert!(transcribe(options.keywords(lamps)).unwrap().contains("jumps over"));
 }

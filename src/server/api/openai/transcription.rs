@@ -10,13 +10,11 @@ use utoipa_axum::routes;
 use super::transcript_reply::{Format, TranscriptReply};
 use crate::audio::Audio;
 use crate::options::{Decoding, TranscribeOptions};
-use crate::plan::Task;
 use crate::server::api::{Routes, State};
 use crate::server::app::App;
 use crate::server::error::{ApiError, Result};
 use crate::server::payload::{Payload, Upload};
 use crate::server::request::RequestInfo;
-use crate::server::served::ServedModel;
 use crate::server::transcription;
 
 pub fn routes() -> Routes {
@@ -109,8 +107,8 @@ impl TranscriptionRequest {
             return Err(ApiError::invalid(message).param("stream"));
         }
         let options = self.options(format, translate);
-        let suits = |model: &ServedModel| model.can_transcribe(&options);
-        let model = app.models()?.find(self.model.as_deref(), Task::Transcribe, suits)?;
+        let languages = self.languages.as_deref().unwrap_or_default();
+        let model = app.models()?.find_transcriber(self.model.as_deref(), &options, languages)?;
         // A prompt and keywords are only hints. GPA's own server also ignores a prompt.
         let options = model.with_hints(options, self.prompt, self.keywords.iter().flatten())?;
         let reply = TranscriptReply {

@@ -16,7 +16,6 @@ use utoipa_axum::routes;
 
 use self::settings::{Dialect, Patch, Settings};
 use self::turns::Turns;
-use crate::plan::Task;
 use crate::server::admission::Place;
 use crate::server::api::{Routes, State};
 use crate::server::app::App;
@@ -104,7 +103,7 @@ async fn realtime(
 /// A model that can follow the settings.
 fn choose_model(app: &App, settings: &Settings) -> Result<Arc<ServedModel>> {
     let (name, needs) = (settings.model.as_deref(), settings.needs());
-    let model = app.models()?.find(name, Task::Transcribe, |it| it.can_transcribe(&needs))?;
+    let model = app.models()?.find_transcriber(name, &needs, settings.languages())?;
     settings.options(&model).map(|_| model)
 }
 

@@ -201,6 +201,10 @@ impl Settings {
         Ok(spelled.parse()?)
     }
 
+    pub fn languages(&self) -> &[String] {
+        self.languages.as_deref().unwrap_or_default()
+    }
+
     /// What a model must be able to do.
     pub fn needs(&self) -> TranscribeOptions {
         let only = self.languages.as_ref().filter(|all| all.len() == 1).map(|all| &all[0]);
