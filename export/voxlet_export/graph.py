@@ -83,7 +83,7 @@ class Graph:
         ]
         self.stored: dict[str, StoredTensor] = {}
         self.weight_values: Counter[Tolerance] = Counter()
-        #: How many weights take more than a mebibyte at 16 bits.
+        #: How many weights take more than a mebibyte at 16 bits, and are rounded up by the driver.
         self.large_arrays = 0
         #: The values in the largest weight that can be quantized.
         self.largest_matrix = 0
@@ -188,7 +188,9 @@ class Graph:
             ]
             self.stored[tensor.name] = StoredTensor(initializers, lambda: encode(tensor.read()))
             self.weight_values[tolerance] += tensor.size
-            self.large_arrays += tensor.size > 2**19
+            # A matrix for cuBLAS is stored as it is, so it may fill pages of 2 MiB exactly.
+            fills_pages = self.role.many_rows and tensor.size % 2**20 == 0
+            self.large_arrays += tensor.size > 2**19 and not fills_pages
             if tolerance != "dense":
                 self.largest_matrix = max(self.largest_matrix, tensor.size)
         initializers = self.stored[tensor.name].initializers

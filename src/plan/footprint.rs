@@ -142,7 +142,7 @@ pub struct GraphCost {
     pub sensitive_values: u64,
     /// Weights that are never quantized.
     pub dense_values: u64,
-    /// Weight arrays of more than a mebibyte at 16 bits.
+    /// Weight arrays of more than a mebibyte at 16 bits, which the driver rounds up.
     #[serde(default)]
     pub large_arrays: u64,
     /// The largest weight that can be quantized.

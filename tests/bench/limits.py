@@ -85,6 +85,11 @@ def cases() -> dict[str, Case]:
     file = io.BytesIO()
     soundfile.write(file, np.sin(np.arange(100 * 8000)) / 2, 8000, format="FLAC")
     long_reference = {"audio": file.getvalue(), "text": "Hum."}
+    file = io.BytesIO()
+    with soundfile.SoundFile(file, "w", 384_000, 1, format="FLAC") as dense:
+        for _ in range(580):
+            dense.write(np.full(384_000, 0.5))
+    dense_voice = [{"audio": base64.b64encode(file.getvalue()).decode()}]
     huge = "word " * MIB
     recording = {"file": SAMPLE, "model": "whisper-tiny"}
 
@@ -111,6 +116,7 @@ def cases() -> dict[str, Case]:
         "63 MiB array as voice": array_as_voice(63 * MIB),
         "20 MiB of references": cloning([{"audio": b""}] * (20 * MIB // 9)),
         "16 references of 100 s": cloning([long_reference] * 16),
+        "GPA, 580 s at 384 kHz": abandoned(SPEECH, {"input": "Hi.", "references": dense_voice}),
         "290 emoji, slowly": abandoned(SPEECH, {"input": "Hi " + "😀" * 290, "speed": 0.25}),
         "240 digits, slowly": abandoned(SPEECH, {"input": "777777 " * 40, "speed": 0.25}),
         "A long WAV": abandoned("/v1/tts", wav),
@@ -149,11 +155,12 @@ def main() -> int:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        fish = random_checkpoint("fish", folder)
-        # `/v1/tts` would prefer a model of Fish's family, so the random one has its own server.
-        chosen = {"piper-ljspeech": [], fish: []}
+        fish, gpa = (random_checkpoint(family, folder) for family in ("fish", "gpa"))
+        # `/v1/tts` would prefer a model of Fish's family, so each random one has its own server.
+        chosen = {"piper-ljspeech": [], fish: [], gpa: []}
         for title, case in cases().items():
-            chosen[fish if "reference" in title else "piper-ljspeech"].append((title, case))
+            model = gpa if "GPA" in title else fish if "reference" in title else "piper-ljspeech"
+            chosen[model].append((title, case))
         results = []
         for model, its_cases in chosen.items():
             with Server(folder / "server", "whisper-tiny", model) as server:

@@ -59,9 +59,9 @@ class Encoder:
             "encoder",
             ("transcribe",),
             "half",
-            3 * image,
+            image * 13 // 4,
             many_rows=True,
-            window_values=image * 5 // 4,
+            window_values=image * 7 // 4,
             max_batch=_MAX_WINDOWS,
         )
         g = Graph(role, variant)
