@@ -58,6 +58,23 @@ pub fn release_free_memory() {
     }
 }
 
+/// For a process that unloads models. Left to itself, glibc raises these thresholds until each
+/// thread's heap keeps up to 64 MiB at its top, which [`release_free_memory`] doesn't reach.
+pub fn keep_little_free_memory() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    {
+        use std::ffi::c_int;
+        const M_TRIM_THRESHOLD: c_int = -1;
+        const M_MMAP_THRESHOLD: c_int = -3;
+        // SAFETY: the signature is that of `malloc.h`, and it changes only what later calls do.
+        unsafe extern "C" {
+            safe fn mallopt(parameter: c_int, value: c_int) -> c_int;
+        }
+        mallopt(M_TRIM_THRESHOLD, 8 << 20);
+        mallopt(M_MMAP_THRESHOLD, 4 << 20);
+    }
+}
+
 /// The type of a tensor's values.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Element {

@@ -46,7 +46,7 @@ pub use kernels::{Operators, OwnKernels, TOLERANCE as KERNEL_TOLERANCE};
 pub use known_answer::TestModel;
 pub use library::{Runtime, RuntimeFiles, load_tensorrt, release_of, set_process_environment};
 pub use matrix::{Matrix, Selection};
-pub use memory::{Buffer, Device, Element, release_free_memory};
+pub use memory::{Buffer, Device, Element, keep_little_free_memory, release_free_memory};
 pub use messages::is_unreadable_engine;
 pub use observer::{GraphStats, Mode, Observer};
 pub use profile::Profile;

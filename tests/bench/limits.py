@@ -51,7 +51,8 @@ def abandoned(path: str, request: dict) -> Case:
             time.sleep(1)
         left = time.monotonic()
         # The other caller uses Whisper, so it isn't counted.
-        eventually(lambda: not server.metric("requests_in_hand", model="piper-ljspeech"))
+        speakers = ("piper-ljspeech", "gpa")
+        eventually(lambda: not any(server.metric("requests_in_hand", model=it) for it in speakers))
         return "stopped", time.monotonic() - left
 
     return run
