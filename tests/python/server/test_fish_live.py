@@ -83,6 +83,9 @@ def test_a_bad_request_is_refused_with_its_cause(server):
     for request, cause in [({"reference_id": "nobody"}, "no voice"), ({"sample_rate": 5}, "5 Hz")]:
         blocks, last = FishLive(server, **request).rest()
         assert not blocks and last["reason"] == "error" and cause in last["message"]
+    live = FishLive(server)
+    live.socket.send('{"event": "text", "text": "Hi."}')
+    assert "looks like JSON" in live.rest()[1]["message"]
 
 
 def test_a_drain_speaks_what_is_held(tmp_path, gpa):

@@ -284,6 +284,8 @@ def test_errors_lose_their_advice_for_a_shell(page, server):
             server.speak({"input": "Hi.", "voice": "x"}).json()["error"]["message"],
             "for piper-ljspeech",
         ),
+        (server.transcribe(b"<html>" * 99).json()["error"]["message"], "in a known format"),
+        ("it is skipped; respell it in a lexicon, or choose a model", "skipped; choose a model"),
         ("it needs ffmpeg, which isn't installed (`apt install ffmpeg`)", "isn't installed"),
         ("word timestamps need 9 positions: raise `max_seq_len`", "need 9 positions"),
     ]:
