@@ -9,7 +9,6 @@ use super::decode::{AudioDecoder, Block};
 use super::downmix::Downmix;
 use super::{Audio, Converter, check_rate, energy};
 use crate::error::reject;
-use crate::options::Cancel;
 
 /// The most frames of a gap's silence that are made at once.
 const SILENT_FRAMES: usize = 8192;
@@ -185,16 +184,17 @@ impl Clip {
     /// Decodes all of `audio`, which must hold some samples and at most `max_seconds` of them. Only
     /// the sound matters, so its start offset and gaps are left out.
     pub fn decode(audio: Audio, channels: Channels, max_seconds: f64) -> Result<Self> {
-        Self::decode_within(audio, channels, max_seconds, Self::HIGHEST_RATE, &Cancel::default())
+        Self::decode_within(audio, channels, max_seconds, u32::MAX, || Ok(()))
     }
 
-    /// Like [`Self::decode`], until it is cancelled. It keeps its own rate, up to `highest_rate`.
+    /// For a caller's recording: it is held at `highest_rate` at most, and `may_go_on` can stop the
+    /// work between blocks.
     pub fn decode_within(
         audio: Audio,
         channels: Channels,
         max_seconds: f64,
         highest_rate: u32,
-        cancel: &Cancel,
+        may_go_on: impl Fn() -> Result<()>,
     ) -> Result<Self> {
         let mut decoder = AudioDecoder::open(audio)?;
         let Some(&Block { rate, .. }) = decoder.peek() else {
@@ -210,7 +210,7 @@ impl Clip {
             Ok(())
         };
         while let Some(block) = decoder.next()? {
-            cancel.check()?;
+            may_go_on()?;
             if channels == Channels::First {
                 first.extend(first_converter.push(&block.channel(0), block.rate)?);
             }
@@ -290,14 +290,13 @@ mod tests {
     }
 
     #[test]
-    fn a_clip_is_held_at_no_more_than_48_khz_and_can_be_cancelled() {
+    fn a_clip_is_held_at_a_lower_rate_and_can_be_cancelled() {
         let audio = || Audio::samples(noise(1, 384_000), 384_000);
-        let clip = Clip::decode(audio(), Channels::First, 1.0).unwrap();
+        let clip = Clip::decode_within(audio(), Channels::First, 1.0, 48_000, || Ok(())).unwrap();
         assert_eq!((clip.samples.len(), clip.rate), (48_000, 48_000));
 
-        let cancel = Cancel::default();
-        cancel.set();
-        let stopped = Clip::decode_within(audio(), Channels::First, 1.0, 16_000, &cancel);
+        let cancel = || anyhow::bail!("cancelled");
+        let stopped = Clip::decode_within(audio(), Channels::First, 1.0, 16_000, cancel);
         assert!(stopped.unwrap_err().to_string().contains("cancelled"));
     }
 }

@@ -100,7 +100,7 @@ impl FishSynthesizer {
 
     fn decode(&self, file: &Arc<[u8]>, cancel: &Cancel) -> Result<Clip> {
         let (audio, most) = (Audio::bytes(Arc::clone(file)), self.max_seconds());
-        Clip::decode_within(audio, Channels::Average, most, Clip::HIGHEST_RATE, cancel)
+        Clip::decode_within(audio, Channels::Average, most, Clip::HIGHEST_RATE, || cancel.check())
     }
 
     fn encode(&self, file: &Arc<[u8]>, cancel: Cancel) -> Result<Codes> {

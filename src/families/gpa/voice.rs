@@ -91,7 +91,8 @@ impl VoiceEncoder {
     /// `[bands, frames]`.
     pub fn mel(&self, audio: Audio, cancel: &Cancel) -> Result<Array2<f32>> {
         let (length, rate) = (self.config.samples, self.config.mel.rate);
-        let clip = Clip::decode_within(audio, Channels::First, MAX_SECONDS, rate, cancel)?;
+        let clip =
+            Clip::decode_within(audio, Channels::First, MAX_SECONDS, rate, || cancel.check())?;
         let samples = match clip.rate < rate {
             true => resample(&clip.samples, clip.rate, rate)?,
             false => clip.samples,

@@ -112,7 +112,8 @@ impl Voice {
     pub(crate) fn check_audio(&self) -> Result<()> {
         let mut recordings = self.references.iter().filter_map(|reference| reference.audio.clone());
         recordings.try_for_each(|bytes| {
-            let clip = Clip::decode(Audio::bytes(bytes), Channels::Average, MAX_SECONDS)?;
+            let (audio, rate) = (Audio::bytes(bytes), Clip::HIGHEST_RATE);
+            let clip = Clip::decode_within(audio, Channels::Average, MAX_SECONDS, rate, || Ok(()))?;
             if is_silent(&clip)? {
                 reject!(InvalidInput, "the recording is silent; a voice needs a sample of speech");
             }
