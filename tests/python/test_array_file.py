@@ -7,6 +7,7 @@ import sys
 import threading
 import zlib
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -48,6 +49,18 @@ def test_workers_write_the_bundle_that_one_process_does(tmp_path, monkeypatch):
     alone = files("alone")
     use_workers(monkeypatch)
     assert files("workers") == alone
+
+
+@pytest.mark.parametrize("error", [OSError, NotImplementedError])
+def test_threads_write_the_file_where_there_are_no_semaphores(tmp_path, monkeypatch, error):
+    use_workers(monkeypatch)
+    pool = Mock(side_effect=error)
+    monkeypatch.setattr(parallel, "ProcessPoolExecutor", pool)
+    arrays = [np.full(1000, value, np.float64) for value in range(7)]
+    checksum = array_file.write(tmp_path / "file", [*map(part, arrays)], "Writing")
+    pool.assert_called_once()
+    expected = np.concatenate(arrays).tobytes()
+    assert (tmp_path / "file").read_bytes() == expected and checksum == zlib.crc32(expected)
 
 
 def refuse():
