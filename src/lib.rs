@@ -47,6 +47,7 @@ mod store;
 #[cfg(test)]
 mod testing;
 mod text;
+mod warning;
 
 pub use audio::{Audio, RawFormat};
 #[cfg(feature = "cli")]
@@ -61,3 +62,4 @@ pub use options::{Decoding, LiveOptions, SpeakOptions, TranscribeOptions};
 pub use plan::{Plan, Task};
 pub use store::{Voice, Voices};
 pub use text::{Lexicon, Segment, Transcript, Word};
+pub use warning::{Warning, WarningKind};

@@ -2,8 +2,8 @@
 
 use std::num::NonZeroUsize;
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -119,27 +119,6 @@ impl Cancel {
     }
 }
 
-/// A model notes in every window which keywords it can't use, and the caller is warned once.
-#[derive(Debug, Default)]
-pub(crate) struct IgnoredKeywords {
-    warning: OnceLock<String>,
-    is_taken: AtomicBool,
-}
-
-impl IgnoredKeywords {
-    pub fn note(&self, keywords: &[String], cause: &str) {
-        let Some(first) = keywords.first() else { return };
-        let count = keywords.len();
-        self.warning.get_or_init(|| {
-            format!("Ignoring {count} of the keywords (first: {first:?}): {cause}")
-        });
-    }
-
-    pub fn take_warning(&self) -> Option<&String> {
-        self.warning.get().filter(|_| !self.is_taken.swap(true, Ordering::Relaxed))
-    }
-}
-
 /// Options for [`Engine::transcribe`](crate::Engine::transcribe).
 #[derive(Clone, Debug, Default)]
 #[must_use]
@@ -151,7 +130,6 @@ pub struct TranscribeOptions {
     pub(crate) prompt: Option<String>,
     /// Each is single-spaced, and none is empty.
     pub(crate) keywords: Vec<String>,
-    pub(crate) ignored_keywords: Arc<IgnoredKeywords>,
     pub(crate) word_timestamps: bool,
     /// Words are timed if the model can do that.
     pub(crate) for_subtitles: bool,
@@ -192,7 +170,7 @@ impl TranscribeOptions {
         let spaced = |phrase: &str| Vec::from_iter(phrase.split_whitespace()).join(" ");
         let phrases = phrases.into_iter().map(|phrase| spaced(phrase.as_ref()));
         let keywords = phrases.filter(|phrase| !phrase.is_empty()).collect();
-        Self { keywords, ignored_keywords: Arc::default(), ..self }
+        Self { keywords, ..self }
     }
 
     /// Gives each word its own times.

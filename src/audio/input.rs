@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::RawFormat;
+use crate::warning::Warnings;
 
 /// A recording: a file, bytes in memory, a stream or plain samples.
 ///
@@ -19,6 +20,8 @@ pub struct Audio {
     /// Both count from 1.
     pub(super) track: Option<usize>,
     pub(super) channel: Option<usize>,
+    /// Gets what was wrong with the recording, once it has been read to its end.
+    pub(crate) warnings: Warnings,
 }
 
 pub(super) enum Origin {
@@ -30,7 +33,7 @@ pub(super) enum Origin {
 
 impl Audio {
     fn new(origin: Origin) -> Self {
-        Self { origin, raw: None, track: None, channel: None }
+        Self { origin, raw: None, track: None, channel: None, warnings: Warnings::default() }
     }
 
     /// The file at `path`, which may be a named pipe.
@@ -72,6 +75,11 @@ impl Audio {
     #[must_use]
     pub fn channel(self, number: usize) -> Self {
         Self { channel: Some(number), ..self }
+    }
+
+    /// Adds what is wrong with the recording to a list that exists already.
+    pub(crate) fn reporting_to(self, warnings: &Warnings) -> Self {
+        Self { warnings: warnings.clone(), ..self }
     }
 
     /// Whether a read may wait for as long as another program likes.

@@ -3,7 +3,7 @@
 use clap::{Args, Command};
 use regex::{Captures, Regex};
 
-use super::settings::ModelArgs;
+use super::settings::{DecodingArgs, ModelArgs};
 
 /// Turns "use `dtype: fp32`" into "use `dtype: fp32` (--dtype fp32)", and "raise `max_seq_len`"
 /// into "raise `max_seq_len` (--max-seq-len)".
@@ -11,7 +11,7 @@ pub fn with_flags(message: &str) -> String {
     let Ok(setting) = Regex::new(r"`(\w+): ([\w.]+)`|(?:raise|drop) `(\w+)`") else {
         return message.to_owned();
     };
-    let command = ModelArgs::augment_args(Command::new("voxlet"));
+    let command = DecodingArgs::augment_args(ModelArgs::augment_args(Command::new("voxlet")));
     let add_flag = |found: &Captures| {
         let key = found.get(1).or(found.get(3)).map_or("", |key| key.as_str());
         let long = key.replace('_', "-");
@@ -35,6 +35,7 @@ mod tests {
         for (message, added) in [
             ("use `dtype: fp32`", " (--dtype fp32)"),
             ("raise `max_seq_len`", " (--max-seq-len)"),
+            ("raise `max_new_tokens`", " (--max-new-tokens)"),
             ("run without `offline: true`", " (--offline)"),
             ("remove `sdpa_kernel: 16`", ""),
             ("did you mean `quantize`", ""),

@@ -35,8 +35,6 @@ pub fn start_log(verbose: bool, quiet: bool, as_json: bool) {
         lines.event_format(PlainFormat).boxed()
     };
     let ours = Targets::new().with_target("voxlet", level);
-    #[cfg(feature = "server")]
-    let lines = lines.and_then(crate::server::WarningLayer);
     let _ = tracing_subscriber::registry().with(lines.with_filter(ours)).try_init();
 }
 

@@ -11,6 +11,7 @@ use crate::engine::Engine;
 use crate::options::SpeakOptions;
 use crate::plan::Task;
 use crate::store::{Voice, Voices};
+use crate::warning::Warnings;
 
 #[derive(clap::Subcommand)]
 pub enum VoicesCommand {
@@ -83,11 +84,14 @@ impl VoicesCommand {
                 let voice =
                     text.into_iter().fold(Voice::from_file(&audio)?, Voice::with_transcript);
                 voice.check_audio().with_context(|| audio.display().to_string())?;
+                voice.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
                 let voice = stored(&config)?.add(&name, &voice, force)?;
                 tracing::info!("Stored the voice {name:?}");
                 if let Some(name) = &model.model {
                     let engine = Engine::load_alone(Task::Speak, name, &config)?;
-                    engine.synthesizer()?.begin(&SpeakOptions::new().voice(voice))?;
+                    engine
+                        .synthesizer()?
+                        .begin(&SpeakOptions::new().voice(voice), &Warnings::default())?;
                 }
                 Ok(())
             }

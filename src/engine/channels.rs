@@ -18,6 +18,7 @@ use crate::error::reject;
 use crate::families::ASR_SAMPLE_RATE;
 use crate::options::TranscribeOptions;
 use crate::text::{Segment, Transcript, joined};
+use crate::warning::Warning;
 
 /// The segments of a recording, in order, as they are recognised. Dropping it cancels the work.
 pub struct Transcription {
@@ -44,7 +45,7 @@ impl Transcription {
         mut options: TranscribeOptions,
     ) -> Result<Self> {
         normalize_options(&mut options, model.transcriber()?, &model.name)?;
-        let listener = Listener::new();
+        let (listener, warnings) = (Listener::new(), audio.warnings.clone());
         let stream_bell = audio.can_stall().then(|| listener.bell());
         let readers = match options.split_channels {
             true => Reader::open_channels(audio, ASR_SAMPLE_RATE)?,
@@ -58,6 +59,7 @@ impl Transcription {
                 windows,
                 options.clone(),
                 submission.clone(),
+                warnings.clone(),
             ))
         };
         Ok(Self {
@@ -88,6 +90,12 @@ impl Transcription {
         self.channels.iter().any(MonoTranscription::cut_short)
     }
 
+    /// What the text so far lacks, and why. Damage to the recording is known only at its end.
+    pub fn warnings(&self) -> Vec<Warning> {
+        // The channels share one list.
+        self.channels[0].warnings()
+    }
+
     /// Seconds of audio read so far: at the end, the recording's length.
     pub fn duration(&self) -> f64 {
         self.channels.iter().map(MonoTranscription::duration).fold(0.0, f64::max)
@@ -106,6 +114,7 @@ impl Transcription {
             duration: self.duration(),
             segments,
             cut_short: self.cut_short(),
+            warnings: self.warnings(),
         }
     }
 

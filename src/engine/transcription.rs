@@ -14,6 +14,7 @@ use crate::audio::SpeechWindow;
 use crate::families::{ASR_SAMPLE_RATE, JobOutput, LanguageBasis, TranscribeJob, WindowTranscript};
 use crate::options::TranscribeOptions;
 use crate::text::Segment;
+use crate::warning::{Warning, WarningKind, Warnings};
 
 /// Samples in one STFT frame. A shorter window has no spectrogram, and is skipped.
 const SHORTEST_WINDOW: usize = 400;
@@ -28,6 +29,7 @@ pub struct MonoTranscription {
     latest_language: Option<String>,
     tokens_by_language: BTreeMap<String, usize>,
     cut_short: bool,
+    warnings: Warnings,
     // Dropped last, so that the jobs are cancelled before the model's thread is joined.
     model: Arc<LoadedModel>,
 }
@@ -48,6 +50,7 @@ impl MonoTranscription {
         windows: Windowing,
         options: TranscribeOptions,
         submission: Submission,
+        warnings: Warnings,
     ) -> Self {
         Self {
             in_flight: VecDeque::new(),
@@ -58,6 +61,7 @@ impl MonoTranscription {
             options,
             submission,
             cut_short: false,
+            warnings,
             model,
         }
     }
@@ -84,6 +88,10 @@ impl MonoTranscription {
     /// Whether some window so far reached a limit before the model ended it.
     pub fn cut_short(&self) -> bool {
         self.cut_short
+    }
+
+    pub fn warnings(&self) -> Vec<Warning> {
+        self.warnings.to_vec()
     }
 
     /// Seconds of audio read so far: at the end, the recording's length.
@@ -232,6 +240,7 @@ impl MonoTranscription {
             speech_end: window.speech.last().map(|speech| lead_in + speech.end),
             earlier_language: self.latest_language.clone(),
             options,
+            warnings: self.warnings.clone(),
         };
         let job = self.model.worker.submit_window(job, self.submission.clone())?;
         Ok(Submitted { window, lead_in, earlier_language: self.latest_language.clone(), job })
@@ -243,8 +252,9 @@ impl MonoTranscription {
         lead_in: usize,
         transcript: WindowTranscript,
     ) -> Result<()> {
-        if let Some(warning) = self.options.ignored_keywords.take_warning() {
-            tracing::warn!("{warning}");
+        if transcript.cut_short {
+            let message = "the text was cut short; raise `max_new_tokens`, or raise `max_seq_len`";
+            self.warnings.add(WarningKind::CutShort.warning(message));
         }
         self.latest_language = transcript.language.or(self.latest_language.take());
         for mut segment in

@@ -7,7 +7,8 @@ use ndarray::Array2;
 
 use super::job::EncodedReference;
 use crate::options::SpeakOptions;
-use crate::text::{Style, Warnings};
+use crate::text::Style;
+use crate::warning::Warnings;
 
 /// The sample rate that every speech recognition model takes.
 pub const ASR_SAMPLE_RATE: u32 = 16_000;
@@ -97,7 +98,7 @@ pub trait Synthesizer: Send + Sync {
     fn style(&self, options: &SpeakOptions) -> Style;
 
     /// Warns of what the model will misread in a text that it is about to be given.
-    fn check_text(&self, _text: &str, _warnings: &mut Warnings) {}
+    fn check_text(&self, _text: &str, _warnings: &Warnings) {}
 
     /// Whether it takes a `voice` to clone. One that doesn't may take a `speaker` of its own.
     fn clones(&self) -> bool {
@@ -121,7 +122,11 @@ pub trait Synthesizer: Send + Sync {
 
     /// Checks the options, and gives their voice (or the default one) as codes, with a renderer
     /// for the request.
-    fn begin(&self, options: &SpeakOptions) -> Result<(Vec<EncodedReference>, Box<dyn Renderer>)>;
+    fn begin(
+        &self,
+        options: &SpeakOptions,
+        warnings: &Warnings,
+    ) -> Result<(Vec<EncodedReference>, Box<dyn Renderer>)>;
 }
 
 /// Turns one request's codes into samples.

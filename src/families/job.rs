@@ -8,6 +8,7 @@ use ndarray::Array2;
 use crate::options::{SpeakOptions, TranscribeOptions};
 use crate::store::Codes;
 use crate::text::{Piece, Segment};
+use crate::warning::Warnings;
 
 /// The unit of work that the scheduler queues and gives a slot to.
 pub enum Job {
@@ -27,6 +28,8 @@ pub struct TranscribeJob {
     /// The language so far, for a window whose own is neither given nor clear.
     pub earlier_language: Option<String>,
     pub options: TranscribeOptions,
+    /// Those of the whole request.
+    pub warnings: Warnings,
 }
 
 /// A text, or as much of one as has been written, spoken piece after piece.

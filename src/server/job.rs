@@ -21,8 +21,9 @@ use crate::options::Cancel;
 pub async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    let span = Span::current();
-    spawn_blocking(move || span.in_scope(work)).await.context("the request's thread has stopped")?
+    let (span, request) = (Span::current(), RequestInfo::current());
+    let done = spawn_blocking(move || span.in_scope(|| request.sync_scope(work)));
+    done.await.context("the request's thread has stopped")?
 }
 
 /// What a job gives: any number of parts, and then its end.

@@ -46,7 +46,6 @@ use tokio::time::{sleep, timeout};
 use self::app::App;
 use self::connections::MAX_CONNECTIONS;
 use self::provision::Provisioner;
-pub use self::warnings::WarningLayer;
 use crate::config::Config;
 use crate::error::reject;
 

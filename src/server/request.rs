@@ -6,7 +6,7 @@ use std::time::Instant;
 use axum::http::HeaderValue;
 
 use super::error::ApiError;
-use super::warnings::Warnings;
+use super::warnings::ReplyWarnings;
 
 const MAX_ID_BYTES: usize = 128;
 
@@ -19,7 +19,7 @@ tokio::task_local! {
 pub struct RequestInfo {
     pub id: String,
     pub arrived: Instant,
-    pub warnings: Warnings,
+    pub warnings: ReplyWarnings,
     record: Arc<Mutex<Record>>,
 }
 
@@ -49,6 +49,11 @@ impl RequestInfo {
         CURRENT.scope(self, work).await
     }
 
+    /// The same for work that blocks.
+    pub fn sync_scope<T>(self, work: impl FnOnce() -> T) -> T {
+        CURRENT.sync_scope(self, work)
+    }
+
     pub fn record(&self) -> MutexGuard<'_, Record> {
         self.record.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -61,6 +66,11 @@ impl RequestInfo {
         };
         let given = given.and_then(|id| id.to_str().ok()).filter(is_plain);
         let id = given.map_or_else(|| format!("{:016x}", rand::random::<u64>()), str::to_owned);
-        Self { id, arrived: Instant::now(), warnings: Warnings::default(), record: Arc::default() }
+        Self {
+            id,
+            arrived: Instant::now(),
+            warnings: ReplyWarnings::default(),
+            record: Arc::default(),
+        }
     }
 }

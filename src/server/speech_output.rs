@@ -13,7 +13,6 @@ use super::request::RequestInfo;
 use crate::audio::Encoder;
 use crate::engine::Speech;
 use crate::error::reject;
-use crate::options::SpeakOptions;
 
 pub type SpeechSender = PartSender<Bytes, SpeechSummary>;
 
@@ -57,6 +56,11 @@ impl<'a> SpeechOutput<'a> {
         self.seconds
     }
 
+    /// Passes on the speech's warnings. Those known before the first block reach the headers.
+    pub fn report(&self, speech: &Speech) {
+        self.request.warnings.report(speech.warnings());
+    }
+
     pub fn write(&mut self, mut block: Vec<f32>) -> Result<()> {
         block.iter_mut().for_each(|sample| *sample *= self.gain);
         self.seconds += block.len() as f64 / f64::from(self.rate);
@@ -68,15 +72,12 @@ impl<'a> SpeechOutput<'a> {
     }
 
     /// With no `speech`, all that was written is added silence.
-    pub fn finish(self, speech: Option<&Speech>, options: &SpeakOptions) -> Result<SpeechSummary> {
+    pub fn finish(self, speech: Option<&Speech>) -> Result<SpeechSummary> {
+        speech.inspect(|speech| self.report(speech));
         let (ending, seconds) = (self.encoder.finish()?, self.seconds);
         self.sender.send(ending.tail)?;
         let (added_silence, cut_short) =
             speech.map_or((seconds, false), |speech| (speech.added_silence(), speech.cut_short()));
-        // With `ignore_end`, the caller asked for the limit to be reached.
-        if cut_short && !options.decoding.ignore_end {
-            tracing::warn!("The speech was cut short by a token limit");
-        }
         Ok(SpeechSummary { header: ending.header, seconds, added_silence, cut_short })
     }
 }

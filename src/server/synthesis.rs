@@ -21,6 +21,7 @@ use crate::error::NothingToSpeak;
 use crate::options::SpeakOptions;
 use crate::plan::Task;
 use crate::store::Reference;
+use crate::warning::WarningKind;
 
 /// Sent with samples that have no header to give their rate.
 pub const SAMPLE_RATE: HeaderName = HeaderName::from_static("x-sample-rate");
@@ -138,17 +139,25 @@ impl SynthesisRequest {
             Err(error) if error.is::<NothingToSpeak>() && !self.text.trim().is_empty() => None,
             started => Some(started?),
         };
-        let silence = speech.is_none().then(|| {
-            tracing::warn!("The text has no words or numbers, so the audio is a short silence");
-            Ok(vec![0.0; (SHORT_SILENCE * f64::from(rate)) as usize])
-        });
-        for (index, block) in speech.iter_mut().flatten().chain(silence).enumerate() {
+        let first = match &mut speech {
+            Some(speech) => {
+                let first = speech.next();
+                output.report(speech);
+                first
+            }
+            None => {
+                let message = "The text has no words or numbers, so the audio is a short silence";
+                request.warnings.report([WarningKind::UnreadText.warning(message)]);
+                Some(Ok(vec![0.0; (SHORT_SILENCE * f64::from(rate)) as usize]))
+            }
+        };
+        for (index, block) in first.into_iter().chain(speech.iter_mut().flatten()).enumerate() {
             output.write(block?)?;
             if index == 0 {
                 app.metrics.record_first_audio(model, request.arrived.elapsed());
             }
         }
-        let summary = output.finish(speech.as_ref(), &self.options)?;
+        let summary = output.finish(speech.as_ref())?;
         app.metrics.record_audio(model, Task::Speak, summary.seconds, began.elapsed());
         Ok(summary)
     }

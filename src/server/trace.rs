@@ -111,7 +111,6 @@ impl LogEntry {
     fn open(app: Arc<App>, info: RequestInfo, method: String, route: String) -> (Self, Span) {
         // The span has the error level so that no log level filters it out.
         let span = tracing::error_span!("request", request_id = info.id);
-        info.warnings.follow(&span);
         (Self { app, info, method, route, status: CLIENT_LEFT, error: None, is_whole: false }, span)
     }
 

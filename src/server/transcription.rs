@@ -39,6 +39,7 @@ pub async fn start(
         while let Some(segment) = transcription.next() {
             let segment = segment?;
             request.record().audio = Some(segment.end);
+            request.warnings.report(transcription.warnings());
             parts.send(Heard {
                 segment: segment.clone(),
                 duration: transcription.duration_hint(),
@@ -48,9 +49,7 @@ pub async fn start(
         let transcript = transcription.transcript_of(segments);
         request.record().audio = Some(transcript.duration);
         app.metrics.record_audio(&model, Task::Transcribe, transcript.duration, began.elapsed());
-        if transcript.cut_short {
-            tracing::warn!("The text was cut short by a token limit");
-        }
+        request.warnings.report(transcription.warnings());
         Ok(transcript)
     }))
 }

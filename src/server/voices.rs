@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::Result;
 
+use super::request::RequestInfo;
 use super::served::ServedModel;
 use crate::config::{ByteSize, ServerSettings};
 use crate::error::reject;
@@ -61,6 +62,7 @@ impl VoiceRegistry {
         }
         let voice = bounded(vec![sample])?;
         voice.check_audio()?;
+        RequestInfo::current().warnings.report(voice.warnings());
         Ok(self.stored.add(name, &voice, overwrite)?.name().unwrap_or(name).to_owned())
     }
 

@@ -69,12 +69,12 @@ impl GrowingText {
 
     /// The pieces that are ready. They end in the pause that is due so far only if `pauses`.
     pub fn take(&mut self, pauses: bool) -> PreparedText {
-        self.packer.take(pauses)
+        PreparedText { warnings: self.markup.warnings.to_vec(), ..self.packer.take(pauses) }
     }
 
     /// The last pieces, once the text has been flushed. A text with no words at all is an error.
     pub fn finish(&mut self) -> Result<PreparedText> {
-        self.packer.finish()
+        Ok(PreparedText { warnings: self.markup.warnings.to_vec(), ..self.packer.finish()? })
     }
 
     fn prepare(&mut self, passage: &str) -> Result<()> {
@@ -82,7 +82,7 @@ impl GrowingText {
         if !blocks.is_empty() {
             let texts = blocks.iter().map(|block| block.text.as_str());
             let language = self.language.get_or_insert_with(|| EnglishDetector::new(texts));
-            self.packer.push_blocks(&blocks, language, &self.lexicon, &mut self.markup.warnings)?;
+            self.packer.push_blocks(&blocks, language, &self.lexicon, &self.markup.warnings)?;
         }
         // Any passage ends as a paragraph would. Whether it was one shows when the next is parsed.
         if last_pause > Pause::Paragraph {
@@ -131,7 +131,7 @@ mod tests {
     const STYLE: Style =
         Style { max_chars: 200, pack: false, tags: true, phonemes: true, english: true };
 
-    fn outline(PreparedText { pieces, pauses }: PreparedText) -> String {
+    fn outline(PreparedText { pieces, pauses, .. }: PreparedText) -> String {
         let texts = pieces.iter().map(|piece| piece.text.as_str()).chain([""]);
         pauses.iter().zip(texts).map(|(pause, text)| pause.sign() + text).collect()
     }

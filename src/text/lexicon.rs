@@ -12,9 +12,9 @@ use unicode_normalization::UnicodeNormalization;
 use unicode_segmentation::UnicodeSegmentation;
 
 use super::clean::{clean, single_spaced};
-use super::warnings::Warnings;
 use super::{Style, decode, tags, unspoken};
 use crate::error::{ErrorKind, reject};
+use crate::warning::Warnings;
 
 const MAX_FILE_BYTES: u64 = 4 << 20;
 const MAX_LINE_CHARS: usize = 300;
@@ -81,7 +81,7 @@ impl Lexicon {
     }
 
     /// Replaces the words of a single-spaced sentence that have an entry. Tags stay as they are.
-    pub(super) fn apply(&self, sentence: &str, style: &Style, warnings: &mut Warnings) -> String {
+    pub(super) fn apply(&self, sentence: &str, style: &Style, warnings: &Warnings) -> String {
         if self.is_empty() {
             return sentence.to_owned();
         }
@@ -200,15 +200,15 @@ mod tests {
             ("ИРИНА 在重庆市", "Irina 在chong2 qing4市"),
             ("[new voice] [[new]] <|new|>", "[new voice] [[new]] <|new|>"),
         ] {
-            assert_eq!(lexicon.apply(text, &STYLE, &mut Warnings::default()), expected);
+            assert_eq!(lexicon.apply(text, &STYLE, &Warnings::default()), expected);
         }
     }
 
     #[test]
     fn a_model_without_phonemes_reads_the_written_word_and_warns() {
-        let (lexicon, mut warnings) = (ENTRIES.parse::<Lexicon>().unwrap(), Warnings::default());
+        let (lexicon, warnings) = (ENTRIES.parse::<Lexicon>().unwrap(), Warnings::default());
         let style = Style { phonemes: false, ..STYLE };
-        assert_eq!(lexicon.apply("new Siobhan", &style, &mut warnings), "knew Siobhan");
+        assert_eq!(lexicon.apply("new Siobhan", &style, &warnings), "knew Siobhan");
         assert!(warnings.mention("takes no phonemes"));
     }
 

@@ -8,9 +8,9 @@ use regex::{Captures, Regex};
 
 use super::pause::Pause;
 use super::tags::{self, MAX_PHONEME_CHARS};
-use super::warnings::Warnings;
 use super::{Style, listed};
 use crate::error::reject;
+use crate::warning::Warnings;
 
 /// Stands for a `<` that may start a tag. The `<` of code and of `&lt;` starts none.
 pub(super) const TAG_START: char = '\u{FDD0}';

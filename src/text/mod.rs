@@ -38,7 +38,6 @@ pub use subtitles::SubtitleFormat;
 pub(crate) use tags::split_phonemes;
 pub use transcript::{Segment, Transcript, Word};
 pub(crate) use transcript::{compression_ratio, joined, to_the_millisecond};
-pub(crate) use warnings::Warnings;
 
 /// The sentences of single-spaced `text`.
 pub(crate) fn sentences(text: &str) -> Vec<&str> {

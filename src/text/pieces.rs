@@ -10,9 +10,9 @@ use super::markup::{MAX_BREAK, MarkupReader};
 use super::pause::Pause;
 use super::script::joiner;
 use super::sentences::{self, WIDE_CHAR, length};
-use super::warnings::Warnings;
 use super::{english, markdown, tags};
 use crate::error::{NothingToSpeak, reject};
+use crate::warning::{Warning, Warnings};
 
 /// A text's pauses may add up to this, plus [`PAUSE_SECONDS_PER_CHAR`] for each spoken character.
 /// So a short request can't ask for days of silence.
@@ -51,13 +51,16 @@ pub(crate) struct PreparedText {
     /// The pause before each piece, and then the one after the last. Only a break comes at either
     /// end.
     pub pauses: Vec<Pause>,
+    /// Those of all the text so far.
+    pub warnings: Vec<Warning>,
 }
 
 impl PreparedText {
     /// The text as one piece, unchanged.
     pub fn raw(text: &str) -> Result<Self> {
         check_size(text)?;
-        Ok(Self { pieces: vec![Piece { text: text.to_owned() }], pauses: vec![Pause::None; 2] })
+        let pieces = vec![Piece { text: text.to_owned() }];
+        Ok(Self { pieces, pauses: vec![Pause::None; 2], warnings: Vec::new() })
     }
 
     /// The seconds that each pause lasts at this scale. Too much silence in all is an error.
@@ -104,9 +107,9 @@ pub(crate) fn prepare(
     let (blocks, last_pause) = markdown::blocks(text, &mut markup)?;
     let mut language = EnglishDetector::new(blocks.iter().map(|block| block.text.as_str()));
     let mut packer = Packer::new(style, pause_scale);
-    packer.push_blocks(&blocks, &mut language, lexicon, &mut markup.warnings)?;
+    packer.push_blocks(&blocks, &mut language, lexicon, &markup.warnings)?;
     packer.pause(last_pause);
-    packer.finish()
+    Ok(PreparedText { warnings: markup.warnings.to_vec(), ..packer.finish()? })
 }
 
 /// The sentences of `text` as they are written, cut to at most `max_chars`, which is 3 or more.
@@ -159,7 +162,7 @@ impl Packer {
         blocks: &[TextBlock],
         language: &mut EnglishDetector,
         lexicon: &Lexicon,
-        warnings: &mut Warnings,
+        warnings: &Warnings,
     ) -> Result<()> {
         let style = self.style;
         for block in blocks {
@@ -232,7 +235,7 @@ impl Packer {
         self.open = None;
         self.pauses.push(if pauses && self.has_begun { self.pause } else { Pause::None });
         let (pieces, pauses) = (std::mem::take(&mut self.pieces), std::mem::take(&mut self.pauses));
-        PreparedText { pieces, pauses }
+        PreparedText { pieces, pauses, warnings: Vec::new() }
     }
 
     pub fn finish(&mut self) -> Result<PreparedText> {
@@ -269,7 +272,7 @@ mod tests {
 
     /// The pieces, with the [`Pause::sign`] of each pause.
     fn outline(text: &str, style: Style, pause_scale: f32) -> String {
-        let PreparedText { pieces, pauses } =
+        let PreparedText { pieces, pauses, .. } =
             prepare(text, &style, &Lexicon::default(), pause_scale).unwrap();
         let texts = pieces.iter().map(|piece| piece.text.as_str()).chain([""]);
         pauses.iter().zip(texts).map(|(pause, text)| pause.sign() + text).collect()
@@ -474,7 +477,7 @@ mod tests {
             let max_chars = rng.random_range(20..80);
             let style = Style { max_chars, pack: rng.random(), tags: rng.random(), ..PLAIN };
             let scale = rng.random_range(0..3) as f32;
-            let PreparedText { pieces, pauses } =
+            let PreparedText { pieces, pauses, .. } =
                 prepare(&text, &style, &Lexicon::default(), scale).unwrap();
             assert!(pieces.iter().all(|piece| length(&piece.text) <= max_chars), "{pieces:?}");
             assert_eq!(pauses.len(), pieces.len() + 1);

@@ -5,6 +5,8 @@ use std::io::{self, Write};
 use flate2::{Compression, write::ZlibEncoder};
 use serde::{Serialize, Serializer};
 
+use crate::warning::Warning;
+
 /// One word and the time it was spoken.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
@@ -117,6 +119,8 @@ pub struct Transcript {
     pub segments: Vec<Segment>,
     /// Whether some speech may be missing because a limit was reached.
     pub cut_short: bool,
+    /// What the text lacks, and why. It is empty for a sound recording that was heard whole.
+    pub warnings: Vec<Warning>,
 }
 
 /// The segments' text, run together as their script wants.

@@ -43,6 +43,7 @@ use self::wav::{Wav, WavHeader};
 use super::input::{Audio, Origin};
 use super::{check_channels, check_rate, finite};
 use crate::error::{ErrorKind, reject};
+use crate::warning::{WarningKind, Warnings};
 
 /// About how many frames a block holds.
 const BLOCK_FRAMES: usize = 4096;
@@ -89,7 +90,7 @@ trait FormatDecoder: Send {
 
 /// A recording as blocks that are within the limits, finite and not empty.
 pub struct AudioDecoder {
-    name: String,
+    warnings: Warnings,
     decoder: Box<dyn FormatDecoder>,
     /// The block after the last one returned; `None` at the end.
     ahead: Option<Block>,
@@ -103,21 +104,21 @@ impl AudioDecoder {
 
     /// `ffmpeg` is the program that gets what the built-in decoders refuse.
     fn open_with(audio: Audio, ffmpeg: &str) -> Result<Self> {
-        let (name, mut track) = (audio.origin.to_string(), TrackChoice::new(audio.track)?);
+        let (warnings, mut track) = (audio.warnings, TrackChoice::new(audio.track)?);
         let mut bytes = match audio.origin {
             Origin::File(path) => Rewindable::open(&path)?,
             Origin::Bytes(bytes) => Rewindable::Bytes(bytes),
             Origin::Reader(reader) => Rewindable::pipe(reader),
             Origin::Samples { samples, rate } => {
                 track.check(1)?;
-                return Self::start(&name, Raw::from_samples(samples, rate)?, None);
+                return Self::start(&warnings, Raw::from_samples(samples, rate)?, None);
             }
         };
         let mut source = bytes.source()?;
         if let Some(format) = audio.raw {
             track.check(1)?;
             bytes.release();
-            return Self::start(&name, Raw::open(source, format)?, None);
+            return Self::start(&warnings, Raw::open(source, format)?, None);
         }
         let format = FileFormat::of(&mut source)?;
         if format.seeks() && matches!(bytes, Rewindable::Pipe(_)) {
@@ -125,7 +126,7 @@ impl AudioDecoder {
             source = bytes.source()?;
         }
         let built_in = contain(|| open_built_in(format, source, &mut track));
-        let refusal = match built_in.and_then(|decoder| Self::start(&name, decoder, None)) {
+        let refusal = match built_in.and_then(|decoder| Self::start(&warnings, decoder, None)) {
             Ok(this) => {
                 bytes.release();
                 return Ok(this);
@@ -146,12 +147,17 @@ impl AudioDecoder {
         let is_damaged = kind == ErrorKind::InvalidInput && !matches!(format, FileFormat::Unknown);
         let fault = is_damaged.then(|| format!("{refusal:#}, so ffmpeg read what it could"));
         let decoder = Ffmpeg::open(ffmpeg, bytes, &mut track, refusal)?;
-        Self::start(&name, decoder, fault)
+        Self::start(&warnings, decoder, fault)
     }
 
     /// Decodes the first block. `fault` is what is already known to be wrong with the file.
-    fn start(name: &str, decoder: Box<dyn FormatDecoder>, fault: Option<String>) -> Result<Self> {
-        let mut this = Self { name: name.into(), decoder, ahead: None, progress: <_>::default() };
+    fn start(
+        warnings: &Warnings,
+        decoder: Box<dyn FormatDecoder>,
+        fault: Option<String>,
+    ) -> Result<Self> {
+        let (warnings, progress) = (warnings.clone(), Progress::default());
+        let mut this = Self { warnings, decoder, ahead: None, progress };
         this.progress.fault = fault;
         this.advance()?;
         Ok(this)
@@ -208,9 +214,8 @@ impl AudioDecoder {
             self.ahead = Some(block);
             return Ok(());
         }
-        if let Some(warning) = self.progress.verdict()? {
-            tracing::warn!("{}: {warning}", self.name);
-        }
+        let damage = self.progress.verdict()?;
+        self.warnings.extend(damage.map(|message| WarningKind::DamagedAudio.warning(message)));
         Ok(())
     }
 }

@@ -129,9 +129,7 @@ impl Args {
         let failure = || read_failure.try_recv().ok();
         let blocks = speech.by_ref().map(|it| it.map_err(|own| failure().unwrap_or(own.into())));
         self.write(blocks.chain(std::iter::from_fn(|| failure().map(Err))), rate, format)?;
-        if speech.cut_short() {
-            tracing::warn!("The speech was cut short; raise --max-new-tokens or --max-seq-len");
-        }
+        speech.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
         Ok(())
     }
 

@@ -22,6 +22,7 @@ use crate::families::ASR_SAMPLE_RATE;
 use crate::options::{LiveOptions, TranscribeOptions};
 use crate::store::ResolvedModel;
 use crate::text::{Word, to_the_millisecond};
+use crate::warning::{Warning, Warnings};
 
 /// A turn's final pass can start while the last pass for its partials is being stopped.
 const PASSES_AT_ONCE: usize = 2;
@@ -52,9 +53,11 @@ pub fn run(args: &Args, model: &str, config: &Config, options: TranscribeOptions
         drop(event.public().map(|event| sender.send(event)));
     })?;
     let audio = args.audio(file, &interrupt);
+    let damage = audio.warnings.clone();
     std::thread::spawn(move || feed(audio, input, &failures));
 
-    let mut printer = Printer { destination, caption: terminal::progress_bar(None, "{msg:.dim}")? };
+    let caption = terminal::progress_bar(None, "{msg:.dim}")?;
+    let mut printer = Printer { destination, caption, printed: Warnings::default() };
     let (mut ended_by, mut failure) = (None, None);
     loop {
         if let Some(signal) = interrupt.take() {
@@ -73,6 +76,7 @@ pub fn run(args: &Args, model: &str, config: &Config, options: TranscribeOptions
             Err(RecvTimeoutError::Disconnected) => break,
         }
     }
+    damage.to_vec().iter().for_each(|warning| tracing::warn!("{}: {warning}", file.display()));
     printer.finish(ended_by.is_none() && failure.is_none())?;
     match (failure, ended_by) {
         (Some(error), _) => Err(anyhow::Error::new(error).context(file.display().to_string())),
@@ -98,6 +102,7 @@ struct Printer {
     destination: Destination,
     /// The open turn's partial text, which a terminal shows in place.
     caption: ProgressBar,
+    printed: Warnings,
 }
 
 #[derive(Serialize)]
@@ -111,6 +116,8 @@ struct JsonLine<'a> {
     language: Option<&'a str>,
     #[serde(skip_serializing_if = "<[_]>::is_empty")]
     words: &'a [Word],
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    warnings: &'a [Warning],
 }
 
 impl Printer {
@@ -119,12 +126,20 @@ impl Printer {
             LiveEvent::Partial(turn) => ("partial", turn),
             LiveEvent::Final(turn) => ("final", turn),
         };
-        let &TurnText { ref text, start, end, ref language, ref words, cut_short } = turn;
-        if cut_short {
-            tracing::warn!("A turn's text was cut short; raise --max-new-tokens or --max-seq-len");
+        let &TurnText { ref text, start, end, ref language, ref words, ref warnings, .. } = turn;
+        for warning in warnings.iter().filter(|&warning| self.printed.add(warning.clone())) {
+            tracing::warn!("{warning}");
         }
         if self.destination.format == TranscriptFormat::Json {
-            let line = JsonLine { r#type, text, start, end, language: language.as_deref(), words };
+            let line = JsonLine {
+                r#type,
+                text,
+                start,
+                end,
+                language: language.as_deref(),
+                words,
+                warnings,
+            };
             return self.destination.write(0, &(serde_json::to_string(&line)? + "\n"));
         }
         let line = text.replace(char::is_control, " ");

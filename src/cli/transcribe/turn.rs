@@ -83,9 +83,8 @@ impl FileTurn<'_> {
         }
         let outcome = ended_by.map_or(outcome, Outcome::Interrupted);
         let whole = matches!(outcome, Outcome::Done);
-        if so_far.as_ref().is_some_and(|metadata| metadata.cut_short) {
-            let remedy = "raise --max-new-tokens or --max-seq-len";
-            tracing::warn!("{}: the text was cut short; {remedy}", file.display());
+        for warning in so_far.iter().flat_map(|metadata| &metadata.warnings) {
+            tracing::warn!("{}: {warning}", file.display());
         }
         for Rendering { layout, destination } in renderings {
             match so_far.clone() {

@@ -1,6 +1,7 @@
 //! What a live session reports.
 
 use crate::text::Word;
+use crate::warning::Warning;
 
 /// News of the turn that is being spoken, or has just been.
 #[derive(Clone, Debug, PartialEq)]
@@ -29,6 +30,8 @@ pub struct TurnText {
     pub words: Vec<Word>,
     /// Whether some speech may be missing because a limit was reached.
     pub cut_short: bool,
+    /// What a final's text lacks, and why.
+    pub warnings: Vec<Warning>,
 }
 
 /// The fuller account that the server's protocols need. Turns are numbered from 0, and times are

@@ -12,6 +12,7 @@ use crate::engine::transcription::MonoTranscription;
 use crate::engine::windowing::Windowing;
 use crate::options::TranscribeOptions;
 use crate::text::{Segment, joined};
+use crate::warning::Warnings;
 
 /// Dropping it cancels the work.
 pub struct Pass {
@@ -29,8 +30,14 @@ impl Pass {
         submission: Submission,
     ) -> Self {
         let windows = Windowing::already_cut(windows, &options);
-        let transcription = MonoTranscription::new(Arc::clone(model), windows, options, submission)
-            .following(language);
+        let transcription = MonoTranscription::new(
+            Arc::clone(model),
+            windows,
+            options,
+            submission,
+            Warnings::default(),
+        )
+        .following(language);
         Self { transcription, segments: Vec::new() }
     }
 
@@ -49,6 +56,7 @@ impl Pass {
             language: self.transcription.latest_language().map(String::from),
             words: self.segments.iter().flat_map(|segment| segment.words.clone()).collect(),
             cut_short: self.transcription.cut_short(),
+            warnings: self.transcription.warnings(),
         }))
     }
 }

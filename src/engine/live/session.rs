@@ -335,6 +335,9 @@ impl TurnProgress {
 
         let settled = &mut self.settled;
         (settled.language, settled.cut_short) = (next.language, settled.cut_short | next.cut_short);
+        for warning in next.warnings {
+            settled.warnings.extend((!settled.warnings.contains(&warning)).then_some(warning));
+        }
         if !next.text.is_empty() {
             let start = if settled.text.is_empty() { next.start } else { settled.start };
             (settled.start, settled.end) = (start, next.end);

@@ -14,7 +14,9 @@ use crate::error::{ErrorKind, reject};
 use crate::families::{Carryover, EncodedReference, Job, JobOutput, Renderer, SpeakJob};
 use crate::options::SpeakOptions;
 use crate::sampler::ensure_finite;
-use crate::text::{self, GrowingText, Piece, PreparedText, Style, Warnings};
+use crate::store::Voice;
+use crate::text::{self, GrowingText, PreparedText, Style};
+use crate::warning::{Warning, WarningKind, Warnings};
 
 /// The most outputs that are rendered together for a reader who has fallen behind. It bounds the
 /// size of a block.
@@ -69,7 +71,7 @@ impl Speech {
         // The text is refused before a voice is encoded for it.
         let pauses = pause_seconds(&prepared, &options)?;
         let mut speech = Self::new(model, options, None)?;
-        speech.submit(prepared.pieces, pauses)?;
+        speech.submit(prepared, pauses)?;
         Ok(speech)
     }
 
@@ -97,7 +99,10 @@ impl Speech {
         let synthesizer = model.synthesizer()?;
         let sample_rate = synthesizer.sample_rate();
         let speed = options.speed.filter(|speed| *speed != 1.0 && !synthesizer.sets_speed(*speed));
-        let (references, renderer) = synthesizer.begin(&options).map_err(|e| model.explain(e))?;
+        let warnings = Warnings::default();
+        let (references, renderer) =
+            synthesizer.begin(&options, &warnings).map_err(|e| model.explain(e))?;
+        warnings.extend(options.voice.iter().flat_map(Voice::warnings));
         Ok(Self {
             job: None,
             more,
@@ -111,7 +116,7 @@ impl Speech {
             references,
             options,
             carryover: Carryover::default(),
-            warnings: Warnings::default(),
+            warnings,
             span: Span::current(),
             model,
         })
@@ -125,6 +130,16 @@ impl Speech {
     /// Whether some piece of the text so far reached a limit before the model ended it.
     pub fn cut_short(&self) -> bool {
         self.cut_short
+    }
+
+    /// What the speech so far lacks, and what was left out of its text or its voice.
+    pub fn warnings(&self) -> Vec<Warning> {
+        // With `ignore_end`, the caller asked for the limit to be reached.
+        let cut_short = (self.cut_short && !self.options.decoding.ignore_end).then(|| {
+            WarningKind::CutShort
+                .warning("The speech was cut short; raise `max_new_tokens`, or raise `max_seq_len`")
+        });
+        self.warnings.to_vec().into_iter().chain(cut_short).collect()
     }
 
     /// The seconds of silence that pauses have added so far, before any stretching.
@@ -172,7 +187,7 @@ impl Speech {
                 };
                 self.more.take_if(|_| is_last);
                 let pauses = pause_seconds(&text, &self.options)?;
-                self.submit(text.pieces, pauses)?;
+                self.submit(text, pauses)?;
                 // With no words, the text is only a pause.
                 if self.job.is_some() { Vec::new() } else { self.padder.flush() }
             } else {
@@ -189,11 +204,13 @@ impl Speech {
     }
 
     /// `pauses` are the seconds before each piece, and after the last.
-    fn submit(&mut self, pieces: Vec<Piece>, pauses: Vec<f32>) -> Result<()> {
+    fn submit(&mut self, text: PreparedText, pauses: Vec<f32>) -> Result<()> {
+        let PreparedText { pieces, warnings, .. } = text;
+        self.warnings.extend(warnings);
         self.pauses = pauses.into_iter();
         self.open_next_pause();
         let synthesizer = self.model.synthesizer()?;
-        pieces.iter().for_each(|piece| synthesizer.check_text(&piece.text, &mut self.warnings));
+        pieces.iter().for_each(|piece| synthesizer.check_text(&piece.text, &self.warnings));
         if !pieces.is_empty() {
             let (references, options) = (self.references.clone(), self.options.clone());
             let job = SpeakJob { pieces, references, options, carryover: self.carryover.clone() };

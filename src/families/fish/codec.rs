@@ -1,8 +1,6 @@
 //! The part of the family that runs on callers' threads: it encodes reference recordings, and gives
 //! each request a renderer.
 
-use std::sync::Arc;
-
 use anyhow::Result;
 
 use super::chunks;
@@ -20,6 +18,7 @@ use crate::options::{Cancel, SpeakOptions};
 use crate::runtime::ThreadBound;
 use crate::store::{Codes, Voice};
 use crate::text::Style;
+use crate::warning::Warnings;
 
 /// KV positions to allow for each character of a chunk, so that a small cache still holds the
 /// chunk, its speech, and an earlier one that carries the voice.
@@ -69,7 +68,7 @@ impl FishSynthesizer {
                 if std::mem::take(&mut unmeasured) {
                     self.check_total_length(voice, cancel)?;
                 }
-                self.encode(file, cancel.clone())
+                self.encode(voice.audio_of(file), cancel.clone())
             })?;
             self.check(&codes)?;
             encoded.push(EncodedReference { codes, text: reference.text.clone() });
@@ -86,7 +85,7 @@ impl FishSynthesizer {
     fn check_total_length(&self, voice: &Voice, cancel: &Cancel) -> Result<()> {
         let (mut seconds, most) = (0.0, self.max_seconds());
         for file in voice.references().iter().filter_map(|reference| reference.audio.clone()) {
-            let clip = self.decode(&file, cancel)?;
+            let clip = self.decode(voice.audio_of(&file), cancel)?;
             seconds += clip.samples.len() as f64 / f64::from(clip.rate);
             if seconds > most {
                 reject!(
@@ -98,13 +97,13 @@ impl FishSynthesizer {
         Ok(())
     }
 
-    fn decode(&self, file: &Arc<[u8]>, cancel: &Cancel) -> Result<Clip> {
-        let (audio, most) = (Audio::bytes(Arc::clone(file)), self.max_seconds());
+    fn decode(&self, audio: Audio, cancel: &Cancel) -> Result<Clip> {
+        let most = self.max_seconds();
         Clip::decode_within(audio, Channels::Average, most, Clip::HIGHEST_RATE, || cancel.check())
     }
 
-    fn encode(&self, file: &Arc<[u8]>, cancel: Cancel) -> Result<Codes> {
-        let clip = self.decode(file, &cancel)?;
+    fn encode(&self, audio: Audio, cancel: Cancel) -> Result<Codes> {
+        let clip = self.decode(audio, &cancel)?;
         let samples = resample(clip.samples, clip.rate, self.config.sample_rate);
         self.encoder.with(move |encoder| encoder.encode(samples, &cancel))
     }
@@ -140,7 +139,11 @@ impl Synthesizer for FishSynthesizer {
         Style { max_chars, pack: true, tags: true, phonemes: false, english: true }
     }
 
-    fn begin(&self, options: &SpeakOptions) -> Result<(Vec<EncodedReference>, Box<dyn Renderer>)> {
+    fn begin(
+        &self,
+        options: &SpeakOptions,
+        _: &Warnings,
+    ) -> Result<(Vec<EncodedReference>, Box<dyn Renderer>)> {
         // Refuses bad settings before the request is queued.
         FrameSampler::new(&options.decoding)?;
         let references = options

@@ -8,14 +8,14 @@ use anyhow::Result;
 use super::config::{GpaConfig, MAX_SPEECH_TOKENS};
 use super::detokenizer::{self, Detokenizer, GpaRenderer};
 use super::voice::{self, VoiceEncoder};
-use crate::audio::Audio;
 use crate::families::{EncodedReference, Renderer, Synthesizer};
 use crate::load::Loader;
 use crate::options::SpeakOptions;
 use crate::runtime::ThreadBound;
 use crate::sample;
 use crate::store::{Reference, Voice};
-use crate::text::{Alphabet, Style, Warnings};
+use crate::text::{Alphabet, Style};
+use crate::warning::{WarningKind, Warnings};
 
 /// Speech tokens to allow for a character: a slow reader's 8 characters a second.
 const TOKENS_PER_CHAR: usize = 6;
@@ -82,20 +82,25 @@ impl Synthesizer for GpaSynthesizer {
         }
     }
 
-    fn check_text(&self, text: &str, warnings: &mut Warnings) {
+    fn check_text(&self, text: &str, warnings: &Warnings) {
         if let Some(word) = self.alphabet.first_foreign(text) {
             warnings.misread_script(word);
         }
     }
 
-    fn begin(&self, options: &SpeakOptions) -> Result<(Vec<EncodedReference>, Box<dyn Renderer>)> {
+    fn begin(
+        &self,
+        options: &SpeakOptions,
+        warnings: &Warnings,
+    ) -> Result<(Vec<EncodedReference>, Box<dyn Renderer>)> {
         let voice = options.voice.as_ref().unwrap_or(&self.default_voice);
         // A stored voice may have several recordings for other models, so it gets no warning.
         if let (count @ 2.., None) = (voice.references().len(), voice.name()) {
-            tracing::warn!("GPA takes one reference, so only the first of {count} is used");
+            let message = format!("GPA takes one reference, so only the first of {count} is used");
+            warnings.add(WarningKind::IgnoredInput.warning(message));
         }
         let codes = voice.codes(0, "gpa", &self.identity, |recording| {
-            let audio = Audio::bytes(Arc::clone(recording));
+            let audio = voice.audio_of(recording);
             let cancel = options.cancel.clone();
             self.encoder.with(move |encoder| encoder.encode(audio, &cancel))
         })?;

@@ -29,6 +29,7 @@ use super::{
 };
 use crate::error::ErrorKind;
 use crate::load::Loader;
+use crate::warning::WarningKind;
 
 pub fn load(loader: &Loader) -> Result<(Box<dyn Model>, Capabilities)> {
     let model = Parakeet::load(loader)?;
@@ -87,9 +88,11 @@ impl Parakeet {
                 let tree = KeywordTree::new(keywords, &self.tokenizer)?;
                 self.keywords = (keywords.clone(), Rc::new(tree));
             }
-            job.options
-                .ignored_keywords
-                .note(&self.keywords.1.ignored, "the model can't spell them");
+            if let ignored @ [first, ..] = &self.keywords.1.ignored[..] {
+                let count = ignored.len();
+                let topic = format!("Ignoring {count} of the keywords: the model can't spell them");
+                job.warnings.add_first(WarningKind::IgnoredInput, &topic, first);
+            }
             self.sequences[slot] = Some(ParakeetSequence {
                 search: Search::new(frames, &job.options.decoding, Rc::clone(&self.keywords.1)),
                 seconds: job.sample_count as f64 / f64::from(ASR_SAMPLE_RATE),

@@ -33,7 +33,8 @@ use crate::error::{NothingToSpeak, reject};
 use crate::load::Loader;
 use crate::options::{Cancel, SpeakOptions};
 use crate::runtime::ThreadBound;
-use crate::text::{self, Style, Warnings};
+use crate::text::{self, Style};
+use crate::warning::Warnings;
 
 /// The voices were trained on single sentences, and their quality drops on much longer input.
 const MAX_SENTENCE_CHARS: usize = 300;
@@ -153,7 +154,11 @@ impl Synthesizer for PiperSynthesizer {
         Some(self.throughput.stream_limit())
     }
 
-    fn begin(&self, options: &SpeakOptions) -> Result<(Vec<EncodedReference>, Box<dyn Renderer>)> {
+    fn begin(
+        &self,
+        options: &SpeakOptions,
+        warnings: &Warnings,
+    ) -> Result<(Vec<EncodedReference>, Box<dyn Renderer>)> {
         let temperature = options.decoding.temperature.unwrap_or(1.0);
         if temperature > MAX_TEMPERATURE {
             reject!(InvalidInput, "a Piper voice takes a temperature of at most {MAX_TEMPERATURE}");
@@ -176,7 +181,7 @@ impl Synthesizer for PiperSynthesizer {
             seeds,
             sentence: String::new(),
             utterances: VecDeque::new(),
-            warnings: Warnings::default(),
+            warnings: warnings.clone(),
         };
         Ok((Vec::new(), Box::new(renderer)))
     }

@@ -152,7 +152,8 @@ impl Whisper {
     }
 
     fn begin(&mut self, slot: usize, job: TranscribeJob) -> Result<WhisperSequence> {
-        let TranscribeJob { mel, sample_count, speech_end, earlier_language, options } = job;
+        let TranscribeJob { mel, sample_count, speech_end, earlier_language, options, warnings } =
+            job;
         let speech_frames = speech_end.unwrap_or(0) / FRAME_SAMPLES;
         self.encode(slot, &mel)?;
         let logits = self.opening_logits(slot)?;
@@ -162,7 +163,7 @@ impl Whisper {
         let task = self.vocabulary.task(&language.code, options.translate);
 
         // The start token is in the cache already, unless earlier text has to come before it.
-        let mut prompt = self.vocabulary.earlier_text(&options)?;
+        let mut prompt = self.vocabulary.earlier_text(&options, &warnings)?;
         if prompt.is_empty() && task.len() > 1 {
             prompt.extend(&task[1..]);
         } else {

@@ -10,6 +10,7 @@ use tokenizers::Tokenizer;
 use crate::load::Loader;
 use crate::options::TranscribeOptions;
 use crate::text::{find_language, primary_language};
+use crate::warning::{WarningKind, Warnings};
 
 /// Samples in one encoder frame, which is also the step between timestamps.
 pub const FRAME_SAMPLES: usize = 320;
@@ -127,7 +128,11 @@ impl Vocabulary {
 
     /// The tokens that present the prompt and then the keywords as what was said just before the
     /// window. If they are too many, the start of the prompt is dropped, and then the last keywords.
-    pub fn earlier_text(&self, options: &TranscribeOptions) -> Result<Vec<u32>> {
+    pub fn earlier_text(
+        &self,
+        options: &TranscribeOptions,
+        warnings: &Warnings,
+    ) -> Result<Vec<u32>> {
         let encode = |text: &str| {
             let encoding = self.tokenizer.encode(format!(" {text}"), false);
             encoding.map(|it| self.only_text(it.get_ids())).map_err(Error::from_boxed)
@@ -139,8 +144,11 @@ impl Vocabulary {
             let mark = if index + 1 < keywords.len() { ',' } else { '.' };
             let item = encode(&format!("{keyword}{mark}"))?;
             if list.len() + item.len() > MAX_PROMPT_TOKENS {
-                let cause = format!("Whisper's prompt holds only the first {index}");
-                options.ignored_keywords.note(&keywords[index..], &cause);
+                let count = keywords.len() - index;
+                let topic = format!(
+                    "Ignoring {count} of the keywords: Whisper's prompt holds only the first {index}"
+                );
+                warnings.add_first(WarningKind::IgnoredInput, &topic, keyword);
                 break;
             }
             list.extend(item);

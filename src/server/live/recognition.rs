@@ -100,7 +100,9 @@ impl Recognition {
         };
         match &event {
             Some(SessionEvent::Ended { .. }) => self.ended.push_back(Instant::now()),
-            Some(SessionEvent::Final { .. }) => {
+            Some(SessionEvent::Final { text, .. }) => {
+                let warnings = text.iter().flat_map(|text| &text.warnings);
+                warnings.for_each(|warning| tracing::warn!("{warning}"));
                 let waited = self.ended.pop_front().map(|ended| ended.elapsed());
                 self.app.metrics.record_final(&self.model, waited.unwrap_or_default());
             }

@@ -45,7 +45,7 @@ impl LiveSpeech {
             let _ = started.send(input);
             speak(app, &model, lease.engine(), &mut speech, &mut output, parts)?;
             app.metrics.count_audio(&model, Task::Speak, output.seconds());
-            output.finish(Some(&speech), &request.options)
+            output.finish(Some(&speech))
         })
         .without_deadline();
         let Ok(input) = input.await else {

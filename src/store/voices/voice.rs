@@ -14,6 +14,7 @@ use super::{format, npy};
 use crate::audio::{Audio, Channels, Clip, Earshot, SpeechDetector, resample};
 use crate::error::reject;
 use crate::store::disk;
+use crate::warning::{Warning, Warnings};
 
 /// Far above any reference clip, and low enough that a wrong file can't exhaust memory.
 const MAX_FILE_MIB: u64 = 256;
@@ -64,6 +65,8 @@ pub struct Voice {
     stored: Option<Arc<StoredAt>>,
     /// The codes computed so far, keyed by reference and model.
     encoded: Arc<Mutex<HashMap<(usize, String), Codes>>>,
+    /// What was wrong with the recordings that have been decoded.
+    warnings: Warnings,
 }
 
 /// Where a stored voice lives.
@@ -101,18 +104,29 @@ impl Voice {
     }
 
     pub(crate) fn from_references(references: Vec<Reference>) -> Self {
-        Self { references: references.into(), stored: None, encoded: Arc::default() }
+        let (encoded, warnings) = Default::default();
+        Self { references: references.into(), stored: None, encoded, warnings }
     }
 
     pub(crate) fn references(&self) -> &[Reference] {
         &self.references
     }
 
+    /// One of its recordings, whose damage will be among [`Self::warnings`].
+    pub(crate) fn audio_of(&self, recording: &Arc<[u8]>) -> Audio {
+        Audio::bytes(Arc::clone(recording)).reporting_to(&self.warnings)
+    }
+
+    pub(crate) fn warnings(&self) -> Vec<Warning> {
+        let of_reference = |it: Warning| it.kind.warning(format!("the voice's recording: {it}"));
+        self.warnings.to_vec().into_iter().map(of_reference).collect()
+    }
+
     /// Fails if a recording can't be decoded, is silent, or is far too long to be a sample of a voice.
     pub(crate) fn check_audio(&self) -> Result<()> {
         let mut recordings = self.references.iter().filter_map(|reference| reference.audio.clone());
         recordings.try_for_each(|bytes| {
-            let (audio, rate) = (Audio::bytes(bytes), Clip::HIGHEST_RATE);
+            let (audio, rate) = (self.audio_of(&bytes), Clip::HIGHEST_RATE);
             let clip = Clip::decode_within(audio, Channels::Average, MAX_SECONDS, rate, || Ok(()))?;
             if is_silent(&clip)? {
                 reject!(InvalidInput, "the recording is silent; a voice needs a sample of speech");
@@ -122,11 +136,7 @@ impl Voice {
     }
 
     pub(super) fn stored_as(&self, stored: StoredAt) -> Self {
-        Self {
-            references: self.references.clone(),
-            stored: Some(stored.into()),
-            encoded: Arc::default(),
-        }
+        Self { stored: Some(stored.into()), encoded: Arc::default(), ..self.clone() }
     }
 
     /// One reference's codes for a model: imported, cached, or else made by `encode` and cached.

@@ -79,9 +79,8 @@ fn start_listening(kit: &Kit, model: &mut Gpa, case: &str) {
     let job = TranscribeJob {
         mel,
         sample_count: samples.len(),
-        speech_end: None,
-        earlier_language: None,
         options: transcribing(),
+        ..TranscribeJob::default()
     };
     model.start(&[0], Job::Transcribe(job)).unwrap();
 }

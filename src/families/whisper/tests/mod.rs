@@ -7,6 +7,7 @@ use crate::config::{Config, Quantize};
 use crate::error::ErrorKind;
 use crate::options::{Decoding, TranscribeOptions};
 use crate::testing;
+use crate::warning::WarningKind;
 
 /// `VOXLET_TEST_WHISPER` names a copy of whisper-tiny for machines without a network.
 fn tiny(config: &Config) -> crate::Engine {
@@ -110,11 +111,26 @@ fn reaching_the_bound_keeps_the_text_and_marks_it() {
         transcript.cut_short && transcript.text.starts_with("The quick brown"),
         "{transcript:?}"
     );
+    assert_eq!(
+        Vec::from_iter(transcript.warnings.iter().map(|it| it.kind)),
+        [WarningKind::CutShort]
+    );
 
     let long_prompt = TranscribeOptions::new().prompt("one two three four five six seven eight");
     let error = engine.transcribe(testing::sample().0, &long_prompt).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::InvalidInput);
     assert!(error.to_string().contains("`max_seq_len`"), "{error}");
+}
+
+#[test]
+fn half_a_file_gives_a_transcript_that_says_so() {
+    let (engine, whole) = (tiny(&testing::config()), crate::sample::RECORDING);
+    let kinds = |bytes: &[u8]| {
+        let transcript = engine.transcribe(Audio::bytes(bytes), &TranscribeOptions::new()).unwrap();
+        Vec::from_iter(transcript.warnings.iter().map(|warning| warning.kind))
+    };
+    assert_eq!(kinds(&whole[..whole.len() / 2]), [WarningKind::DamagedAudio]);
+    assert_eq!(kinds(whole), []);
 }
 
 #[test]

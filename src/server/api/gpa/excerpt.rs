@@ -28,6 +28,7 @@ pub fn span(begin: Option<f64>, end: Option<f64>, most: Option<f64>) -> Result<O
 pub fn cut(whole: Audio, seconds: Range<f64>, max_seconds: f64, cancel: &Cancel) -> Result<Audio> {
     let sample = |seconds: f64| (seconds * f64::from(ASR_SAMPLE_RATE)) as usize;
     let (begin, end) = (sample(seconds.start), sample(seconds.end));
+    let warnings = whole.warnings.clone();
     let (mut reader, mut read, mut samples) =
         (Reader::open(whole, ASR_SAMPLE_RATE)?, 0, Vec::new());
     while read < end
@@ -43,5 +44,5 @@ pub fn cut(whole: Audio, seconds: Range<f64>, max_seconds: f64, cancel: &Cancel)
             reject!(InvalidInput, "an excerpt is at most {MAX_SECONDS} s; send it without times");
         }
     }
-    Ok(Audio::samples(samples, ASR_SAMPLE_RATE))
+    Ok(Audio::samples(samples, ASR_SAMPLE_RATE).reporting_to(&warnings))
 }

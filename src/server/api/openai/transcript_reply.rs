@@ -14,7 +14,7 @@ use super::event_stream;
 use crate::server::error::Result;
 use crate::server::job::Update;
 use crate::server::transcription::{Heard, TranscriptJob};
-use crate::server::warnings::Warnings;
+use crate::server::warnings::ReplyWarnings;
 use crate::text::{Segment, SubtitleFormat, SubtitleWriter, Transcript};
 
 #[derive(Clone, Copy, PartialEq, Deserialize, ToSchema)]
@@ -39,7 +39,7 @@ pub struct TranscriptReply {
     pub has_progress: bool,
     /// In a stream's last event.
     pub has_subtitles: bool,
-    pub warnings: Warnings,
+    pub warnings: ReplyWarnings,
 }
 
 impl TranscriptReply {

@@ -144,6 +144,9 @@ fn completed(text: TurnText, seconds: f64) -> Value {
     if text.cut_short {
         event["cut_short"] = true.into();
     }
+    if !text.warnings.is_empty() {
+        event["warnings"] = text.warnings.into_iter().map(|warning| warning.message).collect();
+    }
     event
 }
 
