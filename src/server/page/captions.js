@@ -1,103 +1,134 @@
 // Live captions from the microphone. Faint words are a partial, which the turn's final replaces.
 
-import { markStale, openSocket, plain, whyRefused } from "./api.js";
-import { $, element, note, onSingleClick, setLive, showList } from "./dom.js";
-import { closeMicrophone, openMicrophone } from "./microphone.js";
-import { clock, takeOver } from "./transcribe.js";
-import * as transcript from "./transcript.js";
+import { call, connectionLost, markStale, openSocket, plain, reportFailure, whyRefused } from "./api.js";
+import { $, element, note } from "./dom.js";
+import { microphoneButton } from "./microphone.js";
+import { open } from "./tabs.js";
+import { Transcript, clock } from "./transcript.js";
 
 const TRANSCRIPTION = "conversation.item.input_audio_transcription";
 
-// Ends the captions, from the click that starts them until their last text has come.
-let stop;
-
-async function run() {
-  const stopping = new AbortController();
-  stop = () => stopping.abort();
-  const replaced = takeOver().signal;
-  let microphone, context;
-  const release = () => {
-    closeMicrophone(microphone);
-    if (context?.state !== "closed") context?.close();
-    setLive("captions", "Live captions", false);
-  };
-  stopping.signal.addEventListener("abort", release);
-  try {
-    microphone = await openMicrophone();
-    context = new AudioContext();
-    await context.audioWorklet.addModule("capture.js");
-    const capture = new AudioWorkletNode(context, "capture", { channelCount: 1, channelCountMode: "explicit", numberOfOutputs: 0 });
-    context.createMediaStreamSource(microphone).connect(capture);
-    if (!stopping.signal.aborted && !replaced.aborted) await session(capture, stopping.signal, replaced);
-  } catch (error) {
-    if (!replaced.aborted && !(stopping.signal.aborted && error.name === "InvalidStateError")) {
-      note("listen-note", `Live captions: ${error.message}`, true);
-    }
-  }
-  release();
-  stop = undefined;
+async function caption(stream, stopped) {
+  const [context, began] = [new AudioContext(), new Date()];
+  stopped.addEventListener("abort", () => context.close());
+  await context.audioWorklet.addModule("capture.js").catch(async () => {
+    // The browser doesn't say why, so a request shows whether the server is the cause.
+    await call("v1/health");
+    throw new Error("the page couldn't load its part for them; try again");
+  });
+  stopped.throwIfAborted();
+  const capture = new AudioWorkletNode(context, "capture", { channelCount: 1, channelCountMode: "explicit", numberOfOutputs: 0 });
+  context.createMediaStreamSource(stream).connect(capture);
+  note("microphone-note", "Listening…");
+  const socket = await connect(`v1/realtime?${new URLSearchParams({ model: $("listen-model").value })}`, stopped);
+  const transcript = Transcript.ofMicrophone("Captions", began, { turns: [], isRunning: true });
+  await session(socket, capture, open(transcript), stopped);
   markStale();
 }
 
-async function session(capture, stopped, replaced) {
-  const path = `v1/realtime?${new URLSearchParams({ model: $("listen-model").value })}`;
+async function connect(path, stopped) {
   const socket = openSocket(path);
-  const closed = new Promise((resolve) => (socket.onclose = resolve));
+  const close = () => socket.close();
+  stopped.addEventListener("abort", close);
+  const { type } = await new Promise((resolve) => (socket.onopen = socket.onclose = resolve));
+  stopped.removeEventListener("abort", close);
+  stopped.throwIfAborted();
+  if (type === "close") throw await whyRefused(path);
+  return socket;
+}
+
+async function session(socket, capture, transcript, stopped) {
   const send = (type, fields) => socket.readyState === WebSocket.OPEN && socket.send(JSON.stringify({ type, ...fields }));
-  // Each turn that still lacks its final, with its element once it has text.
-  const turns = new Map();
-  let [hasOpened, hasText, isCleared, failure] = [false, false, false];
-
-  const show = (id, change) => {
-    if (!hasText) transcript.begin("captions");
-    if (!turns.get(id)) {
-      turns.set(id, element("span", { className: "partial" }));
-      $("transcript").append(hasText ? " " : "", turns.get(id));
-    }
-    hasText = true;
-    transcript.following(() => change(turns.get(id)));
-  };
-
-  const finishTurn = ({ item_id: id, transcript: text, error }) => {
-    if (error) showList("listen-warnings", [`A turn was lost: ${plain(error.message)}`]);
-    else if (text || turns.get(id)) show(id, (turn) => turn.replaceWith(text));
-    turns.delete(id);
-  };
+  const turns = new Turns(transcript);
+  let [isCleared, failure] = [false];
 
   const handlers = {
-    "session.created": () => {
-      hasOpened = true;
-      const format = { type: "audio/pcm", rate: capture.context.sampleRate };
-      send("session.update", { session: { audio: { input: { format } } } });
-      // The port has kept the blocks from before this moment.
-      capture.port.onmessage = ({ data }) => send("input_audio_buffer.append", { audio: btoa(String.fromCharCode(...new Uint8Array(data))) });
-      setLive("captions", "Stop", true);
-      note("listen-note", "Listening…");
-    },
-    "input_audio_buffer.committed": ({ item_id: id }) => turns.set(id, turns.get(id)),
+    "input_audio_buffer.speech_started": (event) => (turns.get(event).start = event.audio_start_ms / 1000),
+    "input_audio_buffer.speech_stopped": (event) => (turns.get(event).end = event.audio_end_ms / 1000),
+    "input_audio_buffer.committed": (event) => turns.get(event),
     "input_audio_buffer.cleared": () => (isCleared = true),
-    [`${TRANSCRIPTION}.delta`]: ({ item_id: id, delta }) => show(id, (turn) => turn.append(delta)),
-    [`${TRANSCRIPTION}.completed`]: finishTurn,
-    [`${TRANSCRIPTION}.failed`]: finishTurn,
-    error: ({ error }) => error.code === "input_audio_buffer_commit_empty" || (failure = plain(error.message)),
+    [`${TRANSCRIPTION}.delta`]: (event) => turns.extend(event),
+    [`${TRANSCRIPTION}.completed`]: (event) => turns.finish(event),
+    [`${TRANSCRIPTION}.failed`]: (event) => turns.finish(event),
+    error: ({ error }) => error.code === "input_audio_buffer_commit_empty" || (failure = error.message),
   };
+  const isWhole = () => isCleared && turns.areFinal;
   socket.onmessage = ({ data }) => {
     const event = JSON.parse(data);
     handlers[event.type]?.(event);
-    if (isCleared && turns.size === 0) socket.close();
+    if (isWhole()) socket.close();
   };
 
-  // The answer to the clear comes after the commit's, and so shows that no other turn will follow.
-  stopped.addEventListener("abort", () => (hasOpened ? ["commit", "clear"].forEach((verb) => send(`input_audio_buffer.${verb}`)) : socket.close()));
-  replaced.addEventListener("abort", () => socket.close());
-  const { reason } = await closed;
+  // With no padding, a turn's start is that of its speech.
+  const input = { format: { type: "audio/pcm", rate: capture.context.sampleRate }, turn_detection: { type: "server_vad", prefix_padding_ms: 0 } };
+  send("session.update", { session: { audio: { input } } });
+  // The port has kept the blocks from before this moment.
+  capture.port.onmessage = ({ data }) => stopped.aborted || send("input_audio_buffer.append", { audio: btoa(String.fromCharCode(...new Uint8Array(data))) });
 
-  const isWhole = isCleared && turns.size === 0;
-  if (hasText && isWhole) transcript.finish({ text: $("transcript").textContent });
-  else if (hasText) transcript.breakOff(clock(capture.context.currentTime));
-  if (isWhole) return note("listen-note", hasText ? "Live captions have ended" : "Live captions: no speech found");
-  if (!hasOpened && stopped.aborted) return;
-  throw new Error(hasOpened ? (failure ?? (reason || "the connection to the server was lost")) : await whyRefused(path));
+  const { promise: ended, resolve: end } = Promise.withResolvers();
+  socket.onclose = end;
+  stopped.onabort = () => {
+    // The answer to the clear comes after the commit's, and so shows that no other turn will follow.
+    send("input_audio_buffer.commit");
+    send("input_audio_buffer.clear");
+    transcript.update({ note: "Waiting for the last words…", cancel: () => end({ isCancelled: true }) });
+  };
+  const { reason, isCancelled } = await ended;
+  stopped.onabort = socket.onmessage = null;
+  socket.close();
+
+  if (isWhole()) transcript.report(transcript.text ? "Live captions have ended" : "No speech found");
+  else if (isCancelled) transcript.report("Cancelled");
+  else reportFailure(transcript, failure || reason ? new Error(plain(failure ?? reason)) : connectionLost());
+  transcript.update({ isWhole: isWhole(), isRunning: false, cancel: undefined });
 }
 
-onSingleClick("captions", () => (stop ?? run)());
+// Writes the turns into a transcript. Each method takes an event with an `item_id`.
+class Turns {
+  #transcript;
+  // Those that still lack their final.
+  #pending = new Map();
+  #spans = new WeakMap();
+
+  constructor(transcript) {
+    this.#transcript = transcript;
+  }
+
+  get areFinal() {
+    return this.#pending.size === 0;
+  }
+
+  get({ item_id: id }) {
+    if (!this.#pending.has(id)) this.#pending.set(id, { text: "", start: this.#transcript.reached });
+    return this.#pending.get(id);
+  }
+
+  extend(event) {
+    const turn = this.get(event);
+    this.#write(turn, turn.text + event.delta, "partial");
+    this.#transcript.update({ reached: Math.max(this.#transcript.reached, turn.start) });
+  }
+
+  // A turn that failed keeps its partial.
+  finish(event) {
+    const [turn, transcript] = [this.get(event), this.#transcript];
+    if (event.error) transcript.warnings.push(`The turn at ${clock(turn.start)} was lost: ${plain(event.error.message)}`);
+    else this.#write(turn, event.transcript, "");
+    this.#pending.delete(event.item_id);
+    transcript.update({ reached: event.error ? transcript.reached : (turn.end ?? turn.start) });
+  }
+
+  #write(turn, text, className) {
+    const { body, turns } = this.#transcript;
+    if (!this.#spans.has(turn)) {
+      this.#spans.set(turn, body.appendChild(element("span")));
+      turns.push(turn);
+    }
+    const span = this.#spans.get(turn);
+    turn.text = text;
+    if (text) Object.assign(span, { className, textContent: (span.previousSibling ? " " : "") + text.trim() });
+    else span.remove();
+  }
+}
+
+microphoneButton("captions", { stopLabel: "Stop captions", refusal: "No live captions" }, caption);

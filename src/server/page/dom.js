@@ -15,7 +15,15 @@ export function note(id, text, isError = false) {
 }
 
 export function showList(id, texts) {
+  if ($(id).textContent === texts.join("")) return;
   $(id).replaceChildren(...texts.map((text) => element("li", {}, text)));
+}
+
+// If `change` hides or removes the control that has the focus, the first of `heirs` on show gets it.
+export function keepingFocus(heirs, change) {
+  const focused = document.activeElement;
+  change();
+  if (!focused.checkVisibility()) heirs.find((heir) => heir?.checkVisibility())?.focus({ preventScroll: true });
 }
 
 export function setLive(id, label, isLive) {

@@ -1,11 +1,12 @@
 // The page's entry: it follows the server's state, and hands its models and voices to each part.
 
 import { call, hasKey, json, server, setKey } from "./api.js";
-import { $, note, offer } from "./dom.js";
+import { $, keepingFocus, note, offer } from "./dom.js";
 import { showMemory } from "./memory.js";
 import { showVoices } from "./voices.js";
 import "./captions.js";
 import "./recorder.js";
+import "./saving.js";
 import "./speak.js";
 import "./transcribe.js";
 
@@ -24,8 +25,9 @@ async function refresh() {
     showVoices(models, voices);
     showMemory(models);
     state = "ready";
-    $("unlock").hidden = true;
+    keepingFocus([$("browse"), $("text")], () => ($("unlock").hidden = true));
     note("state", "Ready");
+    server.dispatchEvent(new Event("ready"));
   } catch (error) {
     showTrouble(error);
   }
@@ -62,4 +64,8 @@ $("unlock").onsubmit = (event) => {
   setKey($("key").value);
   refresh();
 };
+// An error is over once the user changes what it was about.
+for (const [form, id] of [["unlock", "state"], ["speak", "speak-note"], ["clone", "voice-note"]]) {
+  $(form).addEventListener("input", () => $(id).matches(".error") && note(id, ""));
+}
 watch();

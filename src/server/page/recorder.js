@@ -1,44 +1,24 @@
-// Records from the microphone. The latest recording can be saved, whatever became of its request.
+// Records from the microphone. The recording can be saved, whatever becomes of its request.
 
-import { $, note, onSingleClick, save, setLive } from "./dom.js";
-import { closeMicrophone, openMicrophone } from "./microphone.js";
+import { note } from "./dom.js";
+import { microphoneButton } from "./microphone.js";
+import { open } from "./tabs.js";
 import { transcribe } from "./transcribe.js";
+import { Transcript } from "./transcript.js";
 
-// From the click until the microphone is off again, which includes the wait for permission.
-let isBusy = false;
-let recorder;
+// A smaller file is only a header, or a part of one.
+const LEAST_BYTES = 256;
 
-async function toggle() {
-  if (recorder?.state === "recording") return recorder.stop();
-  if (isBusy) return;
-  isBusy = true;
-  let microphone;
-  const release = () => {
-    closeMicrophone(microphone);
-    setLive("record", "Record", false);
-    isBusy = false;
-  };
-  try {
-    microphone = await openMicrophone();
-    recorder = new MediaRecorder(microphone);
-    recorder.ondataavailable = ({ data }) => {
-      release();
-      keep(data);
-    };
-    recorder.start();
-    setLive("record", "Stop", true);
-    note("listen-note", "Recording…");
-  } catch (error) {
-    release();
-    note("listen-note", `Can't record: ${error.message}`, true);
-  }
+async function record(stream, stopped) {
+  const [recorder, began] = [new MediaRecorder(stream), new Date()];
+  stopped.addEventListener("abort", () => recorder.stop());
+  recorder.start();
+  note("microphone-note", "Recording…");
+  const { data } = await new Promise((resolve) => (recorder.ondataavailable = resolve));
+  if (data.size < LEAST_BYTES) return note("microphone-note", "The recording was too short to hold any sound", true);
+  const transcript = Transcript.ofMicrophone("Recording", began);
+  transcript.recording = new File([data], `${transcript.stem}.${data.type.match(/\/(\w+)/)?.[1] ?? "webm"}`);
+  transcribe(transcript.recording, open(transcript));
 }
 
-function keep(data) {
-  const file = new File([data], `recording.${data.type.match(/\/(\w+)/)?.[1] ?? "webm"}`);
-  $("save-recording").onclick = () => save(file, file.name);
-  $("save-recording").hidden = false;
-  transcribe(file, "your recording");
-}
-
-onSingleClick("record", toggle);
+microphoneButton("record", { stopLabel: "Stop recording", refusal: "Can't record" }, record);

@@ -1,6 +1,6 @@
 // Asks for speech, and leaves what arrived in the player.
 
-import { events, markStale, plain } from "./api.js";
+import { events, markStale, plain, showFailure } from "./api.js";
 import { $, note, onSingleClick, save, secondsSince, setLive, showList } from "./dom.js";
 import { Sound, drawWave } from "./sound.js";
 
@@ -25,7 +25,8 @@ async function toggle() {
     if (sound.seconds > 0) keep(sound, `${nameOf(text)} (incomplete)`);
     else if (signal.aborted) forget();
     const extent = sound.seconds > 0 ? `; only the first ${sound.seconds.toFixed(1)} s arrived` : "";
-    note("speak-note", (signal.aborted ? "Stopped" : error.message) + extent, !signal.aborted);
+    if (signal.aborted) note("speak-note", `Stopped${extent}`);
+    else showFailure("speak-note", error, (cause) => cause + extent);
   }
   // A request that failed outright leaves the last speech in the player.
   $("spoken").hidden = !$("player").hasAttribute("src");

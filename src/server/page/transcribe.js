@@ -1,86 +1,77 @@
-// Sends a recording, and follows its progress. The last transcript stays until new text arrives.
+// Sends a recording, and follows its progress.
 
-import { events, markStale, plain } from "./api.js";
-import { $, note, secondsSince, showList } from "./dom.js";
-import * as transcript from "./transcript.js";
+import { events, markStale, plain, reportFailure } from "./api.js";
+import { $, secondsSince } from "./dom.js";
+import { clearMicrophoneError } from "./microphone.js";
+import { open } from "./tabs.js";
+import { Transcript, clock } from "./transcript.js";
 
-let running;
-
-// Only one source may write the transcript, so a new one aborts the last.
-export function takeOver() {
-  running?.abort();
-  showList("listen-warnings", []);
-  $("working").hidden = $("retry").hidden = true;
-  return (running = new AbortController());
-}
-
-export async function transcribe(file, label = file?.name) {
-  if (!file) return;
-  const own = takeOver();
-  const began = performance.now();
-  note("listen-note", `Transcribing ${label}…`);
-  $("progress").removeAttribute("value");
-  $("working").hidden = false;
-  // How far the text on show has come.
-  let reached;
+// The text of an earlier try stays until new text arrives.
+export async function transcribe(file, transcript) {
+  const [request, began] = [new AbortController(), performance.now()];
+  transcript.update({ isRunning: true, progress: undefined, cancel: () => request.abort(), retry: undefined });
+  transcript.report("Transcribing…");
+  let hasText = false;
   try {
-    for await (const event of events("v1/audio/transcriptions", request(file, own.signal))) {
+    for await (const event of events("v1/audio/transcriptions", { method: "POST", body: form(file), signal: request.signal })) {
+      if (!hasText) transcript.body.replaceChildren();
       if (event.delta) {
-        if (!reached) transcript.begin(file.name);
-        transcript.append(event.delta);
-        reached = showProgress(event);
-        note("listen-note", `Transcribing ${label}: ${reached}…`);
+        hasText = true;
+        transcript.body.append(event.delta);
+        showProgress(transcript, event);
       } else if (event.type === "transcript.text.done") {
-        if (reached) transcript.finish(event);
-        showList("listen-warnings", (event.warnings ?? []).map(plain));
+        const { srt, vtt, warnings = [] } = event;
+        transcript.update({ isWhole: true, subtitles: { srt, vtt }, warnings: warnings.map(plain) });
       }
     }
-    const outcome = reached ? "transcribed" : "no speech found";
-    note("listen-note", `${label}: ${outcome} in ${secondsSince(began)} s`);
+    transcript.report(`${hasText ? "Transcribed" : "No speech found"} in ${secondsSince(began)} s`);
   } catch (error) {
-    if (reached) transcript.breakOff(reached);
-    if (running !== own) return;
-    const isCancelled = own.signal.aborted;
-    note("listen-note", `${label}: ${isCancelled ? "cancelled" : error.message}`, !isCancelled);
-    $("retry").onclick = () => transcribe(file, label);
-    $("retry").hidden = false;
+    if (request.signal.aborted) transcript.report("Cancelled");
+    else reportFailure(transcript, error);
+    transcript.retry = () => transcribe(file, transcript);
   }
-  $("working").hidden = true;
+  transcript.update({ isRunning: false, cancel: undefined });
   markStale();
 }
 
-function request(file, signal) {
+function form(file) {
   const body = new FormData();
   body.append("file", file);
   body.append("model", $("listen-model").value);
   body.append("stream", "true");
   body.append("include[]", "progress");
   body.append("include[]", "subtitles");
-  return { method: "POST", body, signal };
+  return body;
 }
 
 // A browser's own recording has no duration in its header.
-function showProgress({ end, duration }) {
-  if (!duration) return clock(end);
-  $("progress").value = end / duration;
-  return `${clock(end)} of ${clock(duration)}`;
+function showProgress(transcript, { end, duration }) {
+  const extent = duration ? `${clock(end)} of ${clock(duration)}` : clock(end);
+  transcript.update({ reached: end, progress: duration ? end / duration : undefined, note: `Transcribing: ${extent}…` });
 }
 
-export const clock = (seconds) => `${Math.floor(seconds / 60)}:${String(Math.floor(seconds % 60)).padStart(2, "0")}`;
+function choose([file]) {
+  if (!file) return;
+  clearMicrophoneError();
+  transcribe(file, open(Transcript.ofFile(file)));
+}
 
-$("cancel").onclick = () => running.abort();
 $("browse").onclick = () => $("file").click();
 $("file").onchange = ({ target }) => {
-  transcribe(target.files[0]);
+  choose(target.files);
   target.value = "";
 };
-$("listen").ondragover = (event) => {
+// Anywhere else, the browser would leave the page to show the file. A file input takes its own.
+const isOurs = ({ target, dataTransfer }) => target.type !== "file" && dataTransfer.types.includes("Files");
+document.ondragover = (event) => {
+  if (!isOurs(event)) return;
   event.preventDefault();
   $("drop").classList.add("over");
 };
-$("listen").ondragleave = () => $("drop").classList.remove("over");
-$("listen").ondrop = (event) => {
-  event.preventDefault();
+document.ondragleave = () => $("drop").classList.remove("over");
+document.ondrop = (event) => {
   $("drop").classList.remove("over");
-  transcribe(event.dataTransfer.files[0]);
+  if (!isOurs(event)) return;
+  event.preventDefault();
+  if (!$("listen").hidden) choose(event.dataTransfer.files);
 };

@@ -1,57 +1,78 @@
-// The transcript on show, and the ways to take it away.
+// The text of one file, recording or run of live captions, and the state of the job that writes it.
 
-import { $, note, save } from "./dom.js";
+import { element } from "./dom.js";
 
-// Within this many pixels of the end, the box follows new text.
-const NEAR_END = 24;
+// The fields that outlive a reload, beside the text.
+const STORED = ["name", "stem", "isSpoken", "isSaved", "isWhole", "reached", "warnings", "subtitles", "turns"];
 
-// `files` has the text in each format, once the transcript is whole.
-let shown = { stem: "transcript", files: null };
+export const clock = (seconds) => `${Math.floor(seconds / 60)}:${String(Math.floor(seconds % 60)).padStart(2, "0")}`;
 
-export function begin(name) {
-  shown = { stem: name.replace(/(?<=.)\.\w+$/, ""), files: null };
-  $("transcript").replaceChildren();
-  $("incomplete").hidden = true;
-  $("transcript-tools").hidden = false;
-  $("save-srt").disabled = $("save-vtt").disabled = true;
-}
+// Fires `change` at each update.
+export class Transcript extends EventTarget {
+  body = element("div");
+  // `stem` names the files that are saved.
+  name;
+  stem;
+  // It came from the microphone, so it can't be made again.
+  isSpoken = false;
+  isSaved = false;
+  isWhole = false;
+  // The seconds of audio that the text covers.
+  reached = 0;
+  warnings = [];
+  // The server's files by extension; or, for captions, the turns to make them of.
+  subtitles;
+  turns;
+  // The file that Record made.
+  recording;
 
-// Makes a change, and scrolls to the end if the reader was there.
-export function following(change) {
-  const box = $("transcript");
-  const follows = box.scrollHeight - box.scrollTop - box.clientHeight < NEAR_END;
-  change(box);
-  if (follows) box.scrollTop = box.scrollHeight;
-}
+  note = "";
+  isError = false;
+  isRunning = false;
+  // From 0 to 1, if it is known.
+  progress;
+  // What the buttons of these names do, while they can.
+  cancel;
+  retry;
 
-export const append = (text) => following((box) => box.append(text));
-
-export function finish({ text, srt, vtt }) {
-  shown.files = { txt: `${text}\n`, srt, vtt };
-  $("save-srt").disabled = $("save-vtt").disabled = srt === undefined;
-}
-
-export function breakOff(where) {
-  $("incomplete").textContent = `Incomplete: this transcript stops at ${where}.`;
-  $("incomplete").hidden = false;
-}
-
-async function copy() {
-  // Browsers offer the clipboard's API only on localhost or over HTTPS.
-  const written = navigator.clipboard?.writeText($("transcript").textContent);
-  let isCopied = await written?.then(() => true, () => false);
-  if (!isCopied) {
-    getSelection().selectAllChildren($("transcript"));
-    isCopied = document.execCommand("copy");
+  constructor({ text = "", ...fields }) {
+    super();
+    this.body.textContent = text;
+    Object.assign(this, fields);
   }
-  note("listen-note", isCopied ? "Copied" : "Can't copy; the text is selected instead", !isCopied);
-}
 
-function saveAs(extension) {
-  const { stem, files } = shown;
-  const text = files ? files[extension] : `${$("transcript").textContent}\n`;
-  save(new Blob([text]), `${stem}${files ? "" : " (incomplete)"}.${extension}`);
-}
+  static ofFile({ name }) {
+    return new Transcript({ name, stem: name.replace(/(?<=.)\.\w+$/, "") });
+  }
 
-$("copy").onclick = copy;
-for (const extension of ["txt", "srt", "vtt"]) $(`save-${extension}`).onclick = () => saveAs(extension);
+  static ofMicrophone(kind, began, fields) {
+    const name = `${kind} at ${began.toLocaleTimeString()}`;
+    const stem = `${kind.toLowerCase()}-${began.toTimeString().slice(0, 8).replaceAll(":", "")}`;
+    return new Transcript({ name, stem, isSpoken: true, ...fields });
+  }
+
+  get text() {
+    return this.body.textContent;
+  }
+
+  get isEmpty() {
+    return !this.text && !this.recording;
+  }
+
+  get isOnlyCopy() {
+    return this.isSpoken && !this.isSaved && !this.isEmpty;
+  }
+
+  update(fields) {
+    Object.assign(this, fields);
+    this.dispatchEvent(new Event("change"));
+  }
+
+  report(note, isError = false) {
+    this.update({ note, isError });
+  }
+
+  toJSON() {
+    return Object.fromEntries([...STORED, "text"].map((key) => [key, this[key]]));
+  }
+}

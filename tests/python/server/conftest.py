@@ -1,6 +1,7 @@
 import os
 
 import pytest
+from browsing import browser, page, talk  # noqa: F401
 from serving import Server, random_checkpoint
 
 # The SDKs' own clients must go straight to loopback too.

@@ -1,82 +1,16 @@
-"""The page in headless Chromium."""
+"""The page in headless Chromium: files, speech and voices."""
 
 import io
 import re
-import shutil
-import subprocess
 import wave
 
-import numpy as np
 import pytest
-import soundfile
-from live_clients import Realtime, spoken
-from playwright.sync_api import expect, sync_playwright
-from serving import PATIENCE, ROOT, SAMPLE, SAMPLE_TEXT, Server, eventually
+from browsing import FILE, SAMPLES, answer_questions, saved, tab, upload, visit, wav
+from playwright.sync_api import expect
+from serving import SAMPLE, SAMPLE_TEXT, Server, eventually
 
 MARKUP = "<img src=x onerror=alert(1)>"
 LONG_TEXT = "This is the second text, and it goes on. " * 200
-SAMPLES, _ = soundfile.read(io.BytesIO(SAMPLE), dtype="int16")
-expect.set_options(timeout=PATIENCE * 200)
-
-
-def upload(name, data):
-    return {"name": name, "mimeType": "application/octet-stream", "buffer": data}
-
-
-def wav(samples):
-    file = io.BytesIO()
-    soundfile.write(file, samples, 16_000, "ULAW", format="WAV")
-    return file.getvalue()
-
-
-@pytest.fixture(scope="module")
-def talk(tmp_path_factory):
-    """Half an hour: the sample, then prose. The sample over and over would be taken for a loop,
-    and each window decoded again at every fallback temperature."""
-    prose = subprocess.check_output(["espeak-ng", "--stdout", "-f", ROOT / "tests/data/prose.txt"])
-    samples = np.frombuffer(spoken(16_000, recording=prose), np.int16)
-    path = tmp_path_factory.mktemp("recording") / "talk.wav"
-    path.write_bytes(wav(np.resize(np.r_[SAMPLES, samples], 1800 * 16_000)))
-    return path
-
-
-FILE = upload("fox.flac", SAMPLE)
-
-
-@pytest.fixture(scope="module")
-def browser(tmp_path_factory):
-    """Its microphone says the sample over and over, with a pause between."""
-    microphone = tmp_path_factory.mktemp("browser") / "microphone.wav"
-    soundfile.write(microphone, np.frombuffer(spoken(silence=1.5), np.int16), 24_000)
-    flags = ["--use-fake-device-for-media-stream", "--use-fake-ui-for-media-stream"]
-    flags += [f"--use-file-for-fake-audio-capture={microphone}"]
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
-
-
-@pytest.fixture
-def page(browser):
-    """Fails the test if a script fails, or the page asks any other host for anything."""
-    viewport, permissions = {"width": 1120, "height": 700}, ["clipboard-read", "clipboard-write"]
-    page = browser.new_page(viewport=viewport, permissions=permissions)
-    errors, addresses = [], []
-    page.on("pageerror", lambda error: errors.append(error))
-    page.on("request", lambda request: addresses.append(request.url.removeprefix("blob:")))
-    yield page
-    assert not errors
-    assert all(address.startswith((page.url, "data:")) for address in addresses)
-    page.close()
-
-
-def visit(page, server):
-    page.goto(server.url)
-    expect(page.locator("#state")).to_have_text("Ready")
-
-
-def saved(page, button):
-    with page.expect_download() as download:
-        page.click(button)
-    return download.value.suggested_filename, download.value.path().read_bytes()
 
 
 def test_a_transcript_is_copied_saved_and_outlives_a_failure(page, server):
@@ -86,7 +20,8 @@ def test_a_transcript_is_copied_saved_and_outlives_a_failure(page, server):
     expect(page.locator(".bar .weights")).to_have_count(3)
 
     page.set_input_files("#file", FILE)
-    expect(page.locator("#listen-note")).to_contain_text("fox.flac: transcribed")
+    expect(page.locator("#listen-note")).to_contain_text("Transcribed")
+    expect(page.locator("#transcript-name")).to_have_text("fox.flac")
     text = page.text_content("#transcript")
     assert "quick brown fox" in text
 
@@ -96,10 +31,14 @@ def test_a_transcript_is_copied_saved_and_outlives_a_failure(page, server):
         return data;
     }""")
     page.dispatch_event("#drop", "drop", {"dataTransfer": dropped})
-    expect(page.locator("#listen-note.error")).to_contain_text(re.compile("notes.txt: .*audio"))
+    expect(page.locator("#listen-note.error")).to_contain_text("not audio")
+    expect(page.locator("#transcript-name")).to_have_text("notes.txt")
+    expect(page.locator("#transcript")).to_have_text("")
 
+    tab(page, "fox.flac").click()
+    expect(page.locator("#tabs button")).to_have_count(1)
     page.click("#copy")
-    expect(page.locator("#listen-note")).to_have_text("Copied")
+    expect(page.locator("#copy")).to_have_text("Copied")
     assert page.evaluate("navigator.clipboard.readText()") == text
     assert saved(page, "#save-txt") == ("fox.txt", f"{text}\n".encode())
     for kind in ("srt", "vtt"):
@@ -122,11 +61,30 @@ def test_a_long_transcript_shows_progress_is_followed_and_can_be_cancelled(page,
     assert 0 < page.locator("#progress").evaluate("bar => bar.value") < 1
 
     page.click("#cancel")
-    expect(page.locator("#incomplete")).to_contain_text("stops at")
+    expect(page.locator("#retry")).to_be_focused()
+    expect(page.locator("#incomplete")).to_be_visible()
     expect(page.locator("#save-srt")).to_be_disabled()
     name, text = saved(page, "#save-txt")
     assert name == "talk (incomplete).txt" and b"fox" in text
     eventually(server.is_idle, 60)
+
+    page.set_input_files("#file", upload("notes.txt", b"not audio"))
+    expect(page.locator("#listen-note.error")).to_be_in_viewport(ratio=1)
+
+
+def test_a_file_that_cannot_be_read_is_not_blamed_on_the_server(page, server, tmp_path):
+    visit(page, server)
+    (path := tmp_path / "moved.flac").write_bytes(b"not audio")
+    page.set_input_files("#file", path)
+    page.click("#cloning summary")
+    page.fill("[name=name]", "moved")
+    page.set_input_files("[name=audio_sample]", path)
+    expect(page.locator("#retry")).to_be_visible()
+    path.unlink()
+    for button, note in [("#retry", "#listen-note"), ("#add-voice", "#voice-note")]:
+        page.click(button)
+        expect(page.locator(note)).to_contain_text("The file can't be read")
+        assert page.text_content("#state") == "Ready"
 
 
 def test_the_player_holds_the_latest_speech_and_never_plays_over_it(page, server):
@@ -154,6 +112,7 @@ def test_the_player_holds_the_latest_speech_and_never_plays_over_it(page, server
     assert saved_speech() == first
 
     page.fill("#speed", "1")
+    expect(note).to_have_text("")
     page.fill("#text", LONG_TEXT)
     page.click("#say")
     expect(note).to_contain_text("First audio")
@@ -173,59 +132,6 @@ def test_the_player_holds_the_latest_speech_and_never_plays_over_it(page, server
     expect(player).to_be_hidden()
 
 
-def test_a_double_click_records_once_and_a_failure_keeps_the_recording(page, server):
-    page.add_init_script("""
-        const ask = navigator.mediaDevices.getUserMedia.bind(navigator.mediaDevices);
-        window.tracks = [];
-        navigator.mediaDevices.getUserMedia = async (wanted) => {
-            const stream = await ask(wanted);
-            tracks.push(...stream.getTracks());
-            return stream;
-        };
-    """)
-    visit(page, server)
-    page.route("**/transcriptions", lambda route: route.abort(), times=1)
-    page.dblclick("#record")
-    expect(page.locator("#record")).to_have_text("Stop")
-    page.wait_for_timeout(1000)
-    page.click("#record")
-    expect(page.locator("#listen-note")).to_have_text("your recording: Can't reach the server")
-    assert page.evaluate("tracks.map((track) => track.readyState)") == ["ended"]
-
-    name, recording = saved(page, "#save-recording")
-    assert name == "recording.webm" and server.transcribe(recording).status_code == 200
-    page.click("#retry")
-    expect(page.locator("#listen-note")).to_contain_text(re.compile(r"your recording: .* in \d"))
-    expect(page.locator("#state")).to_have_text("Ready")
-
-
-def test_live_captions_come_while_speaking_and_a_refusal_is_explained(page, tmp_path):
-    key = {"Authorization": "Bearer a/b"}
-    with Server(tmp_path, "whisper-tiny", api_keys="a/b", max_sessions=1, threads=2) as server:
-        server.http.headers.update(key)
-        page.goto(server.url)
-        page.fill("#key", "a/b")
-        page.click("#unlock button")
-        with Realtime(server, additional_headers=key):
-            page.click("#captions")
-            expect(page.locator("#listen-note.error")).to_contain_text("live sessions")
-        eventually(server.is_idle)
-
-        page.dblclick("#captions")
-        expect(page.locator("#transcript")).to_contain_text("lazy dog")
-        page.click("#captions")
-        expect(page.locator("#listen-note")).to_have_text("Live captions have ended")
-        expect(page.locator("#transcript .partial")).to_have_count(0)
-        name, text = saved(page, "#save-txt")
-        assert name == "captions.txt" and b"lazy dog" in text
-        eventually(server.is_idle)
-
-        page.click("#captions")
-        expect(page.locator("#captions")).to_have_text("Stop")
-    expect(page.locator("#listen-note.error")).to_contain_text("connection to the server was lost")
-    expect(page.locator("#captions")).to_have_text("Live captions")
-
-
 def test_a_voice_is_added_replaced_and_deleted_and_its_name_stays_text(page, server):
     def add(click):
         page.fill("[name=text]", SAMPLE_TEXT)
@@ -233,13 +139,13 @@ def test_a_voice_is_added_replaced_and_deleted_and_its_name_stays_text(page, ser
         click("#add-voice")
 
     visit(page, server)
-    questions, note = [], page.locator("#voice-note")
-    page.on("dialog", lambda dialog: (questions.append(dialog.message), dialog.accept()))
+    questions, note = answer_questions(page, lambda _: True), page.locator("#voice-note")
     expect(page.locator("#speak-model")).to_have_value("piper-ljspeech")
     page.click("#cloning summary")
     page.fill("[name=name]", MARKUP)
     add(page.dblclick)
     expect(note).to_have_text(f"Added the voice {MARKUP}")
+    expect(page.locator("#add-voice")).to_be_focused()
     expect(page.locator("#voice")).to_have_value(MARKUP)
     expect(page.locator("#speak-model")).to_have_value("gpa")
     expect(page.locator("img")).to_have_count(0)
@@ -253,6 +159,7 @@ def test_a_voice_is_added_replaced_and_deleted_and_its_name_stays_text(page, ser
     expect(note).to_have_text(f"Replaced the voice {MARKUP}")
     page.get_by_label(f"Delete {MARKUP}").click()
     expect(page.locator("#voice")).to_have_value("default")
+    expect(page.locator("#cloning :focus")).to_have_count(1)
     assert len(questions) == 2 and MARKUP not in server.voices()
 
 
@@ -274,6 +181,9 @@ def test_a_lost_server_and_a_changed_key_are_shown_and_recovered_from(page, talk
 
     with Server(tmp_path, "whisper-tiny", port=server.port, api_keys="sésame’s"):
         unlock("sésame’s", "Ready")
+        expect(page.locator("#browse")).to_be_focused()
+        expect(page.locator(".error")).to_have_count(0)
+        expect(page.locator("#incomplete")).to_be_visible()
         expect(page.locator("#transcript")).to_contain_text("fox")
 
 
@@ -285,6 +195,7 @@ def test_errors_lose_their_advice_for_a_shell(page, server):
             "for piper-ljspeech",
         ),
         (server.transcribe(b"<html>" * 99).json()["error"]["message"], "in a known format"),
+        (server.transcribe(b"\x1a\x45\xdf\xa3" + bytes(40)).json()["error"]["message"], "damaged"),
         ("it is skipped; respell it in a lexicon, or choose a model", "skipped; choose a model"),
         ("it needs ffmpeg, which isn't installed (`apt install ffmpeg`)", "isn't installed"),
         ("word timestamps need 9 positions: raise `max_seq_len`", "need 9 positions"),
