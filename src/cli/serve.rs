@@ -35,6 +35,9 @@ pub struct Args {
     /// Let pages from this origin call the server; may be repeated
     #[arg(long, value_name = "ORIGIN")]
     cors_origin: Vec<String>,
+    /// With no key, also answer to this public name, or to *.DOMAIN; may be repeated
+    #[arg(long, value_name = "NAME")]
+    allowed_host: Vec<String>,
     /// Pronunciations for all speech, as YAML lines of `word: respelling`
     #[arg(long, value_name = "FILE")]
     lexicon: Option<String>,
@@ -92,6 +95,7 @@ impl Args {
             ("max-sessions", "max_sessions", &self.max_sessions),
             ("api-key", "api_keys", &joined(&self.api_key)),
             ("cors-origin", "cors_origins", &joined(&self.cors_origin)),
+            ("allowed-host", "allowed_hosts", &joined(&self.allowed_host)),
             ("lexicon", "lexicon", &self.lexicon),
             ("max-streams", "max_streams", &self.max_streams),
             ("max-queue", "max_queue", &self.max_queue),

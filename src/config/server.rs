@@ -44,6 +44,8 @@ section! {
         pub api_keys: Vec<Secret> = Vec::new(),
         #[serde(deserialize_with = "origins")]
         pub cors_origins: Vec<String> = Vec::new(),
+        #[serde(deserialize_with = "host_names")]
+        pub allowed_hosts: Vec<String> = Vec::new(),
         #[serde(deserialize_with = "value::count_or_auto::<_, 1>")]
         pub max_streams: Option<usize> = None,
         #[serde(deserialize_with = "value::count_or_auto::<_, 1>")]
@@ -133,6 +135,20 @@ fn origins<'de, D: Deserializer<'de>>(d: D) -> Result<Vec<String>, D::Error> {
     })
 }
 
+/// Each is a name, `*.` and a domain, or `*`.
+fn host_names<'de, D: Deserializer<'de>>(d: D) -> Result<Vec<String>, D::Error> {
+    value::list_of(d, |text| {
+        let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_".contains(c);
+        let name = text.trim_end_matches('.');
+        let mut labels = name.strip_prefix("*.").unwrap_or(name).split('.');
+        ensure!(
+            name == "*" || labels.all(|label| !label.is_empty() && label.chars().all(is_plain)),
+            "`{text}` is not a name such as speech.example.com or *.example.com, with no port"
+        );
+        Ok(name.to_ascii_lowercase())
+    })
+}
+
 fn time<'de, D: Deserializer<'de>>(d: D) -> Result<Duration, D::Error> {
     value::scalar(d, duration)
 }
@@ -172,12 +188,14 @@ mod tests {
             ("max_audio", "1.5h"),
             ("api_keys", "first-key, second-key"),
             ("cors_origins", "https://Example.com/"),
+            ("allowed_hosts", "Speech.example.com., *.example.org, *"),
         ];
         good.into_iter().for_each(|(key, value)| settings.set(key, value).unwrap());
         assert_eq!(settings.listen.to_string(), "127.0.0.1:9000");
         assert_eq!(settings.max_audio.as_secs(), 5400);
         assert_eq!(settings.api_keys[1].0, "second-key");
         assert_eq!(settings.cors_origins, ["https://example.com"]);
+        assert_eq!(settings.allowed_hosts, ["speech.example.com", "*.example.org", "*"]);
         assert!(!format!("{settings:?}").contains("-key"));
 
         let bad = [
@@ -187,6 +205,9 @@ mod tests {
             ("drain_timeout", "1e18"),
             ("api_keys", "a,,b"),
             ("cors_origins", "example.com"),
+            ("allowed_hosts", "https://example.com"),
+            ("allowed_hosts", "example.com:8080"),
+            ("allowed_hosts", ".example.com"),
         ];
         for (key, value) in bad {
             assert!(settings.set(key, value).is_err(), "{key}: {value}");

@@ -6,8 +6,9 @@ use std::time::Duration;
 use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::http::header::{
-    AUTHORIZATION, CONTENT_LENGTH, EXPECT, HOST, ORIGIN, RETRY_AFTER, SEC_WEBSOCKET_PROTOCOL,
+    AUTHORIZATION, CONTENT_LENGTH, EXPECT, RETRY_AFTER, SEC_WEBSOCKET_PROTOCOL,
 };
+use axum::http::request::Parts;
 use axum::http::{HeaderMap, HeaderValue, StatusCode};
 use axum::middleware::Next;
 use axum::response::Response;
@@ -22,6 +23,7 @@ use super::app::App;
 use super::crowding::CROWDED_GRACE;
 use super::error::{ApiError, Result};
 use super::request::RequestInfo;
+use super::site::{self, is_listed};
 use super::synthesis::SAMPLE_RATE;
 use super::trace::{self, REQUEST_ID};
 use super::upload::{check_size, receive, size_limit, too_slow};
@@ -36,7 +38,7 @@ pub async fn check(State(app): State<Arc<App>>, request: Request, next: Next) ->
     let (head, body) = request.into_parts();
     let (settings, mut chunks) = (&app.settings, body.into_data_stream());
     let limit = size_limit(settings, head.uri.path());
-    let received = match check_head(&app, &head.headers, limit) {
+    let received = match check_head(&app, &head, limit) {
         // With `Expect: 100-continue` the client hasn't sent its body, so there is none to discard.
         Err(refusal) if head.headers.contains_key(EXPECT) => return Err(refusal),
         Err(refusal) => Err(refusal),
@@ -75,27 +77,12 @@ pub fn cors(settings: &ServerSettings) -> Option<CorsLayer> {
     })
 }
 
-fn is_listed(origins: &[String], origin: &HeaderValue) -> bool {
-    origins.iter().any(|listed| listed == "*" || listed == origin)
-}
-
-fn check_head(app: &App, headers: &HeaderMap, limit: u64) -> Result<()> {
-    check_origin(&app.settings, headers)?;
-    check_key(&app.api_keys(), headers)?;
+fn check_head(app: &App, head: &Parts, limit: u64) -> Result<()> {
+    let (keys, headers) = (app.api_keys(), &head.headers);
+    site::check(&app.settings, !keys.is_empty(), head)?;
+    check_key(&keys, headers)?;
     let declared = headers.get(CONTENT_LENGTH).and_then(|bytes| bytes.to_str().ok()?.parse().ok());
     check_size(declared.unwrap_or_default(), limit)
-}
-
-/// Any web page may post a form to loopback without asking first; CORS only hides the reply.
-fn check_origin(settings: &ServerSettings, headers: &HeaderMap) -> Result<()> {
-    let Some(origin) = headers.get(ORIGIN) else { return Ok(()) };
-    let host = origin.to_str().ok().and_then(|origin| origin.split_once("://"));
-    let is_own = host.zip(headers.get(HOST)).is_some_and(|((_, host), own)| host == own)
-        || headers.get("sec-fetch-site").is_some_and(|site| site == "same-origin");
-    if is_own || is_listed(&settings.cors_origins, origin) {
-        return Ok(());
-    }
-    Err(ApiError::new(StatusCode::FORBIDDEN, "this page's origin is not in cors_origins"))
 }
 
 /// The key in `Authorization`, or else in a subprotocol, which is all that a browser's WebSocket can

@@ -25,6 +25,7 @@ mod reload;
 mod request;
 mod residency;
 mod served;
+mod site;
 mod speech_output;
 mod speech_reply;
 mod synthesis;

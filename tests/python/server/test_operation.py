@@ -211,6 +211,9 @@ def test_a_replica_stops_under_load_behind_haproxy(tmp_path, gpa, how):
     with balanced(tmp_path, gpa) as ((stopped, other), http), ThreadPoolExecutor(callers) as pool:
         voice = {"name": "shared", "audio": base64.b64encode(SAMPLE).decode()}
         assert http.post("/v1/audio/voices", json=voice).status_code == 200
+        hosts = ["localhost:8000", "balancer:8000", "other.example"]
+        codes = [http.get("/v1/models", headers={"host": host}).status_code for host in hosts]
+        assert codes == [200, 200, 403]
         made = http.post("/api/tts", json={"text": "Hi.", "max_new_tokens": 5}).json()
         assert [http.get(made["audio_url"]).status_code for _ in range(2)] == [200, 200]
 
