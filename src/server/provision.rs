@@ -13,6 +13,7 @@ use super::app::App;
 use super::models::Models;
 use super::residency::{Lease, Loadable};
 use super::served::ServedModel;
+use super::voices::name_in;
 use crate::audio::{Audio, Channels, Clip};
 use crate::config::{Config, ServerSettings};
 use crate::engine::{self, Engine};
@@ -73,7 +74,7 @@ impl Provisioner {
             served.push(Arc::new(self.serve(loadable, index >= resident, voice)?));
         }
         let models = Models::new(served, transcription_model, speech_model, settings);
-        self.warn_of_missing_voices(&models);
+        self.warn_of_missing_and_hidden_voices(&models);
         Ok(models)
     }
 
@@ -138,12 +139,16 @@ impl Provisioner {
         Ok(())
     }
 
-    /// It is no error, since the voice may be stored later.
-    fn warn_of_missing_voices(&self, models: &Models) {
+    /// Neither is an error, since voices may be stored and renamed later.
+    fn warn_of_missing_and_hidden_voices(&self, models: &Models) {
         for (alias, voice) in &models.voice_aliases {
-            if !self.app.voices.stored.has(voice) && !models.iter().any(|it| it.has_voice(voice)) {
+            if !self.app.voices.has(voice) && !models.iter().any(|it| it.has_voice(voice)) {
                 tracing::warn!("`voice_aliases` maps {alias} to {voice:?}, which is not a voice");
             }
+        }
+        let ids = self.app.voices.ids(Some(models)).unwrap_or_default();
+        for (name, id) in ids.iter().map(|id| (name_in(id), id)).filter(|(name, id)| name != id) {
+            tracing::warn!("{name:?} means another voice, so the stored one is called {id:?}");
         }
     }
 }

@@ -65,10 +65,8 @@ impl SynthesisRequest {
         let voice = models.voice_aliases.get(&asked).unwrap_or(&asked).clone();
         let is_stock = voices::is_stock(&voice);
         let (own, name) = (Arc::clone(app), voice.clone());
-        let is_stored = !voices::is_default(&voice)
-            && blocking(move || Ok(own.voices.stored.has(&name))).await?;
-        // A stored voice comes before a speaker of the same name, if any model can clone it.
-        let is_cloned = is_stored && models.iter().any(|model| model.clones());
+        let is_built_in = is_stock || models.iter().any(|model| model.has_voice(&voice));
+        let is_cloned = !is_built_in && blocking(move || Ok(own.voices.has(&name))).await?;
         let suits = |model: &ServedModel| match is_cloned {
             true => model.clones(),
             false => is_stock || model.has_voice(&voice),

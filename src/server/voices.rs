@@ -5,20 +5,17 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::Result;
 
+use super::models::Models;
 use super::request::RequestInfo;
 use super::served::ServedModel;
 use crate::config::{ByteSize, ServerSettings};
 use crate::error::reject;
 use crate::options::SpeakOptions;
+use crate::store::voice_names::{DEFAULT_VOICE, is_reserved_voice, is_stock_voice, new_name};
 use crate::store::{Reference, Voice, Voices};
 
-/// It always means the default voice, so no stored voice may have it.
-pub const DEFAULT_VOICE: &str = "default";
-/// OpenAI's voice names. They mean the default voice, unless an alias or a voice has the name.
-const STOCK_NAMES: [&str; 13] = [
-    "alloy", "ash", "ballad", "cedar", "coral", "echo", "fable", "marin", "nova", "onyx", "sage",
-    "shimmer", "verse",
-];
+/// `stored/NAME` always means a stored voice. No name has a slash, so it can't be another's.
+const STORED: &str = "stored/";
 
 pub const MAX_REFERENCES: usize = 16;
 /// In all of a voice's transcripts: about ten minutes of speech.
@@ -53,36 +50,54 @@ impl VoiceRegistry {
     }
 
     /// Returns the name as it is stored.
-    pub fn add(&self, name: &str, sample: Reference, overwrite: bool) -> Result<String> {
-        check_name(name)?;
+    pub fn add(
+        &self,
+        models: Option<&Models>,
+        name: &str,
+        sample: Reference,
+        overwrite: bool,
+    ) -> Result<String> {
+        let name = free_name(models, name)?;
         let _turn = self.adding.lock().unwrap_or_else(PoisonError::into_inner);
         let (names, most) = (self.stored.list()?, self.max_stored);
-        if names.len() >= most && !names.iter().any(|taken| taken == name) {
+        if names.len() >= most && !names.contains(&name) {
             reject!(InvalidInput, "the server holds its limit of {most} voices; remove one first");
         }
         let voice = bounded(vec![sample])?;
         voice.check_audio()?;
         RequestInfo::current().warnings.report(voice.warnings());
-        Ok(self.stored.add(name, &voice, overwrite)?.name().unwrap_or(name).to_owned())
+        self.stored.add(&name, &voice, overwrite)?;
+        Ok(name)
     }
 
-    pub fn rename(&self, old: &str, new: &str) -> Result<()> {
-        check_name(new)?;
-        self.require_stored(old)?;
-        Ok(self.stored.rename(old, new)?)
+    pub fn rename(&self, models: Option<&Models>, old: &str, new: &str) -> Result<()> {
+        let new = free_name(models, new)?;
+        Ok(self.stored.rename(self.require_stored(old)?, &new)?)
     }
 
-    pub fn remove(&self, name: &str) -> Result<()> {
-        self.require_stored(name)?;
-        Ok(self.stored.remove(name)?)
+    pub fn remove(&self, id: &str) -> Result<()> {
+        Ok(self.stored.remove(self.require_stored(id)?)?)
+    }
+
+    pub fn has(&self, id: &str) -> bool {
+        self.stored.has(name_in(id))
+    }
+
+    /// What a request calls each stored voice: its name, or `stored/NAME` if that means another.
+    pub fn ids(&self, models: Option<&Models>) -> Result<Vec<String>> {
+        let id = |name: String| match is_reserved(models, &name) {
+            true => format!("{STORED}{name}"),
+            false => name,
+        };
+        Ok(self.stored.list()?.into_iter().map(id).collect())
     }
 
     /// The store's own refusal advises a command, which a client can't run.
-    fn require_stored(&self, name: &str) -> Result<()> {
-        if !self.stored.has(name) {
-            reject!(NotFound, "there is no voice {name:?} stored; GET /v1/audio/voices lists them");
+    fn require_stored<'a>(&self, id: &'a str) -> Result<&'a str> {
+        if !self.has(id) {
+            reject!(NotFound, "there is no voice {id:?} stored; GET /v1/audio/voices lists them");
         }
-        Ok(())
+        Ok(name_in(id))
     }
 
     /// Sets the voice or the speaker that `name` means to `model`.
@@ -92,13 +107,15 @@ impl VoiceRegistry {
         name: Option<&str>,
         options: &mut SpeakOptions,
     ) -> Result<()> {
-        let asked = name.filter(|name| !is_default(name));
+        let asked = name.filter(|name| *name != DEFAULT_VOICE);
         for name in asked.into_iter().chain(model.default_voice.as_deref()) {
             // Read every time, since another replica may have replaced or removed it.
-            match self.stored.has(name) {
-                true if model.clones() => options.voice = Some(self.share(self.stored.get(name)?)),
+            match self.has(name) {
                 _ if model.has_voice(name) => options.speaker = model.speaker(name).map(Into::into),
                 _ if is_stock(name) => continue,
+                true if model.clones() => {
+                    options.voice = Some(self.share(self.stored.get(name_in(name))?));
+                }
                 true => {
                     reject!(Unsupported, "{} can't clone the stored voice {name:?}", model.name)
                 }
@@ -134,19 +151,32 @@ impl VoiceRegistry {
     }
 }
 
+/// Whether it means the default voice.
 pub fn is_stock(name: &str) -> bool {
-    is_default(name) || STOCK_NAMES.contains(&name)
+    name.trim().is_empty() || is_stock_voice(name.trim())
 }
 
-pub fn is_default(name: &str) -> bool {
-    matches!(name.trim(), "" | DEFAULT_VOICE)
+/// Whether a request means something other than a stored voice by `name`. While the models load, only
+/// the names that every server has are known.
+fn is_reserved(models: Option<&Models>, name: &str) -> bool {
+    is_reserved_voice(name)
+        || models.is_some_and(|models| {
+            models.voice_aliases.get(name).is_some_and(|voice| voice != name)
+                || models.iter().any(|model| model.has_voice(name))
+        })
 }
 
-fn check_name(name: &str) -> Result<()> {
-    if name.trim() == DEFAULT_VOICE {
-        reject!(InvalidInput, "{DEFAULT_VOICE:?} means the default voice; choose another name");
+/// The name of the stored voice that `id` stands for.
+pub fn name_in(id: &str) -> &str {
+    id.strip_prefix(STORED).unwrap_or(id)
+}
+
+fn free_name(models: Option<&Models>, name: &str) -> Result<String> {
+    let name = new_name(name)?;
+    if is_reserved(models, &name) {
+        reject!(InvalidInput, "{name:?} already means another voice here; choose another name");
     }
-    Ok(())
+    Ok(name)
 }
 
 /// A recording and what is said in it.

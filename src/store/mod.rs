@@ -34,6 +34,8 @@ pub use inventory::{ListedModel, list_models, remove_model};
 pub use model::ResolvedModel;
 pub use runtime::{RuntimeBuild, installed_runtime, jetson_runtime, runtime_library};
 pub use tensorrt::{EngineCache, tensorrt_install_command, tensorrt_libraries};
+#[cfg(feature = "server")]
+pub use voices::names as voice_names;
 pub use voices::{Codes, Reference, Voice, Voices};
 
 /// The folder that holds all that voxlet stores. It may not exist yet.

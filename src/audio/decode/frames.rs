@@ -41,8 +41,8 @@ impl Frames {
         let (upcoming @ Some(_), _) = find_frame(&mut source, None, MAX_LEADING_JUNK)? else {
             reject!(
                 InvalidInput,
-                "this is not audio in a known format; raw PCM needs its format given, such as \
-                 s16le:16000:1"
+                "this is not audio in a known format; raw PCM needs its format given as `raw`, \
+                 such as s16le:16000:1, or a WAV header if it is a voice"
             );
         };
         Ok(Box::new(Self { source, upcoming, decoder: None, part: None, bytes: 0, seconds: 0.0 }))

@@ -21,6 +21,7 @@ use self::limits::FieldLimits;
 use super::app::App;
 use super::error::{ApiError, Result};
 use super::job::blocking;
+use crate::audio::{Audio, RawFormat};
 
 /// No request nests this far, and the parser's own bound is too deep for a thread's stack.
 const MAX_MSGPACK_DEPTH: usize = 32;
@@ -117,6 +118,26 @@ fn malformed(cause: impl fmt::Display) -> ApiError {
 #[derive(ToSchema)]
 #[schema(value_type = String, format = Binary)]
 pub struct Upload(pub Arc<[u8]>);
+
+impl Upload {
+    pub fn into_audio(self, raw: Option<Raw>) -> Audio {
+        raw.into_iter().fold(Audio::bytes(self.0), |audio, Raw(format)| audio.raw(format))
+    }
+}
+
+/// The format of a recording that has no header: `ENCODING:RATE[:CHANNELS]`, such as `s16le:16000`.
+#[derive(Deserialize, ToSchema)]
+#[serde(try_from = "String")]
+#[schema(value_type = String)]
+pub struct Raw(RawFormat);
+
+impl TryFrom<String> for Raw {
+    type Error = crate::Error;
+
+    fn try_from(text: String) -> crate::Result<Self> {
+        text.parse().map(Self)
+    }
+}
 
 impl<'de> Deserialize<'de> for Upload {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {

@@ -36,7 +36,7 @@ fn info(app: &App) -> Result<Value> {
     });
     let mut voices = Vec::from_iter(own);
     if let Some(model) = models.supporting(Task::Speak).find(|model| model.clones()) {
-        let stored = app.voices.stored.list()?;
+        let stored = app.voices.ids(Some(&models))?;
         voices.extend(stored.iter().map(|name| entry(name, model, &model.spoken_languages)));
     }
     Ok(json!({

@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
+use super::names::{DEFAULT_VOICE, new_name};
 use super::voice::read;
-use super::{Reference, Voice, checked_name, format, npy};
+use super::{Reference, Voice, format, npy};
 use crate::error::reject;
 use crate::store::disk;
 use crate::text;
@@ -57,8 +58,10 @@ pub fn find(
         let first = found.files[0].display();
         let remedy = || format!("import {first} by itself, under another name");
         let name = match name {
-            Some(name) => checked_name(name)?,
-            None => checked_name(&found.name).with_context(remedy)?,
+            Some(name) => new_name(name)?,
+            // GPA's folder always has one, which mustn't keep the others out.
+            None if found.name == DEFAULT_VOICE && count > 1 => found.name.clone(),
+            None => new_name(&found.name).with_context(remedy)?,
         };
         let mut voice = Voice::from_references(references(&found.files)?);
         if let Some(text) = text {

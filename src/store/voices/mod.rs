@@ -2,6 +2,7 @@
 
 mod format;
 mod import;
+pub mod names;
 mod npy;
 #[cfg(test)]
 mod tests;
@@ -12,17 +13,15 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
-use unicode_normalization::UnicodeNormalization;
 
 pub use voice::{Codes, Reference, Voice};
 
+use self::names::{MAX_NAME_BYTES, checked_name, new_name};
 use super::disk::{self, FolderLock};
 use super::{home, nearest};
 use crate::error::{ErrorKind, Result, reject};
 
 const SUFFIX: &str = ".voice";
-/// File systems allow 255 bytes in a file's name.
-const MAX_NAME_BYTES: usize = 255 - SUFFIX.len();
 /// Holds a folder for each voice, with the codes that models have made of it.
 const CACHE: &str = ".cache";
 
@@ -87,9 +86,10 @@ impl Voices {
     /// Stores `voice` and returns it under its new name.
     ///
     /// A name is any text of up to 249 bytes that has no slash, backslash or control character
-    /// and doesn't start with a dot. A taken name is an error unless `overwrite` is set.
+    /// and doesn't start with a dot. The names of built-in voices, such as `default`, `alloy` and
+    /// `piper-ljspeech`, are refused. A taken name is an error unless `overwrite` is set.
     pub fn add(&self, name: &str, voice: &Voice, overwrite: bool) -> Result<Voice> {
-        let name = checked_name(name)?;
+        let name = new_name(name)?;
         let lock = FolderLock::acquire(&self.dir)?;
         if !overwrite {
             self.check_free(&name)?;
@@ -107,7 +107,7 @@ impl Voices {
 
     /// Gives a voice a name that is not taken.
     pub fn rename(&self, old: &str, new: &str) -> Result<()> {
-        let new = checked_name(new)?;
+        let new = new_name(new)?;
         let (lock, old) = self.lock_existing(old)?;
         self.check_free(&new)?;
         self.clear_cache(&old);
@@ -198,24 +198,4 @@ impl Voices {
         };
         ErrorKind::NotFound.error(format!("there is no voice {name:?}; {hint}"))
     }
-}
-
-/// The one spelling (trimmed, NFC) of a name that is safe as a file's name.
-fn checked_name(name: &str) -> anyhow::Result<String> {
-    let name: String = name.trim().nfc().collect();
-    if name.len() > MAX_NAME_BYTES {
-        reject!(InvalidInput, "a voice's name can take {MAX_NAME_BYTES} bytes, not {}", name.len());
-    }
-    let fault = if name.is_empty() {
-        "be empty"
-    } else if name.contains(['/', '\\']) {
-        "have a slash"
-    } else if name.starts_with('.') {
-        "start with a dot"
-    } else if name.contains(char::is_control) {
-        "have a control character"
-    } else {
-        return Ok(name);
-    };
-    reject!(InvalidInput, "{name:?} won't do: a voice's name can't {fault}")
 }

@@ -74,6 +74,23 @@ fn add_overwrite_rename_and_remove() {
 }
 
 #[test]
+fn no_voice_gets_a_built_in_name_but_one_that_has_it_opens() {
+    let (root, voices) = folder();
+    voices.add("Ann", &voice(b"a"), false).unwrap();
+    for name in ["default", " alloy ", "piper-ljspeech"] {
+        assert_fails(voices.add(name, &voice(b"b"), true), "built-in");
+        assert_fails(voices.rename("Ann", name), "built-in");
+        assert_fails(voices.import(voices.file("Ann"), Some(name), None, true), "built-in");
+        let codes = write(&root, &format!("{name}.npy"), counting(&[32]));
+        assert_fails(voices.import(codes, None, None, true), "built-in");
+    }
+    fs::rename(voices.file("Ann"), voices.file("nova")).unwrap();
+    assert_eq!(voices.get("nova").unwrap().references(), voice(b"a").references());
+    voices.rename("nova", "Nova").unwrap();
+    assert_eq!(voices.list().unwrap(), ["Nova"]);
+}
+
+#[test]
 fn a_name_is_never_a_path() {
     let (root, voices) = folder();
     let outside =
@@ -235,6 +252,8 @@ fn imports_gpa_files_folders_and_registries() {
     assert_eq!(voices.import(tokens.parent().unwrap(), Some("n"), None, false).unwrap(), ["n"]);
     assert_eq!(voices.import(voices.file("n"), Some("copy"), None, false).unwrap(), ["copy"]);
 
+    write(&root, "gpa/items/id1/meta.json", r#"{"name": "default"}"#);
+    assert_eq!(voices.import(&registry, None, None, true).unwrap(), ["default", "id2"]);
     write(&root, "gpa/items/id1/meta.json", r#"{"name": "../up"}"#);
     assert_fails(voices.import(&registry, None, None, true), "under another name");
 }

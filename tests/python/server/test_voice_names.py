@@ -6,18 +6,20 @@ import shutil
 import numpy as np
 import pytest
 import soundfile
-from serving import Server, fixed_speech
+from serving import SAMPLE, Server, fixed_speech
+
+# Names that mean other voices, and that a release could store.
+HIDDEN = ["default", "echo", "nova", "one", "ann"]
 
 
 @pytest.fixture(scope="module")
 def voiced(tmp_path_factory, release):
     folder = tmp_path_factory.mktemp("voiced")
     (folder / "voices").mkdir()
-    # GPA's own registry has a voice of this name, and importing it stores one.
-    shutil.copy(release / "voices/codes.voice", folder / "voices/default.voice")
-    shutil.copy(release / "voices/codes.voice", folder / "voices/bea.voice")
+    for name in ["bea", *HIDDEN]:
+        shutil.copy(release / "voices/codes.voice", folder / f"voices/{name}.voice")
     models = [f"one={release / 'piper'}", f"two={release / 'piper'}", release / "gpa"]
-    with Server(folder, *models, voice_aliases="alloy=two/ann,nova=bea") as server:
+    with Server(folder, *models, voice_aliases="alloy=two/ann,nova=bea,host=stored/echo") as server:
         yield server
 
 
@@ -50,12 +52,40 @@ def test_an_alias_picks_a_stored_voice_and_default_never_does(voiced):
     assert "choose another name" in voiced.add_voice("default").text
 
 
-def test_a_stored_voice_comes_before_openais_of_that_name(voiced):
-    assert voiced.add_voice("sage").status_code == 200
-    routed, named = (
-        voiced.speak(fixed_speech(5, voice="sage", model=it)) for it in ("tts-1", "gpa")
-    )
-    assert routed.status_code == 200 and routed.content == named.content
+@pytest.mark.parametrize("name", ["sage", " alloy ", "piper-ljspeech", "two", "ann", "1", "host"])
+def test_no_route_stores_a_voice_under_a_name_that_means_another(voiced, name):
+    post, files, before = voiced.http.post, {"audio": SAMPLE}, voiced.voices()
+    for reply in [
+        voiced.add_voice(name, overwrite="true"),
+        post("/v1/references/add", files=files, data={"id": name, "text": "Hi."}),
+        post("/v1/references/update", json={"old_reference_id": "bea", "new_reference_id": name}),
+        post("/api/voices/register-upload", files=files, data={"name": name}),
+    ]:
+        assert reply.status_code == 400 and "choose another name" in reply.text
+    assert voiced.voices() == before
+
+
+def test_a_voice_that_has_such_a_name_takes_no_request_and_is_reached_by_its_id(voiced):
+    def audio(voice, **fields):
+        request = {"input": "ab", "response_format": "pcm", "seed": 1, "max_new_tokens": 5}
+        return voiced.speak(request | fields | {"voice": voice}).raise_for_status().content
+
+    http, stored = voiced.http, audio("bea")
+    ids = sorted(["bea", *(f"stored/{name}" for name in HIDDEN)])
+    cards = http.get("/v1/audio/voices").json()["voices"]
+    assert sorted(card["id"] for card in cards if not card["model"]) == ids
+    assert sorted(http.get("/v1/references/list?format=json").json()["reference_ids"]) == ids
+    assert sorted(it["name"] for it in http.get("/api/voices").json()["voices"][1:]) == ids
+    assert all(audio(voice) == stored for voice in [*ids, "host"])
+    assert all(audio(voice) != stored for voice in ("default", "echo", "one", "ann"))
+    assert audio("echo", model="gpa") != stored == audio("ann", model="gpa")
+    assert 'the stored one is called "stored/echo"' in voiced.log()
+
+    renaming = {"old_reference_id": "stored/ann", "new_reference_id": "anne"}
+    assert http.post("/v1/references/update", json=renaming).status_code == 200
+    assert audio("anne") == stored
+    for voice in ("stored%2Fone", "nova"):
+        assert http.delete(f"/v1/audio/voices/{voice}").status_code == 200
 
 
 @pytest.mark.parametrize("offset, hiss", [(0.0, 0.0), (0.2, 0.0), (0.0, 0.004)])

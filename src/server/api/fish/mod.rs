@@ -14,12 +14,12 @@ use utoipa::ToSchema;
 use utoipa_axum::routes;
 
 use super::{Routes, State, VoiceSample};
-use crate::audio::{Audio, AudioFormat};
+use crate::audio::AudioFormat;
 use crate::options::{Decoding, SpeakOptions, TranscribeOptions};
 use crate::plan::Task;
 use crate::server::app::App;
 use crate::server::error::{ApiError, Result};
-use crate::server::payload::{Payload, Upload};
+use crate::server::payload::{Payload, Raw, Upload};
 use crate::server::request::RequestInfo;
 use crate::server::served::ServedModel;
 use crate::server::synthesis::{SAMPLE_RATE, SynthesisRequest};
@@ -49,6 +49,7 @@ struct FishSpeechRequest {
     /// `wav` (the default), `mp3`, `opus`, `flac` or `pcm`.
     format: Option<String>,
     /// With `wav`: send 16-bit samples with no header as they are made, as Fish Speech does.
+    /// With `flac`: stream it, with no length in its header.
     streaming: Option<bool>,
     sample_rate: Option<u32>,
     prosody: Option<Prosody>,
@@ -136,7 +137,8 @@ async fn fish_tts(
     Payload(request): Payload<FishSpeechRequest>,
 ) -> Result<Response> {
     let label = request.format()?;
-    let is_raw_wav = label == AudioFormat::Wav && request.streaming == Some(true);
+    let streams = request.streaming == Some(true);
+    let is_raw_wav = label == AudioFormat::Wav && streams;
     let mut synthesis =
         request.into_synthesis(if is_raw_wav { AudioFormat::Pcm } else { label })?;
 
@@ -144,7 +146,7 @@ async fn fish_tts(
     let (format, rate) = (synthesis.format, synthesis.sample_rate);
     let job = synthesis.start(&app, &model).await?;
     let mut response = match format {
-        AudioFormat::Wav => {
+        AudioFormat::Wav | AudioFormat::Flac if !streams => {
             job.into_file_or_stream(&app, label, app.settings.request_timeout).await?
         }
         _ => job.into_stream(label).await?,
@@ -157,6 +159,7 @@ async fn fish_tts(
 struct FishTranscriptionRequest {
     audio: Upload,
     language: Option<String>,
+    raw: Option<Raw>,
 }
 
 /// Turn a recording into text.
@@ -171,8 +174,8 @@ async fn fish_asr(
 ) -> Result<Json<Value>> {
     let options = TranscribeOptions { language: request.language, ..TranscribeOptions::new() };
     let model = app.models()?.best(Task::Transcribe, |model| model.can_transcribe(&options))?;
-    let job =
-        transcription::start(&app, &model, options, || Ok(Audio::bytes(request.audio.0))).await?;
+    let open = move || Ok(request.audio.into_audio(request.raw));
+    let job = transcription::start(&app, &model, options, open).await?;
     let transcript = job.into_transcript().await?;
     Ok(Json(RequestInfo::current().warnings.add_to(json!({
         "text": transcript.text,

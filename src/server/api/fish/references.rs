@@ -76,7 +76,8 @@ async fn add_reference(
     reply: Reply,
     Payload(NewReference { id, audio, text }): Payload<NewReference>,
 ) -> Result<Response> {
-    let id = blocking(move || Ok(app.voices.add(&id, sample(audio.0, Some(text)), false)?)).await?;
+    let (models, sample) = (app.models().ok(), sample(audio.0, Some(text)));
+    let id = blocking(move || Ok(app.voices.add(models.as_deref(), &id, sample, false)?)).await?;
     reply.success("The voice is stored", json!({ "reference_id": id }))
 }
 
@@ -85,7 +86,7 @@ async fn add_reference(
     (status = 200, description = "`reference_ids`"),
 ))]
 async fn list_references(app: State, reply: Reply) -> Result<Response> {
-    let ids = blocking(move || Ok(app.voices.stored.list()?)).await?;
+    let ids = blocking(move || Ok(app.voices.ids(app.models().ok().as_deref())?)).await?;
     reply.success("The stored voices", json!({ "reference_ids": ids }))
 }
 
@@ -130,6 +131,6 @@ async fn update_reference(
     Payload(Renaming { old_reference_id: old, new_reference_id: new }): Payload<Renaming>,
 ) -> Result<Response> {
     let fields = json!({ "old_reference_id": old, "new_reference_id": new });
-    blocking(move || Ok(app.voices.rename(&old, &new)?)).await?;
+    blocking(move || Ok(app.voices.rename(app.models().ok().as_deref(), &old, &new)?)).await?;
     reply.success("The voice is renamed", fields)
 }

@@ -17,17 +17,18 @@ use utoipa_axum::routes;
 
 use self::outputs::AudioCache;
 use super::{Routes, State};
-use crate::audio::{Audio, AudioFormat};
+use crate::audio::AudioFormat;
 use crate::options::{Decoding, TranscribeOptions};
 use crate::plan::Task;
 use crate::server::app::App;
 use crate::server::error::{ApiError, Result};
 use crate::server::job::blocking;
-use crate::server::payload::{Payload, Upload};
+use crate::server::payload::{Payload, Raw, Upload};
 use crate::server::request::RequestInfo;
 use crate::server::synthesis::SynthesisRequest;
 use crate::server::transcription;
-use crate::server::voices::{DEFAULT_VOICE, sample};
+use crate::server::voices::sample;
+use crate::store::voice_names::DEFAULT_VOICE;
 
 const FAMILY: &str = "gpa";
 
@@ -110,6 +111,7 @@ struct GpaTranscriptionRequest {
     audio: Upload,
     #[schema(ignore)]
     audio_filename: Option<String>,
+    raw: Option<Raw>,
     /// Seconds; negative for the start.
     begin_time: Option<f64>,
     /// Seconds; negative for the end.
@@ -135,7 +137,7 @@ async fn gpa_asr(
     let decoding = Decoding { max_new_tokens: request.max_new_tokens, ..Decoding::new() };
     let options = TranscribeOptions::new().decoding(decoding);
     let cancel = options.cancel.clone();
-    let open = move || match (Audio::bytes(request.audio.0), span) {
+    let open = move || match (request.audio.into_audio(request.raw), span) {
         (whole, Some(span)) => excerpt::cut(whole, span, most, &cancel),
         (whole, None) => Ok(whole),
     };
@@ -163,8 +165,9 @@ struct Registration {
 async fn gpa_register(app: State, Payload(new): Payload<Registration>) -> Result<Json<Value>> {
     blocking(move || {
         let overwrite = new.overwrite.unwrap_or(false);
+        let (models, sample) = (app.models().ok(), sample(new.audio.0, None));
         let voice =
-            voice_record(&app.voices.add(&new.name, sample(new.audio.0, None), overwrite)?);
+            voice_record(&app.voices.add(models.as_deref(), &new.name, sample, overwrite)?);
         let voices = voice_records(&app)?;
         Ok(Json(json!({ "ok": true, "voice": voice, "voices": voices, "result": voice })))
     })
@@ -188,9 +191,12 @@ async fn gpa_health(app: State) -> Result<Json<Value>> {
 }
 
 fn voice_records(app: &App) -> Result<Value> {
-    let stored = app.voices.stored.list()?;
-    let others = stored.iter().map(String::as_str).filter(|name| *name != DEFAULT_VOICE);
-    Ok([DEFAULT_VOICE].into_iter().chain(others).map(voice_record).collect())
+    let stored = app.voices.ids(app.models().ok().as_deref())?;
+    Ok([DEFAULT_VOICE]
+        .into_iter()
+        .chain(stored.iter().map(String::as_str))
+        .map(voice_record)
+        .collect())
 }
 
 fn voice_record(name: &str) -> Value {

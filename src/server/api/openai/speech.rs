@@ -24,8 +24,8 @@ use crate::server::synthesis::{SAMPLE_RATE, SynthesisRequest};
 
 /// The sample rate that OpenAI's clients assume for `pcm`.
 const PCM_RATE: u32 = 24_000;
-/// A WAV or FLAC header can give the length only of speech that has ended. So for a text of up to
-/// this many characters, the first audio is held back for up to [`MAX_HOLD`].
+/// A WAV header can give the length only of speech that has ended. So for a text of up to this
+/// many characters, the first audio is held back for up to [`MAX_HOLD`].
 const MAX_HELD_CHARS: usize = 300;
 const MAX_HOLD: Duration = Duration::from_secs(1);
 /// OpenAI counts `usage` in tokens. Here one is a character of text, or 20 ms of audio.
@@ -46,7 +46,7 @@ struct SpeechRequest {
     response_format: Option<String>,
     /// From 0.25 to 4.
     speed: Option<f32>,
-    /// If it is given, even a short `wav` or `flac` is streamed, with no length in its header.
+    /// If it is given, even `flac` or a short `wav` is streamed, with no length in its header.
     stream_format: Option<StreamFormat>,
     /// By default the model's own, and 24,000 for `pcm`.
     sample_rate: Option<u32>,
@@ -136,7 +136,11 @@ async fn speech(app: State, Payload(mut request): Payload<SpeechRequest>) -> Res
                 Update::End(summary) => warnings.add_to(done(characters, summary.seconds)),
             }))
         }
-        (None, AudioFormat::Wav | AudioFormat::Flac) if characters <= MAX_HELD_CHARS => {
+        // libsndfile can't read a FLAC that has no length, though it can such a WAV.
+        (None, AudioFormat::Flac) => {
+            job.into_file_or_stream(&app, format, app.settings.request_timeout).await?
+        }
+        (None, AudioFormat::Wav) if characters <= MAX_HELD_CHARS => {
             job.into_file_or_stream(&app, format, MAX_HOLD).await?
         }
         _ => job.into_stream(format).await?,

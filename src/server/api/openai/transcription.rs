@@ -13,7 +13,7 @@ use crate::options::{Decoding, TranscribeOptions};
 use crate::server::api::{Routes, State};
 use crate::server::app::App;
 use crate::server::error::{ApiError, Result};
-use crate::server::payload::{Payload, Upload};
+use crate::server::payload::{Payload, Raw, Upload};
 use crate::server::request::RequestInfo;
 use crate::server::transcription;
 
@@ -48,6 +48,7 @@ struct TranscriptionRequest {
     include: Option<Vec<String>>,
     /// With `false`, voice activity detection is off, and the model gets all the audio.
     vad: Option<bool>,
+    raw: Option<Raw>,
     /// The audio track to read, counting from 1. By default it is the file's default track.
     track: Option<usize>,
     /// The one channel to hear, counting from 1. By default all are averaged.
@@ -121,7 +122,7 @@ impl TranscriptionRequest {
             warnings: RequestInfo::current().warnings,
         };
         let open = move || {
-            let audio = self.track.into_iter().fold(Audio::bytes(self.file.0), Audio::track);
+            let audio = self.track.into_iter().fold(self.file.into_audio(self.raw), Audio::track);
             Ok(self.channel.into_iter().fold(audio, Audio::channel))
         };
         let job = transcription::start(app, &model, options, open).await?;

@@ -13,7 +13,7 @@ use crate::server::error::Result;
 use crate::server::job::blocking;
 use crate::server::payload::{Payload, Upload};
 use crate::server::served::ServedModel;
-use crate::server::voices::sample;
+use crate::server::voices::{name_in, sample};
 
 pub fn routes() -> Routes {
     Routes::new().routes(routes!(list_voices, add_voice)).routes(routes!(remove_voice))
@@ -33,7 +33,8 @@ struct NewVoice {
 
 #[derive(Serialize, ToSchema)]
 struct VoiceCard {
-    /// What to give as `voice`: the name, or `MODEL/SPEAKER` for one of a model's speakers.
+    /// What to give as `voice`: the name, `MODEL/SPEAKER` for one of a model's speakers, or
+    /// `stored/NAME` for a stored voice whose name means another.
     id: String,
     name: String,
     object: &'static str,
@@ -51,9 +52,10 @@ impl VoiceCard {
     }
 
     /// It reads the folder, so it may block.
-    fn stored(app: &App, name: String) -> Self {
+    fn stored(app: &App, id: String) -> Self {
+        let name = name_in(&id).to_owned();
         let created_at = app.voices.stored.stored_at(&name).unwrap_or_default();
-        Self::new(name.clone(), name, None, created_at)
+        Self::new(id, name, None, created_at)
     }
 }
 
@@ -77,8 +79,9 @@ struct VoiceList {
 ))]
 async fn list_voices(app: State) -> Result<Json<VoiceList>> {
     blocking(move || {
-        let stored = app.voices.stored.list()?.into_iter().map(|it| VoiceCard::stored(&app, it));
         let models = app.models().ok();
+        let stored = app.voices.ids(models.as_deref())?.into_iter();
+        let stored = stored.map(|id| VoiceCard::stored(&app, id));
         let own = models.iter().flat_map(|models| models.iter()).flat_map(|it| own_voices(it));
         Ok(Json(VoiceList { voices: stored.chain(own).collect() }))
     })
@@ -95,9 +98,11 @@ async fn list_voices(app: State) -> Result<Json<VoiceList>> {
     ),
 )]
 async fn add_voice(app: State, Payload(voice): Payload<NewVoice>) -> Result<Json<VoiceCard>> {
-    let (sample, overwrite) = (sample(voice.audio_sample.0, voice.text), voice.overwrite);
+    let (sample, overwrite) =
+        (sample(voice.audio_sample.0, voice.text), voice.overwrite == Some(true));
+    let models = app.models().ok();
     blocking(move || {
-        let name = app.voices.add(&voice.name, sample, overwrite.unwrap_or(false))?;
+        let name = app.voices.add(models.as_deref(), &voice.name, sample, overwrite)?;
         Ok(Json(VoiceCard::stored(&app, name)))
     })
     .await
