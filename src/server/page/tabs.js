@@ -82,7 +82,7 @@ function render() {
   if (isFollowing) $("transcript").scrollTop = $("transcript").scrollHeight;
 }
 
-// The storage belongs to this browser tab, so the next user of the computer finds nothing in it.
+// Unlike `localStorage`, this storage ends with the browser's tab, which suits what people have said.
 function store() {
   const spoken = [...tabs.keys()].filter((transcript) => transcript.isSpoken && transcript.text);
   try {
