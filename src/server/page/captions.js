@@ -7,6 +7,8 @@ import { open } from "./tabs.js";
 import { Transcript, clock } from "./transcript.js";
 
 const TRANSCRIPTION = "conversation.item.input_audio_transcription";
+// Only the latest are kept, or hours of them would push the text off the screen.
+const MAX_WARNINGS = 5;
 
 async function caption(stream, stopped) {
   const [context, began] = [new AudioContext(), new Date()];
@@ -112,8 +114,10 @@ class Turns {
   // A turn that failed keeps its partial.
   finish(event) {
     const [turn, transcript] = [this.get(event), this.#transcript];
-    if (event.error) transcript.warnings.push(`The turn at ${clock(turn.start)} was lost: ${plain(event.error.message)}`);
-    else this.#write(turn, event.transcript, "");
+    const warnings = event.error ? [`a turn was lost: ${event.error.message}`] : (event.warnings ?? []);
+    transcript.warnings.push(...warnings.map((warning) => `${clock(turn.start)}: ${plain(warning)}`));
+    transcript.warnings.splice(0, transcript.warnings.length - MAX_WARNINGS);
+    if (!event.error) this.#write(turn, event.transcript, "");
     this.#pending.delete(event.item_id);
     transcript.update({ reached: event.error ? transcript.reached : (turn.end ?? turn.start) });
   }

@@ -181,7 +181,7 @@ def test_broken_off_captions_claim_only_the_time_that_they_hold(page, server):
         for turn, start, end, text in [("a", 1000, 7000, long), ("b", 8000, 20500, chinese)]:
             send("input_audio_buffer.speech_started", turn, audio_start_ms=start)
             send("input_audio_buffer.speech_stopped", turn, audio_end_ms=end)
-            send(f"{TRANSCRIPTION}.completed", turn, transcript=text)
+            send(f"{TRANSCRIPTION}.completed", turn, transcript=text, warnings=["it was cut"])
         send("input_audio_buffer.speech_started", "c", audio_start_ms=30000)
         send("input_audio_buffer.speech_stopped", "c", audio_end_ms=50000)
         socket.close()
@@ -195,6 +195,9 @@ def test_broken_off_captions_claim_only_the_time_that_they_hold(page, server):
     page.click("#captions")
     expect(page.locator("#incomplete")).to_be_visible()
     expect(page.locator("#incomplete")).to_contain_text("stops at 0:20")
+    expect(page.locator("#listen-warnings li")).to_have_text(
+        ["0:01: It was cut", "0:08: It was cut"]
+    )
     name, srt = saved(page, "#save-srt")
     starts, ends, lines = zip(*cues(srt), strict=True)
     assert "(incomplete)" in name and (starts[0], ends[1], starts[2], ends[2]) == (1, 7, 8, 20.5)
