@@ -10,7 +10,9 @@ use super::placements::Placements;
 use super::sessions::{Sessions, element_of};
 use crate::config::Provider;
 use crate::plan::{DECODER, Plan, Task};
-use crate::runtime::{Decoder, Device, Graph, Head, Observer, SharedGraph, Table};
+use crate::runtime::{
+    Decoder, Device, Graph, Head, Observer, SharedGraph, Table, silero_as_matmuls,
+};
 use crate::store::{self, Bundle};
 
 /// Opens the graphs and tables of a bundle as a plan says. Clones share their fallbacks.
@@ -118,7 +120,10 @@ impl Loader {
         let bundled = store::bundled_detector(self.bundle.dir())?;
         match bundled.map_or_else(|| store::installed_detector(offline), Ok) {
             Ok(path) => {
-                let open = || SharedGraph::open(self.sessions.runtime, std::fs::read(&path)?);
+                let open = || {
+                    let onnx = silero_as_matmuls(&std::fs::read(&path)?)?;
+                    SharedGraph::open(self.sessions.runtime, onnx)
+                };
                 open().map(Some).with_context(|| format!("can't load {}", path.display()))
             }
             Err(cause) => {

@@ -82,12 +82,12 @@ fn dequantized_matmul(quantized: &NodeProto) -> Result<Vec<NodeProto>> {
     let (weight, unbiased) = (format!("{y}.weight"), format!("{y}.unbiased"));
     Ok(vec![
         cast_to_fp32(codes),
-        node("Mul", &[&fp32_name(codes), scales], &weight),
-        node("MatMul", &[x, &weight], &unbiased),
+        NodeProto::new("Mul", &[&fp32_name(codes), scales], &weight),
+        NodeProto::new("MatMul", &[x, &weight], &unbiased),
         // The first optional input is a zero point, which the exporter never gives.
         match optional.get(1).filter(|bias| !bias.is_empty()) {
-            Some(bias) => node("Add", &[&unbiased, bias], y),
-            None => node("Identity", &[&unbiased], y),
+            Some(bias) => NodeProto::new("Add", &[&unbiased, bias], y),
+            None => NodeProto::new("Identity", &[&unbiased], y),
         },
     ])
 }
@@ -102,14 +102,5 @@ fn fp32_name(weight: &str) -> String {
 
 fn cast_to_fp32(weight: &str) -> NodeProto {
     let to = Attribute::of_integer("to", FP32);
-    NodeProto { attributes: vec![to], ..node("Cast", &[weight], &fp32_name(weight)) }
-}
-
-fn node(op_type: &str, inputs: &[&str], output: &str) -> NodeProto {
-    NodeProto {
-        inputs: inputs.iter().map(|&input| input.to_owned()).collect(),
-        outputs: vec![output.to_owned()],
-        op_type: op_type.to_owned(),
-        ..NodeProto::default()
-    }
+    NodeProto { attributes: vec![to], ..NodeProto::new("Cast", &[weight], &fp32_name(weight)) }
 }

@@ -31,6 +31,7 @@ mod replay;
 mod runner;
 mod session;
 mod shared_graph;
+mod silero;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -53,5 +54,6 @@ pub use profile::Profile;
 pub use providers::{Hardware, Options, Plugin, TENSORRT_PROVIDER};
 pub use session::{AttentionKernel, Compiler, SessionSpec};
 pub use shared_graph::SharedGraph;
+pub use silero::silero_as_matmuls;
 pub use table::Table;
 pub use thread_bound::ThreadBound;

@@ -3,10 +3,13 @@
 //! What voxlet never rewrites stays encoded. The types of inner values are dropped, so that ONNX
 //! Runtime infers them anew.
 
+use anyhow::{Result, ensure};
+use ndarray::ArrayD;
 use prost::Message;
 
 /// ONNX's numbers for element types.
 pub const FP32: i64 = 1;
+pub const INT64: i64 = 7;
 pub const FP16: i64 = 10;
 pub const BF16: i64 = 16;
 
@@ -58,6 +61,17 @@ pub struct NodeProto {
     pub domain: String,
 }
 
+impl NodeProto {
+    pub fn new(op_type: &str, inputs: &[&str], output: &str) -> Self {
+        Self {
+            inputs: inputs.iter().map(|&input| input.to_owned()).collect(),
+            outputs: vec![output.to_owned()],
+            op_type: op_type.to_owned(),
+            ..Self::default()
+        }
+    }
+}
+
 #[derive(Message)]
 pub struct Attribute {
     #[prost(string, tag = 1)]
@@ -98,6 +112,39 @@ pub struct TensorHeader {
     pub element: i64,
     #[prost(string, tag = 8)]
     pub name: String,
+}
+
+/// An initializer that holds its values, as little-endian bytes.
+#[derive(Clone, Message)]
+pub struct Tensor {
+    #[prost(int64, repeated, tag = 1)]
+    pub shape: Vec<i64>,
+    #[prost(int64, tag = 2)]
+    pub element: i64,
+    #[prost(string, tag = 8)]
+    pub name: String,
+    #[prost(bytes, tag = 9)]
+    pub bytes: Vec<u8>,
+}
+
+impl Tensor {
+    pub fn of_floats<'a>(shape: &[usize], values: impl IntoIterator<Item = &'a f32>) -> Self {
+        let bytes = values.into_iter().flat_map(|value| value.to_le_bytes()).collect();
+        let shape = shape.iter().map(|&size| size as i64).collect();
+        Self { shape, element: FP32, bytes, ..Self::default() }
+    }
+
+    pub fn of_integers(values: &[i64]) -> Self {
+        let bytes = values.iter().flat_map(|value| value.to_le_bytes()).collect();
+        Self { shape: vec![values.len() as i64], element: INT64, bytes, ..Self::default() }
+    }
+
+    pub fn floats(&self) -> Result<ArrayD<f32>> {
+        ensure!(self.element == FP32, "{} is not in fp32", self.name);
+        let shape = Vec::from_iter(self.shape.iter().map(|&size| size as usize));
+        let values = self.bytes.as_chunks().0.iter().copied().map(f32::from_le_bytes);
+        Ok(ArrayD::from_shape_vec(shape, values.collect())?)
+    }
 }
 
 #[derive(Message)]
