@@ -1,5 +1,7 @@
 //! Mixing channels to mono.
 
+use ndarray::aview1;
+
 use super::decode::Block;
 
 /// How long the correlation between channels is remembered.
@@ -28,25 +30,23 @@ impl Downmix {
         if block.channels == 1 {
             return block.samples.clone();
         }
-        self.observe(block);
-        let average = |frame: &[f32]| {
-            let signed = frame.iter().zip(&self.channels);
-            let sum: f32 = signed.map(|(&x, channel)| if channel.inverted { -x } else { x }).sum();
-            sum / block.channels as f32
-        };
-        block.samples.chunks_exact(block.channels).map(average).collect()
+        let channels = Vec::from_iter((0..block.channels).map(|index| block.channel(index)));
+        self.observe(&channels, block.seconds());
+        let mut sums = vec![0.0; channels[0].len()];
+        for (samples, channel) in channels.iter().zip(&self.channels) {
+            let sign = if channel.inverted { -1.0 } else { 1.0 };
+            sums.iter_mut().zip(samples).for_each(|(sum, sample)| *sum += sign * sample);
+        }
+        sums.iter_mut().for_each(|sum| *sum /= block.channels as f32);
+        sums
     }
 
-    fn observe(&mut self, block: &Block) {
-        self.channels.resize(block.channels, Channel::default());
-        let decay = (-block.seconds() / MEMORY_SECONDS).exp();
-        for (index, channel) in self.channels.iter_mut().enumerate() {
-            channel.energy *= decay;
-            channel.cross *= decay;
-            for frame in block.samples.chunks_exact(block.channels) {
-                channel.energy += f64::from(frame[index] * frame[index]);
-                channel.cross += f64::from(frame[index] * frame[0]);
-            }
+    fn observe(&mut self, channels: &[Vec<f32>], seconds: f64) {
+        self.channels.resize(channels.len(), Channel::default());
+        let (decay, first) = ((-seconds / MEMORY_SECONDS).exp(), aview1(&channels[0]));
+        for (samples, channel) in channels.iter().map(|it| aview1(it)).zip(&mut self.channels) {
+            channel.energy = decay * channel.energy + f64::from(samples.dot(&samples));
+            channel.cross = decay * channel.cross + f64::from(samples.dot(&first));
         }
         let first = self.channels[0].energy;
         for channel in &mut self.channels[1..] {
@@ -63,7 +63,7 @@ mod tests {
 
     fn stereo(left: &[f32], right: impl IntoIterator<Item = f32>) -> Block {
         let samples = left.iter().zip(right).flat_map(|(&left, right)| [left, right]).collect();
-        Block { samples, channels: 2, rate: 16_000 }
+        Block::new(samples, 2, 16_000)
     }
 
     #[test]

@@ -1,13 +1,11 @@
 //! Recordings as mono samples: streamed at a chosen rate, or whole at their own.
 
-use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-
 use anyhow::Result;
 
-use super::decode::{AudioDecoder, Block};
+use super::decode::{AudioDecoder, Block, Losses};
 use super::downmix::Downmix;
-use super::{Audio, Converter, check_rate, energy};
+use super::mixer::{Mix, Mixer};
+use super::{Audio, Converter, energy};
 use crate::error::reject;
 
 /// The most frames of a gap's silence that are made at once.
@@ -15,9 +13,9 @@ const SILENT_FRAMES: usize = 8192;
 
 /// Decodes a recording piece by piece, as mono at one rate, with silence where a player has it.
 pub struct Reader {
-    recording: Arc<Mutex<Recording>>,
-    /// Which of the recording's outputs this reads.
-    output: usize,
+    playback: Playback,
+    mixer: Mixer,
+    has_ended: bool,
 }
 
 impl Reader {
@@ -40,12 +38,11 @@ impl Reader {
             }
             (Some(number), _) => Mix::Channel(number - 1),
         };
-        Ok(Self { recording: Recording::shared(decoder, [mix], rate)?, output: 0 })
+        Ok(Self::new(decoder, Mixer::new([mix], rate)?))
     }
 
-    /// A reader for each channel. They share one decoder, and what one has read waits in memory for
-    /// the others, so they should be read in step.
-    pub fn open_channels(audio: Audio, rate: u32) -> Result<Vec<Self>> {
+    /// Like [`Self::open`], with a signal for each channel.
+    pub fn open_channels(audio: Audio, rate: u32) -> Result<Self> {
         if audio.channel.is_some() {
             reject!(InvalidInput, "pick one channel or split them all, but not both");
         }
@@ -59,103 +56,90 @@ impl Reader {
             ),
             Some(count) => count,
         };
-        let recording = Recording::shared(decoder, (0..count).map(Mix::Channel), rate)?;
-        Ok((0..count).map(|output| Self { recording: Arc::clone(&recording), output }).collect())
+        Ok(Self::new(decoder, Mixer::new((0..count).map(Mix::Channel), rate)?))
     }
 
     /// Like [`Self::open`], for audio that is still being spoken. It holds back some 50 ms of PCM,
     /// and not half a second.
     pub fn open_live(audio: Audio, rate: u32) -> Result<Self> {
-        let reader = Self::open(audio, rate)?;
-        let mut recording = reader.recording();
-        recording.decoder.set_live();
-        recording.outputs[0].converter = Converter::with_short_delay(rate);
-        drop(recording);
+        let mut reader = Self::open(audio, rate)?;
+        reader.playback.decoder.set_live();
+        reader.mixer.shorten_delay(rate);
         Ok(reader)
     }
 
-    /// The next samples, which are finite and never empty, or `None` at the end.
+    fn new(decoder: AudioDecoder, mixer: Mixer) -> Self {
+        let playback = Playback { decoder, silent_frames: 0 };
+        Self { playback, mixer, has_ended: false }
+    }
+
+    /// The first signal's next samples, which are finite and never empty, or `None` at the end.
     pub fn read(&mut self) -> Result<Option<Vec<f32>>> {
-        let mut recording = self.recording();
-        while recording.outputs[self.output].ready.is_empty() && recording.advance()? {}
-        Ok(recording.outputs[self.output].ready.pop_front())
+        Ok(self.read_signals()?.and_then(|signals| signals.into_iter().next()))
+    }
+
+    /// Like [`Self::read`], for every signal. They are equally long.
+    pub fn read_signals(&mut self) -> Result<Option<Vec<Vec<f32>>>> {
+        while !self.has_ended {
+            let block = self.playback.next_by(AudioDecoder::next)?;
+            self.has_ended = block.is_none();
+            let signals = self.mixer.push(block.as_ref())?;
+            if signals.iter().any(|samples| !samples.is_empty()) {
+                return Ok(Some(signals));
+            }
+        }
+        Ok(None)
+    }
+
+    pub fn signals(&self) -> usize {
+        self.mixer.signals()
     }
 
     /// The length in seconds that the file claims or suggests. It may be wrong.
     pub fn duration_hint(&self) -> Option<f64> {
-        self.recording().decoder.duration_hint()
+        self.playback.duration_hint()
     }
 
-    fn recording(&self) -> MutexGuard<'_, Recording> {
-        self.recording.lock().unwrap_or_else(PoisonError::into_inner)
+    /// The parts of a reader that hasn't been read from, for running them side by side.
+    pub fn into_stages(self) -> (Playback, Mixer) {
+        (self.playback, self.mixer)
     }
 }
 
-/// One decoder, and the mono signals that are made from it.
-struct Recording {
+/// A recording's blocks, with silent ones where a player has silence.
+pub struct Playback {
     decoder: AudioDecoder,
-    outputs: Vec<MonoOutput>,
     /// The frames made so far of the silence before the next block.
     silent_frames: usize,
 }
 
-struct MonoOutput {
-    mix: Mix,
-    converter: Converter,
-    /// Pieces that haven't been read yet. None is empty.
-    ready: VecDeque<Vec<f32>>,
-}
-
-enum Mix {
-    Average(Downmix),
-    /// Holds the channel's index.
-    Channel(usize),
-}
-
-impl Recording {
-    fn shared(
-        decoder: AudioDecoder,
-        mixes: impl IntoIterator<Item = Mix>,
-        rate: u32,
-    ) -> Result<Arc<Mutex<Self>>> {
-        check_rate(rate)?;
-        let output = |mix| MonoOutput { mix, converter: Converter::new(rate), ready: [].into() };
-        let outputs = mixes.into_iter().map(output).collect();
-        Ok(Arc::new(Mutex::new(Self { decoder, outputs, silent_frames: 0 })))
+impl Playback {
+    /// See [`AudioDecoder::next_unfilled`].
+    pub fn next_unfilled(&mut self) -> Result<Option<Block>> {
+        self.next_by(AudioDecoder::next_unfilled)
     }
 
-    /// Gives each output the next piece of silence or sound. Returns `false` at the end.
-    fn advance(&mut self) -> Result<bool> {
-        let Some(&Block { rate, .. }) = self.decoder.peek() else {
-            return self.extend(|output| output.converter.flush()).map(|()| false);
-        };
+    pub fn conclude(mut self, losses: Losses) -> Result<()> {
+        self.decoder.conclude(losses)
+    }
+
+    fn next_by(
+        &mut self,
+        read: fn(&mut AudioDecoder) -> Result<Option<Block>>,
+    ) -> Result<Option<Block>> {
+        let Some(&Block { rate, .. }) = self.decoder.peek() else { return Ok(None) };
         let gap = (self.decoder.silence_ahead() * f64::from(rate)).round() as usize;
         if self.silent_frames < gap {
-            let silence = vec![0.0; SILENT_FRAMES.min(gap - self.silent_frames)];
-            self.silent_frames += silence.len();
-            self.extend(|output| output.converter.push(&silence, rate))?;
-        } else if let Some(block) = self.decoder.next()? {
-            self.silent_frames = 0;
-            self.extend(|output| output.converter.push(&output.mix.of(&block), rate))?;
+            let frames = SILENT_FRAMES.min(gap - self.silent_frames);
+            self.silent_frames += frames;
+            return Ok(Some(Block::new(vec![0.0; frames], 1, rate)));
         }
-        Ok(true)
+        self.silent_frames = 0;
+        read(&mut self.decoder)
     }
 
-    fn extend(&mut self, make: impl Fn(&mut MonoOutput) -> Result<Vec<f32>>) -> Result<()> {
-        for output in &mut self.outputs {
-            let samples = make(output)?;
-            output.ready.extend(Some(samples).filter(|samples| !samples.is_empty()));
-        }
-        Ok(())
-    }
-}
-
-impl Mix {
-    fn of(&mut self, block: &Block) -> Vec<f32> {
-        match self {
-            Self::Average(downmix) => downmix.mix(block),
-            Self::Channel(index) => block.channel(*index),
-        }
+    pub fn duration_hint(&self) -> Option<f64> {
+        self.decoder.duration_hint()
     }
 }
 

@@ -33,6 +33,11 @@ pub struct Splice {
 }
 
 impl SpeechWindow {
+    /// Its samples, after this many of silence.
+    pub fn samples_after(&self, lead_in: usize) -> Vec<f32> {
+        [&vec![0.0; lead_in][..], &self.samples].concat()
+    }
+
     /// The part from `sample` on.
     pub fn rest(&self, sample: usize) -> Option<Self> {
         (sample <= self.samples.len()).then(|| self.part(sample..self.samples.len()))

@@ -239,8 +239,10 @@ impl WindowCutter {
     fn take_window(&mut self, count: usize) -> Option<SpeechWindow> {
         let mut window = SpeechWindow { lag: self.lag(), ..SpeechWindow::default() };
         let frames: Vec<Frame> = self.frames.drain(..count).collect();
+        let mut held = &*self.samples.make_contiguous();
         for piece in frames.chunk_by(|a, b| a.offset + FRAME as u64 == b.offset) {
-            let samples = self.samples.drain(..self.samples.len().min(piece.len() * FRAME));
+            let (samples, later) = held.split_at(held.len().min(piece.len() * FRAME));
+            held = later;
             if !piece.iter().any(|frame| frame.speech) {
                 continue;
             }
@@ -256,6 +258,7 @@ impl WindowCutter {
                 at = end;
             }
         }
+        self.samples.drain(..self.samples.len().min(count * FRAME));
         (!window.samples.is_empty()).then_some(window)
     }
 }

@@ -29,7 +29,7 @@ pub struct Transcription {
     next_block: Option<ChannelBlock>,
     duration_hint: Option<f64>,
     max_seconds: Option<f64>,
-    /// Woken by a stream's blocks and by the windows' text.
+    /// Woken by the feed, by the windows' features and by their text.
     listener: Listener,
     failed: bool,
     /// The span that the request was made in. Its jobs carry it, whichever thread iterates.
@@ -46,14 +46,14 @@ impl Transcription {
     ) -> Result<Self> {
         normalize_options(&mut options, model.transcriber()?, &model.name)?;
         let (listener, warnings) = (Listener::new(), audio.warnings.clone());
-        let stream_bell = audio.can_stall().then(|| listener.bell());
-        let readers = match options.split_channels {
+        let (can_stall, pool) = (audio.can_stall(), model.pool(listener.bell()));
+        let reader = match options.split_channels {
             true => Reader::open_channels(audio, ASR_SAMPLE_RATE)?,
-            false => vec![Reader::open(audio, ASR_SAMPLE_RATE)?],
+            false => Reader::open(audio, ASR_SAMPLE_RATE)?,
         };
         let submission = Submission { priority: Priority::Normal, bell: listener.bell() };
         let start = |_| {
-            let windows = Windowing::new(&model, &options)?;
+            let windows = Windowing::new(&model, &options, &pool)?;
             Ok(MonoTranscription::new(
                 Arc::clone(&model),
                 windows,
@@ -63,9 +63,9 @@ impl Transcription {
             ))
         };
         Ok(Self {
-            channels: readers.iter().map(start).collect::<Result<_>>()?,
-            duration_hint: readers[0].duration_hint(),
-            feed: Feed::new(readers, stream_bell)?,
+            channels: (0..reader.signals()).map(start).collect::<Result<_>>()?,
+            duration_hint: reader.duration_hint(),
+            feed: Feed::new(reader, can_stall, pool)?,
             next_block: None,
             max_seconds: options.max_seconds,
             listener,

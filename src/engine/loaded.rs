@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 
+use super::bell::Bell;
+use super::pool::Pool;
 use super::silero::Silero;
 use super::worker::Worker;
 use crate::audio::{Earshot, SpeechDetector};
@@ -44,6 +46,12 @@ impl LoadedModel {
             Some(graph) => Box::new(Silero::new(Arc::clone(graph))),
             None => Box::new(Earshot::default()),
         }
+    }
+
+    /// Where a recording is prepared. A model on the CPU has a use for every core, and is so much
+    /// slower than that work that the request's own thread keeps up.
+    pub fn pool(&self, bell: Bell) -> Pool {
+        if self.plan.provider.is_gpu() { Pool::shared(bell) } else { Pool::inline(bell) }
     }
 
     pub fn synthesizer(&self) -> Result<&dyn Synthesizer> {

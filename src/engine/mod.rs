@@ -8,6 +8,7 @@ mod live;
 mod loaded;
 mod lost_speech;
 mod pace;
+mod pool;
 mod pushed_text;
 mod request;
 mod scheduler;

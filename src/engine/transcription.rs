@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
+use ndarray::Array2;
 
 use super::loaded::LoadedModel;
 use super::request::{JobHandle, Priority, Submission};
@@ -129,9 +130,9 @@ impl MonoTranscription {
         self.in_flight.clear();
     }
 
-    /// Whether a window could be submitted if it had more audio.
+    /// Whether more audio would let a window be submitted, or be prepared ahead.
     pub fn wants_audio(&self) -> Result<bool> {
-        Ok(self.windows.needs_audio() && self.has_room()?)
+        Ok(self.windows.reads_ahead() || self.windows.needs_audio() && self.has_room()?)
     }
 
     /// Takes the next block, or `None` at the recording's end.
@@ -143,10 +144,11 @@ impl MonoTranscription {
     pub fn advance(&mut self) -> Result<bool> {
         ensure!(!self.options.cancel.is_set(), "the request was cancelled");
         let Some(finished) = self.in_flight.front().and_then(|oldest| oldest.job.poll()) else {
-            let next = if self.has_room()? { self.windows.take_window() } else { None };
-            let Some(window) = next else { return Ok(false) };
+            let next = if self.has_room()? { self.windows.take_window()? } else { None };
+            let Some((window, mel)) = next else { return Ok(false) };
             if window.samples.len() >= SHORTEST_WINDOW {
-                let submitted = self.submit(window)?;
+                let lead_in = self.model.transcriber()?.lead_in(window.samples.len());
+                let submitted = self.submit_after(lead_in, window, mel)?;
                 self.in_flight.push_back(submitted);
             }
             return Ok(true);
@@ -167,7 +169,7 @@ impl MonoTranscription {
                 window.samples.len() + lost_speech::LEAD_IN <= transcriber.window_samples;
             if may_be_lost && has_room && lost_speech::needs_lead_in(&window, &transcript.segments)
             {
-                let submitted = self.submit_after(lost_speech::LEAD_IN, window)?;
+                let submitted = self.submit_after(lost_speech::LEAD_IN, window, None)?;
                 self.in_flight.push_front(submitted);
             } else {
                 self.accept(&window, lead_in, transcript)?;
@@ -225,18 +227,23 @@ impl MonoTranscription {
     }
 
     fn submit(&self, window: SpeechWindow) -> Result<Submitted> {
-        self.submit_after(self.model.transcriber()?.lead_in(window.samples.len()), window)
+        self.submit_after(self.model.transcriber()?.lead_in(window.samples.len()), window, None)
     }
 
-    fn submit_after(&self, lead_in: usize, window: SpeechWindow) -> Result<Submitted> {
+    /// `mel` is the features of the lead-in and the window, if they have been made.
+    fn submit_after(
+        &self,
+        lead_in: usize,
+        window: SpeechWindow,
+        mel: Option<Array2<f32>>,
+    ) -> Result<Submitted> {
         let mut options = self.options.clone();
         let transcriber = self.model.transcriber()?;
         // Word times tell on which side of a splice the text belongs, and what speech got no text.
         options.word_timestamps |= !window.splices.is_empty() || transcriber.skips_speech;
-        let samples = [&vec![0.0; lead_in][..], &window.samples].concat();
         let job = TranscribeJob {
-            mel: transcriber.mel_of(&samples),
-            sample_count: samples.len(),
+            mel: mel.unwrap_or_else(|| transcriber.mel_of(&window.samples_after(lead_in))),
+            sample_count: lead_in + window.samples.len(),
             speech_end: window.speech.last().map(|speech| lead_in + speech.end),
             earlier_language: self.latest_language.clone(),
             options,

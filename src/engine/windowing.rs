@@ -1,24 +1,39 @@
 //! Takes a recording a block at a time, and cuts it into windows that a model can take.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use anyhow::Result;
+use ndarray::Array2;
 
 use super::loaded::LoadedModel;
+use super::pool::{Pool, Task};
 use crate::audio::{Pause, SpeechWindow, WindowCutter};
-use crate::families::ASR_SAMPLE_RATE;
+use crate::families::{ASR_SAMPLE_RATE, Transcriber};
 use crate::options::TranscribeOptions;
 
 /// Half a second. A shorter remainder of a window holds no word, and a model would hallucinate one.
 const SHORTEST_REST: usize = ASR_SAMPLE_RATE as usize / 2;
 /// Nor does a remainder with less detected speech than this: 0.3 s.
 const SHORTEST_WORD: usize = ASR_SAMPLE_RATE as usize * 3 / 10;
+/// With a pool, this many windows are cut and get their features before the model has room for
+/// them, so that a slot that falls free is filled at once. Each holds up to 3.5 MB.
+const WINDOWS_AHEAD: usize = 4;
 
 pub struct Windowing {
     samples_read: u64,
     at_end: bool,
     window_samples: usize,
     method: Method,
+    /// `None` if each window's features are made as it is submitted.
+    features: Option<FeaturesAhead>,
+}
+
+struct FeaturesAhead {
+    pool: Pool,
+    transcriber: Arc<Transcriber>,
+    /// One for each window that is ready.
+    tasks: VecDeque<Task<Array2<f32>>>,
 }
 
 enum Method {
@@ -50,7 +65,7 @@ pub fn cutter(
 }
 
 impl Windowing {
-    pub fn new(model: &LoadedModel, options: &TranscribeOptions) -> Result<Self> {
+    pub fn new(model: &LoadedModel, options: &TranscribeOptions, pool: &Pool) -> Result<Self> {
         let (transcriber, detects_speech) = (model.transcriber()?, !options.no_vad);
         let method = if !detects_speech && transcriber.resumes {
             Method::Sliding(SpeechWindow::default())
@@ -58,7 +73,14 @@ impl Windowing {
             let windows = Box::new(cutter(model, options, usize::MAX)?);
             Method::AtPauses { windows, ready: VecDeque::new(), detects_speech }
         };
+        let works_ahead = pool.threads() > 0 && matches!(method, Method::AtPauses { .. });
+        let features = works_ahead.then(|| FeaturesAhead {
+            pool: pool.clone(),
+            transcriber: Arc::new(transcriber.clone()),
+            tasks: VecDeque::new(),
+        });
         Ok(Self {
+            features,
             samples_read: 0,
             at_end: false,
             window_samples: transcriber.window_samples,
@@ -73,7 +95,7 @@ impl Windowing {
             ready: windows.into(),
             detects_speech: !options.no_vad,
         };
-        Self { samples_read: 0, at_end: true, window_samples: 0, method }
+        Self { samples_read: 0, at_end: true, window_samples: 0, method, features: None }
     }
 
     pub fn seconds_read(&self) -> f64 {
@@ -112,6 +134,11 @@ impl Windowing {
             }
     }
 
+    /// Whether more audio would be of use, even though the model has no room for a window.
+    pub fn reads_ahead(&self) -> bool {
+        !self.at_end && self.features.as_ref().is_some_and(|it| it.tasks.len() < WINDOWS_AHEAD)
+    }
+
     /// Takes the next block, or `None` at the recording's end.
     pub fn push(&mut self, block: Option<Vec<f32>>) -> Result<()> {
         self.at_end = block.is_none();
@@ -122,6 +149,10 @@ impl Windowing {
             }
             (Method::AtPauses { windows, ready, .. }, None) => ready.extend(windows.finish()?),
             (Method::Sliding(pending), block) => pending.samples.extend(block.unwrap_or_default()),
+        }
+        if let (Method::AtPauses { ready, .. }, Some(features)) = (&self.method, &mut self.features)
+        {
+            ready.range(features.tasks.len()..).for_each(|window| features.start(window));
         }
         Ok(())
     }
@@ -148,8 +179,18 @@ impl Windowing {
         }
     }
 
-    /// The next window, if it is complete.
-    pub fn take_window(&mut self) -> Option<SpeechWindow> {
+    /// The next window if it is complete, with its features if they were made ahead. Those
+    /// include the model's usual lead-in.
+    pub fn take_window(&mut self) -> Result<Option<(SpeechWindow, Option<Array2<f32>>)>> {
+        let Some(FeaturesAhead { tasks, .. }) = &mut self.features else {
+            return Ok(self.next_window().map(|window| (window, None)));
+        };
+        let Some(mel) = tasks.front().map_or(Ok(None), Task::poll)? else { return Ok(None) };
+        tasks.pop_front();
+        Ok(self.next_window().map(|window| (window, Some(mel))))
+    }
+
+    fn next_window(&mut self) -> Option<SpeechWindow> {
         match &mut self.method {
             Method::AtPauses { ready, .. } => ready.pop_front(),
             Method::Sliding(pending) => {
@@ -162,5 +203,13 @@ impl Windowing {
                 })
             }
         }
+    }
+}
+
+impl FeaturesAhead {
+    fn start(&mut self, window: &SpeechWindow) {
+        let transcriber = Arc::clone(&self.transcriber);
+        let samples = window.samples_after(transcriber.lead_in(window.samples.len()));
+        self.tasks.push_back(self.pool.spawn(move || Ok(transcriber.mel_of(&samples))));
     }
 }

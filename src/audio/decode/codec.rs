@@ -1,14 +1,14 @@
 //! Packets to samples.
 
-use anyhow::{Result, anyhow};
-use ropus::OpusMSDecoder;
+use anyhow::Result;
 use rusty_aac::AacDecoder;
 use symphonia::core::codecs::audio::well_known as id;
 use symphonia::core::codecs::audio::{AudioCodecParameters, AudioDecoder, AudioDecoderOptions};
 use symphonia::core::packet::Packet;
 use symphonia::core::units::{Duration, Timestamp};
 
-use super::{Block, integer, unsupported};
+use super::opus::OpusTrack;
+use super::{Block, unsupported};
 use crate::audio::{check_channels, check_rate};
 use crate::error::reject;
 
@@ -19,7 +19,7 @@ pub enum PacketDecoder {
     Symphonia(Box<dyn AudioDecoder>),
     /// Symphonia's own AAC decoder stops at two channels and lacks HE-AAC.
     Aac(Box<AacDecoder>),
-    Opus(Box<Opus>),
+    Opus(OpusTrack),
 }
 
 impl PacketDecoder {
@@ -31,7 +31,7 @@ impl PacketDecoder {
         }
         let setup = parameters.extra_data.as_deref();
         match parameters.codec {
-            id::CODEC_ID_OPUS => Ok(Self::Opus(Box::new(Opus::new(setup.unwrap_or_default())?))),
+            id::CODEC_ID_OPUS => Ok(Self::Opus(OpusTrack::new(setup.unwrap_or_default())?)),
             id::CODEC_ID_AAC => {
                 match setup.map_or(Ok(AacDecoder::new()), AacDecoder::with_config_bytes) {
                     Ok(decoder) => Ok(Self::Aac(Box::new(decoder))),
@@ -56,74 +56,18 @@ impl PacketDecoder {
                 let buffer = decoder.decode(packet)?;
                 let mut samples = Vec::new();
                 buffer.copy_to_vec_interleaved(&mut samples);
-                Ok(Block { samples, channels: buffer.num_planes(), rate: buffer.spec().rate() })
+                Ok(Block::new(samples, buffer.num_planes(), buffer.spec().rate()))
             }
             Self::Aac(decoder) => {
                 let audio = decoder.decode(&packet.data, None)?;
-                let (channels, rate) = (audio.channels.into(), audio.sample_rate);
-                Ok(Block { samples: audio.samples, channels, rate })
+                Ok(Block::new(audio.samples, audio.channels.into(), audio.sample_rate))
             }
-            Self::Opus(decoder) => decoder.decode(packet),
+            Self::Opus(track) => track.reserve(packet),
         }
     }
 
     /// Decodes a packet that comes from no container and holds `frames` frames.
     pub fn decode_bytes(&mut self, bytes: Vec<u8>, frames: usize) -> Result<Block> {
         self.decode(&Packet::new(0, Timestamp::ZERO, Duration::new(frames as u64), bytes))
-    }
-}
-
-pub struct Opus {
-    decoder: OpusMSDecoder,
-    channels: usize,
-    /// Frames of the encoder's delay that are still to be dropped.
-    delay: usize,
-    pcm: Vec<i16>,
-}
-
-impl Opus {
-    const RATE: u32 = 48_000;
-    /// A packet lasts at most 120 ms.
-    const MAX_FRAMES: usize = 5760;
-
-    /// `head` is the identification header of RFC 7845, section 5.1.
-    fn new(head: &[u8]) -> Result<Self> {
-        let Some((fixed, table)) = head.split_first_chunk::<19>() else {
-            reject!(InvalidInput, "the file is damaged: its Opus header is too short");
-        };
-        let channels = usize::from(fixed[9]);
-        check_channels(channels)?;
-        let (streams, coupled, mapping) = match (fixed[18], table) {
-            (0, _) if channels <= 2 => (1, fixed[9] - 1, &[0, 1][..channels]),
-            (1 | 2 | 255, [streams, coupled, mapping @ ..]) if mapping.len() >= channels => {
-                (*streams, *coupled, &mapping[..channels])
-            }
-            (family, _) => return unsupported(&format!("Opus with channel mapping {family}")),
-        };
-        let (rate, streams, coupled) = (Self::RATE as i32, streams.into(), coupled.into());
-        let Ok(mut decoder) = OpusMSDecoder::new(rate, channels as i32, streams, coupled, mapping)
-        else {
-            reject!(InvalidInput, "the file is damaged: its Opus channel mapping is invalid");
-        };
-        // MP4 stores the same fields big-endian, as version 0.
-        let field = |at: usize| integer(&fixed[at..at + 2], fixed[8] == 0);
-        decoder.set_gain((field(16) as i16).into());
-        let delay = field(10) as usize;
-        Ok(Self { decoder, channels, delay, pcm: vec![0; Self::MAX_FRAMES * channels] })
-    }
-
-    fn decode(&mut self, packet: &Packet) -> Result<Block> {
-        let length = i32::try_from(packet.data.len())?;
-        anyhow::ensure!(length > 0, "an Opus packet is empty");
-        let frames = self
-            .decoder
-            .decode(Some(&packet.data), length, &mut self.pcm, Self::MAX_FRAMES as i32, false)
-            .map_err(|code| anyhow!("Opus error {code}"))? as usize;
-        let pcm = &self.pcm[..frames * self.channels];
-        let samples = pcm.iter().map(|&sample| f32::from(sample) / 32768.0).collect();
-        let mut block = Block { samples, channels: self.channels, rate: Self::RATE };
-        block.trim(self.delay, frames.saturating_sub(packet.trim_end.get() as usize));
-        self.delay = self.delay.saturating_sub(frames);
-        Ok(block)
     }
 }

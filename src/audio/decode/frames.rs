@@ -5,6 +5,7 @@
 
 use std::io::Cursor;
 use std::ops::Range;
+use std::sync::Arc;
 
 use anyhow::Result;
 use symphonia::core::codecs::audio::well_known::{CODEC_ID_AAC, CODEC_ID_MP2, CODEC_ID_MP3};
@@ -14,6 +15,7 @@ use symphonia::core::io::{MediaSource, ReadBytes};
 use symphonia::default::formats::MpaReader;
 
 use super::codec::PacketDecoder;
+use super::late::{Decode, Track};
 use super::{Block, FormatDecoder, Progress, ReadUpTo, Source, integer, source};
 use crate::error::reject;
 
@@ -29,11 +31,18 @@ pub struct Frames {
     source: Source,
     /// The frame at the front of `source`; `None` at the end.
     upcoming: Option<Header>,
-    decoder: Option<(Layout, PacketDecoder)>,
+    run: Option<Run>,
     part: Option<Part>,
     /// The size and length of the frames so far, which give the bit rate.
     bytes: usize,
     seconds: f64,
+}
+
+/// Frames that have one layout.
+struct Run {
+    layout: Arc<Layout>,
+    /// MP3 is decoded late, once one frame has shown that it can be decoded at all.
+    decoder: Option<PacketDecoder>,
 }
 
 impl Frames {
@@ -45,19 +54,24 @@ impl Frames {
                  such as s16le:16000:1, or a WAV header if it is a voice"
             );
         };
-        Ok(Box::new(Self { source, upcoming, decoder: None, part: None, bytes: 0, seconds: 0.0 }))
+        Ok(Box::new(Self { source, upcoming, run: None, part: None, bytes: 0, seconds: 0.0 }))
     }
 
     fn decode(&mut self, layout: Layout, frame: Vec<u8>) -> Result<Block> {
-        let decoder = match &mut self.decoder {
-            Some((current, decoder)) if *current == layout => decoder,
-            stale => {
-                let decoder =
-                    PacketDecoder::new(AudioCodecParameters::new().for_codec(layout.codec))?;
-                &mut stale.insert((layout, decoder)).1
-            }
+        let run = match &mut self.run {
+            Some(run) if *run.layout == layout => run,
+            stale => stale
+                .insert(Run { layout: Arc::new(layout), decoder: Some(layout.packet_decoder()?) }),
         };
-        decoder.decode_bytes(frame, layout.samples())
+        if let Some(decoder) = &mut run.decoder {
+            let block = decoder.decode_bytes(frame.clone(), layout.samples())?;
+            if layout.codec != CODEC_ID_MP3 {
+                return Ok(block);
+            }
+            run.decoder = None;
+        }
+        let channels = if layout.mono { 1 } else { 2 };
+        Ok(Block::late(run.layout.clone(), frame.into(), layout.samples(), channels, layout.rate))
     }
 
     fn end_part(&mut self, progress: &mut Progress) {
@@ -84,7 +98,7 @@ impl FormatDecoder for Frames {
             }
             if let Some(part) = Part::parse(layout, &frame) {
                 self.end_part(progress);
-                (self.part, self.decoder) = (Some(part), None);
+                (self.part, self.run) = (Some(part), None);
                 continue;
             }
             let mut block = progress.conceal(self.decode(layout, frame));
@@ -123,6 +137,24 @@ impl Layout {
             CODEC_ID_MP3 if self.rate < 32_000 => 576,
             _ => 1152,
         }
+    }
+
+    fn packet_decoder(self) -> Result<PacketDecoder> {
+        PacketDecoder::new(AudioCodecParameters::new().for_codec(self.codec))
+    }
+}
+
+impl Track for Layout {
+    fn decoder(&self) -> Result<Decode> {
+        let mut decoder = self.packet_decoder()?;
+        Ok(Box::new(move |frame, length| Ok(decoder.decode_bytes(frame.into(), length)?.samples)))
+    }
+
+    /// An MP3 decoder's filters remember two frames, and a frame's data may begin 511 bytes before
+    /// it. Headers take up to 38 bytes of a frame. The rest counts up to 128, so that two frames
+    /// leave 512 bytes of the pre-roll to those before them.
+    fn pre_roll_share(&self, frame: &[u8], _: usize) -> f32 {
+        frame.len().saturating_sub(38).clamp(1, 128) as f32 / 768.0
     }
 }
 

@@ -8,9 +8,11 @@ mod container;
 mod ffmpeg;
 mod format;
 mod frames;
+mod late;
 mod matroska;
 mod mp4;
 mod ogg;
+mod opus;
 mod pcm;
 mod progress;
 mod pushed;
@@ -31,6 +33,8 @@ use self::container::Container;
 use self::ffmpeg::Ffmpeg;
 use self::format::FileFormat;
 use self::frames::Frames;
+use self::late::LatePacket;
+pub use self::late::{LateDecoder, Losses};
 use self::matroska::Matroska;
 use self::pcm::Raw;
 use self::progress::Progress;
@@ -55,9 +59,26 @@ pub struct Block {
     pub samples: Vec<f32>,
     pub channels: usize,
     pub rate: u32,
+    /// Packets whose samples are silent until a [`LateDecoder`] has filled the block.
+    late: Vec<LatePacket>,
 }
 
 impl Block {
+    pub fn new(samples: Vec<f32>, channels: usize, rate: u32) -> Self {
+        Self { samples, channels, rate, late: Vec::new() }
+    }
+
+    /// The memory that it holds.
+    pub fn bytes(&self) -> usize {
+        size_of_val(&self.samples[..]) + self.late.iter().map(LatePacket::bytes).sum::<usize>()
+    }
+
+    fn append(&mut self, mut more: Self) {
+        more.late.iter_mut().for_each(|packet| packet.shift(self.samples.len()));
+        self.late.append(&mut more.late);
+        self.samples.append(&mut more.samples);
+    }
+
     fn frames(&self) -> usize {
         self.samples.len() / self.channels.max(1)
     }
@@ -68,14 +89,20 @@ impl Block {
 
     /// The samples of one channel. It is silent in a part of the recording that has fewer.
     pub fn channel(&self, index: usize) -> Vec<f32> {
-        let sample = |frame: &[f32]| frame.get(index).copied().unwrap_or(0.0);
-        self.samples.chunks_exact(self.channels).map(sample).collect()
+        // A width that is known here lets the copy be vectorised.
+        match self.channels {
+            count if index >= count => vec![0.0; self.frames()],
+            2 => self.samples.as_chunks::<2>().0.iter().map(|frame| frame[index]).collect(),
+            count => self.samples.chunks_exact(count).map(|frame| frame[index]).collect(),
+        }
     }
 
     /// Keeps the frames from `start` to `end`, as far as there are any.
     fn trim(&mut self, start: usize, end: usize) {
         self.samples.truncate(end.saturating_mul(self.channels));
-        self.samples.drain(..start.saturating_mul(self.channels).min(self.samples.len()));
+        let kept = start.saturating_mul(self.channels).min(self.samples.len())..self.samples.len();
+        self.samples.drain(..kept.start);
+        self.late.iter_mut().for_each(|packet| packet.trim(&kept));
     }
 }
 
@@ -94,6 +121,7 @@ pub struct AudioDecoder {
     decoder: Box<dyn FormatDecoder>,
     /// The block after the last one returned; `None` at the end.
     ahead: Option<Block>,
+    late: LateDecoder,
     progress: Progress,
 }
 
@@ -157,9 +185,12 @@ impl AudioDecoder {
         fault: Option<String>,
     ) -> Result<Self> {
         let (warnings, progress) = (warnings.clone(), Progress::default());
-        let mut this = Self { warnings, decoder, ahead: None, progress };
+        let mut this = Self { warnings, decoder, ahead: None, late: <_>::default(), progress };
         this.progress.fault = fault;
         this.advance()?;
+        if this.ahead.is_none() {
+            this.conclude(Losses::default())?;
+        }
         Ok(this)
     }
 
@@ -175,6 +206,17 @@ impl AudioDecoder {
     }
 
     pub fn next(&mut self) -> Result<Option<Block>> {
+        let Some(mut block) = self.next_unfilled()? else { return Ok(None) };
+        self.late.fill(&mut block, &mut self.progress.losses)?;
+        if self.ahead.is_none() {
+            self.conclude(Losses::default())?;
+        }
+        Ok(Some(block))
+    }
+
+    /// Like [`Self::next`], for a caller that has its own [`LateDecoder`]s. It must end by giving
+    /// their losses to [`Self::conclude`].
+    pub fn next_unfilled(&mut self) -> Result<Option<Block>> {
         let Some(mut block) = self.ahead.take() else { return Ok(None) };
         self.progress.silence = 0.0;
         self.advance()?;
@@ -185,7 +227,7 @@ impl AudioDecoder {
                 .ahead
                 .take_if(|more| (more.rate, more.channels) == (block.rate, block.channels))
         {
-            block.samples.extend(more.samples);
+            block.append(more);
             self.advance()?;
         }
         Ok(Some(block))
@@ -201,19 +243,28 @@ impl AudioDecoder {
     }
 
     fn advance(&mut self) -> Result<()> {
+        // Packets that aren't played still prepare their decoder for those that are.
+        let mut unplayed = Vec::new();
         while let Some(mut block) = contain(|| self.decoder.next(&mut self.progress))? {
             if block.samples.is_empty() {
+                unplayed = late::pre_roll(unplayed.iter().chain(&block.late));
                 continue;
             }
+            block.late.splice(..0, unplayed);
             check_rate(block.rate)?;
             check_channels(block.channels)?;
-            for sample in &mut block.samples {
-                self.progress.non_finite_samples += u64::from(!sample.is_finite());
-                *sample = finite(*sample);
-            }
+            let count = block.samples.iter().map(|x| u32::from(!x.is_finite())).sum::<u32>();
+            self.progress.non_finite_samples += u64::from(count);
+            block.samples.iter_mut().for_each(|sample| *sample = finite(*sample));
             self.ahead = Some(block);
             return Ok(());
         }
+        Ok(())
+    }
+
+    /// Reports what was wrong with a recording that has ended.
+    pub fn conclude(&mut self, losses: Losses) -> Result<()> {
+        self.progress.losses.add(losses);
         let damage = self.progress.verdict()?;
         self.warnings.extend(damage.map(|message| WarningKind::DamagedAudio.warning(message)));
         Ok(())

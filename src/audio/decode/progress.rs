@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 
+use super::late::Losses;
 use super::timeline::{PlayTime, Timeline};
 use super::{BLOCK_FRAMES, Block, LIVE_BLOCK_FRAMES};
 use crate::error::reject;
@@ -18,8 +19,7 @@ pub struct Progress {
     pub non_finite_samples: u64,
     pub is_live: bool,
     packets: u64,
-    bad_packets: u64,
-    first_error: Option<anyhow::Error>,
+    pub losses: Losses,
     /// The sample count, channels and rate of the last good packet.
     last_shape: Option<(usize, usize, u32)>,
 }
@@ -33,10 +33,9 @@ impl Progress {
     /// Counts a packet. One that failed becomes silence, so that later times stay right.
     pub fn conceal(&mut self, decoded: Result<Block>) -> Block {
         let block = decoded.unwrap_or_else(|error| {
-            self.bad_packets += 1;
-            self.first_error.get_or_insert(error);
+            self.losses.note(error);
             let (length, channels, rate) = self.last_shape.unwrap_or((0, 1, 1));
-            Block { samples: vec![0.0; length], channels, rate }
+            Block::new(vec![0.0; length], channels, rate)
         });
         self.packets += 1;
         self.seconds += block.seconds();
@@ -65,8 +64,8 @@ impl Progress {
 
     /// The warning for a recording that has ended, or an error if most of it was lost.
     pub fn verdict(&self) -> Result<Option<String>> {
-        let (bad, all, non_finite) = (self.bad_packets, self.packets, self.non_finite_samples);
-        if let Some(cause) = self.first_error.as_ref().filter(|_| 2 * bad > all) {
+        let (bad, all, non_finite) = (self.losses.count, self.packets, self.non_finite_samples);
+        if let Some(cause) = self.losses.first_error.as_ref().filter(|_| 2 * bad > all) {
             reject!(InvalidInput, "the file is damaged: most of it can't be decoded ({cause})");
         }
         let mut faults = Vec::from_iter(self.fault.clone());

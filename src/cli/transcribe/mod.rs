@@ -220,14 +220,13 @@ impl Args {
             return Ok(usize::MAX);
         }
         let audio = self.formatted(Audio::file(file));
-        let readers = match self.split_channels {
+        let reader = match self.split_channels {
             true => Reader::open_channels(audio, ASR_SAMPLE_RATE),
-            false => Reader::open(audio, ASR_SAMPLE_RATE).map(|reader| vec![reader]),
+            false => Reader::open(audio, ASR_SAMPLE_RATE),
         };
-        let readers = readers.with_context(|| file.display().to_string())?;
-        let windows =
-            readers[0].duration_hint().map_or(f64::MAX, |it| (it / WINDOW_SECONDS).ceil());
-        Ok((windows as usize).saturating_mul(readers.len()))
+        let reader = reader.with_context(|| file.display().to_string())?;
+        let windows = reader.duration_hint().map_or(f64::MAX, |it| (it / WINDOW_SECONDS).ceil());
+        Ok((windows as usize).saturating_mul(reader.signals()))
     }
 }
 

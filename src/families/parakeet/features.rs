@@ -1,8 +1,10 @@
 //! Parakeet's features: a log-mel spectrogram of pre-emphasised audio, normalised over its window.
 
+use std::f32::consts::LN_10;
+
 use ndarray::{Array2, ArrayViewMut1, s};
 
-use crate::audio::{Mel, MelSpec};
+use crate::audio::{Mel, MelSpec, log10};
 use crate::families::ASR_SAMPLE_RATE;
 
 /// Samples between two frames of features.
@@ -42,7 +44,8 @@ impl FeatureExtractor {
 
         let frames = MARGIN_HOPS..MARGIN_HOPS + samples.len() / HOP;
         let powers = self.0.spectrogram(&signal);
-        let mut features = powers.slice(s![.., frames]).mapv(|power| (power + POWER_GUARD).ln());
+        let mut features = powers.slice(s![.., frames]).to_owned();
+        features.mapv_inplace(|power| LN_10 * log10(power + POWER_GUARD));
         features.rows_mut().into_iter().for_each(normalize);
         features
     }
@@ -51,11 +54,11 @@ impl FeatureExtractor {
 /// The sums are in fp64. In fp32, the rounding of a silent band's mean would be as large as the
 /// guard that it is divided by.
 fn normalize(mut band: ArrayViewMut1<f32>) {
-    let count = band.len() as f64;
-    let mean = band.fold(0.0, |sum, &value| sum + f64::from(value)) / count;
-    let squares = band.fold(0.0, |sum, &value| sum + (f64::from(value) - mean).powi(2));
-    let scale = 1.0 / ((squares / (count - 1.0).max(1.0)).sqrt() + DEVIATION_GUARD);
-    band.mapv_inplace(|value| ((f64::from(value) - mean) * scale) as f32);
+    let (count, mut deviations) = (band.len() as f64, band.mapv(f64::from));
+    deviations -= deviations.sum() / count;
+    let variance = deviations.dot(&deviations) / (count - 1.0).max(1.0);
+    let scale = 1.0 / (variance.sqrt() + DEVIATION_GUARD);
+    band.zip_mut_with(&deviations, |value, deviation| *value = (deviation * scale) as f32);
 }
 
 #[cfg(test)]

@@ -36,7 +36,7 @@ fn assert_same_speech(name: &str, bytes: &[u8], reference: &[f32]) {
 ///
 /// - `rf64.wav`, `rifx-big-endian.wav`, `piped-*.wav`, `unfinished-header-zero-length.wav`: `wav`
 /// - `mp3-joined-rate-change.mp3`: `frames`
-/// - `opus-*`: `codec::Opus`
+/// - `opus-*`: `opus`
 /// - `amr-nb-8k.amr`, `gsm-8k.wav`: `ffmpeg`
 /// - `raw-s16le-16k-mono.pcm`: `pcm`
 #[test]
