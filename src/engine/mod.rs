@@ -113,16 +113,16 @@ impl Engine {
         let pace = model.footprint().speech_token_rate().and_then(Pace::new);
         let own = loader.clone();
         let transcribes = loader.plan.tasks.contains(&Task::Transcribe);
-        let silero = if transcribes { loader.speech_detector()?.map(Arc::new) } else { None };
-        let (worker, capabilities) =
-            Worker::spawn(&loader.plan, pace, move || families::load(&own))?;
+        let detector = || if transcribes { loader.speech_detector() } else { Ok(None) };
+        let (worker, capabilities, silero) =
+            Worker::spawn(&loader.plan, pace, move || families::load(&own), detector)?;
         let plan = loader.current_plan();
         Ok(Self(Arc::new(LoadedModel {
             name: model.name().to_owned(),
             plan,
             worker,
             capabilities,
-            silero,
+            silero: silero.map(Arc::new),
             live_sessions: Arc::default(),
             _reservation: reservation,
         })))

@@ -28,12 +28,14 @@ pub struct Worker {
 }
 
 impl Worker {
-    /// Loads a model on a new thread, which then serves it until the worker is dropped.
-    pub fn spawn(
+    /// Loads a model on a new thread, which then serves it until the worker is dropped. This
+    /// thread does `meanwhile` as the model loads.
+    pub fn spawn<T>(
         plan: &Plan,
         pace: Option<Pace>,
         load: impl FnOnce() -> Result<(Box<dyn Model>, Capabilities)> + Send + 'static,
-    ) -> Result<(Self, Capabilities)> {
+        meanwhile: impl FnOnce() -> Result<T>,
+    ) -> Result<(Self, Capabilities, T)> {
         // Each caller keeps a bounded number of requests in flight, which bounds this queue.
         let (requests, inbox) = channel();
         let (report, loaded) = sync_channel(1);
@@ -54,7 +56,8 @@ impl Worker {
             in_flight: Arc::default(),
             live_jobs: Mutex::default(),
         };
-        Ok((worker, loaded.recv().context(THREAD_STOPPED)??))
+        let other = meanwhile();
+        Ok((worker, loaded.recv().context(THREAD_STOPPED)??, other?))
     }
 
     /// Queues a job, which carries the current tracing span with it.

@@ -152,6 +152,7 @@ impl Host {
             observer: None,
             limits_shapes: true,
             as_fp32: false,
+            hides_shapes: false,
         }))
     }
 

@@ -76,6 +76,13 @@ impl Loader {
         self.open(name, false)
     }
 
+    /// Like [`Self::graph`], for a large one whose inner lengths ONNX Runtime can't infer. It opens
+    /// sooner, but [`Graph::input`] may give no shapes.
+    pub fn graph_without_shapes(&self, name: &str) -> Result<Graph> {
+        let sessions = Sessions { hides_shapes: true, ..self.sessions.clone() };
+        Self { sessions, ..self.clone() }.graph(name)
+    }
+
     /// A graph that is meant for [`Graph::replay`].
     pub fn replayable_graph(&self, name: &str) -> Result<Graph> {
         self.open(name, self.plan.cuda_graphs)

@@ -33,6 +33,8 @@ pub struct Sessions {
     pub limits_shapes: bool,
     /// Graphs are rewritten to compute in fp32 on their dequantized weights.
     pub as_fp32: bool,
+    /// See [`SessionSpec::hides_shapes`]. It applies only to the CPU provider.
+    pub hides_shapes: bool,
 }
 
 impl Sessions {
@@ -82,6 +84,7 @@ impl Sessions {
             operators: self.operators.filter(|_| placement.variant.form == Form::Own),
             observer: self.observer.clone(),
             as_fp32: self.as_fp32,
+            hides_shapes: self.hides_shapes && provider == Provider::Cpu,
             prepack: self.as_fp32 || !self.prepacks_wrongly(name, placement.variant),
             ..kernel_spec(self.runtime, device, kernel, plan.dtype, &self.config)
         })

@@ -9,27 +9,13 @@
 //!   weights. The `QuantizeLinear` that feeds the latter passes its input on.
 
 use std::collections::HashSet;
-use std::path::Path;
 
-use anyhow::{Context, Result, bail};
-use ort::session::Session;
-use ort::session::builder::SessionBuilder;
+use anyhow::{Result, bail};
 use prost::Message;
 
-use super::onnx::{Attribute, BF16, FP16, FP32, GraphProto, ModelProto, NodeProto, TensorHeader};
+use super::onnx::{Attribute, BF16, FP16, FP32, GraphProto, NodeProto, TensorHeader};
 
-/// Opens the graph at `path` as its fp32 reference.
-pub(super) fn open(builder: SessionBuilder, path: &Path) -> Result<Session> {
-    let mut model =
-        ModelProto::decode(&*std::fs::read(path)?).context("it is not an ONNX model")?;
-    rewrite(model.graph.as_mut().context("it has no graph")?)?;
-    let weights = path.parent().and_then(Path::to_str).context("its folder's name is not UTF-8")?;
-    let builder =
-        builder.with_config_entry("session.model_external_initializers_file_folder_path", weights);
-    Ok(builder.map_err(ort::Error::<()>::from)?.commit_from_memory(&model.encode_to_vec())?)
-}
-
-fn rewrite(graph: &mut GraphProto) -> Result<()> {
+pub(super) fn rewrite(graph: &mut GraphProto) -> Result<()> {
     let values = graph.inputs.iter_mut().chain(&mut graph.outputs);
     for tensor in values.filter_map(|value| value.kind.as_mut()?.tensor.as_mut()) {
         tensor.element = widened(tensor.element);

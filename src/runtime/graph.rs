@@ -6,12 +6,14 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use ort::session::Session;
 use ort::session::builder::SessionBuilder;
+use prost::Message;
 
 use super::binding::describe;
 use super::call::{Call, Outputs};
 use super::memory::{Device, Element};
 use super::messages::{self, NodeCounter};
 use super::observer::Observer;
+use super::onnx::{GraphProto, ModelProto, ValueInfoProto};
 use super::profile::Profile;
 use super::replay::Replays;
 use super::runner::Runner;
@@ -32,9 +34,15 @@ pub struct Graph {
 impl Graph {
     /// Opens an ONNX file. `name` is for messages and for the observer.
     pub fn open(name: &str, path: &Path, spec: &SessionSpec) -> Result<Self> {
-        Self::create(name, spec, |mut builder| match spec.as_fp32 {
-            true => super::fp32::open(builder, path),
-            false => Ok(builder.commit_from_file(path)?),
+        // A graph in memory can name the folder of its weights only in UTF-8.
+        let hides_shapes = spec.hides_shapes && path.to_str().is_some();
+        Self::create(name, spec, |mut builder| match (spec.as_fp32, hides_shapes) {
+            (true, _) => open_edited(builder, path, super::fp32::rewrite),
+            (false, true) => open_edited(builder, path, |graph| {
+                graph.inputs.iter_mut().for_each(ValueInfoProto::forget_shape);
+                Ok(())
+            }),
+            (false, false) => Ok(builder.commit_from_file(path)?),
         })
     }
 
@@ -167,4 +175,19 @@ impl Graph {
             Device::Cuda(cuda) => cuda.classify(error),
         }
     }
+}
+
+/// Opens an edited copy of the graph at `path`, which reads the same weight file.
+fn open_edited(
+    builder: SessionBuilder,
+    path: &Path,
+    edit: fn(&mut GraphProto) -> Result<()>,
+) -> Result<Session> {
+    let mut model =
+        ModelProto::decode(&*std::fs::read(path)?).context("it is not an ONNX model")?;
+    edit(model.graph.as_mut().context("it has no graph")?)?;
+    let weights = path.parent().and_then(Path::to_str).context("its folder's name is not UTF-8")?;
+    let builder =
+        builder.with_config_entry("session.model_external_initializers_file_folder_path", weights);
+    Ok(builder.map_err(ort::Error::<()>::from)?.commit_from_memory(&model.encode_to_vec())?)
 }

@@ -161,6 +161,12 @@ impl ValueInfoProto {
         let tensor = Some(TensorType { element, shape: None });
         Self { name: name.into(), kind: Some(ValueType { tensor }) }
     }
+
+    pub fn forget_shape(&mut self) {
+        if let Some(ValueType { tensor: Some(tensor) }) = &mut self.kind {
+            tensor.shape = None;
+        }
+    }
 }
 
 #[derive(Message)]

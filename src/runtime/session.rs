@@ -44,6 +44,10 @@ pub struct SessionSpec {
     pub observer: Option<Arc<Observer>>,
     /// Rewrite the graph to compute in fp32 on its dequantized weights.
     pub as_fp32: bool,
+    /// Leave out the inputs' shapes. To reuse buffers, ONNX Runtime compares each value's shape with
+    /// all earlier ones that it couldn't reuse. That takes seconds in a large graph where it knows
+    /// the ranks but can't tell which lengths are equal, and no time where it knows nothing.
+    pub hides_shapes: bool,
     /// Let the CPU's kernels rearrange their weights once, at load, which makes them faster.
     pub prepack: bool,
 }
@@ -83,6 +87,7 @@ impl SessionSpec {
             even_batches: false,
             observer: None,
             as_fp32: false,
+            hides_shapes: false,
             prepack: true,
         }
     }

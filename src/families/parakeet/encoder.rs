@@ -52,7 +52,8 @@ pub fn frames_of(features: &Array2<f32>) -> usize {
 
 impl ConformerEncoder {
     pub fn load(loader: &Loader, config: &ParakeetConfig) -> Result<Self> {
-        let (graph, width) = (loader.graph(GRAPH)?, loader.bundle.table("tokens")?.width);
+        let graph = loader.graph_without_shapes(GRAPH)?;
+        let width = loader.bundle.table("tokens")?.width;
         let cost = loader.bundle.footprint().graphs.iter().find(|graph| graph.name == GRAPH);
         let windows = cost.context("the model has no encoder")?.batch(loader.plan.slots);
         let limits = match graph.device() {
