@@ -24,7 +24,7 @@ pub enum ErrorKind {
     OutOfMemory,
     /// The engine has no room for this request now; a later one may succeed.
     Busy,
-    /// The GPU has failed and the process must be restarted to use it again.
+    /// The GPU or one of a model's threads has failed, and the process must be restarted.
     DeviceLost,
     /// Anything else; the message names the cause.
     Other,
@@ -37,6 +37,10 @@ impl Error {
     /// The class of the failure.
     pub fn kind(&self) -> ErrorKind {
         ErrorKind::of(&self.0)
+    }
+
+    pub(crate) fn into_inner(self) -> anyhow::Error {
+        self.0
     }
 
     /// Whether a `T` was added to it as context.

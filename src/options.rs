@@ -233,12 +233,19 @@ pub struct LiveOptions {
     pub(crate) transcribe: TranscribeOptions,
     pub(crate) turn_silence: Option<Duration>,
     pub(crate) partials: bool,
+    /// The probability of speech above which a turn begins.
+    pub(crate) speech_threshold: f32,
 }
 
 impl Default for LiveOptions {
     fn default() -> Self {
         let turn_silence = Some(Duration::from_millis(500));
-        Self { transcribe: TranscribeOptions::new(), turn_silence, partials: true }
+        Self {
+            transcribe: TranscribeOptions::new(),
+            turn_silence,
+            partials: true,
+            speech_threshold: 0.5,
+        }
     }
 }
 

@@ -17,6 +17,9 @@ pub trait SpeechDetector: Send {
 
     /// Speech begins at most this many samples before it is detected.
     fn lag(&self) -> usize;
+
+    /// Sets how sure it must be that speech has begun, from 0 to 1. It starts at 0.5.
+    fn set_threshold(&mut self, _threshold: f32) {}
 }
 
 /// Quieter audio is raised to this peak, by at most `MAX_GAIN`.

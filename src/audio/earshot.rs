@@ -30,12 +30,20 @@ pub struct Earshot {
     levels: [f32; 4],
     /// A bit for each recent frame that was voiced and moving.
     evidence: u32,
+    voice_score: f32,
 }
 
 impl Default for Earshot {
     fn default() -> Self {
         let (network, band) = Default::default();
-        Self { network, gain: AutoGain::new(PEAK_DECAY), band, levels: [0.0; 4], evidence: 0 }
+        Self {
+            network,
+            gain: AutoGain::new(PEAK_DECAY),
+            band,
+            levels: [0.0; 4],
+            evidence: 0,
+            voice_score: VOICE_SCORE,
+        }
     }
 }
 
@@ -47,6 +55,11 @@ impl SpeechDetector for Earshot {
     fn lag(&self) -> usize {
         LAG
     }
+
+    fn set_threshold(&mut self, threshold: f32) {
+        // A power keeps 0 and 1 where they are.
+        self.voice_score = threshold.powf(VOICE_SCORE.log(0.5));
+    }
 }
 
 impl Earshot {
@@ -54,7 +67,7 @@ impl Earshot {
     fn is_speech(&mut self, frame: &[f32; FRAME]) -> bool {
         let gain = self.gain.next(frame);
         let raised = frame.map(|sample| (sample * gain * 32768.0) as i16);
-        let voiced = self.network.predict_i16(&raised) >= VOICE_SCORE;
+        let voiced = self.network.predict_i16(&raised) >= self.voice_score;
 
         self.levels.rotate_left(1);
         self.levels[3] = energy(&frame.map(|sample| self.band.filter(sample)));

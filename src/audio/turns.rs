@@ -47,6 +47,10 @@ impl TurnCutter {
         self.silence = silence.map(|length| frames(length.as_millis() as usize).max(TAIL));
     }
 
+    pub fn set_threshold(&mut self, threshold: f32) {
+        self.windows.set_threshold(threshold);
+    }
+
     pub fn push(&mut self, samples: &[f32]) -> Result<Vec<TurnCut>> {
         let mut unheard = std::mem::take(&mut self.unheard);
         unheard.extend(samples);

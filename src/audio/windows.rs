@@ -121,6 +121,10 @@ impl WindowCutter {
         speech.map_or(self.offset, |frame| frame.offset).saturating_sub((LONG_PAUSE * FRAME) as u64)
     }
 
+    pub(super) fn set_threshold(&mut self, threshold: f32) {
+        self.detector.iter_mut().for_each(|detector| detector.set_threshold(threshold));
+    }
+
     /// The samples that have been heard.
     pub(super) fn offset(&self) -> u64 {
         self.offset

@@ -26,7 +26,7 @@ pub struct Args {
     /// Also serve Home Assistant's Wyoming protocol, which has no keys: HOST:PORT, or a port on loopback
     #[arg(long, value_name = "ADDR")]
     wyoming: Option<String>,
-    /// Live transcriptions that each model takes at once [default: as many as get their text on time]
+    /// Live turns that each model hears at once [default: as many as get their text on time]
     #[arg(long, value_name = "N")]
     max_sessions: Option<String>,
     /// Require this key; may be repeated. VOXLET_API_KEYS keeps keys out of the process list

@@ -1,8 +1,6 @@
-//! The counters that the scheduler publishes after each turn, for metrics and admission.
+//! The counters that the scheduler publishes after each turn, for metrics.
 
 use std::time::Duration;
-
-use super::turn_load::SessionEstimate;
 
 /// What the scheduler is doing, and running totals of what it has done.
 #[derive(Clone, Copy, Debug, Default)]
@@ -12,12 +10,6 @@ pub struct Activity {
     pub waiting: usize,
     /// KV positions that running jobs hold.
     pub cached_positions: usize,
-    /// How many speech streams would stay in real time, judged by the latest steps. `None` for a
-    /// model that doesn't speak a token a step.
-    pub stream_limit: Option<usize>,
-    /// How many live sessions would get their finals on time.
-    pub sessions: SessionEstimate,
-    pub device_lost: bool,
     pub steps: u64,
     /// Tokens decoded: one for each job in each step.
     pub tokens: u64,

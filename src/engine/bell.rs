@@ -1,6 +1,7 @@
 //! Lets one thread wait for news from several channels at once.
 
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+use std::time::Duration;
 
 /// Whoever sends on one of the channels rings afterwards. A bell also rings when it is dropped, so a
 /// sender that is dropped before its bell is noticed.
@@ -38,5 +39,10 @@ impl Listener {
     /// Returns once a bell has rung since the last call.
     pub fn wait(&self) {
         let _ = self.rings.recv();
+    }
+
+    /// The same, or once `most` has passed.
+    pub fn wait_at_most(&self, most: Duration) {
+        let _ = self.rings.recv_timeout(most);
     }
 }

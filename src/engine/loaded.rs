@@ -7,9 +7,10 @@ use anyhow::{Result, anyhow};
 use super::bell::Bell;
 use super::pool::Pool;
 use super::silero::Silero;
+use super::vitals::Vitals;
 use super::worker::Worker;
 use crate::audio::{Earshot, SpeechDetector};
-use crate::error::reject;
+use crate::error::{ErrorKind, reject};
 use crate::families::{Capabilities, Synthesizer, Transcriber};
 use crate::load::Reservation;
 use crate::plan::Plan;
@@ -22,10 +23,29 @@ pub struct LoadedModel {
     pub worker: Worker,
     pub capabilities: Capabilities,
     pub silero: Option<Arc<SharedGraph>>,
-    /// Each live session holds a clone.
+    pub vitals: Arc<Vitals>,
+    /// Each live session holds a clone while it has a turn in hand.
     pub live_sessions: Arc<()>,
     // Dropped last, when the memory is free again.
     pub _reservation: Reservation,
+}
+
+/// What it takes to check options and to cut audio for a model, which need not stay loaded.
+#[derive(Clone)]
+pub struct Recogniser {
+    pub(super) name: String,
+    pub transcriber: Transcriber,
+    silero: Option<Arc<SharedGraph>>,
+}
+
+impl Recogniser {
+    /// A detector for one recording.
+    pub(super) fn speech_detector(&self) -> Box<dyn SpeechDetector> {
+        match &self.silero {
+            Some(graph) => Box::new(Silero::new(Arc::clone(graph))),
+            None => Box::new(Earshot::default()),
+        }
+    }
 }
 
 impl LoadedModel {
@@ -40,12 +60,9 @@ impl LoadedModel {
         }
     }
 
-    /// A detector for one recording.
-    pub fn speech_detector(&self) -> Box<dyn SpeechDetector> {
-        match &self.silero {
-            Some(graph) => Box::new(Silero::new(Arc::clone(graph))),
-            None => Box::new(Earshot::default()),
-        }
+    pub fn recogniser(&self) -> Result<Recogniser> {
+        let (name, transcriber) = (self.name.clone(), self.transcriber()?.clone());
+        Ok(Recogniser { name, transcriber, silero: self.silero.clone() })
     }
 
     /// Where a recording is prepared. A model on the CPU has a use for every core, and is so much
@@ -61,8 +78,12 @@ impl LoadedModel {
         }
     }
 
-    /// Makes an error ready for the caller. A numeric overflow gets advice that depends on the plan.
+    /// Makes an error ready for the caller, and notes one that is fatal. A numeric overflow gets
+    /// advice that depends on the plan.
     pub fn explain(&self, error: anyhow::Error) -> crate::Error {
+        if ErrorKind::of(&error) == ErrorKind::DeviceLost {
+            self.vitals.fail();
+        }
         if error.chain().any(|cause| cause.is::<NonFinite>()) {
             let (dtype, remedy) = (self.plan.dtype, self.plan.overflow_remedy());
             return anyhow!("{error:#} in {dtype}: {remedy}").into();

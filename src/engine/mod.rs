@@ -7,7 +7,6 @@ mod feed;
 mod live;
 mod loaded;
 mod lost_speech;
-mod pace;
 mod pool;
 mod pushed_text;
 mod request;
@@ -19,24 +18,24 @@ mod support;
 mod timeline;
 mod together;
 mod transcription;
-mod turn_load;
+mod vitals;
 mod windowing;
 mod worker;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 pub use activity::Activity;
 pub use channels::Transcription;
-pub use live::{
-    AudioInput, CheckedOptions, LiveEvent, LiveTranscription, SessionEvent, SessionThread, TurnText,
-};
-pub use pushed_text::TextInput;
-pub use speech::{Speech, SpeechProgress};
+pub use live::{AudioInput, LiveEvent, LiveTranscription, SessionEvent, SessionThread, TurnText};
+pub use loaded::Recogniser;
+pub use pushed_text::{TextInput, TextQueue};
+pub use speech::{Speech, SpeechProgress, TextSource};
 pub use support::normalize_options;
 pub use together::{loaders, plan_together};
+pub use vitals::Vitals;
 
 use self::loaded::LoadedModel;
-use self::pace::Pace;
 use self::worker::Worker;
 use crate::audio::Audio;
 use crate::config::Config;
@@ -108,14 +107,24 @@ impl Engine {
     }
 
     pub(crate) fn with_loader(model: &ResolvedModel, loader: Loader) -> anyhow::Result<Self> {
+        Self::with_vitals(model, loader, Arc::default())
+    }
+
+    pub(crate) fn with_vitals(
+        model: &ResolvedModel,
+        loader: Loader,
+        vitals: Arc<Vitals>,
+    ) -> anyhow::Result<Self> {
         let reservation = Reservation::new(&loader.plan)?;
         loader.build_engines()?;
-        let pace = model.footprint().speech_token_rate().and_then(Pace::new);
+        let token_rate = model.footprint().speech_token_rate();
+        let token_time = token_rate.and_then(|rate| Duration::try_from_secs_f64(rate.recip()).ok());
         let own = loader.clone();
         let transcribes = loader.plan.tasks.contains(&Task::Transcribe);
         let detector = || if transcribes { loader.speech_detector() } else { Ok(None) };
+        let load = move || families::load(&own);
         let (worker, capabilities, silero) =
-            Worker::spawn(&loader.plan, pace, move || families::load(&own), detector)?;
+            Worker::spawn(&loader.plan, token_time, Arc::clone(&vitals), load, detector)?;
         let plan = loader.current_plan();
         Ok(Self(Arc::new(LoadedModel {
             name: model.name().to_owned(),
@@ -123,6 +132,7 @@ impl Engine {
             worker,
             capabilities,
             silero: silero.map(Arc::new),
+            vitals,
             live_sessions: Arc::default(),
             _reservation: reservation,
         })))
@@ -169,12 +179,12 @@ impl Engine {
         sample_rate: u32,
         options: &LiveOptions,
     ) -> Result<(AudioInput, LiveTranscription)> {
-        Ok(LiveTranscription::start(&self.0, sample_rate, self.check_live(options)?)?)
+        Ok(LiveTranscription::start(self, sample_rate, options)?)
     }
 
     /// Starts speaking a text of any length.
     pub fn speak(&self, text: &str, options: &SpeakOptions) -> Result<Speech> {
-        Ok(Speech::start(Arc::clone(&self.0), text, options.clone())?)
+        Ok(Speech::start(&self.0, TextSource::Whole(text), options.clone(), usize::MAX)?)
     }
 
     /// Speaks a text while it is still being written, from its first whole sentence on.
@@ -191,16 +201,22 @@ impl Engine {
     /// # Ok::<(), voxlet::Error>(())
     /// ```
     pub fn speak_live(&self, options: &SpeakOptions) -> Result<(TextInput, Speech)> {
-        Ok(Speech::start_live(Arc::clone(&self.0), options.clone())?)
+        let (input, queue) = TextQueue::new();
+        Ok((input, Speech::start(&self.0, TextSource::Pushed(queue), options.clone(), usize::MAX)?))
+    }
+
+    /// Speaks a piece of the text at a time, so that the model can be given back between any two.
+    pub(crate) fn speak_by_piece(
+        &self,
+        text: TextSource<'_>,
+        options: &SpeakOptions,
+    ) -> Result<Speech> {
+        Ok(Speech::start(&self.0, text, options.clone(), 1)?)
     }
 
     /// Gives the error that any transcription with these options would get, if there is one.
     pub(crate) fn check_transcription(&self, options: &TranscribeOptions) -> anyhow::Result<()> {
         support::normalize_options(&mut options.clone(), self.transcriber()?, self.name())
-    }
-
-    pub(crate) fn check_live(&self, options: &LiveOptions) -> anyhow::Result<CheckedOptions> {
-        CheckedOptions::new(&self.0, options.clone())
     }
 
     /// Like [`Engine::transcribe_live`], but hands every event to `report`, on the session's thread.
@@ -210,7 +226,13 @@ impl Engine {
         options: &LiveOptions,
         report: impl FnMut(SessionEvent) + Send + 'static,
     ) -> anyhow::Result<(AudioInput, SessionThread)> {
-        SessionThread::start(&self.0, sample_rate, self.check_live(options)?, report)
+        let engine = self.clone();
+        self.recogniser()?.start_session(
+            sample_rate,
+            options,
+            move || Ok((engine.clone(), ())),
+            report,
+        )
     }
 
     pub(crate) fn name(&self) -> &str {
@@ -221,9 +243,8 @@ impl Engine {
         self.0.worker.activity()
     }
 
-    /// Whether the GPU is lost or the model's thread has stopped. Only a new process recovers.
-    pub(crate) fn has_failed(&self) -> bool {
-        self.0.worker.has_failed()
+    pub(crate) fn recogniser(&self) -> anyhow::Result<Recogniser> {
+        self.0.recogniser()
     }
 
     pub(crate) fn transcriber(&self) -> anyhow::Result<&Transcriber> {

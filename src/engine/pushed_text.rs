@@ -2,17 +2,22 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::mpsc::{Receiver, Sender, TryRecvError, channel};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
 use crate::error::reject;
-use crate::text::{GrowingText, MAX_TEXT_CHARS, PreparedText};
+use crate::text::{GrowingText, HeldEnding, MAX_TEXT_CHARS, PreparedText};
 
 /// A long push is queued in parts of this size, so that speech starts before all of it is read.
 const PART_BYTES: usize = 1024;
 /// No more text is prepared while this many pieces are ready.
 const MOST_PIECES: usize = 64;
+/// A sentence that looks whole is spoken once the text has stopped for this long, as it does when an
+/// agent calls a tool. One whose stop may be a decimal point or an abbreviation's waits longer.
+const WHOLE_AFTER: Duration = Duration::from_millis(500);
+const DOUBTFUL_AFTER: Duration = Duration::from_secs(2);
 
 /// Takes the text of a [`Speech`](crate::Speech). Dropping it is the same as [`Self::finish`].
 pub struct TextInput {
@@ -23,7 +28,8 @@ pub struct TextInput {
 }
 
 enum Command {
-    Text(String),
+    /// With the time at which it was pushed.
+    Text(String, Instant),
     Flush,
 }
 
@@ -35,7 +41,7 @@ impl TextInput {
         self.reserve(text.chars().count())?;
         while !text.is_empty() {
             let (part, rest) = text.split_at(text.floor_char_boundary(PART_BYTES));
-            self.send(Command::Text(part.to_owned()))?;
+            self.send(Command::Text(part.to_owned(), Instant::now()))?;
             text = rest;
         }
         Ok(())
@@ -65,10 +71,43 @@ impl TextInput {
     }
 }
 
-pub struct PushedText {
+/// The other end of a [`TextInput`], before any model reads it.
+pub struct TextQueue {
     commands: Receiver<Command>,
+    /// The first text, if it has been waited for.
+    first: Option<Command>,
     waiting: Arc<AtomicUsize>,
+}
+
+impl TextQueue {
+    pub fn new() -> (TextInput, Self) {
+        let ((sender, commands), waiting) = (channel(), Arc::default());
+        let input = TextInput {
+            commands: sender,
+            waiting: Arc::clone(&waiting),
+            most_waiting: MAX_TEXT_CHARS,
+        };
+        (input, Self { commands, first: None, waiting })
+    }
+
+    /// Waits for the first text, and says whether any came before the end.
+    pub fn wait(&mut self) -> bool {
+        while let Ok(command) = self.commands.recv() {
+            if let Command::Text(..) = command {
+                self.first = Some(command);
+                return true;
+            }
+            self.waiting.fetch_sub(1, Ordering::Relaxed);
+        }
+        false
+    }
+}
+
+pub struct PushedText {
+    queue: TextQueue,
     text: GrowingText,
+    /// When the latest text was pushed, unless it has been flushed.
+    last_text: Option<Instant>,
     /// What follows the pieces that are ready. Nothing more is received until they are taken.
     then: Option<Result<Boundary>>,
 }
@@ -78,51 +117,64 @@ enum Boundary {
     End,
 }
 
-pub fn pushed(text: GrowingText) -> (TextInput, PushedText) {
-    let ((sender, commands), waiting) = (channel(), Arc::default());
-    let input =
-        TextInput { commands: sender, waiting: Arc::clone(&waiting), most_waiting: MAX_TEXT_CHARS };
-    (input, PushedText { commands, waiting, text, then: None })
-}
-
 impl PushedText {
-    /// Waits until [`Self::take`] has something to give, and says whether that has words.
-    pub fn wait(&mut self) -> bool {
-        while self.then.is_none() && self.text.ready_pieces() == 0 {
-            self.obey(self.commands.recv().ok());
+    pub fn new(queue: TextQueue, text: GrowingText) -> Self {
+        Self { queue, text, last_text: None, then: None }
+    }
+
+    /// Reads the text that has arrived, and says whether words are ready. With `waits`, it goes on
+    /// until [`Self::take`] has something to give.
+    pub fn read(&mut self, waits: bool) -> bool {
+        while self.then.is_none() && self.text.ready_pieces() < MOST_PIECES {
+            let blocks = waits && self.text.ready_pieces() == 0;
+            let patience = if blocks { self.until_flush() } else { Duration::ZERO };
+            let TextQueue { first, commands, waiting } = &mut self.queue;
+            match first.take().map_or_else(|| commands.recv_timeout(patience), Ok) {
+                Err(RecvTimeoutError::Timeout) if !blocks => break,
+                Err(RecvTimeoutError::Timeout) => {
+                    waiting.fetch_add(1, Ordering::Relaxed);
+                    self.obey(Some(Command::Flush));
+                }
+                command => self.obey(command.ok()),
+            }
         }
         self.text.ready_pieces() > 0
     }
 
-    /// The text that is ready, if any is, and whether it is the last.
-    pub fn take(&mut self) -> Result<Option<(PreparedText, bool)>> {
-        while self.then.is_none() && self.text.ready_pieces() < MOST_PIECES {
-            match self.commands.try_recv() {
-                Err(TryRecvError::Empty) => break,
-                command => self.obey(command.ok()),
-            }
+    /// How much longer the text may stay as it is before what is held is spoken.
+    fn until_flush(&self) -> Duration {
+        match (self.last_text, self.text.held_ending()) {
+            (Some(at), HeldEnding::Whole) => WHOLE_AFTER.saturating_sub(at.elapsed()),
+            (Some(at), HeldEnding::Doubtful) => DOUBTFUL_AFTER.saturating_sub(at.elapsed()),
+            _ => Duration::MAX,
         }
+    }
+
+    /// The text that has been read and is ready, and whether it is the last.
+    pub fn take(&mut self) -> Result<(PreparedText, bool)> {
         let has_pieces = self.text.ready_pieces() > 0;
         // The sentences before a fault are spoken first.
         Ok(match self.then.take_if(|then| then.is_ok() || !has_pieces).transpose()? {
-            Some(Boundary::End) => Some((self.text.finish()?, true)),
+            Some(Boundary::End) => (self.text.finish()?, true),
             // The pause is given now, which also brings the last word out of an encoder's buffer.
-            Some(Boundary::Flush) => Some((self.text.take(true), false)),
-            None => has_pieces.then(|| (self.text.take(false), false)),
+            Some(Boundary::Flush) => (self.text.take(true), false),
+            None => (self.text.take(false), false),
         })
     }
 
     /// `None` is the end of the text.
     fn obey(&mut self, command: Option<Command>) {
         let held = self.text.held_chars();
+        self.last_text = None;
         let (received, then) = match command {
-            Some(Command::Text(text)) => {
+            Some(Command::Text(text, at)) => {
+                self.last_text = Some(at);
                 (text.chars().count(), self.text.push(&text).map(|()| None))
             }
             Some(Command::Flush) => (1, self.text.flush().map(|()| Some(Boundary::Flush))),
             None => (0, self.text.flush().map(|()| Some(Boundary::End))),
         };
         self.then = then.transpose();
-        self.waiting.fetch_sub(held + received - self.text.held_chars(), Ordering::Relaxed);
+        self.queue.waiting.fetch_sub(held + received - self.text.held_chars(), Ordering::Relaxed);
     }
 }

@@ -13,10 +13,9 @@ use anyhow::{Result, anyhow};
 use tracing::Span;
 
 use super::activity::Activity;
-use super::pace::Pace;
 use super::request::{Outbox, Priority, QueuedJob};
 use super::slots::Slots;
-use super::turn_load::TurnLoad;
+use super::vitals::Vitals;
 use crate::error::ErrorKind;
 use crate::families::{ASR_SAMPLE_RATE, Job, Model, NewJob, Next, StepResult};
 use crate::runtime::Interrupt;
@@ -45,8 +44,8 @@ struct Running {
     /// For speech: when its first prompt ended, which is the earliest that playback can start.
     playback_start: Option<Instant>,
     steps: u32,
-    /// For a window: its length in seconds.
-    audio_seconds: Option<f64>,
+    /// For a window: its length.
+    audio: Option<Duration>,
     /// Its part of the time of the prompts and steps that it has been in.
     spent: Duration,
 }
@@ -62,8 +61,8 @@ impl Running {
 
     /// For speech, how far its audio is ahead of a listener who plays it in real time. Zero if it is
     /// behind.
-    fn lead(&self, pace: Option<&Pace>) -> Option<Duration> {
-        Some(pace?.playing_time(self.steps).saturating_sub(self.playback_start?.elapsed()))
+    fn lead(&self, token_time: Option<Duration>) -> Option<Duration> {
+        Some(token_time?.saturating_mul(self.steps).saturating_sub(self.playback_start?.elapsed()))
     }
 }
 
@@ -84,9 +83,9 @@ pub struct Scheduler {
     /// The outboxes of jobs that have ended, until their readers have taken everything.
     draining: Vec<Outbox>,
     reader_timeout: Duration,
-    /// `None` unless the model speaks a token a step.
-    pace: Option<Pace>,
-    turn_load: TurnLoad,
+    /// How long a step's speech plays for. `None` unless the model speaks a token a step.
+    token_time: Option<Duration>,
+    vitals: Arc<Vitals>,
     last_prompt: Prompt,
     /// Until this time, steps for a stream that is short of audio go before prompts.
     catch_up_until: Instant,
@@ -98,7 +97,8 @@ impl Scheduler {
     pub fn new(
         model: Box<dyn Model>,
         slots: usize,
-        pace: Option<Pace>,
+        token_time: Option<Duration>,
+        vitals: Arc<Vitals>,
         published: Arc<Mutex<Activity>>,
     ) -> Self {
         Self {
@@ -108,8 +108,8 @@ impl Scheduler {
             running: BTreeMap::new(),
             draining: Vec::new(),
             reader_timeout: READER_TIMEOUT,
-            pace,
-            turn_load: TurnLoad::default(),
+            token_time,
+            vitals,
             last_prompt: Prompt::Start,
             catch_up_until: Instant::now(),
             totals: Activity::default(),
@@ -181,7 +181,7 @@ impl Scheduler {
     /// Running jobs get their prefills in the order that they asked. When a queued job could start
     /// too, the two kinds alternate, so that neither can starve the other.
     fn choose_prompt(&self) -> Option<Prompt> {
-        let lead = |job: &Running| job.lead(self.pace.as_ref()).unwrap_or(SAFE_LEAD).min(SAFE_LEAD);
+        let lead = |job: &Running| job.lead(self.token_time).unwrap_or(SAFE_LEAD).min(SAFE_LEAD);
         let is_catching_up = Instant::now() < self.catch_up_until;
         let decoding = self.running.values().filter(|job| is_catching_up && job.can_step());
         let least_lead = decoding.map(lead).min().unwrap_or(SAFE_LEAD);
@@ -257,7 +257,7 @@ impl Scheduler {
         };
         // A window that is alone in its encoder pass stops it when it is cancelled.
         let interrupt = match first_slots[..] {
-            [only] if self.running[&only].audio_seconds.is_some() => {
+            [only] if self.running[&only].audio.is_some() => {
                 self.running[&only].outbox.control.interrupt.clone()
             }
             _ => Interrupt::default(),
@@ -285,12 +285,9 @@ impl Scheduler {
         let count = self.model.slots_needed(next).get();
         let slots = self.slots.acquire_all(count, self.model.prefix_key(next))?;
         let QueuedJob { job, outbox, span, in_flight } = self.queue.pop_front()?;
-        if priority == Priority::Final {
-            self.turn_load.record_wait(outbox.control.waited().unwrap_or_default());
-        }
-        let audio_seconds = match &job {
+        let audio = match &job {
             Job::Transcribe(window) => {
-                Some(window.sample_count as f64 / f64::from(ASR_SAMPLE_RATE))
+                Some(Duration::from_secs(window.sample_count as u64) / ASR_SAMPLE_RATE)
             }
             Job::Speak(_) => None,
         };
@@ -302,7 +299,7 @@ impl Scheduler {
             wants_prefill: None,
             playback_start: matches!(job, Job::Speak(_)).then(Instant::now),
             steps: 0,
-            audio_seconds,
+            audio,
             spent: Duration::ZERO,
         };
         self.running.insert(slots[0], running);
@@ -324,8 +321,8 @@ impl Scheduler {
             batch.iter().map(|_| Err(ErrorKind::of(&error).error(format!("{error:#}")))).collect()
         });
         let took = began.elapsed();
-        if let Some(pace) = &mut self.pace {
-            pace.record(batch.len(), took);
+        if let Some(plays) = self.token_time {
+            self.vitals.record_step(batch.len(), plays, took);
         }
         self.share_out(took, &batch);
         self.totals.step_time += took;
@@ -345,10 +342,8 @@ impl Scheduler {
                     Next::Step => job.wants_prefill = None,
                     Next::Prefill => job.wants_prefill = Some(Instant::now()),
                     Next::Done => {
-                        if let Some(seconds) =
-                            job.audio_seconds.filter(|_| job.priority().is_turn())
-                        {
-                            self.turn_load.record_turn(seconds, job.spent);
+                        if let Some(length) = job.audio.filter(|_| job.priority().is_turn()) {
+                            self.vitals.record_turn(length, job.spent);
                         }
                         self.end(slot, Ok(()));
                     }
@@ -371,8 +366,9 @@ impl Scheduler {
             self.slots.release(slot);
         }
         let errors = [outcome.as_ref().err(), released.as_ref().err()];
-        self.totals.device_lost |=
-            errors.into_iter().flatten().any(|error| ErrorKind::of(error) == ErrorKind::DeviceLost);
+        if errors.into_iter().flatten().any(|error| ErrorKind::of(error) == ErrorKind::DeviceLost) {
+            self.vitals.fail();
+        }
         tracing::debug!(slot, steps, "Released a slot");
         outbox.close(outcome.and(released));
         self.draining.push(outbox);
@@ -382,8 +378,6 @@ impl Scheduler {
         self.totals.busy_slots = self.slots.count() - self.slots.free_count();
         self.totals.waiting = self.queue.len();
         self.totals.cached_positions = self.model.cached_positions();
-        self.totals.stream_limit = self.pace.as_ref().map(Pace::stream_limit);
-        self.totals.sessions = self.turn_load.estimate;
         *self.published.lock().unwrap_or_else(PoisonError::into_inner) = self.totals;
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use ndarray::Array2;
 
-use super::loaded::LoadedModel;
+use super::loaded::{LoadedModel, Recogniser};
 use super::pool::{Pool, Task};
 use crate::audio::{Pause, SpeechWindow, WindowCutter};
 use crate::families::{ASR_SAMPLE_RATE, Transcriber};
@@ -45,12 +45,8 @@ enum Method {
 }
 
 /// A cutter for windows of at most `longest` samples, which the model may need to be shorter.
-pub fn cutter(
-    model: &LoadedModel,
-    options: &TranscribeOptions,
-    longest: usize,
-) -> Result<WindowCutter> {
-    let transcriber = model.transcriber()?;
+pub fn cutter(model: &Recogniser, options: &TranscribeOptions, longest: usize) -> WindowCutter {
+    let transcriber = &model.transcriber;
     let window_samples = transcriber.window_samples.min(longest);
     // Only word times can tell on which side of a pause that was cut out some text belongs.
     let ends_at = match transcriber.times_words {
@@ -58,10 +54,10 @@ pub fn cutter(
         true => Pause::Break,
         false => Pause::Long,
     };
-    Ok(match options.no_vad {
+    match options.no_vad {
         true => WindowCutter::without_detection(window_samples),
         false => WindowCutter::new(window_samples, model.speech_detector(), ends_at),
-    })
+    }
 }
 
 impl Windowing {
@@ -70,7 +66,7 @@ impl Windowing {
         let method = if !detects_speech && transcriber.resumes {
             Method::Sliding(SpeechWindow::default())
         } else {
-            let windows = Box::new(cutter(model, options, usize::MAX)?);
+            let windows = Box::new(cutter(&model.recogniser()?, options, usize::MAX));
             Method::AtPauses { windows, ready: VecDeque::new(), detects_speech }
         };
         let works_ahead = pool.threads() > 0 && matches!(method, Method::AtPauses { .. });

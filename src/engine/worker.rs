@@ -1,15 +1,17 @@
 //! The thread that owns a model and runs its scheduler.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc::{Sender, channel, sync_channel};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::thread::JoinHandle;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 
 use super::activity::Activity;
-use super::pace::Pace;
 use super::request::{Control, JobHandle, Priority, QueuedJob, Submission, THREAD_STOPPED};
 use super::scheduler::Scheduler;
+use super::vitals::Vitals;
 use crate::families::{Capabilities, Job, Model, TranscribeJob};
 use crate::plan::Plan;
 
@@ -32,7 +34,8 @@ impl Worker {
     /// thread does `meanwhile` as the model loads.
     pub fn spawn<T>(
         plan: &Plan,
-        pace: Option<Pace>,
+        token_time: Option<Duration>,
+        vitals: Arc<Vitals>,
         load: impl FnOnce() -> Result<(Box<dyn Model>, Capabilities)> + Send + 'static,
         meanwhile: impl FnOnce() -> Result<T>,
     ) -> Result<(Self, Capabilities, T)> {
@@ -45,7 +48,11 @@ impl Worker {
             std::thread::Builder::new().name("model".to_owned()).spawn(move || match load() {
                 Ok((model, capabilities)) => {
                     let _ = report.send(Ok(capabilities));
-                    Scheduler::new(model, slots, pace, shared).serve(&inbox);
+                    let own = Arc::clone(&vitals);
+                    let scheduler = Scheduler::new(model, slots, token_time, own, shared);
+                    if catch_unwind(AssertUnwindSafe(|| scheduler.serve(&inbox))).is_err() {
+                        vitals.fail();
+                    }
                 }
                 Err(error) => drop(report.send(Err(error))),
             })?;
@@ -100,11 +107,6 @@ impl Worker {
     /// Whether another job would have to wait for a slot.
     pub fn is_full(&self) -> bool {
         Arc::strong_count(&self.in_flight) > self.slots
-    }
-
-    pub fn has_failed(&self) -> bool {
-        let stopped = self.running.as_ref().is_none_or(|(_, thread)| thread.is_finished());
-        stopped || self.activity().device_lost
     }
 
     pub fn activity(&self) -> Activity {

@@ -1,6 +1,7 @@
 //! What a loaded model can do, and the work before and after a job that runs on callers' threads.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use ndarray::Array2;
@@ -115,11 +116,6 @@ pub trait Synthesizer: Send + Sync {
         false
     }
 
-    /// The streams that its renderers can keep in real time, if they and not a decoder set the pace.
-    fn stream_limit(&self) -> Option<usize> {
-        None
-    }
-
     /// Checks the options, and gives their voice (or the default one) as codes, with a renderer
     /// for the request.
     fn begin(
@@ -141,4 +137,12 @@ pub trait Renderer: Send {
     fn is_ending(&self) -> bool {
         false
     }
+
+    /// How long the last [`Self::end_piece`] ran the model, if renderers and not a decoder set the pace.
+    fn take_run_time(&mut self) -> Option<Duration> {
+        None
+    }
+
+    /// Goes on with a text whose first `pieces` an earlier renderer spoke.
+    fn skip(&mut self, _pieces: usize) {}
 }

@@ -5,6 +5,8 @@ use std::thread::JoinHandle;
 
 use anyhow::{Context, Result};
 
+use crate::error::ErrorKind;
+
 type BoxedCall<T> = Box<dyn FnOnce(&mut T) + Send>;
 
 const STOPPED: &str = "a model's thread has stopped";
@@ -43,8 +45,9 @@ impl<T: 'static> ThreadBound<T> {
         let (sender, _) = self.running.as_ref().context(STOPPED)?;
         let span = tracing::Span::current();
         let run = move |value: &mut T| drop(reply.send(span.in_scope(|| work(value))));
-        sender.send(Box::new(run)).ok().context(STOPPED)?;
-        result.recv().context(STOPPED)?
+        // If the thread has died, the call is dropped unanswered.
+        drop(sender.send(Box::new(run)));
+        result.recv().map_err(|_| ErrorKind::DeviceLost.error(STOPPED))?
     }
 }
 
@@ -54,6 +57,19 @@ impl<T> Drop for ThreadBound<T> {
         if let Some((sender, thread)) = self.running.take() {
             drop(sender);
             let _ = thread.join();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_thread_that_dies_is_a_fatal_error_for_that_call_and_for_later_ones() {
+        let bound = ThreadBound::spawn("doomed", || Ok(())).unwrap();
+        for error in [bound.with::<()>(|()| panic!("on purpose")), bound.with(|()| Ok(()))] {
+            assert_eq!(ErrorKind::of(&error.unwrap_err()), ErrorKind::DeviceLost);
         }
     }
 }

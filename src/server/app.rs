@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, PoisonError, RwLock};
 
 use axum::http::StatusCode;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, watch};
 
 use super::crowding::Crowding;
 use super::drain::Drain;
@@ -12,6 +12,7 @@ use super::error::{ApiError, Result};
 use super::metrics::Metrics;
 use super::models::Models;
 use super::residency::{Residency, Role};
+use super::seats::{MAX_SEATS, Seats};
 use super::served::ServedModel;
 use super::voices::VoiceRegistry;
 use crate::config::{Secret, ServerSettings};
@@ -22,8 +23,6 @@ const FULL_UPLOADS: usize = 8;
 /// The limit on audio that has been made but not yet read, over all clients. Below it, a slow
 /// reader's speech is finished at full speed and its slot is freed.
 const UNREAD_BYTES: usize = 256 << 20;
-/// A quarter of the connections, so that sessions can never crowd out requests and probes.
-pub const MAX_SOCKETS: usize = 256;
 
 pub struct App {
     /// As they were at the start. The keys and the models may have changed since.
@@ -36,15 +35,14 @@ pub struct App {
     /// Memory for audio that clients have yet to read, at a permit for each byte.
     pub unread_budget: Arc<Semaphore>,
     pub crowding: Crowding,
-    /// A permit for each WebSocket.
-    pub sockets: Arc<Semaphore>,
+    /// For WebSockets.
+    pub sockets: Seats,
     pub drain: Drain,
     pub residency: Arc<Residency>,
     models: RwLock<Option<Arc<Models>>>,
-    api_keys: RwLock<Arc<[Secret]>>,
+    api_keys: watch::Sender<Arc<[Secret]>>,
     stopping: AtomicBool,
     cut_off: AtomicBool,
-    device_lost: AtomicBool,
 }
 
 impl App {
@@ -58,19 +56,19 @@ impl App {
             upload_budget: Arc::new(Semaphore::new(upload_bytes.min(Semaphore::MAX_PERMITS))),
             unread_budget: Arc::new(Semaphore::new(UNREAD_BYTES)),
             crowding: Crowding::default(),
-            sockets: Arc::new(Semaphore::new(MAX_SOCKETS)),
+            sockets: Seats::new(MAX_SEATS),
             drain: Drain::default(),
             residency: Arc::default(),
             models: RwLock::default(),
-            api_keys: RwLock::new(settings.api_keys[..].into()),
+            api_keys: watch::Sender::new(settings.api_keys[..].into()),
             cut_off: AtomicBool::new(false),
             stopping: AtomicBool::new(false),
-            device_lost: AtomicBool::new(false),
             settings,
         })
     }
 
-    /// Gives new requests these models. Any others are unloaded once their requests have ended.
+    /// Gives new requests these models. Any others are unloaded once their requests and sessions
+    /// have ended.
     pub fn offer(&self, models: Arc<Models>) {
         let role = |model: &Arc<ServedModel>| {
             let role = if model.on_demand { Role::OnDemand } else { Role::Resident };
@@ -81,11 +79,15 @@ impl App {
     }
 
     pub fn api_keys(&self) -> Arc<[Secret]> {
-        Arc::clone(&self.api_keys.read().unwrap_or_else(PoisonError::into_inner))
+        Arc::clone(&self.api_keys.borrow())
+    }
+
+    pub fn watch_api_keys(&self) -> watch::Receiver<Arc<[Secret]>> {
+        self.api_keys.subscribe()
     }
 
     pub fn set_api_keys(&self, keys: &[Secret]) {
-        *self.api_keys.write().unwrap_or_else(PoisonError::into_inner) = keys.into();
+        self.api_keys.send_replace(keys.into());
     }
 
     /// Fails the health check from now on. Requests are still served.
@@ -102,15 +104,6 @@ impl App {
         self.cut_off.load(Ordering::Relaxed)
     }
 
-    /// Records a fatal error that a request met outside the model's loop, as in a codec.
-    pub fn lose_device(&self) {
-        self.device_lost.store(true, Ordering::Relaxed);
-    }
-
-    pub fn has_failed(&self) -> bool {
-        self.device_lost.load(Ordering::Relaxed) || self.residency.has_failed()
-    }
-
     pub fn models(&self) -> Result<Arc<Models>> {
         let models = self.models.read().unwrap_or_else(PoisonError::into_inner).clone();
         models.ok_or_else(|| unavailable("the models are still loading"))
@@ -119,7 +112,7 @@ impl App {
     /// Whether new requests should be sent here.
     pub fn check_ready(&self) -> Result<()> {
         self.models()?;
-        if self.has_failed() {
+        if self.residency.has_failed() {
             return Err(unavailable("a model has failed"));
         }
         if self.stopping.load(Ordering::Relaxed) {

@@ -64,7 +64,7 @@ pub fn listen<F: Future<Output = Result<()>> + Send + 'static>(
                 })),
                 Err(error) => {
                     tracing::warn!("Can't accept a connection: {error}");
-                    app.crowding.ask();
+                    let _asking = app.crowding.ask();
                     sleep(ACCEPT_PAUSE).await;
                 }
             }
@@ -90,7 +90,7 @@ async fn accept(
     let place = app.crowding.acquire(places, 1).await;
     let (stream, _) = tokio::select! {
         accepted = listener.accept() => accepted?,
-        () = app.crowding.ask_while(|| places.available_permits() < spare) => listener.accept().await?,
+        () = async { drop(app.crowding.acquire(places, spare as u32).await) } => listener.accept().await?,
     };
     // It fails only if the client has left, which the first read will find.
     let _ = stream.set_nodelay(true);

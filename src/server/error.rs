@@ -1,5 +1,7 @@
 //! A refusal or failure, and its shape in each API.
 
+use std::fmt;
+
 use axum::Json;
 use axum::http::header::{RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::http::{HeaderValue, StatusCode};
@@ -110,8 +112,20 @@ impl IntoResponse for ApiError {
     }
 }
 
+impl fmt::Display for ApiError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for ApiError {}
+
 impl From<anyhow::Error> for ApiError {
     fn from(error: anyhow::Error) -> Self {
+        // A refusal may have come back through the engine.
+        if let Some(refusal) = error.downcast_ref::<Self>() {
+            return refusal.clone();
+        }
         let status = match ErrorKind::of(&error) {
             ErrorKind::InvalidInput | ErrorKind::Unsupported => StatusCode::BAD_REQUEST,
             ErrorKind::NotFound => StatusCode::NOT_FOUND,
@@ -126,6 +140,6 @@ impl From<anyhow::Error> for ApiError {
 
 impl From<crate::Error> for ApiError {
     fn from(error: crate::Error) -> Self {
-        anyhow::Error::new(error).into()
+        error.into_inner().into()
     }
 }

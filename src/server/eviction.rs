@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 /// New requests for a busy model are held back, so that it falls idle, only while its oldest
 /// request is younger than this. Holding them behind a long one would help nobody.
-const LONG_REQUEST: Duration = Duration::from_secs(10);
+pub const LONG_REQUEST: Duration = Duration::from_secs(10);
 
 /// A loaded model that may be unloaded.
 pub struct Candidate {

@@ -104,6 +104,13 @@ pub fn subprotocols(headers: &HeaderMap) -> impl Iterator<Item = &str> {
     lists.flat_map(|list| list.split(',')).map(str::trim)
 }
 
+/// Waits until SIGHUP removes the key that these headers gave, and gives the refusal.
+pub async fn key_removed(app: &App, headers: &HeaderMap) -> ApiError {
+    let _ = app.watch_api_keys().wait_for(|keys| check_key(keys, headers).is_err()).await;
+    let cause = "the session's API key is no longer accepted";
+    ApiError::new(StatusCode::UNAUTHORIZED, cause).code("invalid_api_key")
+}
+
 fn check_key(keys: &[Secret], headers: &HeaderMap) -> Result<()> {
     let given = given_key(headers).unwrap_or_default();
     let matches = keys.iter().map(|key| key.0.as_bytes().ct_eq(&given));

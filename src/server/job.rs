@@ -2,19 +2,18 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, bail};
 use axum::http::StatusCode;
 use futures_util::{Stream, StreamExt, stream};
+use tokio::runtime::Handle;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, timeout_at};
 use tracing::Span;
 
-use super::admission::Permit;
 use super::app::App;
 use super::error::{ApiError, Result};
 use super::request::RequestInfo;
-use crate::error::ErrorKind;
 use crate::options::Cancel;
 
 /// Runs short blocking work, such as reading a file, off the async threads.
@@ -24,6 +23,20 @@ pub async fn blocking<T: Send + 'static>(
     let (span, request) = (Span::current(), RequestInfo::current());
     let done = spawn_blocking(move || span.in_scope(|| request.sync_scope(work)));
     done.await.context("the request's thread has stopped")?
+}
+
+/// Has a blocking thread wait for a model's permit, for as long as its client stays.
+pub fn wait_for<T>(
+    permit: impl Future<Output = Result<T>>,
+    client_left: impl Future,
+) -> anyhow::Result<T> {
+    Handle::current().block_on(async {
+        tokio::select! {
+            biased;
+            _ = client_left => bail!("the client has left"),
+            permit = permit => Ok(permit?),
+        }
+    })
 }
 
 /// What a job gives: any number of parts, and then its end.
@@ -57,10 +70,10 @@ impl<Part, End> PartSender<Part, End> {
 
 impl<Part: Send + 'static, End: Send + 'static> BlockingJob<Part, End> {
     /// Runs `work` in the request's tracing span. `cancel` must be the flag in the options that
-    /// `work` gives the engine.
+    /// `work` gives the engine. What `work` owns, such as a permit, is dropped before the reply, so
+    /// that the client's next request isn't refused because of this one.
     pub fn spawn(
         app: &Arc<App>,
-        permit: Permit,
         cancel: Cancel,
         work: impl FnOnce(&App, &RequestInfo, &PartSender<Part, End>) -> anyhow::Result<End>
         + Send
@@ -76,12 +89,6 @@ impl<Part: Send + 'static, End: Send + 'static> BlockingJob<Part, End> {
             app.metrics.record_queue_wait(&request.record());
             let outcome = work(&app, &request, &parts);
             request.record().finished = Some(std::time::Instant::now());
-            // The permit is released before the reply, so that the client's next request isn't
-            // refused because of this one.
-            drop(permit);
-            if outcome.as_ref().is_err_and(|error| ErrorKind::of(error) == ErrorKind::DeviceLost) {
-                app.lose_device();
-            }
             let _ = parts.0.send(outcome.map(Update::End));
         });
         Self { updates, cancel, deadline }

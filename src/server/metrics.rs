@@ -126,7 +126,6 @@ struct Reading {
     is_loaded: bool,
     activity: Activity,
     slots: usize,
-    stream_limit: usize,
     planned_bytes: u64,
 }
 
@@ -136,7 +135,6 @@ impl Reading {
             is_loaded: true,
             activity: engine.activity(),
             slots: model.plan.slots,
-            stream_limit: model.stream_limit(engine),
             planned_bytes: model.plan.total_bytes,
         };
         model.inspect(read).unwrap_or_default()
@@ -148,19 +146,19 @@ type ModelMetric = (&'static str, &'static str, fn(&ServedModel, &Reading) -> f6
 
 const GAUGES: [ModelMetric; 12] = [
     ("loaded", "Whether the model is in memory", |_, now| f64::from(now.is_loaded)),
-    ("requests_in_hand", "Requests running or waiting", |model, _| {
-        model.admission.in_flight() as f64
-    }),
-    ("queue", "Streams and windows waiting for a slot", |model, now| {
-        (model.admission.waiting() + now.activity.waiting) as f64
+    ("requests_in_hand", "Requests running or waiting", |model, _| model.requests.inside() as f64),
+    ("queue", "Streams, turns and windows that are waiting", |model, now| {
+        (model.streams.waiting() + model.turns.waiting() + now.activity.waiting) as f64
     }),
     ("slots", "Slots in the plan", |_, now| now.slots as f64),
     ("slots_busy", "Slots in use", |_, now| now.activity.busy_slots as f64),
-    ("streams", "Speech streams running", |model, _| model.admission.streams() as f64),
-    ("stream_limit", "Speech streams that may run", |_, now| now.stream_limit as f64),
-    ("sessions", "Live transcriptions open", |model, _| model.admission.sessions() as f64),
-    ("session_limit", "Live transcriptions that may be open", |model, _| {
-        model.session_limit() as f64
+    ("streams", "Speech streams running", |model, _| model.streams.inside() as f64),
+    ("stream_limit", "Speech streams that may run", |model, _| {
+        if model.supports(Task::Speak) { model.streams.limit() as f64 } else { 0.0 }
+    }),
+    ("sessions", "Live sessions with a turn in hand", |model, _| model.turns.inside() as f64),
+    ("session_limit", "Live sessions that may have one", |model, _| {
+        if model.supports(Task::Transcribe) { model.turns.limit() as f64 } else { 0.0 }
     }),
     ("kv_positions", "KV positions in all slots", |model, now| {
         (now.slots * model.plan.kv_capacity) as f64

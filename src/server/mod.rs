@@ -4,11 +4,12 @@
 //! The route translates it for [`synthesis`] or [`transcription`], which get a permit from the
 //! model's [`admission`] control and its engine from [`residency`], and then run that in a [`job`],
 //! off the async threads. [`provision`] makes the models ready, at the start and on a [`reload`].
-//! The WebSocket routes and [`wyoming`] push their input through [`live`].
+//! The WebSocket routes and [`wyoming`] push their input through [`live`], on one of the [`seats`].
 
 mod admission;
 mod api;
 mod app;
+mod changes;
 mod connections;
 mod crowding;
 mod drain;
@@ -24,6 +25,7 @@ mod provision;
 mod reload;
 mod request;
 mod residency;
+mod seats;
 mod served;
 mod site;
 mod speech_output;
@@ -50,8 +52,6 @@ use self::provision::Provisioner;
 use crate::config::Config;
 use crate::error::reject;
 
-/// How often the models are checked for a fatal error.
-const WATCH_INTERVAL: Duration = Duration::from_millis(100);
 /// How long replies and cancelled jobs get to finish once the process has to end.
 const LAST_WAIT: Duration = Duration::from_secs(5);
 
@@ -101,7 +101,7 @@ async fn serve(
 
     tokio::select! {
         () = signals.next() => {}
-        () = failure(app) => {
+        () = app.residency.failure() => {
             app.stop();
             let _ = timeout(LAST_WAIT, app.drain.finish()).await;
             reject!(DeviceLost, "a model has failed for good, and the server must be restarted");
@@ -118,12 +118,6 @@ async fn serve(
     tokio::select! {
         drained = drained => drained.ok().context("requests were cut off at drain_timeout"),
         () = signals.next() => Ok(()),
-    }
-}
-
-async fn failure(app: &App) {
-    while !app.has_failed() {
-        sleep(WATCH_INTERVAL).await;
     }
 }
 

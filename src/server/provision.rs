@@ -4,7 +4,6 @@
 //! export, a first load and a warm-up.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use tokio::runtime::Handle;
@@ -16,7 +15,7 @@ use super::served::ServedModel;
 use super::voices::name_in;
 use crate::audio::{Audio, Channels, Clip};
 use crate::config::{Config, ServerSettings};
-use crate::engine::{self, Engine};
+use crate::engine::{self, Engine, Vitals};
 use crate::error::reject;
 use crate::load::Host;
 use crate::options::{Decoding, LiveOptions, SpeakOptions, TranscribeOptions};
@@ -28,7 +27,6 @@ use crate::store::ResolvedModel;
 const WARM_UP_TEXT: &str = "The server is ready.";
 /// Enough tokens to measure the time of a step, and few enough for a slow machine.
 const WARM_UP_TOKENS: usize = 24;
-const POLL: Duration = Duration::from_millis(5);
 
 /// Its methods block.
 pub struct Provisioner {
@@ -70,7 +68,10 @@ impl Provisioner {
             names.into_iter().zip(sources).zip(loaders).enumerate()
         {
             let voice = settings.default_voice.clone().filter(|_| speech_model == Some(index));
-            let loadable = Loadable { name, source, loader: loader.into_offline()? };
+            let (loader, changes) = (loader.into_offline()?, self.app.residency.changes.clone());
+            let own = changes.clone();
+            let vitals = Arc::new(Vitals::watched(move || own.announce()));
+            let loadable = Loadable { name, source, loader, vitals, changes };
             served.push(Arc::new(self.serve(loadable, index >= resident, voice)?));
         }
         let models = Models::new(served, transcription_model, speech_model, settings);
@@ -100,19 +101,14 @@ impl Provisioner {
         }
 
         let loadable = Arc::new(loadable);
-        if !on_demand {
-            residency.expect(&loadable);
-        }
         let lease = self.lease(&loadable)?;
-        let mut model = ServedModel::new(loadable, lease.engine(), residency, settings)
+        let model = ServedModel::new(loadable, lease.engine(), residency, settings)
             .with_settings(on_demand, default_voice);
         self.warm_up(&model, lease.engine())
             .with_context(|| format!("{} failed its warm-up", model.name))?;
-        model.first_session_limit = lease.engine().activity().sessions.limit().unwrap_or(0);
         drop(lease);
-        // It has no role yet, so it is about to be unloaded.
-        while on_demand && model.is_loaded() {
-            std::thread::sleep(POLL);
+        if on_demand {
+            residency.unload(&model.loadable);
         }
         Ok(model)
     }
@@ -153,7 +149,7 @@ impl Provisioner {
     }
 }
 
-/// Lets the engine judge how many live sessions it can keep on time, before it admits any.
+/// Lets the engine judge how many live turns it can keep on time, before it admits any.
 fn time_a_turn(engine: &Engine, options: TranscribeOptions) -> Result<()> {
     let clip = Clip::decode(Audio::bytes(sample::RECORDING), Channels::Average, f64::INFINITY)?;
     let options = LiveOptions::new().transcribe(options).turn_silence(None).partials(false);

@@ -4,46 +4,46 @@
 //! isn't loaded, the request joins a queue. One task serves that queue in order, and does all the
 //! loading and unloading.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use axum::http::StatusCode;
-use tokio::sync::{Notify, oneshot};
+use tokio::sync::oneshot;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
+use super::changes::Changes;
 use super::error::{ApiError, Result};
-use super::eviction::{Candidate, Room, find_room};
+use super::eviction::{Candidate, LONG_REQUEST, Room, find_room};
 use crate::config::ByteSize;
-use crate::engine::Engine;
+use crate::engine::{Engine, Vitals};
 use crate::error::ErrorKind;
 use crate::load::{self, Loader};
+use crate::plan::Plan;
 use crate::store::ResolvedModel;
 
-/// How often idle times and waiting requests' deadlines are checked.
-const TICK: Duration = Duration::from_millis(100);
-
-/// A model that has been planned and exported, so that loading it only reads its files.
+/// A model that has been planned and exported, so that loading it only reads its files. It is
+/// unloaded once nothing refers to it.
 pub struct Loadable {
     pub name: String,
     pub source: ResolvedModel,
     pub loader: Loader,
+    pub vitals: Arc<Vitals>,
+    pub changes: Changes,
 }
 
-/// A model with no role is on its way out, and is unloaded once it is idle.
+/// A model with no role belongs to an earlier or a later config.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Role {
     Resident,
     OnDemand,
-    /// It will be resident once the config that names it has taken effect.
-    Incoming,
 }
 
 #[derive(Default)]
 pub struct Residency {
     state: Mutex<State>,
-    changed: Notify,
+    pub changes: Changes,
 }
 
 #[derive(Default)]
@@ -52,11 +52,12 @@ struct State {
     idle_unload: Option<Duration>,
     loaded: Vec<Loaded>,
     queue: Vec<Waiter>,
-    device_lost: bool,
 }
 
 struct Loaded {
-    model: Arc<Loadable>,
+    model: Weak<Loadable>,
+    name: String,
+    plan: Plan,
     engine: Engine,
     /// When each lease began, the oldest first.
     leases: Vec<Instant>,
@@ -104,12 +105,12 @@ impl Residency {
         {
             let mut state = self.state();
             if let Some(loaded) = state.available(model) {
-                return Ok(loaded.lease(self));
+                return Ok(loaded.lease(self, model));
             }
             let deadline = Instant::now() + patience;
             state.queue.push(Waiter { model: Arc::clone(model), deadline, reply });
         }
-        self.changed.notify_one();
+        self.changes.announce();
         granted.await.context("the server is stopping")?
     }
 
@@ -117,10 +118,15 @@ impl Residency {
     pub fn assign(&self, roles: Vec<(Arc<Loadable>, Role)>, idle_unload: Option<Duration>) {
         let mut state = self.state();
         (state.roles, state.idle_unload) = (roles, idle_unload);
+        self.changes.announce();
     }
 
-    pub fn expect(&self, model: &Arc<Loadable>) {
-        self.state().roles.push((Arc::clone(model), Role::Incoming));
+    /// Blocks until the model, if it is idle, has been unloaded.
+    pub fn unload(&self, model: &Arc<Loadable>) {
+        let is_it = |loaded: &mut Loaded| loaded.is(model) && loaded.leases.is_empty();
+        let removed = Vec::from_iter(self.state().loaded.extract_if(.., is_it));
+        unload(removed);
+        self.changes.announce();
     }
 
     /// Reads from the model's engine if it is loaded, which doesn't count as using it.
@@ -129,20 +135,27 @@ impl Residency {
     }
 
     pub fn has_failed(&self) -> bool {
-        let state = self.state();
-        state.device_lost || state.loaded.iter().any(|loaded| loaded.engine.has_failed())
+        self.state().roles.iter().any(|(model, _)| model.vitals.has_failed())
+    }
+
+    pub async fn failure(&self) {
+        self.changes.until(|| self.has_failed().then_some(())).await;
     }
 
     /// Serves the queue for ever.
     pub async fn run(self: Arc<Self>) {
+        let mut changes = self.changes.subscribe();
         loop {
-            let mut replies = Replies::new();
+            let (mut replies, now) = (Replies::new(), Instant::now());
             let chore = self.state().next_chore(&self, &mut replies);
             send(replies);
             match chore {
                 Some(Chore::Load(model)) => send(self.load(model).await),
                 Some(Chore::Unload(models)) => drop(spawn_blocking(|| unload(models)).await),
-                None => drop(timeout(TICK, self.changed.notified()).await),
+                None => {
+                    let patience = self.state().until_next_deadline(now);
+                    let _ = timeout(patience, changes.changed()).await;
+                }
             }
         }
     }
@@ -150,7 +163,9 @@ impl Residency {
     /// Answers every request that waits for this model.
     async fn load(self: &Arc<Self>, model: Arc<Loadable>) -> Replies {
         let (began, own, name) = (Instant::now(), Arc::clone(&model), &model.name);
-        let engine = spawn_blocking(move || Engine::with_loader(&own.source, own.loader.clone()));
+        let engine = spawn_blocking(move || {
+            Engine::with_vitals(&own.source, own.loader.clone(), Arc::clone(&own.vitals))
+        });
         let engine = engine.await.unwrap_or_else(|panic| Err(panic.into()));
         if let Ok(plan) = engine.as_ref().map(Engine::plan) {
             let (provider, slots, memory) = (plan.provider, plan.slots, ByteSize(plan.total_bytes));
@@ -164,13 +179,24 @@ impl Residency {
         match engine {
             Ok(engine) => {
                 let (leases, last_used) = (Vec::new(), Instant::now());
-                let mut loaded = Loaded { model, engine, leases, last_used, is_yielding: false };
-                let replies = waiters.into_iter().map(|it| (it, Ok(loaded.lease(self)))).collect();
+                let mut loaded = Loaded {
+                    model: Arc::downgrade(&model),
+                    name: name.clone(),
+                    plan: model.loader.plan.clone(),
+                    engine,
+                    leases,
+                    last_used,
+                    is_yielding: false,
+                };
+                let replies =
+                    waiters.into_iter().map(|it| (it, Ok(loaded.lease(self, &model)))).collect();
                 state.loaded.push(loaded);
                 replies
             }
             Err(cause) => {
-                state.device_lost |= ErrorKind::of(&cause) == ErrorKind::DeviceLost;
+                if ErrorKind::of(&cause) == ErrorKind::DeviceLost {
+                    model.vitals.fail();
+                }
                 let message = format!("can't load {name}: {cause:#}");
                 let error = ApiError::new(StatusCode::SERVICE_UNAVAILABLE, message);
                 waiters.into_iter().map(|waiter| (waiter, Err(error.clone()))).collect()
@@ -188,23 +214,23 @@ fn send(replies: Replies) {
 }
 
 fn unload(models: Vec<Loaded>) {
-    for Loaded { model, engine, .. } in models {
+    for Loaded { name, engine, .. } in models {
         drop(engine);
-        tracing::info!("Unloaded {}", model.name);
+        tracing::info!("Unloaded {name}");
     }
 }
 
 impl State {
     fn find(&mut self, model: &Arc<Loadable>) -> Option<&mut Loaded> {
-        self.loaded.iter_mut().find(|loaded| Arc::ptr_eq(&loaded.model, model))
+        self.loaded.iter_mut().find(|loaded| loaded.is(model))
     }
 
     fn available(&mut self, model: &Arc<Loadable>) -> Option<&mut Loaded> {
         self.find(model).filter(|loaded| !loaded.is_yielding)
     }
 
-    fn role(&self, model: &Arc<Loadable>) -> Option<Role> {
-        self.roles.iter().find(|(other, _)| Arc::ptr_eq(other, model)).map(|(_, role)| *role)
+    fn role(&self, loaded: &Loaded) -> Option<Role> {
+        self.roles.iter().find(|(model, _)| loaded.is(model)).map(|(_, role)| *role)
     }
 
     /// Goes through the queue in order. It answers the requests that need no loading or have waited
@@ -219,7 +245,7 @@ impl State {
                 continue;
             }
             if let Some(loaded) = self.available(model) {
-                let lease = loaded.lease(residency);
+                let lease = loaded.lease(residency, model);
                 replies.push((waiter, Ok(lease)));
                 continue;
             }
@@ -229,7 +255,7 @@ impl State {
                         chore = Some(Chore::Load(Arc::clone(model)))
                     }
                     Room::Now(idle) => chore = self.remove(&idle),
-                    _ if Instant::now() > waiter.deadline => {
+                    _ if Instant::now() >= waiter.deadline => {
                         let cause = "busy models hold the memory for this one; try again shortly";
                         replies.push((waiter, Err(ApiError::busy(cause))));
                         continue;
@@ -243,7 +269,12 @@ impl State {
             }
             self.queue.push(waiter);
         }
-        let unused = Vec::from_iter((0..self.loaded.len()).filter(|&at| self.is_unused(at)));
+        let is_unused = |loaded: &Loaded| {
+            loaded.model.strong_count() == 0
+                || self.expiry(loaded).is_some_and(|at| at <= Instant::now())
+        };
+        let unused =
+            Vec::from_iter((0..self.loaded.len()).filter(|&at| is_unused(&self.loaded[at])));
         chore.or_else(|| self.remove(&unused))
     }
 
@@ -255,10 +286,10 @@ impl State {
             (taken + plan.total_bytes).saturating_sub(plan.pool_bytes.unwrap_or(u64::MAX));
         // The plan leaves no room for a model of an earlier or a later config, so for the moment
         // that it is needed, it may take a resident model's.
-        let is_planned = matches!(self.role(model), Some(Role::Resident | Role::OnDemand));
+        let is_planned = self.roles.iter().any(|(other, _)| Arc::ptr_eq(other, model));
         let candidate = |loaded: &Loaded| {
-            let is_resident = self.role(&loaded.model) == Some(Role::Resident);
-            let own = &loaded.model.loader.plan;
+            let is_resident = self.role(loaded) == Some(Role::Resident);
+            let own = &loaded.plan;
             let helps = own.pool == plan.pool && !(is_resident && is_planned);
             Candidate {
                 bytes: if helps { own.total_bytes } else { 0 },
@@ -270,10 +301,19 @@ impl State {
         find_room(missing, &Vec::from_iter(self.loaded.iter().map(candidate)))
     }
 
-    fn is_unused(&self, index: usize) -> bool {
-        let Loaded { model, leases, last_used, .. } = &self.loaded[index];
-        let has_idled = self.idle_unload.is_some_and(|most| last_used.elapsed() >= most);
-        leases.is_empty() && self.role(model).is_none_or(|role| role == Role::OnDemand && has_idled)
+    /// When it will have been idle for `idle_unload`.
+    fn expiry(&self, loaded: &Loaded) -> Option<Instant> {
+        let may_go = loaded.leases.is_empty() && self.role(loaded) == Some(Role::OnDemand);
+        loaded.last_used.checked_add(self.idle_unload.filter(|_| may_go)?)
+    }
+
+    /// How long the chores that were chosen at `now` stay right, if only time passes.
+    fn until_next_deadline(&self, now: Instant) -> Duration {
+        let of_model =
+            |it: &Loaded| self.expiry(it).or(it.leases.first().map(|at| *at + LONG_REQUEST));
+        let deadlines =
+            self.loaded.iter().filter_map(of_model).chain(self.queue.iter().map(|it| it.deadline));
+        deadlines.filter_map(|at| at.checked_duration_since(now)).min().unwrap_or(Duration::MAX)
     }
 
     fn remove(&mut self, indices: &[usize]) -> Option<Chore> {
@@ -290,8 +330,12 @@ impl Lease {
 }
 
 impl Loaded {
-    fn lease(&mut self, residency: &Arc<Residency>) -> Lease {
-        let (began, model) = (Instant::now(), Arc::clone(&self.model));
+    fn is(&self, model: &Arc<Loadable>) -> bool {
+        self.model.as_ptr() == Arc::as_ptr(model)
+    }
+
+    fn lease(&mut self, residency: &Arc<Residency>, model: &Arc<Loadable>) -> Lease {
+        let (began, model) = (Instant::now(), Arc::clone(model));
         self.leases.push(began);
         self.last_used = began;
         let claim = Claim { residency: Arc::clone(residency), model, began };
@@ -307,6 +351,12 @@ impl Drop for Claim {
             loaded.leases.remove(place);
             loaded.last_used = Instant::now();
         }
-        self.residency.changed.notify_one();
+        self.residency.changes.announce();
+    }
+}
+
+impl Drop for Loadable {
+    fn drop(&mut self) {
+        self.changes.announce();
     }
 }

@@ -4,26 +4,31 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::admission::{Admission, Permit, Place};
-use super::error::Result;
+use super::admission::{Gate, Place};
+use super::error::{ApiError, Result};
 use super::request::RequestInfo;
 use super::residency::{Lease, Loadable, Residency};
 use crate::config::ServerSettings;
-use crate::engine::{self, Engine};
+use crate::engine::{self, Engine, Recogniser};
 use crate::error::reject;
 use crate::families::Transcriber;
 use crate::options::TranscribeOptions;
 use crate::plan::{Plan, Task};
 use crate::text::find_language;
 
-/// Clones share their engine and their admission control.
+/// Clones share their engine and their gates.
 #[derive(Clone)]
 pub struct ServedModel {
     pub name: String,
     pub family: String,
     /// With any graph that fell back as it first loaded.
     pub plan: Plan,
-    pub admission: Arc<Admission>,
+    /// Holds as many requests as there are slots, plus the queue's length, and refuses the rest.
+    pub requests: Arc<Gate>,
+    /// Speech and live turns wait at these until one more would leave them all in real time.
+    /// Recordings begin at once, and share the slots a window at a time.
+    pub streams: Arc<Gate>,
+    pub turns: Arc<Gate>,
     pub on_demand: bool,
     /// Decoder steps in a second of speech.
     pub token_rate: Option<f64>,
@@ -34,15 +39,23 @@ pub struct ServedModel {
     /// The languages that it speaks well, and the rate of its speech.
     pub spoken_languages: Vec<String>,
     pub sample_rate: Option<u32>,
-    /// The live sessions that it takes until it has timed a turn since it was last loaded.
-    pub first_session_limit: usize,
     pub loadable: Arc<Loadable>,
-    transcriber: Option<Transcriber>,
+    recogniser: Option<Recogniser>,
     clones: bool,
     residency: Arc<Residency>,
-    max_streams: Option<usize>,
-    max_sessions: Option<usize>,
     queue_timeout: Duration,
+}
+
+/// The use of a loaded model, until it is dropped. Drop whatever the engine has returned first.
+pub struct Permit {
+    lease: Lease,
+    _places: [Option<Place>; 2],
+}
+
+impl Permit {
+    pub fn engine(&self) -> &Engine {
+        self.lease.engine()
+    }
 }
 
 impl ServedModel {
@@ -53,26 +66,29 @@ impl ServedModel {
         residency: &Arc<Residency>,
         settings: &ServerSettings,
     ) -> Self {
-        let capacity = engine.plan().slots().saturating_add(settings.max_queue);
+        let ServerSettings { max_queue, max_streams, max_sessions, .. } = *settings;
+        let (slots, changes) = (engine.plan().slots(), &residency.changes);
+        let (vitals, own) = (Arc::clone(&loadable.vitals), Arc::clone(&loadable.vitals));
+        let streams = move || max_streams.unwrap_or_else(|| vitals.streams.limit()).min(slots);
+        let turns = move || max_sessions.unwrap_or_else(|| own.turns.limit());
         let synthesizer = engine.synthesizer().ok();
         Self {
             name: loadable.name.clone(),
             family: loadable.source.family().to_owned(),
             plan: engine.plan().clone(),
-            admission: Arc::new(Admission::new(capacity, settings.queue_timeout)),
+            requests: Gate::new(changes, move || slots.saturating_add(max_queue)).into(),
+            streams: Gate::new(changes, streams).into(),
+            turns: Gate::new(changes, turns).into(),
             on_demand: false,
             token_rate: loadable.source.footprint().speech_token_rate(),
             default_voice: None,
             speakers: synthesizer.map(|it| it.speakers()).unwrap_or_default(),
             spoken_languages: synthesizer.map(|it| it.languages()).unwrap_or_default(),
             sample_rate: synthesizer.map(|it| it.sample_rate()),
-            first_session_limit: 0,
             loadable,
-            transcriber: engine.transcriber().ok().cloned(),
+            recogniser: engine.recogniser().ok(),
             clones: synthesizer.is_some_and(|it| it.clones()),
             residency: Arc::clone(residency),
-            max_streams: settings.max_streams,
-            max_sessions: settings.max_sessions,
             queue_timeout: settings.queue_timeout,
         }
     }
@@ -83,35 +99,39 @@ impl ServedModel {
     }
 
     /// Gives the current request a place in the model's queue.
-    pub fn admit(&self) -> Result<Permit> {
+    pub fn enqueue(&self) -> Result<Place> {
         let request = RequestInfo::current();
         let mut record = request.record();
         (record.model, record.queued) = (Some(self.name.clone()), Some(Instant::now()));
-        self.admission.admit()
+        let full = || ApiError::busy("the model's queue is full; try again shortly");
+        self.requests.try_enter().ok_or_else(full)
     }
 
-    /// Gives the current request a place among the model's live transcriptions.
-    pub fn admit_session(&self) -> Result<Place> {
-        RequestInfo::current().record().model = Some(self.name.clone());
-        self.admission.admit_session(self.session_limit())
+    pub async fn admit_recording(&self, request: Place) -> Result<Permit> {
+        self.admit(Some(request), None).await
     }
 
-    /// The live transcriptions that may run now.
-    pub fn session_limit(&self) -> usize {
-        let measured = || self.inspect(|engine| engine.activity().sessions.limit()).flatten();
-        self.max_sessions.or_else(measured).unwrap_or(self.first_session_limit)
+    pub async fn admit_speech(&self, request: Place) -> Result<Permit> {
+        self.admit(Some(request), Some(&self.streams)).await
     }
 
-    /// The engine, once it is loaded.
-    pub async fn lease(&self) -> Result<Lease> {
-        self.residency.lease(&self.loadable, self.queue_timeout).await
+    /// A full queue doesn't break off a live speech.
+    pub async fn admit_utterance(&self) -> Result<Permit> {
+        self.admit(self.requests.enter_anyway(), Some(&self.streams)).await
     }
 
-    /// The engine, once it is loaded and can keep one more speech stream in real time.
-    pub async fn lease_for_stream(&self, permit: &mut Permit) -> Result<Lease> {
-        let lease = self.lease().await?;
-        self.admission.start_stream(permit, || self.stream_limit(lease.engine())).await?;
-        Ok(lease)
+    pub async fn admit_turn(&self) -> Result<Permit> {
+        self.admit(None, Some(&self.turns)).await
+    }
+
+    /// Waits for the model to be loaded, and then at the gate.
+    async fn admit(&self, request: Option<Place>, gate: Option<&Gate>) -> Result<Permit> {
+        let lease = self.residency.lease(&self.loadable, self.queue_timeout).await?;
+        let place = match gate {
+            Some(gate) => Some(gate.enter(self.queue_timeout).await?),
+            None => None,
+        };
+        Ok(Permit { lease, _places: [request, place] })
     }
 
     /// Reads from the engine if it is loaded.
@@ -134,11 +154,15 @@ impl ServedModel {
         is_id && Path::new(&source).starts_with(id)
     }
 
-    pub fn transcriber(&self) -> anyhow::Result<&Transcriber> {
-        match &self.transcriber {
-            Some(transcriber) => Ok(transcriber),
+    pub fn recogniser(&self) -> anyhow::Result<&Recogniser> {
+        match &self.recogniser {
+            Some(recogniser) => Ok(recogniser),
             None => reject!(Unsupported, "{} can't transcribe", self.name),
         }
+    }
+
+    pub fn transcriber(&self) -> anyhow::Result<&Transcriber> {
+        Ok(&self.recogniser()?.transcriber)
     }
 
     /// Gives the error that any transcription with these options would get, if there is one.
@@ -190,12 +214,5 @@ impl ServedModel {
     /// Whether `voice` is one of its speakers, or the name of a model that is itself a voice.
     pub fn has_voice(&self, voice: &str) -> bool {
         self.speaker(voice).is_some() || !self.speakers.is_empty() && voice == self.name
-    }
-
-    /// The speech streams that may run now.
-    pub fn stream_limit(&self, engine: &Engine) -> usize {
-        let limit = self.max_streams.or_else(|| engine.activity().stream_limit);
-        let limit = limit.or_else(|| engine.synthesizer().ok()?.stream_limit());
-        limit.unwrap_or(usize::MAX).min(self.plan.slots())
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use axum::body::Bytes;
 use tokio::runtime::Handle;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 
 use super::app::App;
 use super::job::PartSender;
@@ -13,6 +13,10 @@ use super::request::RequestInfo;
 use crate::audio::Encoder;
 use crate::engine::Speech;
 use crate::error::reject;
+use crate::warning::WarningKind;
+
+/// The seconds of audio for a text that has nothing to say.
+const SHORT_SILENCE: f64 = 0.25;
 
 pub type SpeechSender = PartSender<Bytes, SpeechSummary>;
 
@@ -45,8 +49,12 @@ impl<'a> SpeechOutput<'a> {
         request: &'a RequestInfo,
         parts: &'a SpeechSender,
     ) -> Self {
-        let sender =
-            AudioSender { parts, shared: &app.unread_budget, own: Arc::new(Semaphore::new(1)) };
+        let sender = AudioSender {
+            parts,
+            shared: &app.unread_budget,
+            own: Arc::new(Semaphore::new(1)),
+            unread: watch::Sender::default(),
+        };
         let max_seconds = app.settings.max_audio.as_secs_f64();
         Self { encoder, rate, gain, seconds: 0.0, max_seconds, request, sender }
     }
@@ -63,12 +71,25 @@ impl<'a> SpeechOutput<'a> {
 
     pub fn write(&mut self, mut block: Vec<f32>) -> Result<()> {
         block.iter_mut().for_each(|sample| *sample *= self.gain);
-        self.seconds += block.len() as f64 / f64::from(self.rate);
+        let seconds = block.len() as f64 / f64::from(self.rate);
+        self.seconds += seconds;
         if self.seconds > self.max_seconds {
             reject!(InvalidInput, "the speech is longer than the limit of {} s", self.max_seconds);
         }
-        self.request.record().audio = Some(self.seconds);
+        *self.request.record().audio.get_or_insert_default() += seconds;
         self.sender.send(self.encoder.push(&block)?)
+    }
+
+    /// The answer to a text that has no words.
+    pub fn write_silence(&mut self) -> Result<()> {
+        let message = "The text has no words or numbers, so the audio is a short silence";
+        self.request.warnings.report([WarningKind::UnreadText.warning(message)]);
+        self.write(vec![0.0; (SHORT_SILENCE * f64::from(self.rate)) as usize])
+    }
+
+    /// Waits until every block has been written to the socket, or the client has left.
+    pub async fn all_read(&self) {
+        self.sender.unread.closed().await;
     }
 
     /// With no `speech`, all that was written is added silence.
@@ -88,6 +109,8 @@ struct AudioSender<'a> {
     parts: &'a SpeechSender,
     shared: &'a Arc<Semaphore>,
     own: Arc<Semaphore>,
+    /// Each unread block holds a receiver.
+    unread: watch::Sender<()>,
 }
 
 impl AudioSender<'_> {
@@ -99,7 +122,11 @@ impl AudioSender<'_> {
             .try_acquire_many_owned(bytes.len().try_into()?)
             .or_else(|_| Handle::current().block_on(Arc::clone(&self.own).acquire_owned()))
             .context("the server is stopping")?;
-        self.parts.send(Bytes::from_owner(UnreadAudio { bytes, reserved }))
+        self.parts.send(Bytes::from_owner(UnreadAudio {
+            bytes,
+            reserved,
+            _counted: Some(self.unread.subscribe()),
+        }))
     }
 }
 
@@ -108,6 +135,13 @@ impl AudioSender<'_> {
 pub struct UnreadAudio {
     pub bytes: Vec<u8>,
     pub reserved: OwnedSemaphorePermit,
+    _counted: Option<watch::Receiver<()>>,
+}
+
+impl UnreadAudio {
+    pub fn empty(reserved: OwnedSemaphorePermit) -> Self {
+        Self { bytes: Vec::new(), reserved, _counted: None }
+    }
 }
 
 impl AsRef<[u8]> for UnreadAudio {

@@ -66,7 +66,7 @@ impl SpeechJob {
     ) -> Result<(UnreadAudio, Option<SpeechSummary>)> {
         let reserve = |bytes| Arc::clone(&app.unread_budget).try_acquire_many_owned(bytes);
         let reserved = reserve(0).map_err(anyhow::Error::new)?;
-        let mut held = UnreadAudio { bytes: Vec::new(), reserved };
+        let mut held = UnreadAudio::empty(reserved);
         let (mut update, deadline) = (self.next().await?, Instant::now() + wait);
         loop {
             let length = match update {

@@ -6,7 +6,6 @@ use std::time::Instant;
 use axum::body::Bytes;
 use axum::http::HeaderName;
 
-use super::admission::Permit;
 use super::app::App;
 use super::error::{ApiError, Result};
 use super::job::{BlockingJob, blocking};
@@ -21,12 +20,9 @@ use crate::error::NothingToSpeak;
 use crate::options::SpeakOptions;
 use crate::plan::Task;
 use crate::store::Reference;
-use crate::warning::WarningKind;
 
 /// Sent with samples that have no header to give their rate.
 pub const SAMPLE_RATE: HeaderName = HeaderName::from_static("x-sample-rate");
-/// The seconds of audio for a text that has nothing to say.
-const SHORT_SILENCE: f64 = 0.25;
 
 pub struct SynthesisRequest {
     pub text: String,
@@ -79,25 +75,37 @@ impl SynthesisRequest {
 
     /// Waits for the model to have room, and begins.
     pub async fn start(self, app: &Arc<App>, model: &Arc<ServedModel>) -> Result<SpeechJob> {
-        let (admitted, mut permit) = self.admit(app, model).await?;
-        let lease = model.lease_for_stream(&mut permit).await?;
+        self.check(app)?;
+        let place = model.enqueue()?;
+        let admitted = self.prepare(app, model).await?;
+        let permit = model.admit_speech(place).await?;
         let (cancel, model) = (admitted.options.cancel.clone(), Arc::clone(model));
-        Ok(BlockingJob::spawn(app, permit, cancel, move |app, request, parts| {
-            admitted.run(app, &model, lease.engine(), request, parts)
+        Ok(BlockingJob::spawn(app, cancel, move |app, request, parts| {
+            admitted.run(app, &model, permit.engine(), request, parts)
         }))
     }
 
     /// Checks the request and finds its voice, so that no model is loaded for one that must fail.
-    pub async fn admit(self, app: &Arc<App>, model: &Arc<ServedModel>) -> Result<(Self, Permit)> {
+    pub async fn prepare(self, app: &Arc<App>, model: &Arc<ServedModel>) -> Result<Self> {
+        self.check(app)?;
+        let (app, model) = (Arc::clone(app), Arc::clone(model));
+        blocking(move || Ok(self.with_voice(&app, &model)?)).await
+    }
+
+    fn check(&self, app: &App) -> Result<()> {
         let most = app.settings.max_text;
         if self.text.chars().nth(most).is_some() {
             return Err(ApiError::invalid(format!(
                 "the text is over the limit of {most} characters"
             )));
         }
-        self.options.check()?;
-        let (permit, app, model) = (model.admit()?, Arc::clone(app), Arc::clone(model));
-        Ok((blocking(move || Ok(self.with_voice(&app, &model)?)).await?, permit))
+        Ok(self.options.check()?)
+    }
+
+    /// Whether the text was refused for having only marks. A voice agent sends a reply a sentence at
+    /// a time, and one of them may be "..." alone.
+    pub fn is_wordless(&self, refusal: &crate::Error) -> bool {
+        refusal.is::<NothingToSpeak>() && !self.text.trim().is_empty()
     }
 
     fn with_voice(mut self, app: &App, model: &ServedModel) -> anyhow::Result<Self> {
@@ -133,28 +141,19 @@ impl SynthesisRequest {
         let (began, rate) = (Instant::now(), engine.synthesizer()?.sample_rate());
         let mut output = self.output(app, rate, request, parts)?;
         let mut speech = match engine.speak(&self.text, &self.options) {
-            // A voice agent sends a reply a sentence at a time, and one of them may be "..." alone.
-            Err(error) if error.is::<NothingToSpeak>() && !self.text.trim().is_empty() => None,
+            Err(error) if self.is_wordless(&error) => None,
             started => Some(started?),
         };
-        let first = match &mut speech {
+        match &mut speech {
             Some(speech) => {
                 let first = speech.next();
                 output.report(speech);
-                first
+                first.into_iter().try_for_each(|block| output.write(block?))?;
             }
-            None => {
-                let message = "The text has no words or numbers, so the audio is a short silence";
-                request.warnings.report([WarningKind::UnreadText.warning(message)]);
-                Some(Ok(vec![0.0; (SHORT_SILENCE * f64::from(rate)) as usize]))
-            }
-        };
-        for (index, block) in first.into_iter().chain(speech.iter_mut().flatten()).enumerate() {
-            output.write(block?)?;
-            if index == 0 {
-                app.metrics.record_first_audio(model, request.arrived.elapsed());
-            }
+            None => output.write_silence()?,
         }
+        app.metrics.record_first_audio(model, request.arrived.elapsed());
+        speech.iter_mut().flatten().try_for_each(|block| output.write(block?))?;
         let summary = output.finish(speech.as_ref())?;
         app.metrics.record_audio(model, Task::Speak, summary.seconds, began.elapsed());
         Ok(summary)

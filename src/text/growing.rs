@@ -10,7 +10,7 @@ use super::english::EnglishDetector;
 use super::lexicon::Lexicon;
 use super::markdown::{self, TextBlock};
 use super::markup::MarkupReader;
-use super::passages::PassageCutter;
+use super::passages::{HeldEnding, PassageCutter};
 use super::pause::Pause;
 use super::pieces::{Packer, PreparedText, Style};
 
@@ -61,6 +61,10 @@ impl GrowingText {
     /// The characters that wait for the end of their sentence.
     pub fn held_chars(&self) -> usize {
         self.cutter.held_chars
+    }
+
+    pub fn held_ending(&self) -> HeldEnding {
+        self.cutter.ending()
     }
 
     pub fn ready_pieces(&self) -> usize {

@@ -29,6 +29,7 @@ pub use encoding::decode;
 pub(crate) use growing::GrowingText;
 pub(crate) use language::{find_language, primary_language};
 pub use lexicon::Lexicon;
+pub(crate) use passages::HeldEnding;
 pub(crate) use pieces::{
     MAX_TEXT_CHARS, Piece, PreparedText, Style, check_size, prepare, raw_sentences,
 };

@@ -33,6 +33,15 @@ const LOOK_BACK: usize = 80;
 /// The words after a stop that can.
 const LOOK_AHEAD: usize = 2;
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum HeldEnding {
+    /// It ends as a sentence does, or nothing is held.
+    Whole,
+    /// Its full stop may be a decimal point, or that of `Dr.` before a name.
+    Doubtful,
+    Open,
+}
+
 #[derive(Default)]
 pub(super) struct PassageCutter {
     held: String,
@@ -73,6 +82,25 @@ impl PassageCutter {
     pub fn flush(&mut self) -> String {
         (self.awaited, self.in_wide_quotes) = (None, false);
         self.take(self.text_end)
+    }
+
+    /// How the text that is held would read if nothing followed it.
+    pub fn ending(&self) -> HeldEnding {
+        if self.text_end == 0 {
+            return HeldEnding::Whole;
+        }
+        let is_open = self.in_fence || self.awaited.is_some() || self.is_whole();
+        let stop = stop_before(&self.held, self.text_end);
+        let Some((before, marks)) = stop.filter(|_| !is_open && !is_marker(self.line.trim_end()))
+        else {
+            return HeldEnding::Open;
+        };
+        let may_be_point = marks == "." && before.ends_with(|c: char| c.is_ascii_digit());
+        match [" Name", " The end"].map(|after| sentences::ends_sentence(before, marks, after)) {
+            [true, _] if !may_be_point => HeldEnding::Whole,
+            [false, false] => HeldEnding::Open,
+            _ => HeldEnding::Doubtful,
+        }
     }
 
     fn cut_before(&mut self, space: char) -> Option<usize> {
@@ -229,6 +257,32 @@ mod tests {
                 }
             }
             assert_eq!(found, marked);
+        }
+    }
+
+    #[test]
+    fn held_text_is_whole_only_if_it_ends_as_a_sentence_does() {
+        let whole = [
+            "",
+            "Let me look that up.",
+            "Ready?",
+            "Hmm...",
+            "He said \"Go.\" ",
+            "At 9 a.m.",
+            "**Done.**",
+            "「はい。」",
+        ];
+        let open = ["Let me look", "Ask Mr.", "Steps:\n1.", "See [one.", "```\na.", "| a. | b."];
+        for (texts, ending) in [
+            (&whole[..], HeldEnding::Whole),
+            (&["It costs $3.", "Ask Dr.", "Plan B.", "In the U.S."], HeldEnding::Doubtful),
+            (&open, HeldEnding::Open),
+        ] {
+            for text in texts {
+                let mut cutter = PassageCutter::default();
+                text.chars().for_each(|c| _ = cutter.push(c));
+                assert_eq!(cutter.ending(), ending, "{text}");
+            }
         }
     }
 

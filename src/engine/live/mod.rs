@@ -1,13 +1,14 @@
 //! Recognition of audio that is pushed as it is spoken.
 //!
 //! A [`session`] runs on a thread of its own, so that a turn's text is ready on time whatever the
-//! caller's threads are doing. It cuts the audio into turns, and transcribes each in a [`pass`].
+//! caller's threads are doing. It cuts the audio into turns, and transcribes each in a [`pass`]. It
+//! holds the model only as a [`loan`], while it has a turn in hand.
 
 mod event;
+mod loan;
 mod pass;
 mod session;
 
-use std::sync::Arc;
 use std::sync::mpsc::{Receiver, SyncSender, channel, sync_channel};
 use std::thread::JoinHandle;
 
@@ -15,9 +16,11 @@ use anyhow::{Context, Result};
 use tracing::Span;
 
 pub use self::event::{LiveEvent, SessionEvent, TurnText};
+use self::loan::Lender;
 use self::session::{Command, Session};
+use super::Engine;
 use super::bell::{Bell, Listener};
-use super::loaded::LoadedModel;
+use super::loaded::Recogniser;
 use super::support::normalize_live_options;
 use crate::audio::{check_rate, finite};
 use crate::options::{Cancel, LiveOptions};
@@ -81,10 +84,34 @@ impl AudioInput {
 /// Options that a model has accepted, with what depends on the model filled in.
 pub struct CheckedOptions(LiveOptions);
 
-impl CheckedOptions {
-    pub(super) fn new(model: &LoadedModel, mut options: LiveOptions) -> Result<Self> {
-        normalize_live_options(&mut options, model.transcriber()?, &model.name)?;
-        Ok(Self(options))
+impl Recogniser {
+    pub fn check_live(&self, options: &LiveOptions) -> Result<CheckedOptions> {
+        let mut options = options.clone();
+        normalize_live_options(&mut options, &self.transcriber, &self.name)?;
+        Ok(CheckedOptions(options))
+    }
+
+    /// Both functions are called on the session's thread. For each turn, `lend` gives the engine and
+    /// a value to drop when the turn is done with it. It may wait, and its error ends the session.
+    /// `report` gets each event, and is dropped after the last.
+    pub fn start_session<T: Send + 'static>(
+        &self,
+        sample_rate: u32,
+        options: &LiveOptions,
+        lend: impl FnMut() -> Result<(Engine, T)> + Send + 'static,
+        report: impl FnMut(SessionEvent) + Send + 'static,
+    ) -> Result<(AudioInput, SessionThread)> {
+        let CheckedOptions(options) = self.check_live(options)?;
+        check_rate(sample_rate)?;
+        let ((commands, inbox), listener) = (sync_channel(QUEUED_BLOCKS), Listener::new());
+        let (cancel, bell, span) = (Cancel::default(), listener.bell(), Span::current());
+        let session = Session::new(self, Lender::new(lend), options, listener, Box::new(report));
+        let cancelled = cancel.clone();
+        let thread = std::thread::Builder::new()
+            .name("live".to_owned())
+            .spawn(move || span.in_scope(|| session.run(&inbox, &cancelled)))?;
+        let input = AudioInput { commands, sample_rate, bell: bell.clone() };
+        Ok((input, SessionThread { cancel, bell, thread: Some(thread) }))
     }
 }
 
@@ -99,13 +126,13 @@ pub struct LiveTranscription {
 
 impl LiveTranscription {
     pub(super) fn start(
-        model: &Arc<LoadedModel>,
+        engine: &Engine,
         sample_rate: u32,
-        options: CheckedOptions,
+        options: &LiveOptions,
     ) -> Result<(AudioInput, Self)> {
         let (sender, events) = channel();
         let report = move |event: SessionEvent| drop(event.public().map(|it| sender.send(it)));
-        let (input, thread) = SessionThread::start(model, sample_rate, options, report)?;
+        let (input, thread) = engine.start_session(sample_rate, options, report)?;
         Ok((input, Self { events, _thread: thread }))
     }
 
@@ -131,23 +158,13 @@ pub struct SessionThread {
 }
 
 impl SessionThread {
-    /// `report` gets each event on the session's thread, and is dropped after the last.
-    pub(super) fn start(
-        model: &Arc<LoadedModel>,
-        sample_rate: u32,
-        options: CheckedOptions,
-        report: impl FnMut(SessionEvent) + Send + 'static,
-    ) -> Result<(AudioInput, Self)> {
-        check_rate(sample_rate)?;
-        let ((commands, inbox), listener) = (sync_channel(QUEUED_BLOCKS), Listener::new());
-        let (cancel, bell, span) = (Cancel::default(), listener.bell(), Span::current());
-        let session = Session::new(Arc::clone(model), options.0, listener, Box::new(report))?;
-        let cancelled = cancel.clone();
-        let thread = std::thread::Builder::new()
-            .name("live".to_owned())
-            .spawn(move || span.in_scope(|| session.run(&inbox, &cancelled)))?;
-        let input = AudioInput { commands, sample_rate, bell: bell.clone() };
-        Ok((input, Self { cancel, bell, thread: Some(thread) }))
+    /// A function that cancels the work from any thread, and doesn't wait.
+    pub fn canceller(&self) -> impl Fn() + Send + Sync + use<> {
+        let (cancel, bell) = (self.cancel.clone(), self.bell.clone());
+        move || {
+            cancel.set();
+            bell.ring();
+        }
     }
 
     /// Waits for the last event. The input must have been finished.
@@ -158,8 +175,7 @@ impl SessionThread {
 
 impl Drop for SessionThread {
     fn drop(&mut self) {
-        self.cancel.set();
-        self.bell.ring();
+        self.canceller()();
         let _ = self.thread.take().map(JoinHandle::join);
     }
 }

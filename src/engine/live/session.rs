@@ -12,10 +12,11 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use super::event::{SessionEvent, TurnText};
+use super::loan::Lender;
 use super::pass::Pass;
 use crate::audio::{Converter, SpeechWindow, TurnCut, TurnCutter};
 use crate::engine::bell::Listener;
-use crate::engine::loaded::LoadedModel;
+use crate::engine::loaded::{LoadedModel, Recogniser};
 use crate::engine::request::{Priority, Submission};
 use crate::engine::windowing;
 use crate::families::ASR_SAMPLE_RATE;
@@ -30,6 +31,9 @@ const MOST_WAITING: usize = 4;
 const PARTIAL_INTERVAL: f64 = 0.5;
 /// Audio that is this many seconds ahead of the clock is a recording, and goes ahead of no file.
 const MOST_AHEAD: f64 = 30.0;
+/// An open turn gives the model back once no speech has come for this long, on top of the silence
+/// that would end it. Until then, its draft can become its final pass.
+const STALLED: Duration = Duration::from_millis(1500);
 
 pub enum Command {
     /// Samples and their rate.
@@ -54,11 +58,12 @@ pub struct Session {
     oldest: TurnProgress,
     language: Option<String>,
     started: Instant,
+    /// When the open turn last had speech, or a draft at work.
+    last_busy: Instant,
     listener: Listener,
     report: Box<dyn FnMut(SessionEvent) + Send>,
-    _counted: Arc<()>,
     // Dropped last, so that the jobs are cancelled before the model's thread is joined.
-    model: Arc<LoadedModel>,
+    lender: Lender,
 }
 
 /// Audio to which nothing can be added: a turn, or a full window of one.
@@ -82,7 +87,7 @@ struct Draft {
 struct TurnProgress {
     /// The text of the turn's earlier windows.
     settled: TurnText,
-    failure: Option<anyhow::Error>,
+    failure: Option<crate::Error>,
     /// What the partials have said of those windows, which may differ from their text.
     said: String,
     /// What they have said of the audio since.
@@ -91,16 +96,19 @@ struct TurnProgress {
 
 impl Session {
     pub fn new(
-        model: Arc<LoadedModel>,
+        model: &Recogniser,
+        lender: Lender,
         options: LiveOptions,
         listener: Listener,
         report: Box<dyn FnMut(SessionEvent) + Send>,
-    ) -> Result<Self> {
+    ) -> Self {
         // Each turn has its own language anyway, so a brief pause need not end a window.
         let whole = TranscribeOptions { mixed_languages: false, ..options.transcribe.clone() };
-        let windows = windowing::cutter(&model, &whole, LONGEST_WINDOW)?;
-        Ok(Self {
-            cutter: TurnCutter::new(windows, options.turn_silence),
+        let windows = windowing::cutter(model, &whole, LONGEST_WINDOW);
+        let mut cutter = TurnCutter::new(windows, options.turn_silence);
+        cutter.set_threshold(options.speech_threshold);
+        Self {
+            cutter,
             options,
             converter: Converter::with_short_delay(ASR_SAMPLE_RATE),
             turn: 0,
@@ -111,24 +119,25 @@ impl Session {
             oldest: TurnProgress::default(),
             language: None,
             started: Instant::now(),
+            last_busy: Instant::now(),
             listener,
             report,
-            _counted: Arc::clone(&model.live_sessions),
-            model,
-        })
+            lender,
+        }
     }
 
     /// Runs until the last final after `commands` close, or until it is cancelled.
     pub fn run(mut self, commands: &Receiver<Command>, cancel: &Cancel) {
         if let Err(error) = self.serve(commands, cancel) {
-            (self.report)(SessionEvent::Failed(self.model.explain(error)));
+            (self.report)(SessionEvent::Failed(error.into()));
         }
     }
 
     fn serve(&mut self, commands: &Receiver<Command>, cancel: &Cancel) -> Result<()> {
         let mut is_open = true;
         while !cancel.is_set() {
-            self.poll_waiting();
+            self.poll_waiting()?;
+            let patience = self.hold_model()?;
             self.poll_draft();
             if !is_open && self.waiting.is_empty() {
                 break;
@@ -141,10 +150,29 @@ impl Session {
                 }
                 // A draft starts only now, since audio that had already arrived would outdate it.
                 Some(Err(TryRecvError::Empty)) if self.start_draft() => {}
-                _ => self.listener.wait(),
+                _ => self.listener.wait_at_most(patience),
             }
         }
         Ok(())
+    }
+
+    /// Borrows the model for the open turn, or gives it back. Says how long that choice holds.
+    fn hold_model(&mut self) -> Result<Duration> {
+        if !self.waiting.is_empty() {
+            return Ok(Duration::MAX);
+        }
+        if self.draft.as_ref().is_some_and(|draft| !draft.is_finished) {
+            self.last_busy = Instant::now();
+        }
+        let patience = STALLED + self.options.turn_silence.unwrap_or_default();
+        match patience.checked_sub(self.last_busy.elapsed()) {
+            Some(left) if self.cutter.holds_speech() => self.lender.borrow().map(|_| left),
+            _ => {
+                self.draft = None;
+                self.lender.give_back();
+                Ok(Duration::MAX)
+            }
+        }
     }
 
     fn obey(&mut self, command: Command) -> Result<()> {
@@ -152,6 +180,9 @@ impl Session {
             Command::Audio(samples, rate) => {
                 let cuts = self.cutter.push(&self.converter.push(&samples, rate)?)?;
                 cuts.into_iter().for_each(|cut| self.follow(cut));
+                if self.cutter.paused_at().is_none() {
+                    self.last_busy = Instant::now();
+                }
             }
             Command::Commit => self.commit(true)?,
             Command::Clear => {
@@ -167,6 +198,7 @@ impl Session {
             }
             Command::Configure(options) => {
                 self.cutter.set_silence(options.turn_silence);
+                self.cutter.set_threshold(options.speech_threshold);
                 (self.options, self.draft) = (*options, None);
             }
         }
@@ -207,27 +239,34 @@ impl Session {
         }
     }
 
-    /// Moves the complete audio on, oldest first, as far as can be done without waiting.
-    fn poll_waiting(&mut self) {
+    /// Moves the complete audio on, oldest first, as far as can be done without waiting for a pass.
+    fn poll_waiting(&mut self) -> Result<()> {
         while let Some(mut oldest) = self.waiting.pop_front() {
-            let start = || self.pass(std::mem::take(&mut oldest.windows), Priority::Final);
+            let model = self.lender.borrow()?;
+            let start = || self.pass(&model, std::mem::take(&mut oldest.windows), Priority::Final);
             match oldest.pass.get_or_insert_with(start).poll() {
-                Ok(None) => return self.waiting.push_front(oldest),
+                Ok(None) => {
+                    self.waiting.push_front(oldest);
+                    break;
+                }
                 Ok(Some(text)) => {
                     self.language = text.language.clone().or(self.language.take());
                     self.oldest.settle(text);
                 }
-                Err(error) => self.oldest.failure = Some(error),
+                Err(error) => self.oldest.failure = Some(model.explain(error)),
             }
+            // Callers who wait for the model now get it before this one's next audio.
+            drop((oldest.pass, model));
+            self.lender.give_back();
             match oldest.ends {
                 Some(span) => {
                     let text = std::mem::take(&mut self.oldest).finish(span);
-                    let text = text.map_err(|error| self.model.explain(error));
                     (self.report)(SessionEvent::Final { turn: oldest.turn, text });
                 }
                 None => self.report_partial(oldest.turn, self.oldest.settled.end),
             }
         }
+        Ok(())
     }
 
     fn poll_draft(&mut self) {
@@ -235,7 +274,8 @@ impl Session {
         let paused_at = self.cutter.paused_at();
         if draft.early.take_if(|(at, _)| Some(*at) != paused_at).is_some() {
             // The speech has resumed, so this is no final. It may still serve the partials.
-            if !self.options.partials || self.model.worker.activity().waiting > 0 {
+            let is_crowded = |model: &Arc<LoadedModel>| model.worker.activity().waiting > 0;
+            if !self.options.partials || self.lender.model().is_some_and(is_crowded) {
                 return;
             }
             draft.pass.set_priority(Priority::Partial);
@@ -263,12 +303,11 @@ impl Session {
 
     /// Says whether one was due.
     fn start_draft(&mut self) -> bool {
-        if !self.waiting.is_empty() || !self.cutter.holds_speech() {
-            return false;
-        }
+        let is_open = self.waiting.is_empty() && self.cutter.holds_speech();
+        let Some(model) = self.lender.model().filter(|_| is_open) else { return false };
         let (early, priority) = match (self.cutter.paused_at(), &self.draft) {
             (Some(at), None | Some(Draft { early: None, .. })) => (Some(at), Priority::Early),
-            (None, None) if self.is_partial_due() => (None, Priority::Partial),
+            (None, None) if self.is_partial_due(model) => (None, Priority::Partial),
             _ => return false,
         };
         // The last draft stops first, so that the model is free by the time that the mel is made.
@@ -276,19 +315,24 @@ impl Session {
         self.next_partial = self.now() + PARTIAL_INTERVAL;
         let windows = self.cutter.peek();
         let early = early.map(|at| (at, windows.clone()));
-        let pass = self.pass(windows, priority);
+        let pass = self.pass(model, windows, priority);
         self.draft = Some(Draft { pass, early, began: Instant::now(), is_finished: false });
         true
     }
 
-    fn is_partial_due(&self) -> bool {
+    fn is_partial_due(&self, model: &LoadedModel) -> bool {
         self.options.partials
             && self.now() >= self.next_partial
             && !self.is_recording()
-            && self.model.worker.has_time_to_spare()
+            && model.worker.has_time_to_spare()
     }
 
-    fn pass(&self, windows: Vec<SpeechWindow>, priority: Priority) -> Pass {
+    fn pass(
+        &self,
+        model: &Arc<LoadedModel>,
+        windows: Vec<SpeechWindow>,
+        priority: Priority,
+    ) -> Pass {
         let mut options = self.options.transcribe.clone();
         if priority == Priority::Partial {
             // One greedy attempt. Agreement weeds out what a retry or a beam would have mended.
@@ -297,7 +341,7 @@ impl Session {
         }
         let submission =
             Submission { priority: self.priority(priority), bell: self.listener.bell() };
-        Pass::new(&self.model, windows, options, self.language.clone(), submission)
+        Pass::new(model, windows, options, self.language.clone(), submission)
     }
 
     fn priority(&self, wanted: Priority) -> Priority {
@@ -347,7 +391,7 @@ impl TurnProgress {
     }
 
     /// A turn with no words has the times of its sound.
-    fn finish(mut self, sound: (f64, f64)) -> Result<TurnText> {
+    fn finish(mut self, sound: (f64, f64)) -> crate::Result<TurnText> {
         if self.settled.text.is_empty() {
             (self.settled.start, self.settled.end) = sound;
         }

@@ -138,8 +138,10 @@ impl Harness {
         let calls = Rc::default();
         let (texts, voices) = (vec![VecDeque::new(); slots], vec![None; slots]);
         let model = Box::new(Fake { texts, voices, calls: Rc::clone(&calls) });
-        let pace = Pace::new(HOUR.as_secs_f64().recip());
-        Self { scheduler: Scheduler::new(model, slots, pace, Arc::default()), calls }
+        Self {
+            scheduler: Scheduler::new(model, slots, Some(HOUR), Arc::default(), Arc::default()),
+            calls,
+        }
     }
 
     fn submit(&mut self, text: &str) -> JobHandle {
@@ -300,7 +302,7 @@ fn a_stream_with_a_small_lead_goes_before_the_prefill_of_one_that_is_far_ahead()
         let _handles = ["aaaaa", "b|b"].map(|text| harness.submit(text));
         harness.turns(2);
         harness.take_calls();
-        harness.scheduler.pace = Pace::new(1.0);
+        harness.scheduler.token_time = Some(Duration::from_secs(1));
         harness.scheduler.catch_up_until = Instant::now() + HOUR;
         for (job, steps) in harness.scheduler.running.values_mut().zip([lead_seconds, 2000]) {
             job.steps = steps;
@@ -340,7 +342,10 @@ fn a_failed_job_fails_alone() {
         let (good, bad) = (harness.submit("abcde"), harness.submit(text));
         assert_eq!(harness.collect(&bad).unwrap_err().to_string(), cause);
         assert_eq!(harness.collect(&good).unwrap(), "abcde");
-        assert_eq!((harness.totals().device_lost, harness.totals().busy_slots), (false, 0));
+        assert_eq!(
+            (harness.scheduler.vitals.has_failed(), harness.totals().busy_slots),
+            (false, 0)
+        );
     }
 }
 
@@ -349,7 +354,7 @@ fn a_lost_device_is_published() {
     let mut harness = Harness::new(1);
     let _handle = harness.submit("#");
     harness.turns(1);
-    assert!(harness.totals().device_lost);
+    assert!(harness.scheduler.vitals.has_failed());
 }
 
 #[test]

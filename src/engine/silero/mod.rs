@@ -50,6 +50,8 @@ pub struct Silero {
     evidence: f32,
     /// The steps since the last sample that was not zero.
     zero_steps: usize,
+    /// It stands for `STARTS`, and the other thresholds follow it.
+    starts: f32,
 }
 
 struct LstmState {
@@ -67,7 +69,8 @@ impl Silero {
     pub fn new(graph: Arc<SharedGraph>) -> Self {
         let (gain, state) = (AutoGain::new(PEAK_DECAY), LstmState::blank());
         let (spectra, unvoiced) = (Spectra::new(), Vec::new());
-        Self { graph, gain, spectra, state, unvoiced, run: 0, evidence: 0.0, zero_steps: 0 }
+        let (run, evidence, zero_steps) = Default::default();
+        Self { graph, gain, spectra, state, unvoiced, run, evidence, zero_steps, starts: STARTS }
     }
 
     /// The network's input, `[steps, ROW]`.
@@ -110,7 +113,7 @@ impl Silero {
         let rows = self.rows(block)?;
         let mut probabilities;
         (probabilities, self.state) = self.infer(&rows, &self.state)?;
-        if self.run > 0 || probabilities.iter().any(|probability| *probability >= STARTS) {
+        if self.run > 0 || probabilities.iter().any(|probability| *probability >= self.starts) {
             self.unvoiced.clear();
             return Ok(probabilities);
         }
@@ -131,13 +134,14 @@ impl SpeechDetector for Silero {
     fn detect(&mut self, samples: &[f32]) -> Result<Vec<bool>> {
         let mut verdicts = Vec::new();
         for probability in self.score(samples)? {
-            let threshold = if self.run == 0 { STARTS } else { ENDS };
+            let threshold = if self.run == 0 { self.starts } else { self.starts * ENDS / STARTS };
             (self.run, self.evidence) = if probability >= threshold {
-                (self.run + 1, self.evidence + (probability - STARTS).max(0.0))
+                (self.run + 1, self.evidence + (probability - self.starts).max(0.0))
             } else {
                 (0, 0.0)
             };
-            let is_speech = self.run >= SHORTEST_SPEECH && self.evidence >= EVIDENCE;
+            let is_speech = self.run >= SHORTEST_SPEECH
+                && self.evidence >= EVIDENCE * (1.0 - self.starts) / (1.0 - STARTS);
             verdicts.extend([is_speech; DETECTOR_STEP / DETECTOR_FRAME]);
         }
         Ok(verdicts)
@@ -145,6 +149,10 @@ impl SpeechDetector for Silero {
 
     fn lag(&self) -> usize {
         LAG
+    }
+
+    fn set_threshold(&mut self, threshold: f32) {
+        self.starts = threshold;
     }
 }
 

@@ -1,13 +1,18 @@
 //! A request for speech. The model's thread gives codes, and the caller's turns them into audio.
 
+mod script;
+
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use tracing::Span;
 
+use self::script::Script;
+pub use self::script::TextSource;
+use super::Engine;
 use super::loaded::LoadedModel;
-use super::pushed_text::{PushedText, TextInput, pushed};
 use super::request::JobHandle;
 use crate::audio::{AudioFile, AudioFormat, SilencePadder, Stretcher};
 use crate::error::{ErrorKind, reject};
@@ -15,20 +20,24 @@ use crate::families::{Carryover, EncodedReference, Job, JobOutput, Renderer, Spe
 use crate::options::SpeakOptions;
 use crate::sampler::ensure_finite;
 use crate::store::Voice;
-use crate::text::{self, GrowingText, PreparedText, Style};
+use crate::text::Style;
 use crate::warning::{Warning, WarningKind, Warnings};
 
 /// The most outputs that are rendered together for a reader who has fallen behind. It bounds the
 /// size of a block.
 const MAX_BATCHED_OUTPUTS: usize = 256;
+const GIVEN_BACK: &str = "the speech has given its model back";
 
 /// Mono samples from -1 to 1, block by block as they are made. Dropping it cancels the work.
 pub struct Speech {
     /// `None` once the text so far has been spoken.
     job: Option<JobHandle>,
-    /// `None` unless more text may come.
-    more: Option<PushedText>,
-    renderer: Box<dyn Renderer>,
+    script: Script,
+    /// The most pieces in one job, and the number that have been in jobs.
+    job_pieces: usize,
+    pieces_taken: usize,
+    /// Whether the next job may be submitted.
+    is_cued: bool,
     padder: SilencePadder,
     /// The seconds of silence after each of the job's pieces that is still to end.
     pauses: std::vec::IntoIter<f32>,
@@ -38,88 +47,76 @@ pub struct Speech {
     samples_per_second: f32,
     sample_rate: u32,
     cut_short: bool,
-    references: Vec<EncodedReference>,
     options: SpeakOptions,
     carryover: Carryover,
     warnings: Warnings,
     /// The span that the request was made in. Rendering runs in it, whichever thread iterates.
     span: Span,
     // Dropped last, so that the job is cancelled before the model's thread is joined.
+    held: Option<HeldModel>,
+}
+
+/// All of a speech that keeps its model in memory.
+struct HeldModel {
+    references: Vec<EncodedReference>,
+    renderer: Box<dyn Renderer>,
     model: Arc<LoadedModel>,
+}
+
+impl HeldModel {
+    fn new(model: &Arc<LoadedModel>, options: &SpeakOptions, warnings: &Warnings) -> Result<Self> {
+        let begun = model.synthesizer()?.begin(options, warnings);
+        let (references, renderer) = begun.map_err(|error| model.explain(error))?;
+        Ok(Self { references, renderer, model: Arc::clone(model) })
+    }
 }
 
 pub enum SpeechProgress {
     /// Never empty.
     Audio(Vec<f32>),
-    /// All the text so far has been spoken.
+    /// A job has been spoken, and the next one follows [`Speech::wait_for_text`].
     NeedsText,
     Ended,
 }
 
 impl Speech {
     pub(super) fn start(
-        model: Arc<LoadedModel>,
-        text: &str,
-        options: SpeakOptions,
-    ) -> Result<Self> {
-        let (style, scale) = check(&model, &options)?;
-        let prepared = if options.raw_text {
-            PreparedText::raw(text)?
-        } else {
-            text::prepare(text, &style, &options.lexicon, scale)?
-        };
-        // The text is refused before a voice is encoded for it.
-        let pauses = pause_seconds(&prepared, &options)?;
-        let mut speech = Self::new(model, options, None)?;
-        speech.submit(prepared, pauses)?;
-        Ok(speech)
-    }
-
-    pub(super) fn start_live(
-        model: Arc<LoadedModel>,
-        options: SpeakOptions,
-    ) -> Result<(TextInput, Self)> {
-        let (style, scale) = check(&model, &options)?;
-        if options.raw_text {
-            reject!(
-                InvalidInput,
-                "raw text is not split into sentences, so it must be given whole"
-            );
-        }
-        let (input, more) = pushed(GrowingText::new(&style, options.lexicon.clone(), scale));
-        Ok((input, Self::new(model, options, Some(more))?))
-    }
-
-    fn new(
-        model: Arc<LoadedModel>,
+        model: &Arc<LoadedModel>,
+        text: TextSource<'_>,
         mut options: SpeakOptions,
-        more: Option<PushedText>,
+        job_pieces: usize,
     ) -> Result<Self> {
+        let (is_whole, warnings) = (matches!(text, TextSource::Whole(_)), Warnings::default());
+        // The text is refused before a voice is encoded for it.
+        let script = Script::new(text, &check(model, &options)?, &options, &warnings)?;
         options.decoding.seed.get_or_insert_with(rand::random);
         let synthesizer = model.synthesizer()?;
         let sample_rate = synthesizer.sample_rate();
         let speed = options.speed.filter(|speed| *speed != 1.0 && !synthesizer.sets_speed(*speed));
-        let warnings = Warnings::default();
-        let (references, renderer) =
-            synthesizer.begin(&options, &warnings).map_err(|e| model.explain(e))?;
+        let held = Some(HeldModel::new(model, &options, &warnings)?);
         warnings.extend(options.voice.iter().flat_map(Voice::warnings));
-        Ok(Self {
+        let mut speech = Self {
             job: None,
-            more,
-            renderer,
+            script,
+            job_pieces,
+            pieces_taken: 0,
+            is_cued: false,
             padder: SilencePadder::default(),
             pauses: Vec::new().into_iter(),
             stretcher: speed.map(|speed| Stretcher::new(sample_rate, speed)),
             samples_per_second: sample_rate as f32 * speed.unwrap_or(1.0),
             sample_rate,
             cut_short: false,
-            references,
             options,
             carryover: Carryover::default(),
             warnings,
             span: Span::current(),
-            model,
-        })
+            held,
+        };
+        if is_whole {
+            speech.submit()?;
+        }
+        Ok(speech)
     }
 
     /// Samples in a second.
@@ -167,27 +164,46 @@ impl Speech {
     pub(crate) fn advance(&mut self) -> crate::Result<SpeechProgress> {
         let _entered = self.span.clone().entered();
         self.next_block().map_err(|error| {
-            (self.job, self.more, self.stretcher) = (None, None, None);
-            self.model.explain(error)
+            (self.job, self.script, self.stretcher) = (None, Script::default(), None);
+            match &self.held {
+                Some(held) => held.model.explain(error),
+                None => error.into(),
+            }
         })
     }
 
     /// Waits until [`Self::advance`] can go on, and says whether the model will have work.
     pub(crate) fn wait_for_text(&mut self) -> bool {
-        self.span.in_scope(|| self.more.as_mut().is_some_and(PushedText::wait))
+        self.is_cued = true;
+        self.span.in_scope(|| self.script.has_words(true))
+    }
+
+    /// Whether the next job's words are here already.
+    pub(crate) fn has_words(&mut self) -> bool {
+        self.span.in_scope(|| self.script.has_words(false))
+    }
+
+    /// Lets go of the model between two jobs. Pauses and the text's end need none.
+    pub(crate) fn give_back(&mut self) {
+        self.held = None;
+    }
+
+    /// Takes the same model again, which may have been reloaded since.
+    pub(crate) fn resume(&mut self, engine: &Engine) -> Result<()> {
+        let held = self.held.insert(HeldModel::new(&engine.0, &self.options, &self.warnings)?);
+        held.renderer.skip(self.pieces_taken);
+        Ok(())
     }
 
     fn next_block(&mut self) -> Result<SpeechProgress> {
         loop {
             let mut samples = if let Some(job) = self.job.take() {
                 self.render(job)?
-            } else if let Some(more) = &mut self.more {
-                let Some((text, is_last)) = more.take()? else {
+            } else if !self.script.is_over() {
+                if !std::mem::take(&mut self.is_cued) {
                     return Ok(SpeechProgress::NeedsText);
-                };
-                self.more.take_if(|_| is_last);
-                let pauses = pause_seconds(&text, &self.options)?;
-                self.submit(text, pauses)?;
+                }
+                self.submit()?;
                 // With no words, the text is only a pause.
                 if self.job.is_some() { Vec::new() } else { self.padder.flush() }
             } else {
@@ -203,18 +219,18 @@ impl Speech {
         }
     }
 
-    /// `pauses` are the seconds before each piece, and after the last.
-    fn submit(&mut self, text: PreparedText, pauses: Vec<f32>) -> Result<()> {
-        let PreparedText { pieces, warnings, .. } = text;
-        self.warnings.extend(warnings);
+    fn submit(&mut self) -> Result<()> {
+        let (pieces, pauses) = self.script.take(self.job_pieces)?;
         self.pauses = pauses.into_iter();
         self.open_next_pause();
-        let synthesizer = self.model.synthesizer()?;
-        pieces.iter().for_each(|piece| synthesizer.check_text(&piece.text, &self.warnings));
         if !pieces.is_empty() {
-            let (references, options) = (self.references.clone(), self.options.clone());
+            let HeldModel { references, model, .. } = self.held.as_ref().context(GIVEN_BACK)?;
+            let synthesizer = model.synthesizer()?;
+            pieces.iter().for_each(|piece| synthesizer.check_text(&piece.text, &self.warnings));
+            self.pieces_taken += pieces.len();
+            let (references, options) = (references.clone(), self.options.clone());
             let job = SpeakJob { pieces, references, options, carryover: self.carryover.clone() };
-            self.job = Some(self.model.worker.submit(Job::Speak(job))?);
+            self.job = Some(model.worker.submit(Job::Speak(job))?);
         }
         Ok(())
     }
@@ -226,8 +242,9 @@ impl Speech {
 
     /// Waits for codes, and renders them with any others that have arrived.
     fn render(&mut self, job: JobHandle) -> Result<Vec<f32>> {
+        let HeldModel { renderer, model, .. } = self.held.as_mut().context(GIVEN_BACK)?;
         let (mut codes, mut finished) = (Vec::new(), false);
-        let mut piece_ended = self.renderer.is_ending();
+        let mut piece_ended = renderer.is_ending();
         let arrived = std::iter::once_with(|| job.wait()).chain(std::iter::from_fn(|| job.poll()));
         for output in arrived.take(if piece_ended { 0 } else { MAX_BATCHED_OUTPUTS }) {
             match output? {
@@ -243,10 +260,14 @@ impl Speech {
                 break;
             }
         }
-        let mut samples = if codes.is_empty() { Vec::new() } else { self.renderer.push(&codes)? };
+        let mut samples = if codes.is_empty() { Vec::new() } else { renderer.push(&codes)? };
         if piece_ended {
-            samples.extend(self.renderer.end_piece()?);
-            piece_ended = !self.renderer.is_ending();
+            samples.extend(renderer.end_piece()?);
+            piece_ended = !renderer.is_ending();
+        }
+        if let Some(took) = renderer.take_run_time() {
+            let plays = Duration::from_secs(samples.len() as u64) / self.sample_rate;
+            model.vitals.record_utterance(plays, took);
         }
         ensure_finite(&samples)?;
         samples = self.padder.push(&samples);
@@ -274,8 +295,8 @@ impl Iterator for Speech {
     }
 }
 
-/// Refuses options that the model can't follow. Gives its style of text, and the pause scale.
-fn check(model: &LoadedModel, options: &SpeakOptions) -> Result<(Style, f32)> {
+/// Refuses options that the model can't follow. Gives its style of text.
+fn check(model: &LoadedModel, options: &SpeakOptions) -> Result<Style> {
     options.check()?;
     let (synthesizer, name) = (model.synthesizer()?, &model.name);
     if options.voice.is_some() && !synthesizer.clones() {
@@ -284,12 +305,7 @@ fn check(model: &LoadedModel, options: &SpeakOptions) -> Result<(Style, f32)> {
     if let Some(asked) = options.speaker.as_ref().filter(|_| synthesizer.clones()) {
         reject!(NotFound, "{name} has no speaker {asked:?} of its own; give it a voice to clone");
     }
-    Ok((synthesizer.style(options), options.pause_scale.unwrap_or(1.0)))
-}
-
-/// Faster speech has shorter pauses, but a break lasts as long as the text says.
-fn pause_seconds(text: &PreparedText, options: &SpeakOptions) -> Result<Vec<f32>> {
-    text.pause_seconds(options.pause_scale.unwrap_or(1.0) / options.speed.unwrap_or(1.0))
+    Ok(synthesizer.style(options))
 }
 
 fn format_of(path: &Path) -> Option<AudioFormat> {

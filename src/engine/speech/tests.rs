@@ -12,10 +12,13 @@ fn gpa() -> (Engine, SpeakOptions) {
 /// The audio that needs no more text.
 fn so_far(speech: &mut Speech) -> Vec<f32> {
     let mut samples = Vec::new();
-    while let SpeechProgress::Audio(block) = speech.advance().unwrap() {
-        samples.extend(block);
+    loop {
+        match speech.advance().unwrap() {
+            SpeechProgress::Audio(block) => samples.extend(block),
+            SpeechProgress::NeedsText if speech.has_words() => _ = speech.wait_for_text(),
+            _ => return samples,
+        }
     }
-    samples
 }
 
 #[test]
@@ -31,9 +34,60 @@ fn a_text_that_is_pushed_a_character_at_a_time_sounds_as_the_whole_does() {
         assert_eq!(samples.is_empty(), at < TEXT.find(" Good").unwrap());
     }
     text.finish();
-    samples.extend(so_far(&mut speech));
+    samples.extend(speech.flat_map(Result::unwrap));
     assert_eq!(samples.len(), whole.len());
     assert!(samples.iter().zip(&whole).all(|(a, b)| (a - b).abs() < 1e-3));
+}
+
+#[test]
+fn a_speech_that_gives_its_model_back_after_each_piece_sounds_as_the_whole_does() {
+    let (engine, options) = gpa();
+    let whole = so_far(&mut engine.speak(TEXT, &options).unwrap());
+    let mut speech = engine.speak_by_piece(TextSource::Whole(TEXT), &options).unwrap();
+    let (mut samples, mut rests) = (Vec::new(), 0);
+    loop {
+        match speech.advance().unwrap() {
+            SpeechProgress::Audio(block) => samples.extend(block),
+            SpeechProgress::NeedsText => {
+                speech.give_back();
+                assert_eq!(Arc::strong_count(&engine.0), 1);
+                assert!(speech.wait_for_text());
+                speech.resume(&engine).unwrap();
+                rests += 1;
+            }
+            SpeechProgress::Ended => break,
+        }
+    }
+    assert_eq!((rests, samples.len()), (2, whole.len()));
+    assert!(samples.iter().zip(&whole).all(|(a, b)| (a - b).abs() < 1e-3));
+}
+
+#[test]
+fn a_sentence_that_looks_whole_is_spoken_once_its_text_has_stopped() {
+    let (engine, options) = gpa();
+    let (mut text, mut speech) = engine.speak_live(&options).unwrap();
+    text.push("Let me look that up.").unwrap();
+    assert!(!speech.has_words() && speech.next().unwrap().is_ok());
+}
+
+#[test]
+fn a_renderer_whose_thread_has_died_fails_the_model() {
+    struct Doomed(crate::runtime::ThreadBound<()>);
+    impl Renderer for Doomed {
+        fn push(&mut self, _: &[i32]) -> Result<Vec<f32>> {
+            self.0.with(|()| panic!("on purpose"))
+        }
+
+        fn end_piece(&mut self) -> Result<Vec<f32>> {
+            self.push(&[])
+        }
+    }
+    let (engine, options) = gpa();
+    let mut speech = engine.speak("Hi.", &options).unwrap();
+    let thread = crate::runtime::ThreadBound::spawn("codec", || Ok(())).unwrap();
+    speech.held.as_mut().unwrap().renderer = Box::new(Doomed(thread));
+    assert!(!engine.0.vitals.has_failed());
+    assert!(speech.next().unwrap().is_err() && engine.0.vitals.has_failed());
 }
 
 #[test]

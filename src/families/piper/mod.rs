@@ -12,19 +12,17 @@ mod phonemizer;
 mod symbols;
 #[cfg(test)]
 mod tests;
-mod throughput;
 mod voice;
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use serde::Deserialize;
 
-use self::throughput::Throughput;
 use self::voice::{PiperVoice, SynthesisParams};
 use super::{
     Capabilities, EncodedReference, Job, JobOutput, Model, Next, Renderer, StepResult, Synthesizer,
@@ -62,8 +60,7 @@ pub fn load(loader: &Loader) -> Result<(Box<dyn Model>, Capabilities)> {
     let voice =
         ThreadBound::spawn("piper", move || PiperVoice::load(&loader, espeak_voice.as_deref()))?;
     let sentences = PiperModel { waiting: HashMap::new() };
-    let synthesizer =
-        Box::new(PiperSynthesizer { config, voice: Arc::new(voice), throughput: Arc::default() });
+    let synthesizer = Box::new(PiperSynthesizer { config, voice: Arc::new(voice) });
     Ok((Box::new(sentences), Capabilities { transcriber: None, synthesizer: Some(synthesizer) }))
 }
 
@@ -113,7 +110,6 @@ impl Model for PiperModel {
 struct PiperSynthesizer {
     config: PiperConfig,
     voice: Arc<ThreadBound<PiperVoice>>,
-    throughput: Arc<Throughput>,
 }
 
 impl Synthesizer for PiperSynthesizer {
@@ -150,10 +146,6 @@ impl Synthesizer for PiperSynthesizer {
         speed < 1.0
     }
 
-    fn stream_limit(&self) -> Option<usize> {
-        Some(self.throughput.stream_limit())
-    }
-
     fn begin(
         &self,
         options: &SpeakOptions,
@@ -173,8 +165,7 @@ impl Synthesizer for PiperSynthesizer {
         let seeds = ChaCha8Rng::seed_from_u64(options.decoding.seed.unwrap_or_default());
         let renderer = PiperRenderer {
             voice: Arc::clone(&self.voice),
-            throughput: Arc::clone(&self.throughput),
-            sample_rate: self.config.sample_rate,
+            run_time: None,
             cancel: options.cancel.clone(),
             params,
             noise: seeds.clone(),
@@ -211,8 +202,7 @@ impl PiperConfig {
 struct PiperRenderer {
     voice: Arc<ThreadBound<PiperVoice>>,
     params: SynthesisParams,
-    throughput: Arc<Throughput>,
-    sample_rate: u32,
+    run_time: Option<Duration>,
     cancel: Cancel,
     /// Gives each sentence the seed of its `noise`.
     seeds: ChaCha8Rng,
@@ -256,12 +246,19 @@ impl Renderer for PiperRenderer {
             let began = Instant::now();
             Ok((voice.say(&ids, params, &mut noise)?, noise, began.elapsed()))
         })?;
-        self.noise = noise;
-        self.throughput.record(samples.len() as f64 / f64::from(self.sample_rate), took);
+        (self.noise, self.run_time) = (noise, Some(took));
         Ok(samples)
     }
 
     fn is_ending(&self) -> bool {
         !self.utterances.is_empty()
+    }
+
+    fn take_run_time(&mut self) -> Option<Duration> {
+        self.run_time.take()
+    }
+
+    fn skip(&mut self, pieces: usize) {
+        (0..pieces).for_each(|_| _ = self.seeds.random::<u64>());
     }
 }

@@ -4,18 +4,21 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Instant;
 
+use tokio::runtime::Handle;
 use tokio::sync::mpsc::{Receiver, Sender, UnboundedReceiver, channel, unbounded_channel};
 use tokio::task::spawn_blocking;
 use tracing::Span;
 
 use crate::audio::{PushedPcm, RawFormat};
-use crate::engine::{Engine, SessionEvent};
+use crate::engine::{AudioInput, Recogniser, SessionEvent, SessionThread};
 use crate::families::ASR_SAMPLE_RATE;
-use crate::options::{Cancel, LiveOptions};
+use crate::options::LiveOptions;
 use crate::plan::Task;
 use crate::server::app::App;
 use crate::server::error::Result;
+use crate::server::job::wait_for;
 use crate::server::request::RequestInfo;
+use crate::server::seats::Seat;
 use crate::server::served::ServedModel;
 use crate::text::rest_after;
 
@@ -36,40 +39,51 @@ pub enum Progress {
     Finished,
 }
 
-/// Dropping it cancels the work.
+/// It holds the model only for each turn. Dropping it cancels the work.
 pub struct Recognition {
     commands: Sender<Command>,
     unsent: VecDeque<Command>,
     events: UnboundedReceiver<SessionEvent>,
     /// When each turn that still lacks its final ended.
     ended: VecDeque<Instant>,
-    cancel: Cancel,
+    cancel: Box<dyn Fn() + Send + Sync>,
+    seat: Arc<Seat>,
     app: Arc<App>,
     model: Arc<ServedModel>,
     request: RequestInfo,
 }
 
 impl Recognition {
-    /// Loads the model if need be. The caller must hold one of its sessions.
-    pub async fn start(
+    pub fn start(
         app: &Arc<App>,
         model: &Arc<ServedModel>,
-        options: LiveOptions,
+        seat: &Arc<Seat>,
+        options: &LiveOptions,
     ) -> Result<Self> {
-        let (lease, request) = (model.lease().await?, RequestInfo::current());
+        let (request, recogniser) = (RequestInfo::current(), model.recogniser()?.clone());
         request.record().model = Some(model.name.clone());
         let ((commands, inbox), (outbox, events)) = (channel(1), unbounded_channel());
-        let (cancel, span) = (options.transcribe.cancel.clone(), Span::current());
+        let lend = {
+            let (model, seat, outbox) = (Arc::clone(model), Arc::clone(seat), outbox.clone());
+            let runtime = Handle::current();
+            move || {
+                let (_entered, at_work) = (runtime.enter(), seat.work());
+                let permit = wait_for(model.admit_turn(), outbox.closed())?;
+                Ok((permit.engine().clone(), (permit, at_work)))
+            }
+        };
+        let (own, span) = (outbox.clone(), Span::current());
+        let report = move |event| drop(own.send(event));
+        let (input, session) = recogniser.start_session(ASR_SAMPLE_RATE, options, lend, report)?;
+        let cancel = Box::new(session.canceller());
         spawn_blocking(move || {
-            let (_entered, own) = (span.enter(), outbox.clone());
-            if let Err(error) = feed(lease.engine(), &options, inbox, move |it| drop(own.send(it)))
-            {
+            if let Err(error) = span.in_scope(|| feed(&recogniser, inbox, input, session)) {
                 let _ = outbox.send(SessionEvent::Failed(error.into()));
             }
         });
-        let (app, model) = (Arc::clone(app), Arc::clone(model));
+        let (app, model, seat) = (Arc::clone(app), Arc::clone(model), Arc::clone(seat));
         let (unsent, ended) = Default::default();
-        Ok(Self { commands, unsent, events, ended, cancel, app, model, request })
+        Ok(Self { commands, unsent, events, ended, cancel, seat, app, model, request })
     }
 
     pub fn send(&mut self, command: Command) {
@@ -77,6 +91,10 @@ impl Recognition {
             let seconds = format.seconds_in(bytes.len());
             *self.request.record().audio.get_or_insert_default() += seconds;
             self.app.metrics.count_audio(&self.model, Task::Transcribe, seconds);
+            // During a drain only speech keeps a session open, and speech is work.
+            if !bytes.is_empty() && !self.app.drain.has_begun() {
+                self.seat.touch();
+            }
         }
         self.unsent.push_back(command);
     }
@@ -98,6 +116,9 @@ impl Recognition {
                 return Progress::Sent;
             }
         };
+        if !matches!(event, Some(SessionEvent::Cleared)) {
+            self.seat.touch();
+        }
         match &event {
             Some(SessionEvent::Ended { .. }) => self.ended.push_back(Instant::now()),
             Some(SessionEvent::Final { text, .. }) => {
@@ -114,19 +135,17 @@ impl Recognition {
 
 impl Drop for Recognition {
     fn drop(&mut self) {
-        self.cancel.set();
+        (self.cancel)();
     }
 }
 
 /// Runs on a thread of its own, since pushing audio blocks while the model is behind.
 fn feed(
-    engine: &Engine,
-    options: &LiveOptions,
+    recogniser: &Recogniser,
     mut commands: Receiver<Command>,
-    report: impl FnMut(SessionEvent) + Send + 'static,
+    mut input: AudioInput,
+    session: SessionThread,
 ) -> anyhow::Result<()> {
-    let cancel = &options.transcribe.cancel;
-    let (mut input, session) = engine.start_session(ASR_SAMPLE_RATE, options, report)?;
     let mut decoder: Option<PushedPcm> = None;
     while let Some(command) = commands.blocking_recv() {
         match command {
@@ -134,19 +153,14 @@ fn feed(
                 let current = decoder.take().filter(|decoder| decoder.format() == format);
                 let decoder = decoder.insert(current.map_or_else(|| PushedPcm::new(format), Ok)?);
                 input.set_sample_rate(format.rate())?;
-                decoder.push(&bytes, |samples| {
-                    cancel.check().and_then(|()| Ok(input.push(samples)?))
-                })?;
+                decoder.push(&bytes, |samples| Ok(input.push(samples)?))?;
             }
             Command::Commit => input.commit()?,
             Command::Clear => {
                 decoder = None;
                 input.clear()?;
             }
-            Command::Configure(mut options) => {
-                options.transcribe.cancel = cancel.clone();
-                input.set_options(engine.check_live(&options)?)?;
-            }
+            Command::Configure(options) => input.set_options(recogniser.check_live(&options)?)?,
             Command::Finish => {
                 input.finish();
                 session.join();
@@ -157,8 +171,8 @@ fn feed(
     Ok(())
 }
 
-/// Turns a turn's partials and its final into pieces that run together, since no protocol can take
-/// text back.
+/// Turns a turn's partials and its final into pieces that run together, for a protocol that can't
+/// take text back.
 #[derive(Default)]
 pub struct Deltas {
     said: String,

@@ -6,17 +6,20 @@ use std::time::Duration;
 use axum::body::Bytes;
 use axum::extract::FromRequestParts;
 use axum::extract::ws::{CloseFrame, Message, WebSocket, WebSocketUpgrade, close_code};
-use axum::http::StatusCode;
 use axum::http::request::Parts;
+use axum::http::{HeaderMap, StatusCode};
 use axum::response::Response;
-use tokio::sync::OwnedSemaphorePermit;
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use futures_util::SinkExt;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tracing::{Instrument, Span};
 
+use super::ending::{Ending, Expect, PROBE_INTERVAL, ending};
 use crate::config::ByteSize;
-use crate::server::app::{App, MAX_SOCKETS};
+use crate::server::app::App;
 use crate::server::error::{ApiError, Result};
+use crate::server::guard::key_removed;
 use crate::server::request::RequestInfo;
+use crate::server::seats::Seat;
 use crate::server::trace;
 
 /// How long the client gets to read the last messages. Closing while it still sends would reset the
@@ -26,27 +29,48 @@ const LINGER: Duration = Duration::from_secs(1);
 const MAX_REASON_BYTES: usize = 123;
 const READ_BUFFER_BYTES: usize = 16 << 10;
 
-/// A handshake that has a place among the server's sockets.
 pub struct SocketUpgrade {
     handshake: WebSocketUpgrade,
-    place: OwnedSemaphorePermit,
+    headers: HeaderMap,
     app: Arc<App>,
 }
 
 pub struct Socket {
+    pub seat: Arc<Seat>,
+    frames: Frames,
+    /// The handshake's, which hold its key.
+    headers: HeaderMap,
+    app: Arc<App>,
+}
+
+struct Frames {
     stream: WebSocket,
     max_bytes: usize,
-    idle_timeout: Duration,
-    last_active: Instant,
+    /// What was read while the session expected nothing.
+    unread: Option<Result<Bytes>>,
+    /// It is not after a fault in the framing.
+    is_readable: bool,
+    next_probe: Instant,
 }
 
 pub struct ClientLeft;
 
-/// Why the server reads no more from a client that is still there.
-pub enum Ending {
-    Done,
-    Drain,
-    Fault(ApiError),
+/// Why no message will come.
+pub enum Stop {
+    Left,
+    Ending(Ending),
+}
+
+impl From<ClientLeft> for Stop {
+    fn from(_: ClientLeft) -> Self {
+        Self::Left
+    }
+}
+
+impl From<ApiError> for Stop {
+    fn from(fault: ApiError) -> Self {
+        Self::Ending(Ending::Fault(fault))
+    }
 }
 
 impl FromRequestParts<Arc<App>> for SocketUpgrade {
@@ -56,10 +80,7 @@ impl FromRequestParts<Arc<App>> for SocketUpgrade {
         let handshake = WebSocketUpgrade::from_request_parts(head, app).await.map_err(|cause| {
             ApiError::invalid(format!("this route is a WebSocket: {}", cause.body_text()))
         })?;
-        let place = Arc::clone(&app.sockets).try_acquire_owned().map_err(|_| {
-            ApiError::busy(format!("the server has its limit of {MAX_SOCKETS} WebSockets open"))
-        })?;
-        Ok(Self { handshake, place, app: Arc::clone(app) })
+        Ok(Self { handshake, headers: head.headers.clone(), app: Arc::clone(app) })
     }
 }
 
@@ -70,65 +91,62 @@ impl SocketUpgrade {
     }
 
     /// A message may have `max_bytes`, or `max_upload` if that is less.
-    pub fn serve<F>(
+    pub async fn serve<F>(
         self,
         max_bytes: usize,
         session: impl FnOnce(Socket) -> F + Send + 'static,
-    ) -> Response
+    ) -> Result<Response>
     where
         F: Future<Output = Result<(), ClientLeft>> + Send,
     {
-        let Self { handshake, place, app } = self;
+        let Self { handshake, headers, app } = self;
+        let (seat, (running, mark)) = (app.sockets.take().await?, trace::session());
         let max_bytes = max_bytes.min(app.settings.max_upload.try_into().unwrap_or(usize::MAX));
-        let (idle_timeout, (running, mark)) = (app.settings.idle_timeout, trace::session());
         let (request, span) = (RequestInfo::current(), Span::current());
         let handshake = handshake.read_buffer_size(READ_BUFFER_BYTES);
         let handshake = handshake.max_message_size(max_bytes).max_frame_size(max_bytes);
         let mut response = handshake.on_upgrade(move |stream| async move {
-            let socket = Socket { stream, max_bytes, idle_timeout, last_active: Instant::now() };
+            let next_probe = Instant::now();
+            let frames = Frames { stream, max_bytes, unread: None, is_readable: true, next_probe };
+            let socket = Socket { seat, frames, headers, app };
             let _ = request.scope(session(socket)).instrument(span).await;
-            drop((place, running));
+            drop(running);
         });
         response.extensions_mut().insert(mark);
-        response
+        Ok(response)
     }
 }
 
 impl Socket {
-    /// The next message of either kind, or why there will be none. It loses nothing if it is
-    /// cancelled.
-    pub async fn receive(&mut self) -> Result<Result<Bytes>, ClientLeft> {
-        loop {
-            let deadline = self.last_active + self.idle_timeout;
-            let Ok(received) = timeout_at(deadline, self.stream.recv()).await else {
-                let cause = format!("the session was idle for {:?}", self.idle_timeout);
-                return Ok(Err(ApiError::new(StatusCode::REQUEST_TIMEOUT, cause)));
-            };
-            match received.ok_or(ClientLeft)? {
-                Ok(message @ (Message::Text(_) | Message::Binary(_))) => {
-                    self.last_active = Instant::now();
-                    return Ok(Ok(message.into_data()));
-                }
-                // The library answers pings and a close as it reads on.
-                Ok(_) => {}
-                Err(cause) => return self.explain(cause).map(Err),
-            }
+    /// The next message of either kind. If none is expected, it only waits for the client to leave
+    /// or to lose its key. It loses nothing if it is cancelled.
+    pub async fn receive(&mut self, expect: Expect) -> Result<Bytes, Stop> {
+        let Self { seat, frames, headers, app } = self;
+        let is_wanted = expect != Expect::Nothing;
+        tokio::select! {
+            biased;
+            refusal = key_removed(app, headers) => Err(refusal.into()),
+            ending = ending(app, seat, expect), if is_wanted => Err(Stop::Ending(ending)),
+            message = frames.next(is_wanted) => Ok(message??),
         }
     }
 
-    pub fn last_active(&self) -> Instant {
-        self.last_active
+    pub async fn left(&mut self) -> ClientLeft {
+        self.frames.next(false).await.err().unwrap_or(ClientLeft)
     }
 
+    /// A client that is being sent away is not waited for if it doesn't read.
     pub async fn send(&mut self, message: impl Into<Message>) -> Result<(), ClientLeft> {
-        self.stream.send(message.into()).await.map_err(|_| ClientLeft)?;
-        self.last_active = Instant::now();
-        Ok(())
+        tokio::select! {
+            biased;
+            sent = self.frames.stream.send(message.into()) => sent.map_err(|_| ClientLeft),
+            () = self.seat.dismissed() => Err(ClientLeft),
+            _ = async { key_removed(&self.app, &self.headers).await; sleep(LINGER).await } => Err(ClientLeft),
+        }
     }
 
     pub async fn close(mut self, ending: Ending) -> Result<(), ClientLeft> {
         let (code, reason) = match &ending {
-            Ending::Done => (close_code::NORMAL, ""),
             Ending::Drain => (close_code::AWAY, "the server is stopping"),
             Ending::Fault(fault) => {
                 RequestInfo::current().record().failure = Some(fault.clone());
@@ -141,9 +159,43 @@ impl Socket {
             // The rest of that message can't be read.
             sleep(LINGER).await;
         }
-        let discard = async { while let Some(Ok(_)) = self.stream.recv().await {} };
-        let _ = timeout(LINGER, discard).await;
+        let discard = async { while let Some(Ok(_)) = self.frames.stream.recv().await {} };
+        tokio::select! {
+            _ = timeout(LINGER, discard) => {}
+            () = self.seat.dismissed() => {}
+        }
         Ok(())
+    }
+}
+
+impl Frames {
+    /// Unless a message `is_wanted`, it reads at most one ahead, and returns only if the client leaves.
+    async fn next(&mut self, is_wanted: bool) -> Result<Result<Bytes>, ClientLeft> {
+        loop {
+            if let Some(message) = self.unread.take_if(|_| is_wanted) {
+                return Ok(message);
+            }
+            // Nothing is read until the answer to a ping has gone, or the answers would pile up.
+            self.stream.flush().await.map_err(|_| ClientLeft)?;
+            if self.unread.is_some() || !self.is_readable {
+                sleep_until(self.next_probe).await;
+                self.next_probe = Instant::now() + PROBE_INTERVAL;
+                self.stream.feed(Message::Ping(Bytes::new())).await.map_err(|_| ClientLeft)?;
+                continue;
+            }
+            self.unread = match self.stream.recv().await.ok_or(ClientLeft)? {
+                Ok(message @ (Message::Text(_) | Message::Binary(_))) => {
+                    Some(Ok(message.into_data()))
+                }
+                // The library answers pings and a close.
+                Ok(_) => None,
+                Err(cause) => {
+                    self.is_readable = false;
+                    Some(Err(self.explain(cause)?))
+                }
+            };
+            self.next_probe = Instant::now() + PROBE_INTERVAL;
+        }
     }
 
     fn explain(&self, cause: axum::Error) -> Result<ApiError, ClientLeft> {

@@ -1,23 +1,28 @@
-//! Speech for a text that a client is still sending.
+//! Speech over a live connection. It is made an utterance at a time, as its text arrives and as the
+//! client reads, so a client that stops doing either holds no model and little memory.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use anyhow::{anyhow, bail};
+use anyhow::Context;
 use axum::body::Bytes;
 use tokio::runtime::Handle;
-use tokio::sync::oneshot;
+use tokio::time::timeout;
 
-use crate::engine::{Engine, Speech, SpeechProgress, TextInput};
-use crate::error::{ErrorKind, NothingToSpeak};
+use crate::engine::{Speech, SpeechProgress, TextInput, TextQueue, TextSource};
+use crate::error::NothingToSpeak;
 use crate::plan::Task;
-use crate::server::admission::Place;
 use crate::server::app::App;
 use crate::server::error::Result;
-use crate::server::job::{BlockingJob, Update};
-use crate::server::served::ServedModel;
+use crate::server::job::{BlockingJob, Update, wait_for};
+use crate::server::request::RequestInfo;
+use crate::server::seats::{AtWork, Seat};
+use crate::server::served::{Permit, ServedModel};
 use crate::server::speech_output::{SpeechOutput, SpeechSender};
 use crate::server::synthesis::{SpeechJob, SynthesisRequest};
+
+/// A client that takes an utterance's audio this soon keeps its place for the next one.
+const KEEPING_UP: Duration = Duration::from_millis(50);
 
 /// Dropping it cancels the work.
 pub struct LiveSpeech {
@@ -25,38 +30,47 @@ pub struct LiveSpeech {
     job: SpeechJob,
     /// `None` once the text has ended.
     input: Option<TextInput>,
+    seat: Arc<Seat>,
 }
 
 impl LiveSpeech {
-    /// The request's text is the first that is pushed.
+    /// The request's text is the whole, or else the first that is pushed.
     pub async fn start(
         app: &Arc<App>,
         model: &Arc<ServedModel>,
+        seat: &Arc<Seat>,
         request: SynthesisRequest,
+        is_whole: bool,
     ) -> Result<Self> {
-        let (mut request, permit) = request.admit(app, model).await?;
-        let (lease, text) = (model.lease().await?, std::mem::take(&mut request.text));
-        let (cancel, model) = (request.options.cancel.clone(), Arc::clone(model));
-        let (started, input) = oneshot::channel();
-        let mut job = BlockingJob::spawn(app, permit, cancel, move |app, info, parts| {
-            let (mut input, mut speech) = lease.engine().speak_live(&request.options)?;
-            let mut output = request.output(app, speech.sample_rate(), info, parts)?;
+        RequestInfo::current().record().model = Some(model.name.clone());
+        let request = request.prepare(app, model).await?;
+        let rate = model.sample_rate.context("the model can't speak")?;
+        let (mut input, queue) = (!is_whole).then(TextQueue::new).unzip();
+        if let Some(input) = &mut input {
             input.most_waiting = app.settings.max_text;
-            let _ = started.send(input);
-            speak(app, &model, lease.engine(), &mut speech, &mut output, parts)?;
+            input.push(&request.text)?;
+        }
+        let (cancel, model, own) =
+            (request.options.cancel.clone(), Arc::clone(model), Arc::clone(seat));
+        let job = BlockingJob::spawn(app, cancel, move |app, info, parts| {
+            let mut output = request.output(app, rate, info, parts)?;
+            let speech = Speaker { app, model: &model, seat: &own, parts }.speak(
+                &request,
+                queue,
+                &mut output,
+            )?;
             app.metrics.count_audio(&model, Task::Speak, output.seconds());
-            output.finish(Some(&speech))
-        })
-        .without_deadline();
-        let Ok(input) = input.await else {
-            job.next().await?;
-            return Err(anyhow!("the speech ended before it began").into());
-        };
-        let mut speech = Self { job, input: Some(input) };
-        speech.push(&text).map(|()| speech)
+            output.finish(speech.as_ref())
+        });
+        seat.touch();
+        let job = if is_whole { job } else { job.without_deadline() };
+        Ok(Self { job, input, seat: Arc::clone(seat) })
     }
 
     pub fn push(&mut self, text: &str) -> Result<()> {
+        if !text.trim().is_empty() {
+            self.seat.touch();
+        }
         Ok(self.input.as_mut().map_or(Ok(()), |input| input.push(text))?)
     }
 
@@ -73,6 +87,7 @@ impl LiveSpeech {
     }
 
     /// The next block of encoded audio, or `None` at the end. It loses nothing if it is cancelled.
+    /// The block counts as unread until it is dropped.
     pub async fn next(&mut self) -> Result<Option<Bytes>> {
         Ok(match self.job.next().await? {
             Update::Part(block) => Some(block),
@@ -81,50 +96,68 @@ impl LiveSpeech {
     }
 }
 
-/// It counts as one of the model's streams only while it has text to speak.
-fn speak(
-    app: &App,
-    model: &ServedModel,
-    engine: &Engine,
-    speech: &mut Speech,
-    output: &mut SpeechOutput<'_>,
-    parts: &SpeechSender,
-) -> anyhow::Result<()> {
-    let mut first_text = None;
-    loop {
-        let has_words = speech.wait_for_text();
-        let ready = *first_text.get_or_insert_with(Instant::now);
-        let _stream = has_words.then(|| wait_for_turn(model, engine, parts)).transpose()?;
+/// The side that blocks.
+struct Speaker<'a> {
+    app: &'a App,
+    model: &'a ServedModel,
+    seat: &'a Arc<Seat>,
+    parts: &'a SpeechSender,
+}
+
+impl Speaker<'_> {
+    /// Gives the speech that has ended, without its model, unless there was nothing to say.
+    fn speak(
+        &self,
+        request: &SynthesisRequest,
+        mut queue: Option<TextQueue>,
+        output: &mut SpeechOutput<'_>,
+    ) -> anyhow::Result<Option<Speech>> {
+        // An agent opens its stream before it knows whether it will have anything to say.
+        if queue.as_mut().is_some_and(|queue| !queue.wait()) {
+            return Ok(None);
+        }
+        let (mut began, first) = (Some(Instant::now()), self.admit()?);
+        let text = queue.map_or(TextSource::Whole(&request.text), TextSource::Pushed);
+        let started = first.0.engine().speak_by_piece(text, &request.options);
+        // Declared first, so that it is dropped after the speech.
+        let mut permit = Some(first);
+        let mut speech = match started {
+            Err(error) if request.is_wordless(&error) => {
+                return output.write_silence().map(|()| None);
+            }
+            started => started?,
+        };
         loop {
             match speech.advance() {
                 Ok(SpeechProgress::Audio(block)) => {
-                    if output.seconds() == 0.0 {
-                        app.metrics.record_first_audio(model, ready.elapsed());
-                    }
+                    began.take().inspect(|began| {
+                        self.app.metrics.record_first_audio(self.model, began.elapsed())
+                    });
                     output.write(block)?;
                 }
-                Ok(SpeechProgress::NeedsText) => break,
-                Ok(SpeechProgress::Ended) => return Ok(()),
-                // An agent opens its stream before it knows whether it will have anything to say.
-                Err(error) if error.is::<NothingToSpeak>() => return Ok(()),
-                Err(error) => return Err(error.into()),
+                Ok(SpeechProgress::NeedsText) => {
+                    let all_read = || async { timeout(KEEPING_UP, output.all_read()).await };
+                    if !speech.has_words() || Handle::current().block_on(all_read()).is_err() {
+                        speech.give_back();
+                        drop(permit.take());
+                        Handle::current().block_on(output.all_read());
+                    }
+                    if speech.wait_for_text() && permit.is_none() {
+                        began = began.map(|_| Instant::now());
+                        speech.resume(permit.insert(self.admit()?).0.engine())?;
+                    }
+                }
+                Err(error) if !error.is::<NothingToSpeak>() => return Err(error.into()),
+                Ok(SpeechProgress::Ended) | Err(_) => {
+                    speech.give_back();
+                    return Ok(Some(speech));
+                }
             }
         }
     }
-}
 
-fn wait_for_turn(
-    model: &ServedModel,
-    engine: &Engine,
-    parts: &SpeechSender,
-) -> anyhow::Result<Place> {
-    Handle::current().block_on(async {
-        tokio::select! {
-            biased;
-            () = parts.closed() => bail!("the client has left"),
-            turn = model.admission.wait_for_stream(|| model.stream_limit(engine)) => {
-                turn.map_err(|refusal| ErrorKind::Busy.error(refusal.message))
-            }
-        }
-    })
+    fn admit(&self) -> anyhow::Result<(Permit, AtWork)> {
+        let at_work = self.seat.work();
+        Ok((wait_for(self.model.admit_utterance(), self.parts.closed())?, at_work))
+    }
 }

@@ -1,126 +1,148 @@
 //! One Wyoming connection, as events in and out.
 
+use std::pin::Pin;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Result, bail};
-use axum::http::StatusCode;
-use futures_util::stream::{self, BoxStream, StreamExt};
+use futures_util::stream::{self, BoxStream, Peekable, StreamExt};
 use serde_json::{Value, json};
 use tokio::io::{AsyncWriteExt, BufReader, WriteHalf, split};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep_until, timeout};
 
 use super::event::{self, Event, ReadError};
 use crate::server::app::App;
 use crate::server::connections::Connection;
 use crate::server::error::ApiError;
+use crate::server::live::{Ending, Expect, PROBE_INTERVAL, ending};
+use crate::server::seats::Seat;
 
 /// How a request went, if its client is still there.
 pub type Outcome = Result<(), ApiError>;
 
-#[derive(Clone, Copy)]
-pub enum Abandoned {
-    Transcription,
-    Speech,
+pub enum Received {
+    Event(Event),
+    /// Only this event is lost.
+    Invalid(ApiError),
+    /// No more events will be read.
+    Ending(Ending),
 }
 
 pub struct Client {
+    pub seat: Arc<Seat>,
     /// A stream keeps a half-read event when a wait for it is cancelled.
-    events: BoxStream<'static, Result<Event, ReadError>>,
+    events: Peekable<BoxStream<'static, Result<Event, ReadError>>>,
     writer: WriteHalf<Connection>,
-    idle_timeout: Duration,
-    last_active: Instant,
-    is_readable: bool,
-    abandoned: Option<Abandoned>,
+    next_probe: Instant,
+    is_open: bool,
+    app: Arc<App>,
 }
 
 impl Client {
-    pub fn new(app: &Arc<App>, connection: Connection) -> Self {
+    /// A connection that gets no seat is told why.
+    pub async fn new(
+        app: Arc<App>,
+        mut connection: Connection,
+        seat: Result<Arc<Seat>, ApiError>,
+    ) -> Result<Self> {
+        let seat = match seat {
+            Ok(seat) => seat,
+            Err(refusal) => {
+                connection.write_all(&event::error(&refusal)).await?;
+                return Err(refusal.into());
+            }
+        };
         let (reader, writer) = split(connection);
-        let state = (Arc::clone(app), BufReader::new(reader));
+        let state = (Arc::clone(&app), BufReader::new(reader));
         let events = stream::unfold(state, |(app, mut reader)| async move {
             Some((event::read(&app, &mut reader).await, (app, reader)))
         });
-        let (idle_timeout, last_active) = (app.settings.idle_timeout, Instant::now());
-        Self {
-            events: events.boxed(),
-            writer,
-            idle_timeout,
-            last_active,
-            is_readable: true,
-            abandoned: None,
-        }
+        let (events, next_probe) = (events.boxed().peekable(), Instant::now());
+        Ok(Self { seat, events, writer, next_probe, is_open: true, app })
     }
 
-    /// It is not after a fault that leaves the next event's start unknown, or after a long silence.
-    pub fn is_readable(&self) -> bool {
-        self.is_readable
+    /// Whether it can carry another request.
+    pub fn is_open(&self) -> bool {
+        self.is_open
     }
 
-    /// The next event, or what was wrong with it. It loses nothing if it is cancelled.
-    pub async fn receive(&mut self) -> Result<Result<Event, ApiError>> {
-        let read = timeout_at(self.last_active + self.idle_timeout, self.events.next()).await;
-        self.last_active = Instant::now();
-        let fault = match read {
-            Ok(Some(Ok(event))) => return Ok(Ok(self.unless_abandoned(event))),
-            Ok(Some(Err(ReadError::Invalid(refusal)))) => return Ok(Err(refusal)),
-            Ok(Some(Err(ReadError::Closed)) | None) => bail!("the client left"),
-            Ok(Some(Err(ReadError::Unframed(fault)))) => fault,
-            Err(_) => {
-                let cause = format!("the connection was idle for {:?}", self.idle_timeout);
-                ApiError::new(StatusCode::REQUEST_TIMEOUT, cause)
+    /// If no event is expected, it only waits for the client to leave, which is an error. It loses
+    /// nothing if it is cancelled.
+    pub async fn receive(&mut self, expect: Expect) -> Result<Received> {
+        if expect == Expect::Nothing {
+            // Until something comes, the client is there. After the end of its input it may still be.
+            Pin::new(&mut self.events).peek().await;
+            loop {
+                sleep_until(self.next_probe).await;
+                self.next_probe = Instant::now() + PROBE_INTERVAL;
+                // The next event's JSON may begin with white space.
+                self.writer.write_all(b" ").await?;
             }
-        };
-        self.is_readable = false;
-        Ok(Err(fault))
-    }
-
-    fn unless_abandoned(&mut self, event: Event) -> Event {
-        match (self.abandoned, &event) {
-            (Some(Abandoned::Transcription), Event::AudioStart | Event::AudioChunk(..))
-            | (Some(Abandoned::Speech), Event::Synthesize(_)) => return Event::Other,
-            (_, Event::AudioStop | Event::SynthesizeStop)
-            | (_, Event::Transcribe(_) | Event::SynthesizeStart(_)) => self.abandoned = None,
-            _ => {}
         }
-        event
+        let read = tokio::select! {
+            biased;
+            ending = ending(&self.app, &self.seat, expect) => Received::Ending(ending),
+            read = self.events.next() => match read {
+                Some(Ok(event)) => Received::Event(event),
+                Some(Err(ReadError::Invalid(refusal))) => Received::Invalid(refusal),
+                Some(Err(ReadError::Unframed(fault))) => Received::Ending(Ending::Fault(fault)),
+                Some(Err(ReadError::Closed)) | None => bail!("the client left"),
+            },
+        };
+        self.is_open &= !matches!(read, Received::Ending(_));
+        self.next_probe = Instant::now() + PROBE_INTERVAL;
+        Ok(read)
     }
 
-    /// Drops the events that are still to come of a request that has failed.
-    pub fn abandon(&mut self, request: Abandoned) {
-        self.abandoned = Some(request);
+    /// Answers what belongs to no request. The protocol drops the events that a service has no use for.
+    pub async fn answer_aside(&mut self, received: Received) -> Result<()> {
+        match received {
+            Received::Event(Event::Ping { text }) => {
+                self.write(&event::encode("pong", &json!({ "text": text }), &[])).await
+            }
+            Received::Invalid(fault) | Received::Ending(Ending::Fault(fault)) => {
+                self.write(&event::error(&fault)).await
+            }
+            _ => Ok(()),
+        }
     }
 
     pub async fn send(&mut self, kind: &str, data: Value) -> Result<()> {
-        self.send_with_payload(kind, data, &[]).await
+        self.send_with_payload(kind, &data, &[]).await
     }
 
     pub async fn send_with_payload(
         &mut self,
         kind: &str,
-        data: Value,
+        data: &Value,
         payload: &[u8],
     ) -> Result<()> {
-        // Clients limit a line to 64 KiB, so the data follows it.
-        let data = data.to_string();
-        let header =
-            json!({ "type": kind, "data_length": data.len(), "payload_length": payload.len() });
-        self.writer.write_all(&[format!("{header}\n{data}").as_bytes(), payload].concat()).await?;
-        self.last_active = Instant::now();
+        self.write(&event::encode(kind, data, payload)).await.map(|()| self.seat.touch())
+    }
+
+    /// Tells the client why its request failed. The connection then closes, since Home Assistant
+    /// before mid-2026 ignores the event and waits.
+    pub async fn refuse(&mut self, refusal: ApiError) -> Result<Outcome> {
+        self.is_open = false;
+        self.write(&event::error(&refusal)).await.map(|()| Err(refusal))
+    }
+
+    /// Closing while the client still sends would reset the connection, and lose the last events.
+    pub async fn close(mut self) -> Result<()> {
+        self.writer.shutdown().await?;
+        let discard =
+            async { while !matches!(self.events.next().await, Some(Err(ReadError::Closed))) {} };
+        tokio::select! {
+            _ = timeout(self.app.settings.client_timeout, discard) => {}
+            _ = ending(&self.app, &self.seat, Expect::More) => {}
+        }
         Ok(())
     }
 
-    pub async fn pong(&mut self, text: Option<String>) -> Result<()> {
-        self.send("pong", json!({ "text": text })).await
-    }
-
-    pub async fn send_error(&mut self, error: &ApiError) -> Result<()> {
-        let code = error.status.canonical_reason().map(|it| it.to_lowercase().replace(' ', "-"));
-        self.send("error", json!({ "text": error.message, "code": code })).await
-    }
-
-    /// Tells the client why its request failed.
-    pub async fn refuse(&mut self, refusal: ApiError) -> Result<Outcome> {
-        self.send_error(&refusal).await.map(|()| Err(refusal))
+    async fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        tokio::select! {
+            biased;
+            written = self.writer.write_all(bytes) => Ok(written?),
+            () = self.seat.dismissed() => bail!("the client read nothing, and another needed its place"),
+        }
     }
 }

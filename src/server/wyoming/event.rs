@@ -1,11 +1,11 @@
-//! The events that a client sends, and their framing: a line of JSON, more JSON, and a payload.
+//! The events that a client sends, and the framing of all: a line of JSON, more JSON, and a payload.
 
 use std::sync::Arc;
 
 use axum::http::StatusCode;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt};
 
 use crate::audio::RawFormat;
@@ -81,6 +81,19 @@ pub enum ReadError {
     Unframed(ApiError),
     /// Only this event is lost.
     Invalid(ApiError),
+}
+
+pub fn encode(kind: &str, data: &Value, payload: &[u8]) -> Vec<u8> {
+    // Clients limit a line to 64 KiB, so the data follows it.
+    let data = data.to_string();
+    let header =
+        json!({ "type": kind, "data_length": data.len(), "payload_length": payload.len() });
+    [format!("{header}\n{data}").as_bytes(), payload].concat()
+}
+
+pub fn error(error: &ApiError) -> Vec<u8> {
+    let code = error.status.canonical_reason().map(|it| it.to_lowercase().replace(' ', "-"));
+    encode("error", &json!({ "text": error.message, "code": code }), &[])
 }
 
 pub async fn read(app: &App, reader: &mut (impl AsyncBufRead + Unpin)) -> Result<Event, ReadError> {

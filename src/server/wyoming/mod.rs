@@ -1,6 +1,7 @@
 //! Wyoming, the protocol of Home Assistant's voice services (<https://github.com/OHF-Voice/wyoming>).
 //!
-//! A connection carries one request after another. Each gets a line in the log, as over HTTP.
+//! A connection carries one request after another, until one fails. Each gets a line in the log, as
+//! over HTTP.
 
 mod client;
 mod event;
@@ -12,20 +13,21 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use tokio::time::Instant;
 
-use self::client::Client;
+use self::client::{Client, Received};
 use self::event::Event;
 use super::app::App;
 use super::connections::{self, Connection};
-use super::crowding::CROWDED_GRACE;
+use super::live::Expect;
+use super::seats::{MAX_SEATS, Seats};
 use super::trace::record_other;
 
-pub const MAX_CONNECTIONS: usize = 256;
+/// Those without a seat are waiting for one.
+pub const MAX_CONNECTIONS: usize = 2 * MAX_SEATS;
 
 pub fn listen(app: &Arc<App>, address: SocketAddr) -> Result<()> {
-    let own = Arc::clone(app);
-    let serve = move |connection| serve(Arc::clone(&own), connection);
+    let (own, seats) = (Arc::clone(app), Arc::new(Seats::new(MAX_SEATS)));
+    let serve = move |connection| serve(Arc::clone(&own), Arc::clone(&seats), connection);
     let address = connections::listen(app, address, MAX_CONNECTIONS, serve)
         .with_context(|| format!("can't listen for Wyoming on {address}"))?;
     tracing::info!("Listening for Wyoming on tcp://{address}");
@@ -35,34 +37,28 @@ pub fn listen(app: &Arc<App>, address: SocketAddr) -> Result<()> {
     Ok(())
 }
 
-async fn serve(app: Arc<App>, connection: Connection) -> Result<()> {
-    let mut client = Client::new(&app, connection);
-    while client.is_readable() {
-        let received = tokio::select! {
-            received = client.receive() => received?,
-            () = app.drain.begun() => break,
-            () = app.crowding.after(Instant::now() + CROWDED_GRACE) => break,
-        };
+async fn serve(app: Arc<App>, seats: Arc<Seats>, connection: Connection) -> Result<()> {
+    let mut client = Client::new(Arc::clone(&app), connection, seats.take().await).await?;
+    while client.is_open() {
         let client = &mut client;
-        match received {
-            Ok(Event::Describe) => {
+        match client.receive(Expect::Start).await? {
+            Received::Event(Event::Describe) => {
                 record_other(&app, "wyoming:describe", info::answer(&app, client)).await?;
             }
-            Ok(Event::Ping { text }) => client.pong(text).await?,
-            Ok(first @ (Event::Transcribe(_) | Event::AudioStart | Event::AudioChunk(..))) => {
+            Received::Event(
+                first @ (Event::Transcribe(_) | Event::AudioStart | Event::AudioChunk(..)),
+            ) => {
                 let work = transcribe::answer(&app, client, first);
                 record_other(&app, "wyoming:transcribe", work).await?;
             }
-            Ok(Event::Synthesize(request)) => {
+            Received::Event(Event::Synthesize(request)) => {
                 record_other(&app, "wyoming:speak", speak::whole(&app, client, request)).await?;
             }
-            Ok(Event::SynthesizeStart(request)) => {
+            Received::Event(Event::SynthesizeStart(request)) => {
                 record_other(&app, "wyoming:speak", speak::streamed(&app, client, request)).await?;
             }
-            // The protocol drops the events that a service has no use for.
-            Ok(_) => {}
-            Err(refusal) => client.send_error(&refusal).await?,
+            other => client.answer_aside(other).await?,
         }
     }
-    Ok(())
+    client.close().await
 }

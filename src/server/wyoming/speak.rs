@@ -5,14 +5,14 @@ use std::sync::Arc;
 use anyhow::Context;
 use serde_json::{Value, json};
 
-use super::client::{Abandoned, Client, Outcome};
+use super::client::{Client, Outcome, Received};
 use super::event::{Event, Synthesize, Voice};
 use crate::audio::AudioFormat;
 use crate::plan::Task;
 use crate::server::app::App;
 use crate::server::error::Result;
-use crate::server::job::Update;
-use crate::server::live::LiveSpeech;
+use crate::server::live::{Ending, Expect, LiveSpeech};
+use crate::server::seats::Seat;
 use crate::server::served::ServedModel;
 use crate::server::synthesis::SynthesisRequest;
 use crate::text::{find_language, primary_language};
@@ -25,25 +25,7 @@ pub async fn whole(
     client: &mut Client,
     request: Synthesize,
 ) -> anyhow::Result<Outcome> {
-    let started = async {
-        let (synthesis, model, format) = prepare(app, request).await?;
-        let mut job = synthesis.start(app, &model).await?;
-        // A refusal comes in place of the first audio, and so before `audio-start`.
-        Result::<_>::Ok((job.next().await?, job, format))
-    };
-    let (mut update, mut job, format) = match started.await {
-        Ok(started) => started,
-        Err(refusal) => return client.refuse(refusal).await,
-    };
-    client.send("audio-start", format.clone()).await?;
-    while let Update::Part(block) = update {
-        send_audio(client, &format, &block).await?;
-        update = match job.next().await {
-            Ok(next) => next,
-            Err(failure) => return client.refuse(failure).await,
-        };
-    }
-    client.send("audio-stop", json!({})).await.map(Ok)
+    speak(app, client, request, true).await
 }
 
 pub async fn streamed(
@@ -51,66 +33,70 @@ pub async fn streamed(
     client: &mut Client,
     request: Synthesize,
 ) -> anyhow::Result<Outcome> {
-    let started = async {
-        let (synthesis, model, format) = prepare(app, request).await?;
-        Result::<_>::Ok((LiveSpeech::start(app, &model, synthesis).await?, format))
-    };
-    let mut has_stopped = false;
-    let outcome = match started.await {
-        Ok((speech, format)) => follow(client, speech, &format, &mut has_stopped).await?,
-        Err(refusal) => Err(refusal),
-    };
-    if let Err(failure) = &outcome {
-        client.send_error(failure).await?;
-    }
+    let outcome = speak(app, client, request, false).await?;
     // Home Assistant waits for this event, even after an error.
-    client.send("synthesize-stopped", json!({})).await?;
-    if !has_stopped {
-        client.abandon(Abandoned::Speech);
-    }
-    Ok(outcome)
+    client.send("synthesize-stopped", json!({})).await.map(|()| outcome)
 }
 
 /// Passes text in and audio out. Whatever ends the text, all that has arrived is spoken first.
-async fn follow(
+async fn speak(
+    app: &Arc<App>,
     client: &mut Client,
-    mut speech: LiveSpeech,
-    format: &Value,
-    has_stopped: &mut bool,
+    request: Synthesize,
+    is_whole: bool,
 ) -> anyhow::Result<Outcome> {
-    client.send("audio-start", format.clone()).await?;
-    let mut outcome = Ok(());
-    loop {
+    let (mut speech, format) = match start(app, &client.seat, request, is_whole).await {
+        Ok(started) => started,
+        Err(refusal) => return client.refuse(refusal).await,
+    };
+    // A whole text's refusal comes in place of its first audio, and so before `audio-start`.
+    let (mut has_started, mut fault) = (!is_whole, None);
+    if has_started {
+        client.send("audio-start", format.clone()).await?;
+    }
+    let end = loop {
+        let expect = if speech.takes_text() { Expect::More } else { Expect::Nothing };
         tokio::select! {
-            block = speech.next() => match block {
-                Ok(Some(block)) => send_audio(client, format, &block).await?,
-                end => {
-                    client.send("audio-stop", json!({})).await?;
-                    return Ok(end.and(outcome));
+            block = speech.next() => {
+                if block.is_ok() && !std::mem::replace(&mut has_started, true) {
+                    client.send("audio-start", format.clone()).await?;
                 }
-            },
-            received = client.receive(), if speech.takes_text() => {
+                let Ok(Some(block)) = block else { break block };
+                for chunk in block.chunks(CHUNK_BYTES) {
+                    client.send_with_payload("audio-chunk", &format, chunk).await?;
+                }
+            }
+            received = client.receive(expect) => {
                 match received? {
-                    Ok(Event::SynthesizeChunk(text)) => outcome = speech.push(&text),
-                    Ok(Event::Ping { text }) => client.pong(text).await?,
+                    Received::Event(Event::SynthesizeChunk(text)) => fault = speech.push(&text).err(),
+                    Received::Event(Event::SynthesizeStop) | Received::Ending(Ending::Drain) => speech.finish(),
+                    Received::Ending(Ending::Fault(last)) => fault = Some(last),
                     // This also drops `synthesize`, which repeats the text for older servers.
-                    Ok(event) => *has_stopped = matches!(event, Event::SynthesizeStop),
-                    Err(refusal) if client.is_readable() => client.send_error(&refusal).await?,
-                    Err(fault) => outcome = Err(fault),
+                    other => client.answer_aside(other).await?,
                 }
-                if *has_stopped || outcome.is_err() {
+                if fault.is_some() {
                     speech.finish();
                 }
             }
         }
+    };
+    // It would make a whole text's speech look complete.
+    if end.is_ok() || !is_whole {
+        client.send("audio-stop", json!({})).await?;
+    }
+    match end.err().or(fault) {
+        Some(failure) => client.refuse(failure).await,
+        None => Ok(Ok(())),
     }
 }
 
-/// Gives the request, its model, and the format that its audio will have.
-async fn prepare(
+/// Gives the speech, and the format that its audio will have.
+async fn start(
     app: &Arc<App>,
+    seat: &Arc<Seat>,
     request: Synthesize,
-) -> Result<(SynthesisRequest, Arc<ServedModel>, Value)> {
+    is_whole: bool,
+) -> Result<(LiveSpeech, Value)> {
     let Voice { name, language, speaker } = request.voice.unwrap_or_default();
     // `describe` lists each model as a voice, and then the stored voices.
     let named = app.models()?.named(name.as_deref().unwrap_or_default());
@@ -125,12 +111,6 @@ async fn prepare(
         .choose_model(app, |all, suits| all.find(name, Task::Speak, |it| suits(it) && speaks(it)))
         .await?;
     let rate = model.sample_rate.context("the model can't speak")?;
-    Ok((synthesis, model, json!({ "rate": rate, "width": 2, "channels": 1 })))
-}
-
-async fn send_audio(client: &mut Client, format: &Value, block: &[u8]) -> anyhow::Result<()> {
-    for chunk in block.chunks(CHUNK_BYTES) {
-        client.send_with_payload("audio-chunk", format.clone(), chunk).await?;
-    }
-    Ok(())
+    let speech = LiveSpeech::start(app, &model, seat, synthesis, is_whole).await?;
+    Ok((speech, json!({ "rate": rate, "width": 2, "channels": 1 })))
 }

@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use serde_json::json;
 
-use super::client::{Abandoned, Client, Outcome};
+use super::client::{Client, Outcome, Received};
 use super::event::{Event, Transcribe};
 use crate::engine::{SessionEvent, TurnText};
 use crate::options::{LiveOptions, TranscribeOptions};
-use crate::server::admission::Place;
 use crate::server::app::App;
 use crate::server::error::{ApiError, Result};
-use crate::server::live::{Command, Deltas, Progress, Recognition};
+use crate::server::live::{Command, Ending, Expect, Progress, Recognition};
+use crate::server::seats::Seat;
 
 /// `first` is `transcribe`, or the first audio event of a client that sends none.
 pub async fn answer(app: &Arc<App>, client: &mut Client, first: Event) -> anyhow::Result<Outcome> {
@@ -21,18 +21,14 @@ pub async fn answer(app: &Arc<App>, client: &mut Client, first: Event) -> anyhow
         _ => (Transcribe::default(), None),
     };
     let language = request.language.clone();
-    let (mut recognition, place) = match start(app, request).await {
+    let mut recognition = match start(app, &client.seat, request) {
         Ok(started) => started,
-        Err(refusal) => {
-            client.abandon(Abandoned::Transcription);
-            return client.refuse(refusal).await;
-        }
+        Err(refusal) => return client.refuse(refusal).await,
     };
     audio.into_iter().for_each(|(bytes, format)| recognition.send(Command::Audio(bytes, format)));
     client.send("transcript-start", json!({ "language": language })).await?;
     let (heard, fault) = follow(app, client, &mut recognition).await?;
-    // The client may send its next request as soon as it has this one's text.
-    drop(place);
+    drop(recognition);
     match heard {
         Ok(TurnText { text, language, .. }) => {
             client.send("transcript", json!({ "text": text, "language": language })).await?;
@@ -41,19 +37,17 @@ pub async fn answer(app: &Arc<App>, client: &mut Client, first: Event) -> anyhow
         Err(failure) => return client.refuse(failure).await,
     }
     let Some(fault) = fault else { return Ok(Ok(())) };
-    client.abandon(Abandoned::Transcription);
     client.refuse(fault).await
 }
 
-async fn start(app: &Arc<App>, request: Transcribe) -> Result<(Recognition, Place)> {
+fn start(app: &Arc<App>, seat: &Arc<Seat>, request: Transcribe) -> Result<Recognition> {
     let needs = TranscribeOptions { language: request.language, ..TranscribeOptions::new() };
     let name = request.name.as_deref();
     let model = app.models()?.find_transcriber(name, &needs, &[])?;
     let keywords = request.transcript_names.iter().chain(&request.transcript_terms).flatten();
     let transcribe = model.with_hints(needs, None, keywords)?;
     let options = LiveOptions::new().transcribe(transcribe).turn_silence(None);
-    let place = model.admit_session()?;
-    Ok((Recognition::start(app, &model, options).await?, place))
+    Recognition::start(app, &model, seat, &options)
 }
 
 /// Passes audio in and partial text out. Gives the text, and the fault that ended the audio early,
@@ -63,11 +57,12 @@ async fn follow(
     client: &mut Client,
     recognition: &mut Recognition,
 ) -> anyhow::Result<(Result<TurnText>, Option<ApiError>)> {
-    let (mut deltas, mut fault, mut has_stopped) = (Deltas::default(), None, false);
+    let (mut shown, mut fault, mut has_stopped) = (String::new(), None, false);
     // The turn's text grows with its audio, so that has a limit.
     let (mut seconds, most) = (0.0, app.settings.max_audio.as_secs_f64());
     loop {
         let can_read = !has_stopped && !recognition.is_backed_up();
+        let expect = if can_read { Expect::More } else { Expect::Nothing };
         tokio::select! {
             progress = recognition.next() => {
                 let (text, is_final) = match progress {
@@ -75,34 +70,30 @@ async fn follow(
                     Progress::Event(SessionEvent::Final { text: Ok(text), .. }) => (text, true),
                     Progress::Event(
                         SessionEvent::Final { text: Err(error), .. } | SessionEvent::Failed(error),
-                    ) => {
-                        if !has_stopped {
-                            client.abandon(Abandoned::Transcription);
-                        }
-                        return Ok((Err(error.into()), fault));
-                    }
+                    ) => return Ok((Err(error.into()), fault)),
                     Progress::Finished => anyhow::bail!("the transcription ended with no text"),
                     _ => continue,
                 };
-                if let Some(delta) = deltas.next(&text.text) {
-                    client.send("transcript-chunk", json!({ "text": delta })).await?;
+                // Each chunk replaces the last.
+                if text.text != shown {
+                    shown.clone_from(&text.text);
+                    client.send("transcript-chunk", json!({ "text": shown })).await?;
                 }
                 if is_final {
                     return Ok((Ok(text), fault));
                 }
             }
-            received = client.receive(), if can_read => {
+            received = client.receive(expect) => {
                 match received? {
-                    Ok(Event::AudioChunk(bytes, format)) => {
+                    Received::Event(Event::AudioChunk(bytes, format)) => {
                         seconds += format.seconds_in(bytes.len());
                         recognition.send(Command::Audio(bytes, format));
                         let cause = || format!("the audio is longer than the limit of {most} s");
                         fault = (seconds > most).then(|| ApiError::invalid(cause()));
                     }
-                    Ok(Event::Ping { text }) => client.pong(text).await?,
-                    Ok(event) => has_stopped = matches!(event, Event::AudioStop),
-                    Err(refusal) if client.is_readable() => client.send_error(&refusal).await?,
-                    Err(last) => fault = Some(last),
+                    Received::Event(Event::AudioStop) | Received::Ending(Ending::Drain) => has_stopped = true,
+                    Received::Ending(Ending::Fault(last)) => fault = Some(last),
+                    other => client.answer_aside(other).await?,
                 }
                 has_stopped |= fault.is_some();
                 if has_stopped {

@@ -1,15 +1,22 @@
 """Plain clients of the live protocols, and speech to send them."""
 
 import base64
+import contextlib
 import io
+import itertools
 import json
+import socket
+import threading
 
 import msgpack
 import numpy as np
 import soundfile
-from serving import PATIENCE, SAMPLE
+from serving import PATIENCE, SAMPLE, eventually
 from websockets.exceptions import ConnectionClosed
+from websockets.frames import Frame, Opcode
 from websockets.sync.client import connect
+from wyoming.error import Error
+from wyoming.event import read_event, write_event
 
 TRANSCRIPTION = "conversation.item.input_audio_transcription"
 COMPLETED = f"{TRANSCRIPTION}.completed"
@@ -40,6 +47,47 @@ def open_socket(server, path, **options):
     return connect(url, proxy=None, max_queue=None, **options).__enter__()
 
 
+def raw_socket(server, path):
+    """A WebSocket with no thread to read it, or to answer a ping or a close."""
+    connection, reply = server.connect(), b""
+    head = f"GET {path} HTTP/1.1\r\nHost: localhost\r\nConnection: upgrade\r\n"
+    head += (
+        f"Upgrade: websocket\r\nSec-WebSocket-Version: 13\r\nSec-WebSocket-Key: {'A' * 22}==\r\n"
+    )
+    connection.sendall(f"{head}\r\n".encode())
+    while not reply.endswith(b"\r\n\r\n"):
+        reply += connection.recv(1) or b"\r\n\r\n"
+    if reply.startswith(b"HTTP/1.1 429"):
+        raise ConnectionRefusedError(reply)
+    assert reply.startswith(b"HTTP/1.1 101"), reply
+    return connection
+
+
+def frame(payload, opcode=Opcode.BINARY):
+    return Frame(opcode, payload).serialize(mask=True)
+
+
+def fish_frame(event, **fields):
+    return frame(msgpack.packb({"event": event} | fields))
+
+
+def append_frame(audio):
+    event = {"type": "input_audio_buffer.append", "audio": encoded(audio)}
+    return frame(json.dumps(event).encode())
+
+
+def send_until_blocked(connection, data, most=16 << 20):
+    """Repeats `data` until the server has stopped reading, and says whether it did."""
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 16384)
+    connection.settimeout(1)
+    try:
+        for _ in range(most // len(data)):
+            connection.sendall(data)
+    except TimeoutError:
+        return True
+    return False
+
+
 class Realtime:
     def __init__(self, server, query="", **options):
         self.socket = open_socket(server, f"/v1/realtime{query}", **options)
@@ -57,6 +105,27 @@ class Realtime:
     def append(self, audio, size=4800):
         for piece in pieces(audio, size):
             self.send("input_audio_buffer.append", audio=encoded(piece))
+
+    @contextlib.contextmanager
+    def talking(self, server):
+        """Speaks on and on, and so holds one of the model's sessions. Silence holds none."""
+        self.update(turn_detection=None)
+        done = threading.Event()
+
+        def talk():
+            with contextlib.suppress(ConnectionClosed):
+                for piece in itertools.cycle(pieces(spoken(), 4800)):
+                    self.append(piece)
+                    if done.wait(0.1):
+                        return
+
+        (thread := threading.Thread(target=talk)).start()
+        try:
+            eventually(lambda: server.metric("sessions"))
+            yield
+        finally:
+            done.set()
+            thread.join()
 
     def update(self, **fields):
         self.send("session.update", session={"audio": {"input": fields}})
@@ -88,8 +157,9 @@ class Realtime:
 
 
 class FishLive:
-    def __init__(self, server, model="piper-ljspeech", **request):
-        self.socket = open_socket(server, "/v1/tts/live", additional_headers={"model": model})
+    def __init__(self, server, model="piper-ljspeech", headers=(), **request):
+        headers = {"model": model} | dict(headers)
+        self.socket = open_socket(server, "/v1/tts/live", additional_headers=headers)
         self.send("start", request=FISH_REQUEST | request)
 
     def send(self, event, **fields):
@@ -98,10 +168,44 @@ class FishLive:
     def receive(self):
         return msgpack.unpackb(self.socket.recv(PATIENCE))
 
-    def rest(self):
-        """The blocks of audio, and the last event."""
+    def reply(self):
+        """The blocks of audio, and the `finish` event."""
         blocks = []
         while (event := self.receive())["event"] == "audio":
             blocks.append(event["audio"])
-        self.socket.close()
+        if event["event"] == "error":
+            error, event = event["error"], self.receive()
+            assert event["message"] == error
         return blocks, event
+
+    def rest(self):
+        with contextlib.closing(self.socket):
+            return self.reply()
+
+
+class Wyoming:
+    def __init__(self, server):
+        port = int(server.wait_for_log(r"Wyoming on tcp://127.0.0.1:(\d+)\D")[1])
+        self.socket = socket.create_connection(("127.0.0.1", port), PATIENCE)
+        self.file = self.socket.makefile("rwb")
+
+    def close(self):
+        self.file.close()
+        self.socket.close()
+
+    def send(self, *events):
+        for event in events:
+            write_event(event.event(), self.file)
+
+    def until(self, kind):
+        events = [read_event(self.file)]
+        while events[-1].type != kind:
+            assert events[-1].type != "error", events[-1]
+            events.append(read_event(self.file))
+        return events
+
+    def error(self):
+        return Error.from_event(self.until("error")[-1]).text
+
+    def has_ended(self):
+        return read_event(self.file) is None

@@ -1,13 +1,13 @@
 """`/v1/tts/live`, with Fish's two clients and with a plain one."""
 
-import signal
 import threading
+import time
 
 import fish_audio_sdk
 import fishaudio
 import pytest
 from live_clients import FISH_REQUEST, FishLive
-from serving import PATIENCE, SAMPLE, SAMPLE_TEXT, Server, eventually
+from serving import PATIENCE, SAMPLE, SAMPLE_TEXT, eventually
 
 TEXT = "Good morning to you all. Dr. Lee paid $1,234.56 for the piano."
 
@@ -52,10 +52,52 @@ def test_a_flush_speaks_and_a_waiting_stream_holds_no_slot(server):
     live.send("text", text="Half a")
     live.send("flush")
     assert live.receive()["event"] == "audio"
-    eventually(lambda: not server.metric("streams") and not server.metric("slots_busy"))
-    assert server.metric("requests_in_hand") == 1
-    live.socket.close_socket()
     eventually(server.is_idle)
+    live.socket.close_socket()
+
+
+def test_a_whole_sentence_is_spoken_while_its_text_pauses_and_half_of_one_is_not(server):
+    live = FishLive(server, text="Ask Mr.")
+    time.sleep(1)
+    live.send("text", text=" Lee.")
+    first = live.receive()["audio"]
+    eventually(server.is_idle)
+    live.send("stop")
+    whole = server.http.post("/v1/tts", json=FISH_REQUEST | {"text": "Ask Mr. Lee."}).content
+    # Its end has the pause that follows a sentence, and the resampler's tail may differ.
+    assert (first + b"".join(live.rest()[0])).startswith(whole[:-2048])
+
+
+def test_a_stream_that_rests_between_sentences_keeps_its_random_numbers(server):
+    def second_sentence(rests):
+        live = FishLive(server, text="Good morning. ", sample_rate=22050)
+        if rests:
+            live.receive()
+            eventually(server.is_idle)
+        live.send("text", text="We will walk to the river.")
+        live.send("stop")
+        return b"".join(live.rest()[0])[-30_000:]
+
+    assert second_sentence(True) == second_sentence(False)
+
+
+def test_a_socket_carries_one_reply_after_another_as_livekit_sends_them(server):
+    request = {"reference_id": "933563129e564b19a115bedd57b7406a", "format": "wav"}
+    live = FishLive(server, "s2.1-pro", **request)
+    for text in ("Hello 你好. ", "Good morning. "):
+        live.send("text", text=text)
+        live.send("flush")
+        live.send("stop")
+        live.send("start", request=FISH_REQUEST | request)
+    (_, first), (blocks, second) = live.reply(), live.rest()
+    assert first["warnings"] and second == {"event": "finish", "reason": "stop"}
+    assert "good morning" in server.transcribe(b"".join(blocks)).json()["text"].lower()
+
+
+def test_the_sdk_shows_why_it_was_refused(server):
+    tts = fishaudio.FishAudio(api_key="x", base_url=server.url).tts
+    with pytest.raises(fishaudio.WebSocketError, match='no voice "nobody"'):
+        list(tts.stream_websocket(["Hi."], reference_id="nobody"))
 
 
 def test_a_stream_with_no_text_ends_well(server):
@@ -86,13 +128,3 @@ def test_a_bad_request_is_refused_with_its_cause(server):
     live = FishLive(server)
     live.socket.send('{"event": "text", "text": "Hi."}')
     assert "looks like JSON" in live.rest()[1]["message"]
-
-
-def test_a_drain_speaks_what_is_held(tmp_path, gpa):
-    with Server(tmp_path, gpa) as server:
-        live = FishLive(server, "gpa", text="Half a", max_new_tokens=8)
-        eventually(lambda: server.metric("requests_in_hand"))
-        server.process.send_signal(signal.SIGTERM)
-        blocks, last = live.rest()
-        assert blocks and last["reason"] == "stop"
-        assert server.process.wait() == 0

@@ -65,9 +65,7 @@ def test_live_captions_come_while_speaking_and_a_refusal_is_explained(page, tmp_
         page.goto(server.url)
         page.fill("#key", "a/b")
         page.click("#unlock button")
-        with Realtime(server, additional_headers=key) as other:
-            other.append(bytes(4800))
-            eventually(lambda: server.metric("sessions"))
+        with Realtime(server, additional_headers=key) as other, other.talking(server):
             page.click("#captions")
             expect(note).to_contain_text("live sessions")
         eventually(server.is_idle)

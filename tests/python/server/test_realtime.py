@@ -5,6 +5,7 @@ import json
 import signal
 import typing
 
+import numpy as np
 import openai
 import pytest
 from live_clients import (
@@ -120,6 +121,7 @@ def test_a_bad_event_gets_an_error_and_loses_no_audio(server):
             ({"type": f"{BUFFER}.append", "audio": "*"}, "base64"),
             ({"type": "session.update", "session": {"type": "realtime"}}, "transcription"),
             (update(format={"type": "audio/pcm", "rate": 5}), "5 Hz"),
+            (update(turn_detection={"threshold": 2}), "from 0 to 1"),
             (update(transcription={"model": "nothing"}), "no model"),
             (update(transcription={"language": "klingon"}), "no language"),
             (update(transcription={"prompt": "a" * 10_001}), "10000 characters"),
@@ -142,7 +144,35 @@ def test_cleared_audio_is_forgotten_and_another_model_can_take_over(server):
         client.append(SPEECH)
         [done] = [e for e in client.update(transcription={"model": "gpa"}) if "transcript" in e]
         assert done["transcript"].count(WORDS) == 1
-        assert [server.metric("sessions", model=name) for name in ("whisper-tiny", "gpa")] == [0, 1]
+        client.append(SPEECH)
+        eventually(lambda: server.metric("sessions", model="gpa"))
+        assert not server.metric("sessions", model="whisper-tiny")
+
+
+def test_a_format_needs_no_type(server):
+    with Realtime(server, "?model=gpt-live-transcribe") as client:
+        session = client.update(format={"rate": 16_000})[-1]["session"]
+        assert session["audio"]["input"]["format"] == {"type": "audio/pcm", "rate": 16_000}
+        client.append(spoken(16_000))
+        assert WORDS in client.commit()
+
+
+def test_a_higher_threshold_takes_less_for_speech(server):
+    def turns(audio, threshold):
+        with Realtime(server) as client:
+            session = client.update(turn_detection={"threshold": threshold})[-1]["session"]
+            assert session["audio"]["input"]["turn_detection"]["threshold"] == threshold
+            client.append(audio)
+            client.send(f"{BUFFER}.clear")
+            return kinds(client.until(f"{BUFFER}.cleared")).count(f"{BUFFER}.speech_started")
+
+    def in_noise(level):
+        samples = np.frombuffer(SPEECH, np.int16)
+        noise = np.random.default_rng(1).normal(0, level * samples.std(), len(samples))
+        return ((samples + noise) / 8).astype(np.int16).tobytes()
+
+    assert turns(in_noise(4), 0.5) and not turns(in_noise(4), 0.9) and turns(SPEECH, 0.9)
+    assert turns(in_noise(5), 0.1) and not turns(in_noise(5), 0.5)
 
 
 def refusal(server, query="", **options):
@@ -168,22 +198,9 @@ def test_keys_and_origins_hold_for_sockets(tmp_path, gpa):
 
 @pytest.fixture(scope="module")
 def strict(tmp_path_factory):
-    limits = {"max_sessions": 1, "idle_timeout": 2, "max_upload": "1MiB"}
+    limits = {"idle_timeout": 2, "max_upload": "1MiB"}
     with Server(tmp_path_factory.mktemp("strict"), "whisper-tiny", **limits) as server:
         yield server
-
-
-def test_one_session_too_many_is_refused_until_a_socket_is_dropped(strict):
-    eventually(strict.is_idle)
-    with Realtime(strict) as client:
-        status, message = refusal(strict)
-        assert status == 429 and "live sessions" in message
-        client.append(TURN * 3, len(TURN))
-        client.until(f"{BUFFER}.committed")
-        client.socket.close_socket()
-    eventually(strict.is_idle)
-    Realtime(strict).socket.close()
-    strict.wait_for_log(r"/v1/realtime.*status=101.*whisper-tiny.*audio_seconds=\d")
 
 
 @pytest.mark.parametrize(("last", "cause", "code"), [(0, "idle", 1008), (2 << 20, "1 MiB", 1009)])

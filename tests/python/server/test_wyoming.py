@@ -6,12 +6,10 @@ import socket
 import wave
 
 import pytest
-from live_clients import WORDS, pieces, spoken
-from serving import PATIENCE, Server, eventually
+from live_clients import WORDS, Wyoming, pieces, spoken
+from serving import Server, eventually
 from wyoming.asr import Transcribe, Transcript, TranscriptChunk, TranscriptStart
 from wyoming.audio import AudioChunk, AudioStart, AudioStop
-from wyoming.error import Error
-from wyoming.event import read_event, write_event
 from wyoming.info import Describe, Info
 from wyoming.ping import Ping, Pong
 from wyoming.tts import (
@@ -34,32 +32,11 @@ def server(tmp_path_factory, gpa):
         yield server
 
 
-class Client:
-    def __init__(self, server):
-        port = int(server.wait_for_log(r"Wyoming on tcp://127.0.0.1:(\d+)\D")[1])
-        with socket.create_connection(("127.0.0.1", port), PATIENCE) as connection:
-            self.file = connection.makefile("rwb")
-
-    def send(self, *events):
-        for event in events:
-            write_event(event.event(), self.file)
-
-    def until(self, kind):
-        events = [read_event(self.file)]
-        while events[-1].type != kind:
-            assert events[-1].type != "error", events[-1]
-            events.append(read_event(self.file))
-        return events
-
-    def error(self):
-        return Error.from_event(self.until("error")[-1]).text
-
-
 @pytest.fixture
 def client(server):
-    client = Client(server)
+    client = Wyoming(server)
     yield client
-    client.file.close()
+    client.close()
     eventually(server.is_idle)
 
 
@@ -85,16 +62,29 @@ def test_describe_lists_models_voices_and_their_languages(client):
     assert Pong.from_event(client.until("pong")[0]).text == "hi"
 
 
-def test_a_connection_transcribes_twice_and_outlives_a_refusal(server, client):
-    client.send(Transcribe(language="tlh"), AudioStart(**FORMAT), *CHUNKS[:3], AudioStop())
-    assert "no language" in client.error()
+def test_a_refusal_closes_the_connection_and_reaches_a_client_that_is_still_sending(client):
+    client.send(Transcribe(language="tlh"), AudioStart(**FORMAT), *CHUNKS * 20, AudioStop())
+    assert "no language" in client.error() and client.has_ended()
+
+
+def test_each_chunk_replaces_the_last(client):
+    # A turn's first window gives a chunk however busy the model is. A long pause ends it.
+    pause = AudioChunk(**FORMAT, audio=bytes(31 * 32_000))
+    client.send(Transcribe(language="en"), AudioStart(**FORMAT), *CHUNKS, pause)
+    assert client.until("transcript-chunk")
+    client.send(*CHUNKS, AudioStop())
+    *_, last, whole = client.until("transcript")
+    assert last.data["text"] == whole.data["text"] and whole.data["text"].count(WORDS) == 2
+
+
+def test_a_connection_transcribes_twice(server, client):
     for request in ([Transcribe(language="en-US")], []):
         client.send(*request, AudioStart(**FORMAT), *CHUNKS, AudioStop())
         start, *chunks, whole, _ = client.until("transcript-stop")
         transcript = Transcript.from_event(whole)
         assert TranscriptStart.is_type(start.type)
         assert WORDS in transcript.text and transcript.language == "en"
-        assert WORDS in "".join(TranscriptChunk.from_event(it).text for it in chunks).lower()
+        assert TranscriptChunk.from_event(chunks[-1]).text == transcript.text
     server.wait_for_log(r"wyoming:transcribe.*status=200.*whisper-tiny.*audio_seconds=4\.")
 
 
@@ -107,12 +97,15 @@ def test_a_bad_event_loses_no_audio(client):
     client.file.flush()
     assert WORDS in client.until("transcript")[-1].data["text"]
     assert "1 MiB" in client.error()
-    assert read_event(client.file) is None
+    assert client.has_ended()
 
 
 def test_speech_comes_whole_and_a_missing_voice_is_named(server, client):
-    client.send(Synthesize("Hello.", SynthesizeVoice(name="nobody")))
-    assert 'no voice "nobody"' in client.error()
+    refused = Wyoming(server)
+    refused.send(Synthesize("Hello.", SynthesizeVoice(name="nobody")))
+    assert 'no voice "nobody"' in refused.error() and refused.has_ended()
+    client.send(Synthesize("..."))
+    assert len(client.until("audio-stop")) > 2
     client.send(Synthesize("Good morning to you all.", SynthesizeVoice(name="piper-ljspeech")))
     assert "good morning" in heard(server, client.until("audio-stop"))
     client.send(Synthesize("Hi.", SynthesizeVoice(name="narrator")))
@@ -120,7 +113,7 @@ def test_speech_comes_whole_and_a_missing_voice_is_named(server, client):
 
 
 def test_streamed_speech_starts_early_and_is_not_repeated(server, client):
-    first, second = "Good morning to you all. ", "We will walk to the river."
+    first, second = "Good morning to you all.", " We will walk to the river."
     client.send(SynthesizeStart(), SynthesizeChunk(first))
     events = client.until("audio-chunk")
     client.send(SynthesizeChunk(second), Synthesize(first + second), SynthesizeStop())
@@ -129,22 +122,33 @@ def test_streamed_speech_starts_early_and_is_not_repeated(server, client):
     assert text.count("morning") == text.count("river") == 1 and events[-2].type == "audio-stop"
 
 
-def test_a_client_that_leaves_frees_what_it_held(server, client):
-    client.send(AudioStart(**FORMAT), *CHUNKS)
-    other = Client(server)
+def test_a_client_that_leaves_has_its_work_stopped(server, client):
+    client.send(AudioStart(**FORMAT), *CHUNKS * 20, AudioStop())
+    eventually(lambda: server.metric("sessions"))
+    client.close()
+    server.wait_for_log(r"wyoming:transcribe.*status=499")
+    eventually(server.is_idle)
+
+    other = Wyoming(server)
     other.send(SynthesizeStart(), SynthesizeChunk("Go on. " * 2000))
     other.until("audio-chunk")
-    assert server.metric("sessions") == 1
-    other.file.close()
+    other.close()
+    server.wait_for_log(r"wyoming:speak.*status=499")
+
+
+def test_a_client_that_closes_only_its_own_half_is_answered(client):
+    client.send(AudioStart(**FORMAT), *CHUNKS, AudioStop())
+    client.socket.shutdown(socket.SHUT_WR)
+    assert WORDS in client.until("transcript")[-1].data["text"]
 
 
 def test_a_drain_finishes_the_request_in_flight(tmp_path):
     with Server(tmp_path, "whisper-tiny", wyoming="tcp://127.0.0.1:0") as server:
-        idle, client = Client(server), Client(server)
+        idle, client = Wyoming(server), Wyoming(server)
         client.send(AudioStart(**FORMAT), *CHUNKS[:30])
         client.until("transcript-start")
         server.process.send_signal(signal.SIGTERM)
-        assert read_event(idle.file) is None
+        assert idle.has_ended()
         client.send(*CHUNKS[30:], AudioStop())
         assert WORDS in client.until("transcript")[-1].data["text"]
         assert server.process.wait() == 0

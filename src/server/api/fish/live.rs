@@ -1,14 +1,12 @@
 //! `/v1/tts/live`: speech for text that is still being written.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use axum::body::Bytes;
 use axum::extract::ws::Message;
-use axum::http::HeaderMap;
+use axum::http::{HeaderMap, StatusCode};
 use axum::response::Response;
 use serde::{Deserialize, Serialize, Serializer};
-use tokio::time::sleep_until;
 use utoipa_axum::routes;
 
 use super::{FishSpeechRequest, choose_model};
@@ -16,7 +14,7 @@ use crate::audio::AudioFormat;
 use crate::server::api::{Routes, State};
 use crate::server::app::App;
 use crate::server::error::{ApiError, Result};
-use crate::server::live::{ClientLeft, Ending, LiveSpeech, Socket, SocketUpgrade};
+use crate::server::live::{ClientLeft, Ending, Expect, LiveSpeech, Socket, SocketUpgrade, Stop};
 use crate::server::payload::msgpack_message;
 use crate::server::request::RequestInfo;
 
@@ -26,8 +24,6 @@ const MAX_MESSAGE_BYTES: usize = 4 << 20;
 const MOST_AUDIO_BYTES: usize = 32 << 10;
 /// Pipecat discards a message with this much audio or less.
 const DISCARDED_BYTES: usize = 1024;
-/// During a drain, a text that has stopped for this long is taken to be complete.
-const DRAIN_QUIET: Duration = Duration::from_secs(2);
 
 pub fn routes() -> Routes {
     Routes::new().routes(routes!(fish_tts_live))
@@ -49,6 +45,8 @@ enum ServerEvent<'a> {
         #[serde(serialize_with = "as_bytes")]
         audio: &'a [u8],
     },
+    /// Fish's SDK shows this text, and LiveKit's plugin shows that of the `finish` which follows.
+    Error { error: &'a str },
     Finish {
         reason: &'a str,
         #[serde(skip_serializing_if = "Option::is_none")]
@@ -64,89 +62,109 @@ fn as_bytes<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Erro
 
 /// Speak text as it is sent, over a WebSocket.
 ///
-/// Messages are MessagePack: `start`, `text`, `flush` and `stop` from the client, and `audio` and
-/// `finish` from the server.
+/// Messages are MessagePack: `start`, `text`, `flush` and `stop` from the client, and `audio`, `error`
+/// and `finish` from the server. Another `start` may follow `finish`.
 #[utoipa::path(get, path = "/v1/tts/live", tag = "Fish Speech", responses(
     (status = 101, description = "The WebSocket"),
 ))]
 async fn fish_tts_live(app: State, headers: HeaderMap, upgrade: SocketUpgrade) -> Result<Response> {
     app.models()?;
-    Ok(upgrade.serve(MAX_MESSAGE_BYTES, move |mut socket| async move {
-        let ending = session(&app, &headers, &mut socket).await?;
-        let (reason, message) = match &ending {
-            Ending::Fault(fault) => ("error", Some(fault.message.as_str())),
-            Ending::Done | Ending::Drain => ("stop", None),
-        };
-        let warnings = RequestInfo::current().warnings.all();
-        send(&mut socket, ServerEvent::Finish { reason, message, warnings }).await?;
-        socket.close(ending).await
-    }))
+    upgrade.serve(MAX_MESSAGE_BYTES, move |socket| session(app.0, headers, socket)).await
 }
 
-/// Whatever ends the text, all of it that has arrived is spoken first.
-async fn session(
+/// Speaks one reply after another.
+async fn session(app: Arc<App>, headers: HeaderMap, mut socket: Socket) -> Result<(), ClientLeft> {
+    loop {
+        let mut request = RequestInfo::current();
+        request.warnings = Default::default();
+        let ending = match socket.receive(Expect::Start).await {
+            Ok(first) => request.clone().scope(reply(&app, &headers, &mut socket, first)).await?,
+            Err(Stop::Left) => return Err(ClientLeft),
+            Err(Stop::Ending(Ending::Drain)) => return socket.close(Ending::Drain).await,
+            Err(Stop::Ending(fault)) => Some(fault),
+        };
+        let (reason, message) = match &ending {
+            Some(Ending::Fault(fault)) => ("error", Some(fault.message.as_str())),
+            Some(Ending::Drain) | None => ("stop", None),
+        };
+        if let Some(error) = message {
+            send(&mut socket, ServerEvent::Error { error }).await?;
+        }
+        let warnings = request.warnings.all();
+        send(&mut socket, ServerEvent::Finish { reason, message, warnings }).await?;
+        if let Some(ending) = ending {
+            return socket.close(ending).await;
+        }
+    }
+}
+
+/// Whatever ends the text, all of it that has arrived is spoken first, unless the key is removed.
+/// Gives the reason for which no other reply can follow, if there is one.
+async fn reply(
     app: &Arc<App>,
     headers: &HeaderMap,
     socket: &mut Socket,
-) -> Result<Ending, ClientLeft> {
-    let first = tokio::select! {
-        first = socket.receive() => first?,
-        () = app.drain.begun() => return Ok(Ending::Drain),
-    };
-    let (mut speech, format) = match start(app, headers, first).await {
+    first: Bytes,
+) -> Result<Option<Ending>, ClientLeft> {
+    let (mut speech, format) = match start(app, headers, socket, first).await {
         Ok(started) => started,
-        Err(refusal) => return Ok(Ending::Fault(refusal)),
+        Err(refusal) => return Ok(Some(Ending::Fault(refusal))),
     };
     // A compressed stream can't wait for a kilobyte, which is a fair part of a word.
     let is_compressed = !matches!(format, AudioFormat::Pcm | AudioFormat::Wav);
-    let (mut held, mut ending, mut can_read) = (Vec::new(), Ending::Done, true);
+    let (mut held, mut ending) = (Vec::new(), None);
     let outcome = loop {
-        let quiet = socket.last_active() + DRAIN_QUIET;
-        let drained = async { tokio::join!(app.drain.begun(), sleep_until(quiet)) };
+        let expect = if speech.takes_text() { Expect::More } else { Expect::Nothing };
         tokio::select! {
             block = speech.next() => match block {
+                Ok(Some(block)) if is_compressed || held.len() + block.len() > DISCARDED_BYTES => {
+                    // The block is kept until it has gone, so that no more is made before then.
+                    let start = std::mem::take(&mut held);
+                    let joined = (!start.is_empty()).then(|| [&start, &block[..]].concat());
+                    send_audio(socket, joined.as_deref().unwrap_or(&block)).await?;
+                }
                 Ok(Some(block)) => held.extend_from_slice(&block),
                 end => break end,
             },
-            // The socket is read after the text has ended too, to notice a client that leaves.
-            received = socket.receive(), if can_read => {
-                can_read = received.as_ref().is_ok_and(Result::is_ok);
-                let message = received?;
-                if speech.takes_text() && let Err(fault) = obey(app, &mut speech, message).await {
+            received = socket.receive(expect) => match obey(app, &mut speech, received).await {
+                Ok(()) => {}
+                Err(Stop::Left) => return Err(ClientLeft),
+                Err(Stop::Ending(Ending::Fault(fault))) if fault.status == StatusCode::UNAUTHORIZED => break Err(fault),
+                Err(Stop::Ending(cause)) => {
                     speech.finish();
-                    ending = Ending::Fault(fault);
+                    ending = Some(cause);
                 }
-            }
-            _ = drained, if speech.takes_text() => {
-                speech.finish();
-                ending = Ending::Drain;
-            }
-        }
-        if is_compressed || held.len() > DISCARDED_BYTES {
-            send_audio(socket, &std::mem::take(&mut held)).await?;
+            },
         }
     };
     send_audio(socket, &held).await?;
-    Ok(outcome.map_or_else(Ending::Fault, |_| ending))
+    Ok(outcome.err().map(Ending::Fault).or(ending))
 }
 
 async fn start(
     app: &Arc<App>,
     headers: &HeaderMap,
-    message: Result<Bytes>,
+    socket: &mut Socket,
+    message: Bytes,
 ) -> Result<(LiveSpeech, AudioFormat)> {
-    let ClientEvent::Start { request } = msgpack_message(app, message?).await? else {
-        return Err(ApiError::invalid("the first event must be `start`"));
+    let ClientEvent::Start { request } = msgpack_message(app, message).await? else {
+        return Err(ApiError::invalid("a reply's first event must be `start`"));
     };
     let format = request.format()?;
     let mut synthesis = request.into_synthesis(format)?;
     let model = choose_model(app, headers, &mut synthesis).await?;
-    Ok((LiveSpeech::start(app, &model, synthesis).await?, format))
+    Ok((LiveSpeech::start(app, &model, &socket.seat, synthesis, false).await?, format))
 }
 
-async fn obey(app: &App, speech: &mut LiveSpeech, message: Result<Bytes>) -> Result<()> {
+async fn obey(
+    app: &App,
+    speech: &mut LiveSpeech,
+    message: Result<Bytes, Stop>,
+) -> Result<(), Stop> {
     match msgpack_message(app, message?).await? {
-        ClientEvent::Start { .. } => return Err(ApiError::invalid("`start` may come only once")),
+        ClientEvent::Start { .. } => {
+            return Err(ApiError::invalid("`start` may come only once before `stop`").into());
+        }
         ClientEvent::Text { text } => speech.push(&text)?,
         ClientEvent::Flush => speech.flush()?,
         ClientEvent::Stop => speech.finish(),
@@ -159,6 +177,7 @@ async fn send_audio(socket: &mut Socket, bytes: &[u8]) -> Result<(), ClientLeft>
     let count = bytes.len().div_ceil(MOST_AUDIO_BYTES).max(1);
     for audio in bytes.chunks(bytes.len().div_ceil(count).next_multiple_of(2).max(2)) {
         send(socket, ServerEvent::Audio { audio }).await?;
+        socket.seat.touch();
     }
     Ok(())
 }

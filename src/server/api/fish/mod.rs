@@ -19,6 +19,7 @@ use crate::options::{Decoding, SpeakOptions, TranscribeOptions};
 use crate::plan::Task;
 use crate::server::app::App;
 use crate::server::error::{ApiError, Result};
+use crate::server::job::blocking;
 use crate::server::payload::{Payload, Raw, Upload};
 use crate::server::request::RequestInfo;
 use crate::server::served::ServedModel;
@@ -34,6 +35,8 @@ const TOP_P: f32 = 0.8;
 const CHUNK_LENGTH: usize = 200;
 const MAX_NEW_TOKENS: usize = 1024;
 const MAX_DECIBELS: f32 = 20.0;
+/// What LiveKit's plugin asks for when it is given no voice.
+const LIVEKIT_VOICE: &str = "933563129e564b19a115bedd57b7406a";
 
 pub fn routes() -> Routes {
     references::routes().merge(live::routes()).routes(routes!(fish_tts)).routes(routes!(fish_asr))
@@ -106,6 +109,13 @@ async fn choose_model(
     headers: &HeaderMap,
     synthesis: &mut SynthesisRequest,
 ) -> Result<Arc<ServedModel>> {
+    if synthesis.voice.as_deref() == Some(LIVEKIT_VOICE)
+        && !app.models()?.voice_aliases.contains_key(LIVEKIT_VOICE)
+    {
+        let own = Arc::clone(app);
+        let is_stored = blocking(move || Ok(own.voices.has(LIVEKIT_VOICE))).await?;
+        synthesis.voice.take_if(|_| !is_stored);
+    }
     let name = headers.get("model").and_then(|name| name.to_str().ok());
     let model = synthesis
         .choose_model(app, |models, suits| match name.filter(|name| models.named(name).is_some()) {

@@ -6,23 +6,24 @@ mod turns;
 use std::convert::Infallible;
 use std::future::pending;
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::body::Bytes;
-use axum::http::{HeaderMap, Uri};
+use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::response::Response;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use tokio::time::timeout;
 use utoipa_axum::routes;
 
 use self::settings::{Dialect, Patch, Settings};
 use self::turns::Turns;
-use crate::server::admission::Place;
 use crate::server::api::{Routes, State};
 use crate::server::app::App;
 use crate::server::error::{ApiError, Result};
 use crate::server::guard::subprotocols;
 use crate::server::live::{
-    ClientLeft, Command, Ending, Progress, Recognition, Socket, SocketUpgrade,
+    ClientLeft, Command, Ending, Expect, Progress, Recognition, Socket, SocketUpgrade, Stop,
 };
 use crate::server::payload::{Upload, json_message};
 use crate::server::request::RequestInfo;
@@ -32,6 +33,8 @@ use crate::server::served::ServedModel;
 const MAX_MESSAGE_BYTES: usize = 16 << 20;
 /// The least seconds of audio that can be committed, less a rounding error.
 const SHORTEST_COMMIT: f64 = 0.1 - 1e-6;
+/// How long a session whose key is removed may wait for the text of its audio.
+const LAST_TEXT: Duration = Duration::from_secs(2);
 
 pub fn routes() -> Routes {
     Routes::new().routes(routes!(realtime))
@@ -59,7 +62,7 @@ struct ClientEvent {
     params(("model" = Option<String>, Query), ("language" = Option<String>, Query)),
     responses(
         (status = 101, description = "The WebSocket"),
-        (status = 429, description = "One more session would make the others' text late"),
+        (status = 429, description = "The model has as many speakers as it can keep on time"),
     ),
 )]
 async fn realtime(
@@ -76,28 +79,25 @@ async fn realtime(
     };
     let settings = Settings::new(query.model.filter(|name| !is_for_talk(name)), query.language);
     let model = choose_model(&app, &settings)?;
-    let place = model.admit_session()?;
+    RequestInfo::current().record().model = Some(model.name.clone());
+    // A session that is open would wait for its turn, but a new one can still go to another replica.
+    let limit = model.turns.limit();
+    if model.turns.inside() >= limit {
+        return Err(ApiError::busy(format!(
+            "as many live sessions are speaking as the model can keep on time ({limit}); try again shortly"
+        )));
+    }
     let is_beta = headers.contains_key("openai-beta")
         || subprotocols(&headers).any(|name| name.starts_with("openai-beta."));
     let dialect = if is_beta { Dialect::Beta } else { Dialect::Current };
     // This is checked last, so that a plain GET tells a browser why its WebSocket was refused.
-    Ok(upgrade?.protocol("realtime").serve(MAX_MESSAGE_BYTES, move |socket| {
+    let session = move |socket| {
         let (turns, recognition, app) = (Turns::default(), None, app.0);
         let (appended, committed) = (0.0, 0.0);
-        Session {
-            app,
-            socket,
-            dialect,
-            settings,
-            model,
-            place,
-            recognition,
-            turns,
-            appended,
-            committed,
-        }
-        .run()
-    }))
+        Session { app, socket, dialect, settings, model, recognition, turns, appended, committed }
+            .run()
+    };
+    upgrade?.protocol("realtime").serve(MAX_MESSAGE_BYTES, session).await
 }
 
 /// A model that can follow the settings.
@@ -113,7 +113,6 @@ struct Session {
     dialect: Dialect,
     settings: Settings,
     model: Arc<ServedModel>,
-    place: Place,
     /// `None` until the first audio, since the client may yet choose another model.
     recognition: Option<Recognition>,
     turns: Turns,
@@ -122,49 +121,39 @@ struct Session {
     committed: f64,
 }
 
-/// What stops a session.
-enum Stop {
-    Left,
-    Ending(Ending),
-}
-
-impl From<ClientLeft> for Stop {
-    fn from(_: ClientLeft) -> Self {
-        Self::Left
-    }
-}
-
-impl From<ApiError> for Stop {
-    fn from(fault: ApiError) -> Self {
-        Self::Ending(Ending::Fault(fault))
-    }
-}
-
 /// What a client's event asks for, once it has been checked.
 enum Action {
     Send(Command),
-    /// The settings, another model if they need one, and the dialect of the reply.
-    Update(Settings, Option<(Arc<ServedModel>, Place)>, Dialect),
+    /// The settings, their model, and the dialect of the reply.
+    Update(Settings, Arc<ServedModel>, Dialect),
 }
 
 impl Session {
     /// However it ends, the audio that has arrived is transcribed for a client that is still there.
     async fn run(mut self) -> Result<(), ClientLeft> {
         let Err(Stop::Ending(ending)) = self.serve().await else { return Err(ClientLeft) };
-        if let Err(Stop::Left) = self.finish_recognition().await {
+        let lost_key =
+            matches!(&ending, Ending::Fault(it) if it.status == StatusCode::UNAUTHORIZED);
+        let patience = if lost_key { LAST_TEXT } else { Duration::MAX };
+        if let Ok(Err(Stop::Left)) = timeout(patience, self.finish_recognition()).await {
             return Err(ClientLeft);
         }
         if let Ending::Fault(fault) = &ending {
             self.send_error(fault, None).await?;
         }
-        drop(self.place);
+        self.recognition = None;
         self.socket.close(ending).await
     }
 
     async fn serve(&mut self) -> Result<Infallible, Stop> {
         self.send_settings("created").await?;
         loop {
-            let can_read = !self.recognition.as_ref().is_some_and(Recognition::is_backed_up);
+            let expect = match &self.recognition {
+                Some(recognition) if recognition.is_backed_up() => Expect::Nothing,
+                // A drain lets the speaker finish the turn.
+                _ if self.turns.is_open() => Expect::More,
+                _ => Expect::Start,
+            };
             let progress = async {
                 match &mut self.recognition {
                     Some(recognition) => recognition.next().await,
@@ -172,13 +161,9 @@ impl Session {
                 }
             };
             tokio::select! {
-                progress = progress => self.follow(progress).await?,
-                received = self.socket.receive(), if can_read => self.answer(received??).await?,
-                // A drain lets the speaker finish the turn.
-                () = self.app.drain.begun(), if !self.turns.is_open() => {
-                    return Err(Stop::Ending(Ending::Drain));
-                }
-            }
+                            progress = progress => self.follow(progress).await?,
+            received = self.socket.receive(expect) => self.answer(received?).await?,
+                        }
         }
     }
 
@@ -207,10 +192,10 @@ impl Session {
         };
         match action {
             Ok(Action::Send(command)) => self.pass_on(command).await,
-            Ok(Action::Update(settings, other, dialect)) => {
-                if let Some(other) = other {
+            Ok(Action::Update(settings, model, dialect)) => {
+                if !Arc::ptr_eq(&model.loadable, &self.model.loadable) {
                     self.finish_recognition().await?;
-                    (self.model, self.place) = other;
+                    self.model = model;
                 }
                 if let Some(recognition) = &mut self.recognition {
                     recognition.send(Command::Configure(settings.options(&self.model)?.into()));
@@ -250,10 +235,7 @@ impl Session {
         let settings =
             self.settings.clone().patched(event.session.ok_or_else(|| missing("session"))?)?;
         let model = choose_model(&self.app, &settings)?;
-        let is_other = !Arc::ptr_eq(&model.loadable, &self.model.loadable);
-        let other =
-            is_other.then(|| model.admit_session()).transpose()?.map(|place| (model, place));
-        Ok(Action::Update(settings, other, dialect))
+        Ok(Action::Update(settings, model, dialect))
     }
 
     async fn pass_on(&mut self, command: Command) -> Result<(), Stop> {
@@ -262,7 +244,12 @@ impl Session {
             none => {
                 let options = self.settings.options(&self.model)?;
                 self.turns.restart(self.appended);
-                none.insert(Recognition::start(&self.app, &self.model, options).await?)
+                none.insert(Recognition::start(
+                    &self.app,
+                    &self.model,
+                    &self.socket.seat,
+                    &options,
+                )?)
             }
         };
         match &command {
@@ -277,8 +264,10 @@ impl Session {
     async fn finish_recognition(&mut self) -> Result<(), Stop> {
         self.recognition.iter_mut().for_each(|recognition| recognition.send(Command::Finish));
         while let Some(recognition) = &mut self.recognition {
-            let progress = recognition.next().await;
-            self.follow(progress).await?;
+            tokio::select! {
+                progress = recognition.next() => self.follow(progress).await?,
+                left = self.socket.left() => return Err(left.into()),
+            }
         }
         Ok(())
     }

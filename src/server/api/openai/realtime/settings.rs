@@ -37,29 +37,29 @@ pub struct Settings {
 pub struct TurnDetection {
     pub prefix_padding_ms: u64,
     silence_duration_ms: u64,
+    threshold: f64,
 }
 
 impl Default for TurnDetection {
     fn default() -> Self {
-        Self { prefix_padding_ms: 300, silence_duration_ms: 500 }
+        Self { prefix_padding_ms: 300, silence_duration_ms: 500, threshold: 0.5 }
     }
 }
 
+#[derive(Clone, Copy, Default, Deserialize)]
+struct Format {
+    r#type: Option<Encoding>,
+    rate: Option<u32>,
+}
+
 #[derive(Clone, Copy, Deserialize)]
-#[serde(tag = "type")]
-enum Format {
+enum Encoding {
     #[serde(rename = "audio/pcm")]
-    Pcm { rate: Option<u32> },
+    Pcm,
     #[serde(rename = "audio/pcmu")]
     MuLaw,
     #[serde(rename = "audio/pcma")]
     ALaw,
-}
-
-impl Default for Format {
-    fn default() -> Self {
-        Self::Pcm { rate: None }
-    }
 }
 
 #[derive(Deserialize)]
@@ -124,6 +124,7 @@ struct DetectionPatch {
     r#type: Option<DetectionKind>,
     prefix_padding_ms: Option<u64>,
     silence_duration_ms: Option<u64>,
+    threshold: Option<f64>,
     eagerness: Option<Eagerness>,
 }
 
@@ -155,10 +156,13 @@ impl Settings {
             return Err(ApiError::invalid(cause).param("session.type"));
         }
         let input = patch.audio.and_then(|audio| audio.input).unwrap_or_default();
-        let beta_format = patch.input_audio_format.map(|format| match format {
-            BetaFormat::Pcm16 => Format::default(),
-            BetaFormat::G711Ulaw => Format::MuLaw,
-            BetaFormat::G711Alaw => Format::ALaw,
+        let beta_format = patch.input_audio_format.map(|format| {
+            let encoding = match format {
+                BetaFormat::Pcm16 => Encoding::Pcm,
+                BetaFormat::G711Ulaw => Encoding::MuLaw,
+                BetaFormat::G711Alaw => Encoding::ALaw,
+            };
+            Format { r#type: Some(encoding), rate: None }
         });
         self.format = input.format.or(beta_format).unwrap_or(self.format);
         self.raw_format()?;
@@ -171,7 +175,7 @@ impl Settings {
         }
         if let Some(detection) = input.turn_detection.or(patch.turn_detection) {
             let old = self.turn_detection.unwrap_or_default();
-            self.turn_detection = detection.map(|patch| old.patched(patch));
+            self.turn_detection = detection.map(|patch| old.patched(patch)).transpose()?;
         }
         Ok(self)
     }
@@ -193,10 +197,10 @@ impl Settings {
     }
 
     pub fn raw_format(&self) -> Result<RawFormat> {
-        let spelled = match self.format {
-            Format::Pcm { rate } => format!("s16le:{}", rate.unwrap_or(PCM_RATE)),
-            Format::MuLaw => format!("mulaw:{G711_RATE}"),
-            Format::ALaw => format!("alaw:{G711_RATE}"),
+        let spelled = match self.format.r#type {
+            Some(Encoding::Pcm) | None => format!("s16le:{}", self.format.rate.unwrap_or(PCM_RATE)),
+            Some(Encoding::MuLaw) => format!("mulaw:{G711_RATE}"),
+            Some(Encoding::ALaw) => format!("alaw:{G711_RATE}"),
         };
         Ok(spelled.parse()?)
     }
@@ -216,7 +220,11 @@ impl Settings {
         let prompt = self.prompt.clone().filter(|prompt| !prompt.is_empty());
         let transcribe = model.with_hints(self.needs(), prompt, self.keywords.iter().flatten())?;
         let silence = self.turn_detection.map(|it| Duration::from_millis(it.silence_duration_ms));
-        Ok(LiveOptions::new().transcribe(transcribe).turn_silence(silence))
+        let speech_threshold = self.turn_detection.unwrap_or_default().threshold as f32;
+        Ok(LiveOptions {
+            speech_threshold,
+            ..LiveOptions::new().transcribe(transcribe).turn_silence(silence)
+        })
     }
 
     /// The `session` of an event. `served` names the model if the client didn't.
@@ -234,17 +242,18 @@ impl Settings {
         let turn_detection = self.turn_detection.map(|detection| {
             json!({
                 "type": "server_vad",
-                "threshold": 0.5,
+                "threshold": detection.threshold,
                 "prefix_padding_ms": detection.prefix_padding_ms,
                 "silence_duration_ms": detection.silence_duration_ms,
             })
         });
-        let (format, beta_format) = match self.format {
-            Format::Pcm { rate } => {
-                (json!({ "type": "audio/pcm", "rate": rate.unwrap_or(PCM_RATE) }), "pcm16")
-            }
-            Format::MuLaw => (json!({ "type": "audio/pcmu" }), "g711_ulaw"),
-            Format::ALaw => (json!({ "type": "audio/pcma" }), "g711_alaw"),
+        let (format, beta_format) = match self.format.r#type {
+            Some(Encoding::Pcm) | None => (
+                json!({ "type": "audio/pcm", "rate": self.format.rate.unwrap_or(PCM_RATE) }),
+                "pcm16",
+            ),
+            Some(Encoding::MuLaw) => (json!({ "type": "audio/pcmu" }), "g711_ulaw"),
+            Some(Encoding::ALaw) => (json!({ "type": "audio/pcma" }), "g711_alaw"),
         };
         let mut session = match dialect {
             Dialect::Current => json!({
@@ -271,7 +280,12 @@ impl Settings {
 
 impl TurnDetection {
     /// Nothing here judges meaning, so `semantic_vad` is a longer silence.
-    fn patched(self, patch: DetectionPatch) -> Self {
+    fn patched(self, patch: DetectionPatch) -> Result<Self> {
+        let threshold = patch.threshold.unwrap_or(self.threshold);
+        if !(0.0..=1.0).contains(&threshold) {
+            let cause = format!("the threshold must be from 0 to 1, not {threshold}");
+            return Err(ApiError::invalid(cause).param("threshold"));
+        }
         let is_semantic = patch.r#type == Some(DetectionKind::SemanticVad);
         let semantic = is_semantic.then_some(match patch.eagerness {
             Some(Eagerness::High) => 500,
@@ -280,10 +294,11 @@ impl TurnDetection {
         });
         let silence = patch.silence_duration_ms.or(semantic).unwrap_or(self.silence_duration_ms);
         let (least, most) = LiveOptions::SILENCE_MS.into_inner();
-        Self {
+        Ok(Self {
+            threshold,
             prefix_padding_ms: patch.prefix_padding_ms.unwrap_or(self.prefix_padding_ms),
             silence_duration_ms: silence.clamp(least, most),
-        }
+        })
     }
 }
 
