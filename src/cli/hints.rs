@@ -4,6 +4,7 @@ use clap::{Args, Command};
 use regex::{Captures, Regex};
 
 use super::settings::{DecodingArgs, ModelArgs};
+use crate::text::WrongEncoding;
 
 /// Turns "use `dtype: fp32`" into "use `dtype: fp32` (--dtype fp32)", and "raise `max_seq_len`"
 /// into "raise `max_seq_len` (--max-seq-len)".
@@ -24,6 +25,16 @@ pub fn with_flags(message: &str) -> String {
         }
     };
     setting.replace_all(message, add_flag).into_owned()
+}
+
+/// For an error in reading text that `--encoding` applies to.
+pub fn with_encoding_flag(error: impl Into<crate::Error>) -> anyhow::Error {
+    match error.into() {
+        error if error.is::<WrongEncoding>() => {
+            anyhow::anyhow!("{error}, or name its encoding, as in --encoding windows-1252")
+        }
+        error => error.into(),
+    }
 }
 
 #[cfg(test)]

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
+use super::hints::with_encoding_flag;
 use super::settings::{ModelArgs, read_config};
 use super::terminal;
 use crate::config::Config;
@@ -11,6 +12,7 @@ use crate::engine::Engine;
 use crate::options::SpeakOptions;
 use crate::plan::Task;
 use crate::store::{Voice, Voices};
+use crate::text::Encoding;
 use crate::warning::Warnings;
 
 #[derive(clap::Subcommand)]
@@ -49,6 +51,9 @@ pub enum VoicesCommand {
         /// The transcript for a single voice
         #[arg(long, alias = "reference-text")]
         text: Option<String>,
+        /// The encoding of .lab transcripts that have no byte order mark [default: utf-8]
+        #[arg(long, value_name = "LABEL")]
+        encoding: Option<Encoding>,
         /// Replace voices of the same names
         #[arg(long)]
         force: bool,
@@ -99,8 +104,11 @@ impl VoicesCommand {
                 folder.open()?.list()?.iter().try_for_each(terminal::print_line)
             }
             Self::Remove { name, folder } => Ok(folder.open()?.remove(&name)?),
-            Self::Import { path, name, text, force, folder } => {
-                let names = folder.open()?.import(path, name.as_deref(), text.as_deref(), force)?;
+            Self::Import { path, name, text, encoding, force, folder } => {
+                let (name, text) = (name.as_deref(), text.as_deref());
+                let names = (folder.open()?)
+                    .import_encoded(&path, name, text, force, encoding.unwrap_or_default())
+                    .map_err(with_encoding_flag)?;
                 names.iter().try_for_each(terminal::print_line)
             }
         }

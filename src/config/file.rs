@@ -9,7 +9,7 @@ use serde::de::IgnoredAny;
 
 use super::{Config, section};
 use crate::error::reject;
-use crate::text;
+use crate::text::Encoding;
 
 /// The parser's time grows with the file's size times its nesting, so both are limited.
 const MAX_BYTES: u64 = 64 << 10;
@@ -28,8 +28,9 @@ pub fn read(path: &Path) -> Result<Config> {
         }
         Ok(_) => {}
     }
+    let text = Encoding::default().decode(&bytes).with_context(|| file.to_string())?;
     // No-break spaces come with text that was copied from a web page.
-    let text = text::decode(&bytes).with_context(|| file.to_string())?.replace('\u{a0}', " ");
+    let text = text.replace('\u{a0}', " ");
     if text.matches(['[', '{']).count() > MAX_BRACKETS {
         reject!(InvalidInput, "the config file {file} opens more than {MAX_BRACKETS} brackets");
     }

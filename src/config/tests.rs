@@ -61,13 +61,15 @@ fn files_are_read_however_they_were_saved() {
         with_bom.clone().into_bytes(),
         utf16(&with_bom, u16::to_le_bytes),
         utf16(&with_bom, u16::to_be_bytes),
-        b"# caf\xe9\rprovider: cuda\rslots: 3".to_vec(),
+        "# café\rprovider: cuda\rslots: 3".into(),
         "---\nprovider:\u{a0}ｃｕｄａ\nslots:\t3 # three\n".into(),
         "provider:\n  - gpu\nslots: 3\n".into(),
     ] {
         let config = read(&bytes).unwrap();
         assert_eq!((config.provider, config.slots), (vec![Provider::Cuda], Some(3)), "{bytes:?}");
     }
+    let error = read(b"slots: 3\nmodel: caf\xe9").unwrap_err();
+    assert!(format!("{error:#}").contains("line 2 is not valid UTF-8"), "{error:#}");
 }
 
 #[test]

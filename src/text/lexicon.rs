@@ -12,7 +12,7 @@ use unicode_normalization::UnicodeNormalization;
 use unicode_segmentation::UnicodeSegmentation;
 
 use super::clean::{clean, single_spaced};
-use super::{Style, decode, tags, unspoken};
+use super::{Encoding, Style, tags, unspoken};
 use crate::error::{ErrorKind, reject};
 use crate::warning::Warnings;
 
@@ -37,7 +37,7 @@ pub struct Lexicon {
 }
 
 impl Lexicon {
-    /// Reads a file of up to 4 MiB.
+    /// Reads a file of up to 4 MiB, in UTF-8 or in UTF-16 with a byte order mark.
     ///
     /// # Errors
     ///
@@ -55,7 +55,7 @@ impl Lexicon {
             }
             Ok(_) => {}
         }
-        let lexicon = decode(&bytes).and_then(|text| Self::parse(&text));
+        let lexicon = Encoding::default().decode(&bytes).and_then(|text| Self::parse(&text));
         let lexicon = lexicon.with_context(|| format!("the lexicon {file}"))?;
         if lexicon.is_empty() {
             tracing::warn!("the lexicon {file} has no entries");

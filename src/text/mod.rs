@@ -25,7 +25,7 @@ mod warnings;
 
 pub(crate) use agreement::{Agreement, rest_after};
 pub(crate) use alphabet::Alphabet;
-pub use encoding::decode;
+pub(crate) use encoding::{Decoder, Encoding, WrongEncoding};
 pub(crate) use growing::GrowingText;
 pub(crate) use language::{find_language, primary_language};
 pub use lexicon::Lexicon;

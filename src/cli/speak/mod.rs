@@ -19,7 +19,7 @@ use crate::error::ErrorKind;
 use crate::options::SpeakOptions;
 use crate::plan::Task;
 use crate::store::{Reference, Voice};
-use crate::text::{self, Lexicon};
+use crate::text::{self, Encoding, Lexicon, WrongEncoding};
 
 const STDIN_FAILED: &str = "can't read standard input";
 
@@ -32,9 +32,12 @@ pub struct Args {
         allow_negative_numbers = true
     )]
     text: Option<String>,
-    /// Read the text from a file, in any common encoding
+    /// Read the text from a file
     #[arg(short = 'i', long, visible_alias = "text-file")]
     file: Option<PathBuf>,
+    /// The text's encoding if it has no byte order mark, such as windows-1252 [default: utf-8]
+    #[arg(long, value_name = "LABEL")]
+    encoding: Option<Encoding>,
     /// The audio file to write; - is standard output
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
@@ -134,14 +137,17 @@ impl Args {
     }
 
     fn read_text(&self) -> Result<Text> {
+        let encoding = self.encoding.unwrap_or_default();
         let text = match (self.text.as_deref(), self.file.as_deref()) {
             (Some(text), _) if text != "-" => Text::Whole(text.to_owned()),
             (_, Some(file)) if !is_dash(file) => {
-                let read = || read_bounded(File::open(file)?);
+                let read = || read_bounded(File::open(file)?, encoding);
                 Text::Whole(read().with_context(|| format!("can't read {}", file.display()))?)
             }
-            _ if self.raw_text => Text::Whole(read_bounded(io::stdin()).context(STDIN_FAILED)?),
-            _ => Text::from_stdin().context(STDIN_FAILED)?,
+            _ if self.raw_text => {
+                Text::Whole(read_bounded(io::stdin(), encoding).context(STDIN_FAILED)?)
+            }
+            _ => Text::from_stdin(encoding).context(STDIN_FAILED)?,
         };
         if let Text::Whole(text) = &text {
             text::check_size(text)?;
@@ -154,7 +160,13 @@ impl Args {
         if self.raw_text {
             tracing::warn!("--lexicon is ignored, because --raw-text is given");
         }
-        Ok(Lexicon::from_file(file)?)
+        // One lexicon serves texts of any encoding, and would be misread in theirs.
+        match Lexicon::from_file(file) {
+            Err(error) if error.is::<WrongEncoding>() => {
+                bail!("{error} (--encoding applies only to the text to speak)")
+            }
+            lexicon => Ok(lexicon?),
+        }
     }
 
     fn format(&self) -> Result<AudioFormat> {

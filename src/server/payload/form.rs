@@ -56,6 +56,8 @@ impl FormData {
         // A pair at a time, so that the bound on values also bounds memory.
         for pair in bytes.split(|byte| *byte == b'&') {
             form.limits.count_value()?;
+            // The parser would put U+FFFD in place of a bad byte.
+            percent_encoding::percent_decode(pair).decode_utf8().map_err(malformed)?;
             let decoded: Vec<(String, String)> =
                 serde_urlencoded::from_bytes(pair).map_err(malformed)?;
             for (name, text) in decoded {

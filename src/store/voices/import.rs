@@ -11,7 +11,7 @@ use super::voice::read;
 use super::{Reference, Voice, format, npy};
 use crate::error::reject;
 use crate::store::disk;
-use crate::text;
+use crate::text::Encoding;
 
 const GPA_TOKENS: &str = "global_tokens.npy";
 const AUDIO: [&str; 11] =
@@ -29,6 +29,7 @@ pub fn find(
     path: &Path,
     name: Option<&str>,
     text: Option<&str>,
+    encoding: Encoding,
 ) -> Result<BTreeMap<String, Voice>> {
     let shown = path.display();
     let Ok(path) = path.canonicalize().and_then(|real| {
@@ -63,7 +64,7 @@ pub fn find(
             None if found.name == DEFAULT_VOICE && count > 1 => found.name.clone(),
             None => new_name(&found.name).with_context(remedy)?,
         };
-        let mut voice = Voice::from_references(references(&found.files)?);
+        let mut voice = Voice::from_references(references(&found.files, encoding)?);
         if let Some(text) = text {
             voice = voice.with_transcript(text);
         }
@@ -125,7 +126,7 @@ fn gpa_name(dir: &Path) -> Option<String> {
     Some(meta["name"].as_str()?.to_owned())
 }
 
-fn references(files: &[PathBuf]) -> Result<Vec<Reference>> {
+fn references(files: &[PathBuf], encoding: Encoding) -> Result<Vec<Reference>> {
     if let [file] = files
         && is_kind(file, &["voice"])
     {
@@ -133,7 +134,7 @@ fn references(files: &[PathBuf]) -> Result<Vec<Reference>> {
             .with_context(|| format!("can't use {}", file.display()));
     }
     let reference = |file: &PathBuf| {
-        let text = transcript(&file.with_extension("lab"))?;
+        let text = transcript(&file.with_extension("lab"), encoding)?;
         if is_kind(file, &["npy"]) {
             Ok(Reference { text, ..npy::reference(file, &read(file)?)? })
         } else {
@@ -143,11 +144,12 @@ fn references(files: &[PathBuf]) -> Result<Vec<Reference>> {
     files.iter().map(reference).collect()
 }
 
-fn transcript(lab: &Path) -> Result<Option<String>> {
+fn transcript(lab: &Path, encoding: Encoding) -> Result<Option<String>> {
     if !lab.metadata().is_ok_and(|file| file.len() > 0) {
         return Ok(None);
     }
-    let text = text::decode(&read(lab)?).with_context(|| format!("can't use {}", lab.display()))?;
+    let text =
+        encoding.decode(&read(lab)?).with_context(|| format!("can't use {}", lab.display()))?;
     Ok(Some(text.trim().to_owned()).filter(|text| !text.is_empty()))
 }
 

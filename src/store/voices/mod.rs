@@ -20,6 +20,7 @@ use self::names::{MAX_NAME_BYTES, checked_name, new_name};
 use super::disk::{self, FolderLock};
 use super::{home, nearest};
 use crate::error::{ErrorKind, Result, reject};
+use crate::text::Encoding;
 
 const SUFFIX: &str = ".voice";
 /// Holds a folder for each voice, with the codes that models have made of it.
@@ -128,7 +129,19 @@ impl Voices {
         text: Option<&str>,
         overwrite: bool,
     ) -> Result<Vec<String>> {
-        let found = import::find(path.as_ref(), name, text)?;
+        self.import_encoded(path.as_ref(), name, text, overwrite, Encoding::default())
+    }
+
+    /// [`Self::import`], for `.lab` transcripts in any encoding.
+    pub(crate) fn import_encoded(
+        &self,
+        path: &Path,
+        name: Option<&str>,
+        text: Option<&str>,
+        overwrite: bool,
+        encoding: Encoding,
+    ) -> Result<Vec<String>> {
+        let found = import::find(path, name, text, encoding)?;
         let lock = FolderLock::acquire(&self.dir)?;
         if !overwrite {
             found.keys().try_for_each(|name| self.check_free(name))?;

@@ -160,15 +160,18 @@ fn a_mangled_header_with_a_right_checksum_is_refused_or_usable() {
 }
 
 #[test]
-fn a_transcript_may_be_in_any_encoding_of_text() {
+fn a_transcript_is_unicode_unless_its_encoding_is_given() {
     let (root, voices) = folder();
-    let text = "Le garçon a déjà mangé.";
-    let utf16 = format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect();
-    for bytes in [utf16, encoding_rs::WINDOWS_1252.encode(text).0.into_owned()] {
-        write(&root, "ann.lab", bytes);
-        voices.import(write(&root, "ann.wav", b"audio"), None, None, true).unwrap();
-        assert_eq!(voices.get("ann").unwrap().references()[0].text.as_deref(), Some(text));
-    }
+    let (audio, text) = (write(&root, "ann.wav", b"audio"), "Le garçon a déjà mangé.");
+    let stored = || voices.get("ann").unwrap().references()[0].text.clone().unwrap();
+    write(&root, "ann.lab", encoding_rs::WINDOWS_1252.encode(text).0);
+    assert_fails(voices.import(&audio, None, None, false), "line 1 is not valid UTF-8");
+    voices.import_encoded(&audio, None, None, false, "latin1".parse().unwrap()).unwrap();
+    assert_eq!(stored(), text);
+    let utf16 = Vec::from_iter("\u{feff}Déjà".encode_utf16().flat_map(u16::to_le_bytes));
+    write(&root, "ann.lab", utf16);
+    voices.import(&audio, None, None, true).unwrap();
+    assert_eq!(stored(), "Déjà");
 }
 
 #[test]

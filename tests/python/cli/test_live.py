@@ -67,11 +67,11 @@ def test_what_cannot_be_live_is_refused(voxlet, sample):
 SPEAK = ("speak", "-", "--seed", 1, "--format", "pcm", "-o", "-")
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16le"])
 def test_speech_starts_at_the_first_sentence_and_equals_the_whole_texts(voxlet, encoding):
     rest = "Dr. Lee a déjà mangé à l’hôtel.".encode(encoding)
-    with voxlet.start(*SPEAK) as process:
-        send(process, b"Hello there. ")
+    with voxlet.start(*SPEAK, "--encoding", encoding) as process:
+        send(process, "Hello there. ".encode(encoding))
         first = process.stdout.read(2)
         for part in (rest[:3], rest[3:11]):
             send(process, part)
@@ -80,7 +80,7 @@ def test_speech_starts_at_the_first_sentence_and_equals_the_whole_texts(voxlet, 
         process.stdin.close()
         audio = first + process.stdout.read()
     assert process.returncode == 0
-    assert audio == voxlet.run(*SPEAK, stdin=b"Hello there. " + rest)[1]
+    assert audio == voxlet.run(*SPEAK, stdin=b"Hello there. " + rest.decode(encoding).encode())[1]
 
 
 def test_a_pipe_that_turns_out_to_be_binary_leaves_no_file(voxlet, tmp_path):

@@ -61,6 +61,18 @@ def test_text_comes_from_an_argument_a_file_or_a_pipe(say, toy, tmp_path):
     assert say(*toy, "-", "-o", "-", stdin=b"ab\n")[0] == wav
 
 
+def test_text_that_is_not_utf8_needs_its_encoding(voxlet, say, toy, tmp_path):
+    file, legacy = tmp_path / "text.txt", "ab\n“ab”".encode("cp1252")
+    file.write_bytes(legacy)
+    wav, _ = say(*toy, "ab\n“ab”", "-o", "-")
+    for source in (("-i", file), ("-",), ("-", "--raw-text")):
+        messages = voxlet.fails(*toy, *source, "-o", "-", stdin=legacy)
+        assert "line 2 is not valid UTF-8" in messages and "--encoding windows-1252" in messages
+    assert say(*toy, "-i", file, "--encoding", "windows-1252", "-o", "-")[0] == wav
+    assert "such as" in voxlet.fails(*toy, "-i", file, "--encoding", "ansi", "-o", "-")
+    assert "not valid UTF-8" in voxlet.fails(*toy, "ab", "--lexicon", file, "-o", "-")
+
+
 @pytest.mark.parametrize(
     ("extension", "codec"), [("wav", "pcm_s16le"), ("flac",) * 2, ("mp3",) * 2, ("opus",) * 2]
 )
