@@ -5,6 +5,7 @@
 
 mod codec;
 mod container;
+mod declared;
 mod ffmpeg;
 mod format;
 mod frames;
@@ -28,8 +29,10 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 
 use anyhow::Result;
+use symphonia::core::io::ReadBytes;
 
 use self::container::Container;
+use self::declared::Declared;
 use self::ffmpeg::Ffmpeg;
 use self::format::FileFormat;
 use self::frames::Frames;
@@ -139,22 +142,28 @@ impl AudioDecoder {
             Origin::Reader(reader) => Rewindable::pipe(reader),
             Origin::Samples { samples, rate } => {
                 track.check(1)?;
-                return Self::start(&warnings, Raw::from_samples(samples, rate)?, None);
+                return Self::start(
+                    &warnings,
+                    Raw::from_samples(samples, rate)?,
+                    Progress::default(),
+                );
             }
         };
         let mut source = bytes.source()?;
         if let Some(format) = audio.raw {
             track.check(1)?;
             bytes.release();
-            return Self::start(&warnings, Raw::open(source, format)?, None);
+            return Self::start(&warnings, Raw::open(source, format)?, Progress::default());
         }
         let format = FileFormat::of(&mut source)?;
         if format.seeks() && matches!(bytes, Rewindable::Pipe(_)) {
             bytes = Rewindable::File(bytes.into_file()?);
             source = bytes.source()?;
         }
-        let built_in = contain(|| open_built_in(format, source, &mut track));
-        let refusal = match built_in.and_then(|decoder| Self::start(&warnings, decoder, None)) {
+        let (size, mut declared) = (bytes.size()?, Declared::default());
+        let built_in = contain(|| open_built_in(format, source, &mut track, &mut declared));
+        let progress = || Progress::expecting(declared, size.clone());
+        let refusal = match built_in.and_then(|it| Self::start(&warnings, it, progress())) {
             Ok(this) => {
                 bytes.release();
                 return Ok(this);
@@ -173,20 +182,21 @@ impl AudioDecoder {
         }
         // ffmpeg passes over some damage without a word, such as the missing end of an AIFF file.
         let is_damaged = kind == ErrorKind::InvalidInput && !matches!(format, FileFormat::Unknown);
-        let fault = is_damaged.then(|| format!("{refusal:#}, so ffmpeg read what it could"));
-        let decoder = Ffmpeg::open(ffmpeg, bytes, &mut track, refusal)?;
-        Self::start(&warnings, decoder, fault)
+        let mut progress = progress();
+        progress.fault = is_damaged.then(|| format!("{refusal:#}, so ffmpeg read what it could"));
+        let decoder = Ffmpeg::open(ffmpeg, bytes, format, &mut track, refusal)?;
+        progress.declared.seconds = declared.seconds.or(decoder.declared_seconds());
+        Self::start(&warnings, Box::new(decoder), progress)
     }
 
-    /// Decodes the first block. `fault` is what is already known to be wrong with the file.
+    /// Decodes the first block.
     fn start(
         warnings: &Warnings,
         decoder: Box<dyn FormatDecoder>,
-        fault: Option<String>,
+        progress: Progress,
     ) -> Result<Self> {
-        let (warnings, progress) = (warnings.clone(), Progress::default());
+        let warnings = warnings.clone();
         let mut this = Self { warnings, decoder, ahead: None, late: <_>::default(), progress };
-        this.progress.fault = fault;
         this.advance()?;
         if this.ahead.is_none() {
             this.conclude(Losses::default())?;
@@ -283,26 +293,35 @@ pub fn has_media_signature(path: &Path) -> bool {
     format.is_ok_and(|format| !matches!(format, FileFormat::Unknown))
 }
 
+/// Fills in `declared` even for a format that it refuses.
 fn open_built_in(
     format: FileFormat,
     mut source: Source,
     track: &mut TrackChoice,
+    declared: &mut Declared,
 ) -> Result<Box<dyn FormatDecoder>> {
     match format {
         FileFormat::Wav => {
             track.check(1)?;
             let header = WavHeader::read(&mut source)?;
+            declared.bytes = header.data_size.map(|size| size.saturating_add(source.pos()));
             match header.tag {
                 wav::MP2 | wav::MP3 => Frames::open(source),
                 _ => Wav::open(header, source),
             }
         }
         FileFormat::Flac => Ok(Box::new(Container::open("FLAC", source, track)?)),
-        FileFormat::Chunked(name) => Ok(Box::new(Container::open(name, source, track)?)),
+        FileFormat::Chunked(name) => {
+            declared.bytes = declared::end_of_sound_chunk(&mut source)?;
+            Ok(Box::new(Container::open(name, source, track)?))
+        }
         FileFormat::Ogg => ogg::open(source, track),
         FileFormat::Matroska => Ok(Box::new(Matroska::open(source, track)?)),
         FileFormat::Mp4(name) => mp4::open(name, source, track),
-        FileFormat::Foreign { name, .. } => unsupported(name),
+        FileFormat::Foreign { name, .. } => {
+            *declared = Declared::read(&mut source, track.index())?;
+            unsupported(name)
+        }
         FileFormat::Unknown => Frames::open(source).and_then(|frames| {
             track.check(1)?;
             Ok(frames)

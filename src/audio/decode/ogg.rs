@@ -1,4 +1,4 @@
-//! Noticing damage in Ogg files, whose bad pages Symphonia skips silently.
+//! Noticing damage in Ogg files, whose bad pages Symphonia and ffmpeg skip silently.
 
 use std::io::{self, Read, Seek, SeekFrom};
 use std::sync::Arc;
@@ -22,12 +22,17 @@ pub fn open(mut source: Source, choice: &mut TrackChoice) -> Result<Box<dyn Form
     if source.peek(HEADER_SIZE + 6)?.ends_with(b"Speex") {
         return unsupported("Speex");
     }
-    let incomplete = Arc::<AtomicBool>::default();
-    let (page, broken) = (Some(Vec::new()), incomplete.clone());
-    let checked = source::new(PageChecker { source, position: 0, seen: 0, page, broken });
+    let (checked, incomplete) = check_pages(source);
     let mut container = Container::open("Ogg", checked, choice)?;
     container.incomplete = incomplete;
     Ok(Box::new(container))
+}
+
+/// The same bytes, and whether some are missing or damaged, which is final once all are read.
+pub fn check_pages(source: Source) -> (Source, Arc<AtomicBool>) {
+    let incomplete = Arc::<AtomicBool>::default();
+    let (page, broken) = (Some(Vec::new()), incomplete.clone());
+    (source::new(PageChecker { source, position: 0, seen: 0, page, broken }), incomplete)
 }
 
 /// A source that checks the pages that are read through it, in the file's order.

@@ -1,7 +1,11 @@
 //! How much of a recording has been decoded, and what was wrong with it.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
 use anyhow::Result;
 
+use super::declared::Declared;
 use super::late::Losses;
 use super::timeline::{PlayTime, Timeline};
 use super::{BLOCK_FRAMES, Block, LIVE_BLOCK_FRAMES};
@@ -18,6 +22,9 @@ pub struct Progress {
     pub fault: Option<String>,
     pub non_finite_samples: u64,
     pub is_live: bool,
+    pub declared: Declared,
+    /// The file's bytes, or those that a pipe has given so far.
+    size: Arc<AtomicU64>,
     packets: u64,
     pub losses: Losses,
     /// The sample count, channels and rate of the last good packet.
@@ -25,6 +32,10 @@ pub struct Progress {
 }
 
 impl Progress {
+    pub fn expecting(declared: Declared, size: Arc<AtomicU64>) -> Self {
+        Self { declared, size, ..Self::default() }
+    }
+
     /// About how many frames the next block should hold.
     pub fn block_frames(&self) -> usize {
         if self.is_live { LIVE_BLOCK_FRAMES } else { BLOCK_FRAMES }
@@ -56,10 +67,11 @@ impl Progress {
     }
 
     pub fn cut_short(&mut self) {
-        let seconds = self.seconds;
-        self.fault.get_or_insert(format!(
-            "the file is incomplete: only {seconds:.2} s of its audio could be read"
-        ));
+        self.fault = self.fault.take().or(Some(self.incomplete()));
+    }
+
+    fn incomplete(&self) -> String {
+        format!("the file is incomplete: only {:.2} s of its audio could be read", self.seconds)
     }
 
     /// The warning for a recording that has ended, or an error if most of it was lost.
@@ -68,7 +80,8 @@ impl Progress {
         if let Some(cause) = self.losses.first_error.as_ref().filter(|_| 2 * bad > all) {
             reject!(InvalidInput, "the file is damaged: most of it can't be decoded ({cause})");
         }
-        let mut faults = Vec::from_iter(self.fault.clone());
+        let is_short = self.declared.is_more_than(self.size.load(Ordering::Relaxed), self.seconds);
+        let mut faults = Vec::from_iter(self.fault.clone().or(is_short.then(|| self.incomplete())));
         faults.extend(self.timeline.warnings());
         if bad > 0 {
             faults

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{self, Cursor, Read, Seek, Write};
 use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result};
@@ -35,7 +36,24 @@ impl Rewindable {
     pub fn pipe(reader: impl Read + Send + 'static) -> Self {
         let start = Some(SpooledTempFile::new(MAX_KEPT_IN_MEMORY));
         let state = PipeState { reader: Box::new(reader), start };
-        Self::Pipe(RecordedPipe(Arc::new(Mutex::new(state))))
+        Self::Pipe(RecordedPipe { state: Arc::new(Mutex::new(state)), size: Arc::default() })
+    }
+
+    /// The count of bytes, which for a pipe grows as they are read.
+    pub fn size(&self) -> Result<Arc<AtomicU64>> {
+        Ok(match self {
+            Self::File(file) => Arc::new(file.metadata()?.len().into()),
+            Self::Bytes(bytes) => Arc::new((bytes.len() as u64).into()),
+            Self::Pipe(pipe) => Arc::clone(&pipe.size),
+        })
+    }
+
+    /// All the bytes, from the first.
+    pub fn into_reader(self) -> Result<Box<dyn Read + Send>> {
+        Ok(match self {
+            Self::Pipe(pipe) => Box::new(pipe.replay()?),
+            seekable => Box::new(seekable.source()?),
+        })
     }
 
     /// A pipe goes on from where it is. Anything else starts over.
@@ -53,10 +71,9 @@ impl Rewindable {
 
     /// All the bytes as a file, which is a temporary one unless they were in a file already.
     pub fn into_file(self) -> Result<File> {
-        let mut bytes: Box<dyn Read> = match self {
+        let mut bytes = match self {
             Self::File(file) => return Ok(file),
-            Self::Bytes(bytes) => Box::new(Cursor::new(bytes)),
-            Self::Pipe(pipe) => Box::new(pipe.replay()?),
+            other => other.into_reader()?,
         };
         let mut file = tempfile::tempfile().context("creating a temporary file for the audio")?;
         io::copy(&mut bytes, &mut file).context("copying the audio to a temporary file")?;
@@ -73,7 +90,10 @@ impl Rewindable {
 
 /// Clones share the pipe.
 #[derive(Clone)]
-pub struct RecordedPipe(Arc<Mutex<PipeState>>);
+pub struct RecordedPipe {
+    state: Arc<Mutex<PipeState>>,
+    size: Arc<AtomicU64>,
+}
 
 struct PipeState {
     reader: Box<dyn Read + Send>,
@@ -83,14 +103,14 @@ struct PipeState {
 
 impl RecordedPipe {
     /// What has been read, and then the rest.
-    pub fn replay(self) -> Result<impl Read + Send> {
+    fn replay(self) -> Result<impl Read + Send> {
         let mut start = self.state().start.take().context("the pipe's start wasn't kept")?;
         start.rewind()?;
         Ok(start.chain(self))
     }
 
     fn state(&self) -> MutexGuard<'_, PipeState> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -98,6 +118,7 @@ impl Read for RecordedPipe {
     fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
         let mut state = self.state();
         let count = state.reader.read(into)?;
+        self.size.fetch_add(count as u64, Ordering::Relaxed);
         if let Some(start) = &mut state.start {
             start.write_all(&into[..count])?;
         }

@@ -38,7 +38,7 @@ pub struct WavHeader {
     bits: usize,
     big_endian: bool,
     /// `None` when the writer didn't know it.
-    data_size: Option<u64>,
+    pub data_size: Option<u64>,
 }
 
 impl WavHeader {

@@ -5,11 +5,19 @@ use std::thread::JoinHandle;
 
 /// A longer line is read in pieces.
 const MAX_LINE: u64 = 512;
+/// The demuxers that take the duration from the header, and not from the file's size or its end.
+const READ_DURATION: [&str; 11] =
+    ["aiff", "ape", "asf", "dsf", "flac", "mpc", "mpc8", "nistsphere", "tak", "tta", "wv"];
+/// These demuxers read in pieces of one size, and call a short last piece corrupt even where the
+/// header leaves the length open.
+const READ_PIECES: [&str; 3] = ["caf", "w64", "wav"];
 
 #[derive(Debug, Default, PartialEq)]
 pub struct InputSummary {
     demuxer: String,
     pub seconds: Option<f64>,
+    /// Whether ffmpeg says that `seconds` comes from the bit rate.
+    is_estimate: bool,
     /// The timestamp at which the earliest track starts, in seconds.
     start: f64,
     has_video: bool,
@@ -22,6 +30,13 @@ impl InputSummary {
     pub fn origin(&self) -> f64 {
         let starts_at_zero = matches!(self.demuxer.as_str(), "matroska" | "mov");
         if starts_at_zero && !self.has_video { 0.0 } else { self.start }
+    }
+
+    /// The length of the audio, where the header gives it and it can be of no other track.
+    pub fn declared_seconds(&self) -> Option<f64> {
+        let is_declared = READ_DURATION.contains(&self.demuxer.as_str()) && !self.is_estimate;
+        let is_alone = !self.has_video && self.audio_codecs.len() == 1;
+        Some(self.seconds.filter(|_| is_declared && is_alone)? - self.start.max(0.0))
     }
 
     /// Takes what it can from a line of the input's description.
@@ -39,8 +54,26 @@ impl InputSummary {
     }
 }
 
+/// The first errors in the log.
+#[derive(Default)]
+pub struct Complaints {
+    pub first: Option<String>,
+    /// The first that is about the file's structure, and not a codec's packet.
+    pub of_demuxer: Option<String>,
+}
+
+impl Complaints {
+    fn note(&mut self, line: &str) {
+        let Some(complaint) = complaint_in(line) else { return };
+        if is_of_demuxer(line) {
+            self.of_demuxer.get_or_insert_with(|| complaint.clone());
+        }
+        self.first.get_or_insert(complaint);
+    }
+}
+
 /// The rest of the log, which a thread reads so that ffmpeg never waits for it.
-pub struct FfmpegLog(Option<JoinHandle<Option<String>>>);
+pub struct FfmpegLog(Option<JoinHandle<Complaints>>);
 
 impl FfmpegLog {
     /// Waits until ffmpeg has described its input. There is no summary if it couldn't open that.
@@ -51,7 +84,8 @@ impl FfmpegLog {
             (&mut log).take(MAX_LINE).read_until(b'\n', &mut line).ok().filter(|&n| n > 0)?;
             Some(String::from_utf8_lossy(line.trim_ascii_end()).into_owned())
         });
-        let (mut summary, mut complaint) = (None::<InputSummary>, None);
+        let (mut summary, mut is_estimate) = (None::<InputSummary>, false);
+        let mut complaints = Complaints::default();
         for line in lines.by_ref() {
             let text = line.strip_prefix("[info] ").unwrap_or(&line);
             if text == "Stream mapping:" {
@@ -59,20 +93,32 @@ impl FfmpegLog {
             } else if let Some(summary) = &mut summary {
                 summary.note(text);
             } else if let Some(rest) = text.strip_prefix("Input #0, ") {
-                summary = Some(InputSummary { demuxer: first_word(rest).into(), ..<_>::default() });
-            } else if line.starts_with("[matroska") || line.starts_with("[mov") {
+                let demuxer = first_word(rest).into();
+                summary = Some(InputSummary { demuxer, is_estimate, ..<_>::default() });
+            } else if line.contains("Estimating duration from bitrate") {
+                is_estimate = true;
+            } else if is_of_demuxer(&line) {
                 // Other early errors are from trying each track, as on video that starts mid-scene.
-                complaint = complaint.or_else(|| complaint_in(&line));
+                complaints.note(&line);
             }
         }
-        let rest = move || lines.fold(complaint, |first, line| first.or(complaint_in(&line)));
+        let reads_pieces = summary.as_ref().is_some_and(|it| READ_PIECES.contains(&&*it.demuxer));
+        let rest = move || {
+            let lines = lines.filter(|line| !(reads_pieces && line.contains("corrupt input")));
+            lines.for_each(|line| complaints.note(&line));
+            complaints
+        };
         (summary, Self(Some(std::thread::spawn(rest))))
     }
 
     /// Waits for the log to end.
-    pub fn first_complaint(&mut self) -> Option<String> {
-        self.0.take()?.join().ok()?
+    pub fn complaints(&mut self) -> Complaints {
+        self.0.take().and_then(|thread| thread.join().ok()).unwrap_or_default()
     }
+}
+
+fn is_of_demuxer(line: &str) -> bool {
+    line.starts_with("[matroska") || line.starts_with("[mov")
 }
 
 fn complaint_in(line: &str) -> Option<String> {
@@ -110,7 +156,7 @@ mod tests {
         let summary = summary.unwrap();
         assert_eq!((summary.seconds, summary.origin()), (Some(3620.5), 1.736));
         assert_eq!(summary.audio_codecs, ["ac3", "mp2"]);
-        assert_eq!(rest.first_complaint().unwrap(), "frame sync error");
+        assert_eq!(rest.complaints().first.unwrap(), "frame sync error");
         assert_eq!(FfmpegLog::read(&b"[error] pipe:0: Invalid data\n"[..]).0, None);
     }
 }

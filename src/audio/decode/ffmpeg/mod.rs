@@ -8,14 +8,17 @@ mod log;
 use std::io::{self, Read};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, ChildStdin, Command, Stdio};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, channel};
 
 use anyhow::{Context, Result};
 
-use self::log::{FfmpegLog, InputSummary};
+use self::log::{Complaints, FfmpegLog, InputSummary};
+use super::format::FileFormat;
 use super::matroska::Matroska;
 use super::rewind::Rewindable;
-use super::{Block, FormatDecoder, Progress, TrackChoice, source};
+use super::{Block, FormatDecoder, Progress, TrackChoice, ogg, source};
 use crate::error::{ErrorKind, reject};
 
 /// The formats that ffmpeg may read. Each holds its own audio; playlists, manifests and scripts,
@@ -37,6 +40,8 @@ pub struct Ffmpeg {
     codec: String,
     /// Gets the error if the pipe that feeds ffmpeg fails.
     broken_pipe: Receiver<io::Error>,
+    /// Whether an Ogg file lacks pages. Final only at the end.
+    lacks_pages: Arc<AtomicBool>,
 }
 
 /// A child that doesn't outlive its reader.
@@ -54,14 +59,22 @@ impl Ffmpeg {
     /// Decodes `bytes`, which the built-in decoders gave up on with `refusal`.
     pub fn open(
         program: &str,
-        bytes: Rewindable,
+        mut bytes: Rewindable,
+        format: FileFormat,
         track: &mut TrackChoice,
         refusal: anyhow::Error,
-    ) -> Result<Box<dyn FormatDecoder>> {
+    ) -> Result<Self> {
+        let mut lacks_pages = Arc::default();
+        if matches!(format, FileFormat::Ogg) {
+            let checked;
+            (checked, lacks_pages) = ogg::check_pages(source::pipe(bytes.into_reader()?));
+            bytes = Rewindable::pipe(checked);
+        }
         let (mut command, pipe) = match bytes {
-            Rewindable::Pipe(pipe) => {
-                (command(program, "pipe", "pipe:0", Stdio::piped(), track), Some(pipe.replay()?))
-            }
+            Rewindable::Pipe(_) => (
+                command(program, "pipe", "pipe:0", Stdio::piped(), track),
+                Some(bytes.into_reader()?),
+            ),
             // ffmpeg never sees the file's name, which could pass for an address or a pattern.
             bytes => {
                 let file = bytes.into_file()?.into();
@@ -89,7 +102,11 @@ impl Ffmpeg {
         };
         output.start_at(TIME_BIAS + input.origin());
         let codec = input.audio_codecs[track.index()].clone();
-        Ok(Box::new(Self { process, output, log, input, broken_pipe, codec }))
+        Ok(Self { process, output, log, input, broken_pipe, lacks_pages, codec })
+    }
+
+    pub fn declared_seconds(&self) -> Option<f64> {
+        self.input.declared_seconds()
     }
 }
 
@@ -104,15 +121,18 @@ impl FormatDecoder for Ffmpeg {
         }
         let status = self.process.0.wait()?;
         check_pipe(&self.broken_pipe)?;
-        let complaint = self.log.first_complaint();
+        let Complaints { first, of_demuxer } = self.log.complaints();
         if !status.success() || progress.seconds == 0.0 {
-            let cause = complaint.unwrap_or_else(|| status.to_string());
+            let cause = first.unwrap_or_else(|| status.to_string());
             reject!(InvalidInput, "the file is damaged: ffmpeg can't decode it ({cause})");
         }
-        // ffmpeg reports AMR's silent frames as errors, and also the byte that pads GSM in WAV.
+        // The decoders report AMR's silent frames as errors, and also the byte that pads GSM in WAV.
         let complains_anyway = self.codec.starts_with("amr") || self.codec.starts_with("gsm");
-        if let Some(complaint) = complaint.filter(|_| !complains_anyway) {
+        if let Some(complaint) = if complains_anyway { of_demuxer } else { first } {
             progress.fault.get_or_insert(format!("the file is damaged (ffmpeg: {complaint})"));
+        }
+        if self.lacks_pages.load(Ordering::Relaxed) {
+            progress.cut_short();
         }
         Ok(None)
     }

@@ -1,5 +1,6 @@
 //! What the decoders' tests share: ways to read a file, from a path and from a pipe.
 
+mod cuts;
 mod damage;
 mod films;
 mod forms;

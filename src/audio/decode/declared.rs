@@ -1,0 +1,134 @@
+//! What a file's header says of its length, to compare with what was there.
+//!
+//! ffmpeg ends without a word where a file is cut between packets or inside its picture, and for
+//! most formats it works out the duration from the size that the file has now.
+
+use anyhow::Result;
+use memchr::memmem;
+use symphonia::core::io::ReadBytes;
+
+use super::{ReadUpTo, Source, integer};
+
+/// A codec's delay and its last frame explain a shortfall of up to this many seconds.
+const SLACK: f64 = 0.25;
+/// The most bytes of a header that are searched.
+const MAX_HEADER: usize = 1 << 20;
+
+#[derive(Clone, Copy, Default)]
+pub struct Declared {
+    /// Where in the file the audio and the picture end. Indexes and tags may follow.
+    pub bytes: Option<u64>,
+    /// The length of the track that is read. A film's own is of no use: its sound may end first.
+    pub seconds: Option<f64>,
+}
+
+impl Declared {
+    /// Whether a file of `bytes` that gave `seconds` of audio lacks some of what it declares.
+    pub fn is_more_than(self, bytes: u64, seconds: f64) -> bool {
+        self.bytes.is_some_and(|declared| declared > bytes)
+            || self.seconds.is_some_and(|declared| declared > seconds + SLACK)
+    }
+
+    /// Consumes the header of a format that only ffmpeg reads. `track` counts from 0.
+    pub fn read(source: &mut Source, track: usize) -> Result<Self> {
+        let (start, head) = (source.pos(), source.peek(128)?);
+        let (bytes, seconds) = match head.first_chunk() {
+            Some(b"RIFF") => avi(&source.read_up_to(MAX_HEADER)?, track).unwrap_or_default(),
+            Some(b"FLV\x01") => {
+                let size = big(&head, 14, 3).unwrap_or(0) as usize;
+                flv(&source.read_up_to(MAX_HEADER.min(24 + size))?)
+            }
+            Some(b"\x30\x26\xb2\x75") => {
+                let header_size = source.skip(little(&head, 16, 8).unwrap_or(0))?;
+                (end(header_size, little(&source.peek(24)?, 16, 8)), None)
+            }
+            Some(b"riff") => (wave64(&source.peek(1024)?), None),
+            Some(b".RMF") => (real_media(&source.read_up_to(MAX_HEADER)?), None),
+            Some(b"\x06\x0e\x2b\x34") => (mxf(&head), None),
+            Some(b".snd") => (big(&head, 4, 4).and_then(|at| end(at, big(&head, 8, 4))), None),
+            Some(b".SoX") => {
+                let size = little(&head, 8, 8).map(|samples| samples.saturating_mul(4));
+                (little(&head, 4, 4).and_then(|at| end(at, size)), None)
+            }
+            _ => (None, None),
+        };
+        Ok(Self { bytes: bytes.map(|bytes| bytes.saturating_add(start)), seconds })
+    }
+}
+
+/// Where the samples of an AIFF or CAF file end, if their chunk is near the start. Consumes nothing.
+pub fn end_of_sound_chunk(source: &mut Source) -> Result<Option<u64>> {
+    let header = source.peek(8192)?;
+    let (mut at, name, width, alignment) =
+        if header.starts_with(b"caff") { (8, b"data", 8, 1) } else { (12, b"SSND", 4, 2) };
+    while let Some(size) = big(&header, at + 4, width) {
+        let body = at + 4 + width;
+        if header[at..].starts_with(name) {
+            return Ok(end(source.pos() + body as u64, Some(size)));
+        }
+        at = body + (size.min(header.len() as u64) as usize).next_multiple_of(alignment);
+    }
+    Ok(None)
+}
+
+/// The end of the `movi` list, and the length in the track's `strh` chunk. ffmpeg times AVI by
+/// counting packets, so only that length shows a hole.
+fn avi(header: &[u8], track: usize) -> Option<(Option<u64>, Option<f64>)> {
+    // Without its size the file was written to a pipe, and its lengths are placeholders.
+    end(0, little(header, 4, 4))?;
+    let mut lists = memmem::find_iter(header, b"LIST");
+    let movi = lists.find(|&at| header.get(at + 8..at + 12) == Some(b"movi"));
+    let bytes = movi.and_then(|at| end(at as u64 + 8, little(header, at + 4, 4)));
+    let header = &header[..movi.unwrap_or(header.len())];
+    let streams = memmem::find_iter(header, b"strh").filter_map(|at| header.get(at + 8..));
+    let seconds = streams.filter(|it| it.starts_with(b"auds")).nth(track).and_then(|stream| {
+        let [scale, rate, length] = [20, 24, 32].map(|at| little(stream, at, 4));
+        Some(length? as f64 * scale? as f64 / rate.filter(|&rate| rate > 0)? as f64)
+    });
+    Some((bytes, seconds))
+}
+
+/// The numbers in `onMetaData`. A writer that can't seek leaves a size of zero, and a duration that
+/// is a guess.
+fn flv(header: &[u8]) -> (Option<u64>, Option<f64>) {
+    let number =
+        |key: &[u8]| Some(f64::from_bits(big(header, memmem::find(header, key)? + key.len(), 8)?));
+    let is_sound_alone = header.get(4) == Some(&4);
+    match number(b"\0\x08filesize\0") {
+        Some(bytes) => (Some(bytes as u64), None),
+        None => (None, number(b"\0\x08duration\0").filter(|_| is_sound_alone)),
+    }
+}
+
+/// A chunk's size follows its GUID of 16 bytes, and counts both.
+fn wave64(header: &[u8]) -> Option<u64> {
+    let data = memmem::find(header, b"data\xf3\xac\xd3\x11")?;
+    end(data as u64, little(header, data + 16, 8))
+}
+
+/// Writers count the 18 bytes of the `DATA` chunk's own header once or twice.
+fn real_media(header: &[u8]) -> Option<u64> {
+    let data = big(header, 60, 4)?;
+    end(data, big(header, data as usize + 4, 4)?.checked_sub(18))
+}
+
+/// The first partition's pack says where the footer is, after a key and a length of varying size.
+fn mxf(header: &[u8]) -> Option<u64> {
+    let length_size = 1 + usize::from(header.get(16)?.saturating_sub(0x80));
+    end(0, big(header, 16 + length_size + 24, 8))
+}
+
+/// The end of a part that starts at `start`, unless its size stands for "unknown".
+fn end(start: u64, size: Option<u64>) -> Option<u64> {
+    start.checked_add(
+        size.filter(|size| !matches!(size, 0 | 0xffff_ffff | 0x7fff_ffff_ffff_ffff..))?,
+    )
+}
+
+fn little(bytes: &[u8], at: usize, width: usize) -> Option<u64> {
+    Some(integer(bytes.get(at..at + width)?, false))
+}
+
+fn big(bytes: &[u8], at: usize, width: usize) -> Option<u64> {
+    Some(integer(bytes.get(at..at + width)?, true))
+}

@@ -1,0 +1,92 @@
+//! A file that declares its length is whole only if all of that is there.
+
+use super::*;
+
+/// After the helper's own, the inputs are a picture for 6 s and a tone for 4 s.
+const INPUTS: &str =
+    "-f lavfi -i testsrc=s=32x32:r=25:d=6 -f lavfi -i anoisesrc=r=16000:d=4:seed=1";
+
+/// The format, and the other options. In the films, the picture outlasts the sound.
+const FORMS: [(&str, &str); 19] = [
+    ("avi", "-c:a libmp3lame -q:a 5"),
+    ("avi", "-c:a pcm_s16le -map 1 -c:v mpeg4"),
+    ("asf", "-c:a wmav2"),
+    ("asf", "-c:a wmav2 -map 1 -c:v wmv2"),
+    ("flv", "-c:a libmp3lame -ar 22050"),
+    ("flv", "-c:a aac -map 1 -t 60"),
+    ("au", "-c:a pcm_mulaw"),
+    ("wav", "-c:a libgsm_ms -ar 8000"),
+    ("wav", "-c:a g722"),
+    ("wav", "-c:a libmp3lame"),
+    ("spx", "-c:a libspeex"),
+    ("w64", ""),
+    ("sox", ""),
+    ("wv", ""),
+    ("tta", ""),
+    ("rm", "-c:a real_144 -ar 8000"),
+    ("mxf", "-ar 48000 -map 1 -c:v mpeg2video"),
+    ("aiff", "-c:a adpcm_ima_qt"),
+    ("caf", "-c:a adpcm_ima_qt"),
+];
+
+fn make(format: &str, options: &str, output: &str) -> Vec<u8> {
+    let options = format!("{INPUTS} {options} -map 2 -f {format}");
+    ffmpeg(Path::new("tests/data/sample.flac"), &options, output)
+}
+
+#[track_caller]
+fn assert_healthy(case: &str, audio: Audio) {
+    let (seconds, warning) = measure(audio).unwrap();
+    assert!(seconds > 3.9 && warning.is_none(), "{case}: {seconds} s, {warning:?}");
+}
+
+#[track_caller]
+fn assert_noticed(case: &str, audio: Audio) {
+    let (seconds, warning) = measure(audio).unwrap();
+    assert!(warning.is_some(), "{case}: {seconds} s passed as whole");
+}
+
+#[test]
+fn a_cut_is_noticed_and_a_whole_file_passes() {
+    for (format, options) in FORMS {
+        let (case, whole) = (format!("{format} {options}"), make(format, options, "file"));
+        // A cut at a multiple of 4,096 bytes, as a full disk makes, often falls between packets.
+        let cut = &whole[..(whole.len() / 2).next_multiple_of(4096)];
+        seekable_and_piped(&whole).into_iter().for_each(|audio| assert_healthy(&case, audio));
+        seekable_and_piped(cut).into_iter().for_each(|audio| assert_noticed(&case, audio));
+    }
+}
+
+#[test]
+fn a_header_that_was_written_to_a_pipe_declares_nothing() {
+    for (format, options) in FORMS {
+        assert_healthy(&format!("{format} {options}"), Audio::bytes(make(format, options, "-")));
+    }
+}
+
+#[test]
+fn a_hole_is_noticed_where_the_size_is_right() {
+    for (format, options) in &FORMS[..4] {
+        let mut file = make(format, options, "file");
+        let tenth = file.len() / 10;
+        file[6 * tenth..7 * tenth].fill(0);
+        assert_noticed(&format!("{format} {options}"), Audio::bytes(file));
+    }
+}
+
+#[test]
+fn no_header_makes_its_reader_panic() {
+    for (format, options) in FORMS {
+        let mut header = make(format, &format!("{options} -t 0.2"), "file");
+        header.truncate(8192);
+        let read = |bytes: &[u8]| {
+            let mut source = source::new(Cursor::new(bytes.to_vec()));
+            declared::end_of_sound_chunk(&mut source).unwrap();
+            Declared::read(&mut source, 0).unwrap();
+        };
+        for at in 0..header.len().min(200) {
+            read(&header[..at]);
+            read(&[&header[..at], &[0xff; 8], header.get(at + 8..).unwrap_or(&[])].concat());
+        }
+    }
+}
