@@ -34,6 +34,8 @@ pub struct Container {
     pub clock: Option<PacketClock>,
     /// False if the track may go on after the length that it declares.
     pub declares_whole_length: bool,
+    /// Whether that length may count the last packet as a full one.
+    pub counts_padding: bool,
 }
 
 /// The track being decoded. A chained Ogg file has several in a row.
@@ -48,6 +50,7 @@ struct AudioTrack {
     start: Option<f64>,
     /// The seconds from there to the end of the last packet.
     reached: f64,
+    longest_packet: f64,
 }
 
 pub fn probe(name: &str, source: Source) -> Result<Box<dyn FormatReader>> {
@@ -84,6 +87,7 @@ impl Container {
             incomplete: Arc::default(),
             clock: None,
             declares_whole_length: true,
+            counts_padding: false,
         })
     }
 
@@ -106,6 +110,7 @@ impl Container {
         }
         let block = progress.conceal(decoded);
         track.reached += block.seconds();
+        track.longest_packet = track.longest_packet.max(length);
         Some(block)
     }
 
@@ -117,8 +122,9 @@ impl Container {
 
     /// Reports what the track that has ended lacks. `abruptly` means that the bytes ran out in it.
     fn end_track(&self, abruptly: bool, progress: &mut Progress) -> Result<()> {
-        let AudioTrack { declared_seconds, reached, .. } = self.track;
-        let incomplete = abruptly || declared_seconds.is_some_and(|all| all - reached > SLACK);
+        let AudioTrack { declared_seconds, reached, longest_packet, .. } = self.track;
+        let slack = if self.counts_padding { SLACK.max(longest_packet) } else { SLACK };
+        let incomplete = abruptly || declared_seconds.is_some_and(|all| all - reached > slack);
         if incomplete && progress.seconds == 0.0 {
             reject!(InvalidInput, "the {} file is incomplete: it ends before its audio", self.name);
         } else if incomplete {
@@ -180,6 +186,7 @@ impl AudioTrack {
             earlier_seconds: 0.0,
             start: None,
             reached: 0.0,
+            longest_packet: 0.0,
         })
     }
 }

@@ -20,20 +20,23 @@ pub struct Declared {
     pub bytes: Option<u64>,
     /// The length of the track that is read. A film's own is of no use: its sound may end first.
     pub seconds: Option<f64>,
+    /// Whether some part is already known not to be where it is declared.
+    is_broken: bool,
 }
 
 impl Declared {
     /// Whether a file of `bytes` that gave `seconds` of audio lacks some of what it declares.
     pub fn is_more_than(self, bytes: u64, seconds: f64) -> bool {
-        self.bytes.is_some_and(|declared| declared > bytes)
+        self.is_broken
+            || self.bytes.is_some_and(|declared| declared > bytes)
             || self.seconds.is_some_and(|declared| declared > seconds + SLACK)
     }
 
-    /// Consumes the header of a format that only ffmpeg reads. `track` counts from 0.
-    pub fn read(source: &mut Source, track: usize) -> Result<Self> {
+    /// Consumes `source`, which is in a format that only ffmpeg reads.
+    pub fn read(source: &mut Source) -> Result<Self> {
         let (start, head) = (source.pos(), source.peek(128)?);
         let (bytes, seconds) = match head.first_chunk() {
-            Some(b"RIFF") => avi(&source.read_up_to(MAX_HEADER)?, track).unwrap_or_default(),
+            Some(b"RIFF") => return Ok(Self { is_broken: avi_breaks(source)?, ..Self::default() }),
             Some(b"FLV\x01") => {
                 let size = big(&head, 14, 3).unwrap_or(0) as usize;
                 flv(&source.read_up_to(MAX_HEADER.min(24 + size))?)
@@ -52,7 +55,11 @@ impl Declared {
             }
             _ => (None, None),
         };
-        Ok(Self { bytes: bytes.map(|bytes| bytes.saturating_add(start)), seconds })
+        Ok(Self {
+            bytes: bytes.map(|bytes| bytes.saturating_add(start)),
+            seconds,
+            is_broken: false,
+        })
     }
 }
 
@@ -71,21 +78,33 @@ pub fn end_of_sound_chunk(source: &mut Source) -> Result<Option<u64>> {
     Ok(None)
 }
 
-/// The end of the `movi` list, and the length in the track's `strh` chunk. ffmpeg times AVI by
-/// counting packets, so only that length shows a hole.
-fn avi(header: &[u8], track: usize) -> Option<(Option<u64>, Option<f64>)> {
-    // Without its size the file was written to a pipe, and its lengths are placeholders.
-    end(0, little(header, 4, 4))?;
-    let mut lists = memmem::find_iter(header, b"LIST");
-    let movi = lists.find(|&at| header.get(at + 8..at + 12) == Some(b"movi"));
-    let bytes = movi.and_then(|at| end(at as u64 + 8, little(header, at + 4, 4)));
-    let header = &header[..movi.unwrap_or(header.len())];
-    let streams = memmem::find_iter(header, b"strh").filter_map(|at| header.get(at + 8..));
-    let seconds = streams.filter(|it| it.starts_with(b"auds")).nth(track).and_then(|stream| {
-        let [scale, rate, length] = [20, 24, 32].map(|at| little(stream, at, 4));
-        Some(length? as f64 * scale? as f64 / rate.filter(|&rate| rate > 0)? as f64)
-    });
-    Some((bytes, seconds))
+/// Whether the chain of chunks breaks inside a `movi` list. ffmpeg passes over a hole, and times
+/// what follows by counting packets. The length in the track's header can't show that, since it
+/// counts the empty chunks that stand for a pause.
+fn avi_breaks(source: &mut Source) -> Result<bool> {
+    let mut list_end = 0;
+    loop {
+        let (at, chunk) = (source.pos(), source.peek(12)?);
+        let is_name = |name: &[u8]| name.iter().all(|c| c.is_ascii_graphic() || *c == b' ');
+        let Some(size) = little(&chunk, 4, 4).filter(|_| is_name(&chunk[..4])) else {
+            return Ok(at < list_end);
+        };
+        let length = match &chunk[..4] {
+            b"LIST" if chunk.ends_with(b"movi") => {
+                // A list that was written to a pipe has no size.
+                list_end = end(at + 8, Some(size)).unwrap_or(0);
+                12
+            }
+            b"RIFF" | b"LIST" => 12,
+            name if at < list_end && (name == b"idx1" || at + 8 + size > list_end) => {
+                return Ok(true);
+            }
+            _ => 8 + size.next_multiple_of(2),
+        };
+        if source.ignore_bytes(length).is_err() {
+            return Ok(at < list_end);
+        }
+    }
 }
 
 /// The numbers in `onMetaData`. A writer that can't seek leaves a size of zero, and a duration that

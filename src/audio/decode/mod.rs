@@ -180,8 +180,10 @@ impl AudioDecoder {
         if !may_be_read {
             return Err(refusal);
         }
-        // ffmpeg passes over some damage without a word, such as the missing end of an AIFF file.
-        let is_damaged = kind == ErrorKind::InvalidInput && !matches!(format, FileFormat::Unknown);
+        // ffmpeg passes over some damage without a word. Symphonia also refuses healthy AIFF and
+        // CAF files, so those are judged by what they declare.
+        let is_damaged = kind == ErrorKind::InvalidInput
+            && !matches!(format, FileFormat::Unknown | FileFormat::Chunked(_));
         let mut progress = progress();
         progress.fault = is_damaged.then(|| format!("{refusal:#}, so ffmpeg read what it could"));
         let decoder = Ffmpeg::open(ffmpeg, bytes, format, &mut track, refusal)?;
@@ -313,13 +315,15 @@ fn open_built_in(
         FileFormat::Flac => Ok(Box::new(Container::open("FLAC", source, track)?)),
         FileFormat::Chunked(name) => {
             declared.bytes = declared::end_of_sound_chunk(&mut source)?;
-            Ok(Box::new(Container::open(name, source, track)?))
+            let mut container = Container::open(name, source, track)?;
+            container.counts_padding = true;
+            Ok(Box::new(container))
         }
         FileFormat::Ogg => ogg::open(source, track),
         FileFormat::Matroska => Ok(Box::new(Matroska::open(source, track)?)),
         FileFormat::Mp4(name) => mp4::open(name, source, track),
         FileFormat::Foreign { name, .. } => {
-            *declared = Declared::read(&mut source, track.index())?;
+            *declared = Declared::read(&mut source)?;
             unsupported(name)
         }
         FileFormat::Unknown => Frames::open(source).and_then(|frames| {

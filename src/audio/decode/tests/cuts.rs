@@ -2,13 +2,14 @@
 
 use super::*;
 
-/// After the helper's own, the inputs are a picture for 6 s and a tone for 4 s.
+/// After the helper's own, the inputs are a picture for 6 s and noise for 4 s.
 const INPUTS: &str =
     "-f lavfi -i testsrc=s=32x32:r=25:d=6 -f lavfi -i anoisesrc=r=16000:d=4:seed=1";
 
-/// The format, and the other options. In the films, the picture outlasts the sound.
+/// The format, and the other options. In the films, the picture outlasts the sound, and
+/// the first file's sound starts late.
 const FORMS: [(&str, &str); 19] = [
-    ("avi", "-c:a libmp3lame -q:a 5"),
+    ("avi", "-c:a libmp3lame -q:a 5 -af asetpts=PTS+1/TB"),
     ("avi", "-c:a pcm_s16le -map 1 -c:v mpeg4"),
     ("asf", "-c:a wmav2"),
     ("asf", "-c:a wmav2 -map 1 -c:v wmv2"),
@@ -21,7 +22,7 @@ const FORMS: [(&str, &str); 19] = [
     ("spx", "-c:a libspeex"),
     ("w64", ""),
     ("sox", ""),
-    ("wv", ""),
+    ("wv", "-frame_size 4000"),
     ("tta", ""),
     ("rm", "-c:a real_144 -ar 8000"),
     ("mxf", "-ar 48000 -map 1 -c:v mpeg2video"),
@@ -58,9 +59,16 @@ fn a_cut_is_noticed_and_a_whole_file_passes() {
 }
 
 #[test]
+fn a_length_that_counts_the_last_packets_padding_is_no_cut() {
+    assert_healthy("ALAC in CAF", Audio::bytes(make("caf", "-c:a alac", "file")));
+}
+
+#[test]
 fn a_header_that_was_written_to_a_pipe_declares_nothing() {
-    for (format, options) in FORMS {
-        assert_healthy(&format!("{format} {options}"), Audio::bytes(make(format, options, "-")));
+    // ffmpeg can't read its own output in these two.
+    for (format, options) in FORMS.into_iter().filter(|form| !matches!(form.0, "aiff" | "w64")) {
+        let pipe = Cursor::new(make(format, options, "-"));
+        assert_healthy(&format!("{format} {options}"), Audio::reader(pipe));
     }
 }
 
@@ -82,7 +90,7 @@ fn no_header_makes_its_reader_panic() {
         let read = |bytes: &[u8]| {
             let mut source = source::new(Cursor::new(bytes.to_vec()));
             declared::end_of_sound_chunk(&mut source).unwrap();
-            Declared::read(&mut source, 0).unwrap();
+            Declared::read(&mut source).unwrap();
         };
         for at in 0..header.len().min(200) {
             read(&header[..at]);
