@@ -24,7 +24,7 @@ mod windows;
 pub use self::earshot::Earshot;
 pub use decode::{Block, LateDecoder, Losses, PushedPcm, has_media_signature};
 pub use detect::{AutoGain, DETECTOR_STEP, FRAME as DETECTOR_FRAME, SpeechDetector};
-pub use encode::{AudioFile, AudioFormat, Encoder};
+pub use encode::{AudioFile, AudioFormat, Encoder, regular_target};
 pub use input::Audio;
 pub use mel::{LogMel, Mel, MelSpec, log10};
 pub use mixer::Mixer;

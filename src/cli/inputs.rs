@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 
 use super::is_dash;
+use super::terminal::shown;
 
 /// Files by device and inode, so that they are known under any name.
 pub struct InputFiles(HashSet<(u64, u64)>);
@@ -20,7 +21,7 @@ impl InputFiles {
 
     pub fn check_output(&self, output: &Path) -> Result<()> {
         if identity(output).is_some_and(|output| self.0.contains(&output)) {
-            bail!("{} is one of the inputs; choose another output", output.display());
+            bail!("{} is one of the inputs; choose another output", shown(output));
         }
         Ok(())
     }

@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Display};
 use std::io::{self, Write};
+use std::path::Path;
 use std::sync::LazyLock;
 
 use anyhow::Result;
@@ -59,6 +60,27 @@ pub fn print_report(report: &(impl Display + Serialize), as_json: bool) -> Resul
     if as_json { print_line(serde_json::to_string(report)?) } else { print_line(report) }
 }
 
+/// A file's name for a message.
+pub fn shown(path: &Path) -> String {
+    one_line(path.display())
+}
+
+/// Escapes line ends and other control characters, as in `\n`.
+pub fn one_line(text: impl Display) -> String {
+    let mut line = String::new();
+    for c in text.to_string().chars() {
+        if c.is_control() { line.extend(c.escape_default()) } else { line.push(c) }
+    }
+    line
+}
+
+/// Indents all lines but the first, so that no part of a message can pass for another message.
+fn indented(message: &str) -> String {
+    let mut lines = message.split('\n').map(one_line);
+    let first = lines.next().unwrap_or_default();
+    lines.fold(first, |all, line| all + "\n  " + line.strip_prefix("  ").unwrap_or(&line))
+}
+
 /// Formats a log event as its message alone. A warning or an error starts with `warning:` or
 /// `error:`, and gets the flag of each setting that it names. A message that is logged in a
 /// request's span gets the request's id.
@@ -83,6 +105,7 @@ where
         {
             message = format!("{message} {fields}");
         }
+        let message = indented(&message);
         match *event.metadata().level() {
             Level::ERROR => writeln!(line, "error: {}", with_flags(&message)),
             Level::WARN => writeln!(line, "warning: {}", with_flags(&message)),
@@ -102,5 +125,18 @@ impl Write for LogWriter {
 
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_starts_no_line() {
+        let name = "a\nerror: b\r\x1b[2K.wav";
+        assert_eq!(shown(Path::new(name)), r"a\nerror: b\r\u{1b}[2K.wav");
+        assert_eq!(indented(name), "a\n  error: b\\r\\u{1b}[2K.wav");
+        assert_eq!(indented("run:\n  voxlet export"), "run:\n  voxlet export");
     }
 }

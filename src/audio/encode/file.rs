@@ -63,7 +63,7 @@ fn open(path: &Path) -> io::Result<(File, Option<PathBuf>)> {
 }
 
 /// Follows links to the regular file that `path` names or would create, if it is one.
-fn regular_target(path: &Path) -> io::Result<Option<PathBuf>> {
+pub fn regular_target(path: &Path) -> io::Result<Option<PathBuf>> {
     let mut path = std::path::absolute(path)?;
     for _ in 0..MAX_LINKS {
         // `/dev/stdout` leads here, and on to the file that the shell has opened.

@@ -11,7 +11,7 @@ mod tests;
 
 use anyhow::{Result, ensure};
 
-pub use self::file::AudioFile;
+pub use self::file::{AudioFile, regular_target};
 pub use self::format::AudioFormat;
 use super::Resampler;
 

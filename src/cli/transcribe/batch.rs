@@ -1,13 +1,19 @@
 //! Transcribes as many recordings at once as the engine has slots for.
 
-use std::sync::mpsc::{Receiver, SendError, Sender, channel};
+use std::path::Path;
+use std::sync::mpsc::{Receiver, SendError, Sender, channel, sync_channel};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::JoinHandle;
 
+use super::queue::{Job, Queue, Task};
 use crate::audio::Audio;
 use crate::engine::Engine;
 use crate::options::TranscribeOptions;
 use crate::text::{Segment, Transcript};
+
+/// How many recordings may be begun after one that is not yet written. Each holds an open lock, and
+/// its work is lost if the process is killed.
+const MAX_AHEAD: usize = 64;
 
 /// What a recording's thread reports. A `Transcript` in an event holds only metadata, such as the
 /// language and the duration, and no text or segments.
@@ -23,32 +29,46 @@ pub struct FileProgress {
     pub length: Option<f64>,
 }
 
-pub struct Batch(Vec<JoinHandle<()>>);
+pub struct Batch {
+    /// Each job with its events, in the queue's order. Dropping the events stops that job's work.
+    pub jobs: Receiver<(Job, Receiver<BatchEvent>)>,
+    threads: Vec<JoinHandle<()>>,
+}
 
 impl Batch {
-    /// Gives each recording's events, in the recordings' order. Dropping them stops the work.
     pub fn start(
         engine: &Engine,
-        recordings: Vec<Audio>,
+        queue: Queue,
+        audio: impl Fn(&Path) -> Audio + Clone + Send + 'static,
         options: &TranscribeOptions,
-    ) -> (Self, Vec<Receiver<BatchEvent>>) {
-        let threads = (engine.plan().slots() / options.beams()).max(1).min(recordings.len());
-        let (senders, receivers): (Vec<_>, _) = recordings.iter().map(|_| channel()).unzip();
-        let queue = Arc::new(Mutex::new(recordings.into_iter().zip(senders)));
+    ) -> Self {
+        let count = (engine.plan().slots() / options.beams()).max(1).min(queue.files().len());
+        let (begun, jobs) = sync_channel(MAX_AHEAD);
+        let queue = Arc::new(Mutex::new(queue));
         let spawn = |_| {
-            let (engine, options, queue) = (engine.clone(), options.clone(), Arc::clone(&queue));
-            let next = move || queue.lock().unwrap_or_else(PoisonError::into_inner).next();
+            let (engine, options, audio) = (engine.clone(), options.clone(), audio.clone());
+            let (queue, begun) = (Arc::clone(&queue), begun.clone());
+            let next = move || {
+                // The lock is held until the job is announced, which keeps the jobs in order.
+                let mut queue = queue.lock().unwrap_or_else(PoisonError::into_inner);
+                let (job, (sender, events)) = (queue.next()?, channel());
+                let work =
+                    matches!(job.task, Task::Transcribe(_)).then(|| (job.file.clone(), sender));
+                begun.send((job, events)).ok().map(|()| work)
+            };
             std::thread::spawn(move || {
-                let mut work = std::iter::from_fn(next);
-                let _ = work.try_for_each(|(audio, to)| transcribe(&engine, audio, &options, &to));
+                for (file, events) in std::iter::from_fn(next).flatten() {
+                    let _ = transcribe(&engine, audio(&file), &options, &events);
+                }
             })
         };
-        (Self((0..threads).map(spawn).collect()), receivers)
+        Self { jobs, threads: (0..count).map(spawn).collect() }
     }
 
     /// Waits until the threads have let go of the engine, so that it closes before the process.
-    pub fn wait(self) {
-        self.0.into_iter().for_each(|thread| drop(thread.join()));
+    pub fn wait(self) -> anyhow::Result<()> {
+        let ended = self.threads.into_iter().try_for_each(JoinHandle::join);
+        ended.map_err(|_| anyhow::anyhow!("a transcribing thread has stopped"))
     }
 }
 

@@ -4,11 +4,14 @@ use std::path::Path;
 
 use anyhow::Result;
 use clap::ValueEnum;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::text::{self, Segment, SubtitleFormat, SubtitleWriter, Transcript};
 
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
+#[derive(
+    Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, ValueEnum, Serialize, Deserialize,
+)]
+#[serde(rename_all = "lowercase")]
 pub enum TranscriptFormat {
     #[default]
     #[value(alias = "txt")]
@@ -85,13 +88,21 @@ impl TranscriptLayout {
         }
     }
 
-    /// The text that is still to be written, given the recording's `metadata`.
-    pub fn finish(self, file: &Path, metadata: Transcript) -> Result<String> {
+    /// The text that is still to be written, given the recording's `metadata` and the `error` that
+    /// ended it, if one did.
+    pub fn finish(
+        self,
+        file: &Path,
+        metadata: Transcript,
+        error: Option<&anyhow::Error>,
+    ) -> Result<String> {
         #[derive(Serialize)]
         struct NamedTranscript {
             file: String,
             #[serde(flatten)]
             transcript: Transcript,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            error: Option<String>,
         }
 
         Ok(match self {
@@ -102,9 +113,16 @@ impl TranscriptLayout {
                 serde_json::to_string(&NamedTranscript {
                     file: file.display().to_string(),
                     transcript,
+                    error: error.map(|error| format!("{error:#}")),
                 })? + "\n"
             }
             Self::Subtitles(writer) => writer.finish(metadata.duration),
         })
     }
+}
+
+/// The JSON of a file that failed before any text.
+pub fn failure_line(file: &Path, error: &anyhow::Error) -> String {
+    let line = serde_json::json!({ "file": file.to_string_lossy(), "error": format!("{error:#}") });
+    format!("{line}\n")
 }

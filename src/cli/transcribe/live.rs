@@ -4,18 +4,20 @@ use std::io::{self, IsTerminal};
 use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail};
 use indicatif::ProgressBar;
 use serde::Serialize;
 
 use super::destination::Destination;
+use super::folder::Claim;
 use super::interrupt::{Interrupt, is_stream};
 use super::layout::TranscriptFormat;
+use super::queue::{Job, Task};
 use super::recordings::Recordings;
-use super::turn::SIGNAL_POLL;
+use super::turn::{SIGNAL_POLL, about};
 use super::{Args, workload};
 use crate::audio::{Audio, Reader};
-use crate::cli::terminal;
+use crate::cli::terminal::{self, shown};
 use crate::config::Config;
 use crate::engine::{AudioInput, Engine, LiveEvent, TurnText};
 use crate::families::ASR_SAMPLE_RATE;
@@ -29,20 +31,29 @@ const PASSES_AT_ONCE: usize = 2;
 
 pub fn run(args: &Args, model: &str, config: &Config, options: TranscribeOptions) -> Result<()> {
     let recordings = Recordings::find(&args.files, args.raw.is_some())?;
-    let ([recording], false) = (&recordings.list[..], recordings.from_folder) else {
+    if recordings.list.len() > 1 || recordings.from_folder {
         bail!("--live takes one input, such as - for standard input");
-    };
+    }
     let [format @ (TranscriptFormat::Text | TranscriptFormat::Json)] = args.formats()[..] else {
         bail!("--live writes either text or json");
     };
-    let (file, beams) = (&recording.path, options.beams().get());
+    let beams = options.beams().get();
     let shows_partials = format == TranscriptFormat::Json || io::stderr().is_terminal();
     let mut options = LiveOptions::new().transcribe(options).partials(shows_partials);
     options.turn_silence = args.turn_silence.map(Duration::from_millis).or(options.turn_silence);
     options.check()?;
-    let destination = args.destinations(&recordings)?.remove(0);
+    let (mut queue, shared) = args.plan(recordings)?;
+    let Some(Job { ref file, task }) = queue.next() else { return Ok(()) };
+    let failed = |error| anyhow!(about(file, &error));
+    let mut claim = match task {
+        Task::Transcribe(claim) => claim,
+        Task::Skip => return Ok(()),
+        Task::Fail(error) => return Err(failed(error)),
+    };
+    let mut shared = Vec::from_iter(shared);
+    let destination = &mut claim.as_mut().map_or(&mut shared, |it| &mut it.destinations)[0];
     // An unreadable file fails here, before anything is downloaded.
-    args.expected_windows(file)?;
+    args.expected_windows(file).map_err(failed)?;
 
     let model = ResolvedModel::resolve(model, config.offline)?;
     let engine =
@@ -52,7 +63,7 @@ pub fn run(args: &Args, model: &str, config: &Config, options: TranscribeOptions
     let (input, _session) = engine.start_session(ASR_SAMPLE_RATE, &options, move |event| {
         drop(event.public().map(|event| sender.send(event)));
     })?;
-    let audio = args.audio(file, &interrupt);
+    let audio = args.reading().audio(file, &interrupt);
     let damage = audio.warnings.clone();
     std::thread::spawn(move || feed(audio, input, &failures));
 
@@ -76,12 +87,18 @@ pub fn run(args: &Args, model: &str, config: &Config, options: TranscribeOptions
             Err(RecvTimeoutError::Disconnected) => break,
         }
     }
-    damage.to_vec().iter().for_each(|warning| tracing::warn!("{}: {warning}", file.display()));
-    printer.finish(ended_by.is_none() && failure.is_none())?;
+    damage.to_vec().iter().for_each(|warning| tracing::warn!("{}: {warning}", shown(file)));
+    printer.caption.finish_and_clear();
     match (failure, ended_by) {
-        (Some(error), _) => Err(anyhow::Error::new(error).context(file.display().to_string())),
-        (_, Some(signal)) => Ok(signal_hook::low_level::emulate_default_handler(signal)?),
-        (None, None) => Ok(()),
+        (Some(error), _) => Err(failed(error.into())),
+        (_, Some(signal)) => {
+            drop((shared, claim));
+            Ok(signal_hook::low_level::emulate_default_handler(signal)?)
+        }
+        (None, None) => {
+            shared.into_iter().try_for_each(Destination::publish)?;
+            claim.map_or(Ok(()), Claim::publish)
+        }
     }
 }
 
@@ -98,8 +115,8 @@ fn feed(audio: Audio, mut input: AudioInput, failures: &Sender<crate::Result<Liv
     }
 }
 
-struct Printer {
-    destination: Destination,
+struct Printer<'a> {
+    destination: &'a mut Destination,
     /// The open turn's partial text, which a terminal shows in place.
     caption: ProgressBar,
     printed: Warnings,
@@ -120,7 +137,7 @@ struct JsonLine<'a> {
     warnings: &'a [Warning],
 }
 
-impl Printer {
+impl Printer<'_> {
     fn print(&mut self, event: &LiveEvent) -> Result<()> {
         let (r#type, turn) = match event {
             LiveEvent::Partial(turn) => ("partial", turn),
@@ -140,7 +157,7 @@ impl Printer {
                 words,
                 warnings,
             };
-            return self.destination.write(0, &(serde_json::to_string(&line)? + "\n"));
+            return self.destination.write(&(serde_json::to_string(&line)? + "\n"));
         }
         let line = text.replace(char::is_control, " ");
         if let LiveEvent::Partial(_) = event {
@@ -148,16 +165,6 @@ impl Printer {
             return Ok(());
         }
         self.caption.set_message("");
-        if line.is_empty() { Ok(()) } else { self.destination.write(0, &(line + "\n")) }
-    }
-
-    fn finish(mut self, is_whole: bool) -> Result<()> {
-        self.caption.finish_and_clear();
-        if is_whole {
-            // Audio with no speech still gets its file.
-            self.destination.write(0, "")?;
-        }
-        self.destination.end_file(is_whole)?;
-        self.destination.finish()
+        if line.is_empty() { Ok(()) } else { self.destination.write(&(line + "\n")) }
     }
 }

@@ -2,27 +2,29 @@
 
 mod batch;
 mod destination;
+mod folder;
 mod interrupt;
 mod layout;
 mod live;
+mod output_file;
+mod queue;
 mod recordings;
-mod tally;
+mod report;
 mod target;
 mod turn;
 
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use self::batch::Batch;
 use self::destination::Destination;
 use self::interrupt::{Interrupt, is_stream};
-use self::layout::{TranscriptFormat, TranscriptLayout};
+use self::layout::TranscriptFormat;
+use self::queue::Queue;
 use self::recordings::Recordings;
-use self::tally::Tally;
-use self::target::OutputTarget;
-use self::turn::{FileTurn, Outcome, Rendering};
+use self::report::Report;
 use super::DEFAULT_RECOGNISER;
 use super::settings::{DecodingArgs, ModelArgs};
 use crate::audio::{Audio, RawFormat, Reader};
@@ -104,21 +106,21 @@ impl Args {
             return live::run(&self, &model, &config, options);
         }
         let recordings = Recordings::find(&self.files, self.raw.is_some())?;
-        let mut destinations = self.destinations(&recordings)?;
-        let is_wanted =
-            |(index, _): &(usize, &Path)| destinations.iter().any(|to| to.wants(*index));
-        let paths = recordings.list.iter().map(|recording| recording.path.as_path());
-        let files: Vec<_> = paths.enumerate().filter(is_wanted).collect();
-        let is_batch = recordings.from_folder || recordings.list.len() > 1 || self.skip_existing;
-        let skipped = recordings.list.len() - files.len();
-        let mut tally = Tally { done: 0, skipped, failed: recordings.unreadable };
+        let count = recordings.list.len();
+        let is_batch = recordings.from_folder || count > 1 || self.skip_existing;
+        let (queue, shared) = self.plan(recordings)?;
+        let files = queue.files();
+        let mut report = Report::new(shared, is_batch, count, files.len());
         let windows = match files[..] {
-            [] => return tally.report(),
-            // A lone file that is unreadable fails here, before anything is downloaded.
-            [(_, file)] if !is_batch => self.expected_windows(file)?,
-            [(_, file)] => self.expected_windows(file).unwrap_or(1),
+            [] => return report.finish(),
+            [file] => match self.expected_windows(file) {
+                // A lone file that is unreadable fails here, before anything is downloaded.
+                Err(error) if !is_batch => return report.refuse(file, error),
+                windows => windows.unwrap_or(1),
+            },
             _ => files.len(),
         };
+        let is_long = windows > files.len();
         let model = ResolvedModel::resolve(&model, config.offline)?;
         let engine = Engine::load_workload(&model, &config, |host| {
             workload(host, windows, options.beams().get())
@@ -126,39 +128,14 @@ impl Args {
         engine.check_transcription(&options)?;
 
         let interrupt = Interrupt::watch()?;
-        let audio = files.iter().map(|(_, file)| self.audio(file, &interrupt)).collect();
-        let (batch, results) = Batch::start(&engine, audio, &options);
-        for (turn, (&(index, file), events)) in files.iter().zip(results).enumerate() {
-            let wanted = destinations.iter_mut().filter(|destination| destination.wants(index));
-            let renderings = wanted.map(|destination| {
-                let above_progress_bar = destination.is_terminal() && windows > files.len();
-                let layout = TranscriptLayout::new(destination.format, above_progress_bar);
-                Rendering { layout, destination }
-            });
-            let label = format!("{} of {}", turn + 1, files.len());
-            let turn = FileTurn { index, file, label, is_batch, renderings: renderings.collect() };
-            match turn.follow(&events, &interrupt)? {
-                Outcome::Done => tally.done += 1,
-                Outcome::Failed(error) if !is_batch => {
-                    destinations.iter_mut().for_each(Destination::abandon);
-                    return Err(error.context(file.display().to_string()));
-                }
-                Outcome::Failed(error) => {
-                    tracing::error!("{}: {error:#}", file.display());
-                    tally.failed += 1;
-                }
-                Outcome::Interrupted(signal) => {
-                    destinations.iter_mut().for_each(Destination::abandon);
-                    if is_batch {
-                        tracing::warn!("Interrupted with {tally}");
-                    }
-                    return Ok(signal_hook::low_level::emulate_default_handler(signal)?);
-                }
-            }
+        let (reading, streams) = (self.reading(), interrupt.clone());
+        let batch = Batch::start(&engine, queue, move |it| reading.audio(it, &streams), &options);
+        if let Some(signal) = report.follow(&batch, is_long, &interrupt)? {
+            report.interrupted();
+            return Ok(signal_hook::low_level::emulate_default_handler(signal)?);
         }
-        batch.wait();
-        destinations.iter_mut().try_for_each(Destination::finish)?;
-        if is_batch { tally.report() } else { Ok(()) }
+        batch.wait()?;
+        report.finish()
     }
 
     /// The formats to write, each once.
@@ -172,11 +149,8 @@ impl Args {
         formats
     }
 
-    fn destinations(&self, recordings: &Recordings) -> Result<Vec<Destination>> {
-        let (formats, count) = (self.formats(), recordings.list.len());
-        let targets = OutputTarget::of_formats(self.output.as_deref(), recordings, &formats)?;
-        let each = |(target, format)| Destination::new(target, format, self.skip_existing, count);
-        targets.into_iter().zip(formats).map(each).collect()
+    fn plan(&self, recordings: Recordings) -> Result<(Queue, Option<Destination>)> {
+        Queue::plan(recordings, self.output.as_deref(), self.formats(), self.skip_existing)
     }
 
     fn options(&self) -> Result<TranscribeOptions> {
@@ -195,13 +169,41 @@ impl Args {
         })
     }
 
-    fn audio(&self, file: &Path, interrupt: &Interrupt) -> Audio {
+    fn reading(&self) -> Reading {
+        Reading { raw: self.raw, track: self.track, channel: self.channel }
+    }
+
+    /// Roughly how many windows `file` has.
+    fn expected_windows(&self, file: &Path) -> Result<usize> {
+        if is_stream(file) {
+            return Ok(usize::MAX);
+        }
+        let audio = self.reading().formatted(Audio::file(file));
+        let reader = match self.split_channels {
+            true => Reader::open_channels(audio, ASR_SAMPLE_RATE),
+            false => Reader::open(audio, ASR_SAMPLE_RATE),
+        }?;
+        let windows = reader.duration_hint().map_or(f64::MAX, |it| (it / WINDOW_SECONDS).ceil());
+        Ok((windows as usize).saturating_mul(reader.signals()))
+    }
+}
+
+/// How each recording is read.
+#[derive(Clone, Copy)]
+struct Reading {
+    raw: Option<RawFormat>,
+    track: Option<NonZeroUsize>,
+    channel: Option<NonZeroUsize>,
+}
+
+impl Reading {
+    fn audio(self, file: &Path, interrupt: &Interrupt) -> Audio {
         let audio =
             if is_stream(file) { Audio::reader(interrupt.stream(file)) } else { Audio::file(file) };
         self.formatted(audio)
     }
 
-    fn formatted(&self, mut audio: Audio) -> Audio {
+    fn formatted(self, mut audio: Audio) -> Audio {
         if let Some(format) = self.raw {
             audio = audio.raw(format);
         }
@@ -212,21 +214,6 @@ impl Args {
             audio = audio.channel(number.get());
         }
         audio
-    }
-
-    /// Roughly how many windows `file` has.
-    fn expected_windows(&self, file: &Path) -> Result<usize> {
-        if is_stream(file) {
-            return Ok(usize::MAX);
-        }
-        let audio = self.formatted(Audio::file(file));
-        let reader = match self.split_channels {
-            true => Reader::open_channels(audio, ASR_SAMPLE_RATE),
-            false => Reader::open(audio, ASR_SAMPLE_RATE),
-        };
-        let reader = reader.with_context(|| file.display().to_string())?;
-        let windows = reader.duration_hint().map_or(f64::MAX, |it| (it / WINDOW_SECONDS).ceil());
-        Ok((windows as usize).saturating_mul(reader.signals()))
     }
 }
 

@@ -2,13 +2,15 @@
 
 use std::fs::File;
 use std::io::Read;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Result, bail};
 use walkdir::{DirEntry, WalkDir};
 
 use crate::audio::has_media_signature;
+use crate::cli::inputs::InputFiles;
 use crate::cli::is_dash;
+use crate::cli::terminal::shown;
 
 /// Extensions of audio and video files. `ts` and `mts` are left to the content, since TypeScript
 /// has them too.
@@ -23,14 +25,32 @@ pub struct InputRecording {
     pub path: PathBuf,
     /// Its place in a folder of results, still with its own extension.
     pub name: PathBuf,
+    /// Its path from the root, which is the same however its folder was reached.
+    pub location: PathBuf,
+}
+
+impl InputRecording {
+    fn new(path: PathBuf, name: PathBuf) -> Result<Self> {
+        let whole =
+            std::path::absolute(if is_dash(&path) { Path::new("/dev/stdin") } else { &path })?;
+        let real = || Some(whole.parent()?.canonicalize().ok()?.join(whole.file_name()?));
+        Ok(Self { location: real().unwrap_or_else(|| normalized(&whole)), path, name })
+    }
+}
+
+/// An absolute path with each `..` applied, whether or not its folders exist.
+pub fn normalized(path: &Path) -> PathBuf {
+    let mut plain = PathBuf::new();
+    for part in path.components() {
+        if part == Component::ParentDir { _ = plain.pop() } else { plain.push(part) }
+    }
+    plain
 }
 
 pub struct Recordings {
     pub list: Vec<InputRecording>,
     /// Whether some argument is a folder.
     pub from_folder: bool,
-    /// The count of entries in folders that couldn't be looked at. Each has been reported.
-    pub unreadable: usize,
 }
 
 impl Recordings {
@@ -39,11 +59,11 @@ impl Recordings {
         if arguments.iter().filter(|file| is_dash(file)).count() > 1 {
             bail!("standard input (-) can be read only once");
         }
-        let mut found = Self { list: Vec::new(), from_folder: false, unreadable: 0 };
+        let mut found = Self { list: Vec::new(), from_folder: false };
         for path in arguments {
             if is_dash(path) || !path.is_dir() {
                 let name = path.file_name().filter(|_| !is_dash(path)).unwrap_or("stdin".as_ref());
-                found.list.push(InputRecording { path: path.clone(), name: name.into() });
+                found.list.push(InputRecording::new(path.clone(), name.into())?);
             } else if arguments.len() == 1 {
                 found.walk(path, Path::new(""), is_raw)?;
             } else {
@@ -53,9 +73,13 @@ impl Recordings {
             }
         }
         if found.list.is_empty() {
-            bail!("there are no recordings in {}", arguments[0].display());
+            bail!("there are no recordings in {}", shown(&arguments[0]));
         }
         Ok(found)
+    }
+
+    pub fn files(&self) -> InputFiles {
+        InputFiles::new(self.list.iter().map(|recording| &recording.path))
     }
 
     fn walk(&mut self, folder: &Path, prefix: &Path, is_raw: bool) -> Result<()> {
@@ -63,20 +87,22 @@ impl Recordings {
         let is_hidden = |entry: &DirEntry| entry.file_name().as_encoded_bytes().starts_with(b".");
         let entries = WalkDir::new(folder).follow_links(true).sort_by_file_name().into_iter();
         for entry in entries.filter_entry(|entry| entry.depth() == 0 || !is_hidden(entry)) {
-            match entry {
+            let path = match entry {
+                Ok(entry) if entry.file_type().is_dir() => continue,
                 Ok(entry) if entry.file_type().is_file() && is_recording(entry.path(), is_raw) => {
-                    let name = prefix.join(entry.path().strip_prefix(folder)?);
-                    self.list.push(InputRecording { path: entry.into_path(), name });
+                    entry.into_path()
                 }
-                Ok(entry) if entry.file_type().is_dir() => {}
-                Ok(entry) => tracing::debug!("{} is not a recording", entry.path().display()),
+                Ok(entry) => {
+                    tracing::debug!("{} is not a recording", shown(entry.path()));
+                    continue;
+                }
                 // A link to a folder that is being walked leads to nothing new.
-                Err(error) if error.loop_ancestor().is_some() => {}
-                Err(error) => {
-                    tracing::error!("{error}");
-                    self.unreadable += 1;
-                }
-            }
+                Err(error) if error.loop_ancestor().is_some() => continue,
+                // It fails in its turn, as any file does that can't be opened.
+                Err(error) => error.path().unwrap_or(folder).to_owned(),
+            };
+            let name = prefix.join(path.strip_prefix(folder)?);
+            self.list.push(InputRecording::new(path, name)?);
         }
         Ok(())
     }

@@ -1,29 +1,31 @@
-//! Which file each transcript goes to.
+//! What `--output` means.
 
-use std::collections::HashMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 
 use super::layout::TranscriptFormat;
 use super::recordings::{Recordings, looks_like_recording};
 use crate::cli::inputs::InputFiles;
 use crate::cli::is_dash;
+use crate::cli::terminal::shown;
 
-pub enum OutputTarget {
-    Stdout,
-    OneFile(PathBuf),
-    /// One for each recording, in their order.
-    FileEach(Vec<PathBuf>),
+#[derive(Clone, Copy)]
+pub enum OutputTarget<'a> {
+    /// One file for all the recordings, or else standard output.
+    Shared(Option<&'a Path>),
+    /// A file for each recording and format.
+    Folder(&'a Path),
 }
 
-impl OutputTarget {
-    /// The target of each format. This checks all that can be checked before the work begins.
-    pub fn of_formats(
-        output: Option<&Path>,
+impl<'a> OutputTarget<'a> {
+    /// This checks all that can be checked before the work begins.
+    pub fn of(
+        output: Option<&'a Path>,
         recordings: &Recordings,
         formats: &[TranscriptFormat],
-    ) -> Result<Vec<Self>> {
+        skips_existing: bool,
+    ) -> Result<Self> {
         let output = output.filter(|path| !is_dash(path));
         let folder = output.filter(|path| {
             let wants_folder = recordings.from_folder || formats.len() > 1;
@@ -31,88 +33,39 @@ impl OutputTarget {
                 || path.as_os_str().as_encoded_bytes().ends_with(b"/")
                 || wants_folder && path.extension().is_none() && !path.exists()
         });
-        let targets = match (folder, formats) {
-            (Some(folder), _) => {
-                let each = |&format| Ok(Self::FileEach(files_in(folder, recordings, format)?));
-                formats.iter().map(each).collect::<Result<_>>()?
-            }
-            (None, [_, _, ..]) => {
+        let is_one = recordings.list.len() == 1;
+        match (folder, formats) {
+            (Some(folder), _) => return Ok(Self::Folder(folder)),
+            (_, [_, _, ..]) => {
                 bail!("each format needs its own file: give -o a folder, such as out/")
             }
-            (None, [TranscriptFormat::Srt | TranscriptFormat::Vtt])
-                if recordings.list.len() > 1 =>
-            {
-                bail!(
-                    "each recording needs its own subtitles: give -o a folder, such as subtitles/"
-                )
-            }
-            (None, _) => vec![output.map_or(Self::Stdout, |file| Self::OneFile(file.to_owned()))],
-        };
-        let inputs = InputFiles::new(recordings.list.iter().map(|recording| &recording.path));
-        for file in targets.iter().flat_map(Self::files) {
-            let (shown, parent) = (file.display(), std::path::absolute(file)?.with_file_name(""));
-            inputs.check_output(file)?;
-            if looks_like_recording(file) {
-                bail!(
-                    "{shown} looks like a recording; give -o a name for the text, such as talk.txt"
-                );
-            } else if folder.is_none() && !parent.is_dir() {
-                bail!("can't write {shown}: there is no folder {}", parent.display());
+            (_, [TranscriptFormat::Srt | TranscriptFormat::Vtt]) if !is_one => bail!(
+                "each recording needs its own subtitles: give -o a folder, such as subtitles/"
+            ),
+            _ if skips_existing && !(is_one && output.is_some()) => bail!(
+                "--skip-existing needs a file for each recording: give -o a folder, such as out/"
+            ),
+            _ => {}
+        }
+        if let Some(file) = output {
+            check_output(file, &recordings.files())?;
+            let parent = std::path::absolute(file)?.with_file_name("");
+            if !parent.is_dir() {
+                bail!("can't write {}: there is no folder {}", shown(file), shown(&parent));
             }
         }
-        if let Some(folder) = folder {
-            make_folder(folder)?;
-        }
-        Ok(targets)
-    }
-
-    /// The file of the recording at `index`, or `None` for standard output.
-    pub fn file(&self, index: usize) -> Option<&Path> {
-        match self {
-            Self::Stdout => None,
-            Self::OneFile(file) => Some(file),
-            Self::FileEach(files) => Some(&files[index]),
-        }
-    }
-
-    fn files(&self) -> &[PathBuf] {
-        match self {
-            Self::Stdout => &[],
-            Self::OneFile(file) => std::slice::from_ref(file),
-            Self::FileEach(files) => files,
-        }
+        Ok(Self::Shared(output))
     }
 }
 
-pub fn make_folder(folder: &Path) -> Result<()> {
-    std::fs::create_dir_all(folder).with_context(|| format!("can't make {}", folder.display()))
-}
-
-/// `talk.srt` for `talk.wav`, or `talk.wav.srt` if some recordings differ only in extension. In a
-/// walked folder only those get the long name, so that a new file doesn't rename all the results.
-fn files_in(
-    folder: &Path,
-    recordings: &Recordings,
-    format: TranscriptFormat,
-) -> Result<Vec<PathBuf>> {
-    let names = || recordings.list.iter().map(|recording| &recording.name);
-    let short: Vec<_> = names().map(|name| name.with_extension(format.extension())).collect();
-    let clashes = are_repeated(&short);
-    let all_are_long = !recordings.from_folder && clashes.contains(&true);
-    let file = |((name, short), clashes): ((&PathBuf, PathBuf), bool)| {
-        let long = name.with_added_extension(format.extension());
-        folder.join(if clashes || all_are_long { long } else { short })
-    };
-    let files: Vec<_> = names().zip(short).zip(clashes).map(file).collect();
-    if let Some(index) = are_repeated(&files).iter().position(|&repeated| repeated) {
-        let file = files[index].display();
-        bail!("two recordings would both be written to {file}; give them different names");
+/// Refuses to put text where that might cost a recording.
+pub fn check_output(file: &Path, inputs: &InputFiles) -> Result<()> {
+    inputs.check_output(file)?;
+    if looks_like_recording(file) {
+        bail!(
+            "{} looks like a recording; give -o a name for the text, such as talk.txt",
+            shown(file)
+        );
     }
-    Ok(files)
-}
-
-fn are_repeated(paths: &[PathBuf]) -> Vec<bool> {
-    let mut counts = HashMap::new();
-    paths.iter().for_each(|path| *counts.entry(path).or_insert(0) += 1);
-    paths.iter().map(|path| counts[path] > 1).collect()
+    Ok(())
 }

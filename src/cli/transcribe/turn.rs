@@ -9,43 +9,40 @@ use anyhow::{Result, bail};
 use super::batch::BatchEvent;
 use super::destination::Destination;
 use super::interrupt::{Interrupt, is_stream};
-use super::layout::TranscriptLayout;
-use crate::cli::terminal;
+use super::layout::{TranscriptFormat, TranscriptLayout, failure_line};
+use crate::cli::terminal::{self, one_line, shown};
 
 pub const SIGNAL_POLL: Duration = Duration::from_millis(50);
 
 pub struct FileTurn<'a> {
-    /// The recording's place among all of them, skipped ones included.
-    pub index: usize,
     pub file: &'a Path,
     /// For the progress bar.
     pub label: String,
-    pub is_batch: bool,
-    pub renderings: Vec<Rendering<'a>>,
-}
-
-/// One format of the transcript that is being written.
-pub struct Rendering<'a> {
-    pub layout: TranscriptLayout,
-    pub destination: &'a mut Destination,
+    /// Whether a terminal gets a line for each segment, above the progress bar.
+    pub is_long: bool,
+    /// Whether other recordings are written to the same destination.
+    pub is_shared: bool,
+    pub destinations: &'a mut [Destination],
 }
 
 /// How one file's turn ended.
 pub enum Outcome {
     Done,
+    Skipped,
     Failed(anyhow::Error),
     /// Holds the signal's number.
     Interrupted(i32),
 }
 
 impl FileTurn<'_> {
+    /// An error is one in writing.
     pub fn follow(self, events: &Receiver<BatchEvent>, interrupt: &Interrupt) -> Result<Outcome> {
-        let Self { index, file, label, is_batch, mut renderings } = self;
+        let Self { file, label, is_long, is_shared, destinations } = self;
+        let layout =
+            |to: &Destination| TranscriptLayout::new(to.format, is_long && to.is_terminal());
+        let mut renderings: Vec<_> = destinations.iter_mut().map(|to| (layout(to), to)).collect();
         let bar = terminal::progress_bar(None, "{prefix} {wide_bar} {pos}/{len} s, {eta} left")?;
-        if renderings
-            .iter()
-            .any(|it| it.destination.is_terminal() && it.layout.writes_partial_lines())
-        {
+        if renderings.iter().any(|(layout, to)| to.is_terminal() && layout.writes_partial_lines()) {
             // The bar would be drawn over the text.
             bar.finish_and_clear();
         }
@@ -63,8 +60,8 @@ impl FileTurn<'_> {
                 Ok(BatchEvent::Segment(segment, status)) => {
                     bar.set_length(status.length.unwrap_or(status.metadata.duration) as u64);
                     bar.set_position(segment.end as u64);
-                    for Rendering { layout, destination } in &mut renderings {
-                        destination.write(index, &layout.push(segment.clone()))?;
+                    for (layout, destination) in &mut renderings {
+                        destination.write(&layout.push(segment.clone()))?;
                     }
                     so_far = Some(status.metadata);
                 }
@@ -78,33 +75,48 @@ impl FileTurn<'_> {
             }
         };
         bar.finish_and_clear();
-        if let (Some(_), Outcome::Failed(error)) = (ended_by, &outcome) {
-            tracing::error!("{}: {error:#}", file.display());
-        }
-        let outcome = ended_by.map_or(outcome, Outcome::Interrupted);
-        let whole = matches!(outcome, Outcome::Done);
         for warning in so_far.iter().flat_map(|metadata| &metadata.warnings) {
-            tracing::warn!("{}: {warning}", file.display());
+            tracing::warn!("{}: {}", shown(file), one_line(warning));
         }
-        for Rendering { layout, destination } in renderings {
-            match so_far.clone() {
-                Some(mut metadata) => {
-                    metadata.cut_short |= !whole;
-                    let needs_break = is_batch && layout.has_turns();
-                    destination.write(index, &layout.finish(file, metadata)?)?;
-                    if needs_break {
-                        destination.blank_line()?;
-                    }
-                    destination.end_file(whole)?;
+        let is_whole = matches!(outcome, Outcome::Done) && ended_by.is_none();
+        let error = if let Outcome::Failed(error) = &outcome { Some(error) } else { None };
+        for (layout, destination) in renderings {
+            if let Some(mut metadata) = so_far.clone() {
+                metadata.cut_short |= !is_whole;
+                let needs_break = is_shared && layout.has_turns();
+                destination.write(&layout.finish(file, metadata, error)?)?;
+                if needs_break {
+                    destination.write("\n")?;
                 }
-                // A failed file gets an empty line, so that line N of the output is still file N.
-                None if is_batch && matches!(outcome, Outcome::Failed(_)) => {
-                    destination.blank_line()?;
-                    destination.end_file(false)?;
-                }
-                None => {}
+            } else if let Some(error) = error {
+                write_failure(destination, is_shared, file, error)?;
             }
         }
-        Ok(outcome)
+        if let (Some(_), Some(error)) = (ended_by, error) {
+            tracing::error!("{}", about(file, error));
+        }
+        Ok(ended_by.map_or(outcome, Outcome::Interrupted))
     }
+}
+
+/// Gives a file that failed before any text its line, so that line N of the output is still file N.
+/// A recording's own file is not made.
+pub fn write_failure(
+    destination: &mut Destination,
+    is_shared: bool,
+    file: &Path,
+    error: &anyhow::Error,
+) -> Result<()> {
+    match destination.format {
+        TranscriptFormat::Json if is_shared || destination.is_stdout() => {
+            destination.write(&failure_line(file, error))
+        }
+        TranscriptFormat::Text if is_shared => destination.write("\n"),
+        _ => Ok(()),
+    }
+}
+
+/// The message for a file that failed.
+pub fn about(file: &Path, error: &anyhow::Error) -> String {
+    one_line(format_args!("{}: {error:#}", file.display()))
 }

@@ -13,7 +13,8 @@ TINY = ("-m", "whisper-tiny", "-l", "en")
 
 
 def tree(folder):
-    return sorted(str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file())
+    files = (path for path in folder.rglob("*") if path.is_file() and path.suffix != ".source")
+    return sorted(str(path.relative_to(folder)) for path in files)
 
 
 def test_a_folder_is_mirrored_in_each_format_and_resumed(voxlet, sample, tmp_path):

@@ -51,6 +51,18 @@ def test_a_bad_file_is_reported_and_the_rest_are_done(voxlet, sample):
     assert "missing.wav" in messages and "1 of 3" in messages
 
 
+def test_a_file_that_failed_has_its_line_in_json(voxlet, sample, tmp_path):
+    forged, out = "a\nerror: b.wav", tmp_path / "all.jsonl"
+    messages = voxlet.fails("transcribe", forged, sample, "-o", out, *TINY)
+    failed, done = map(json.loads, out.read_text().splitlines())
+    assert failed.keys() == {"file", "error"} and failed["file"] == forged
+    assert "can't open" in failed["error"] and "error" not in done
+    assert "error: a\\nerror: b.wav: " in messages
+    assert not any(line.strip().startswith("error: b") for line in messages.splitlines())
+    code, output, _ = voxlet.run("transcribe", forged, "-f", "json")
+    assert (code, json.loads(output)) == (1, failed)
+
+
 def test_subtitles_go_by_extension_or_into_a_folder(voxlet, sample, tmp_path):
     voxlet("transcribe", sample, "-o", tmp_path / "talk.vtt", *TINY)
     assert (tmp_path / "talk.vtt").read_text().startswith("WEBVTT\n\n1\n00:00:00.000 --> ")
@@ -95,7 +107,7 @@ def test_text_appears_while_audio_arrives_and_survives_ctrl_c(voxlet, sample, tm
         "16000",
     ]
     audio = subprocess.check_output([*loop, "-"])
-    out = tmp_path / "live.txt"
+    out, partial = tmp_path / "live.txt", tmp_path / "live.txt.partial"
     # A set temperature spares the fallback that a repeated sentence would start.
     flags = ("--raw", "s16le:16000", "--temperature", 0, *TINY)
     process = voxlet.start("transcribe", "-", "-o", out, *flags)
@@ -103,13 +115,15 @@ def test_text_appears_while_audio_arrives_and_survives_ctrl_c(voxlet, sample, tm
         process.stdin.write(audio)
         process.stdin.flush()
         deadline = time.monotonic() + 300
-        while not (out.exists() and out.read_text()) and time.monotonic() < deadline:
+        while not (partial.exists() and partial.read_text()) and time.monotonic() < deadline:
             time.sleep(0.05)
         process.send_signal(signal.SIGINT)
         assert process.wait(300) == -signal.SIGINT
     finally:
         process.kill()
-    assert out.read_text().startswith(SENTENCE) and out.read_text().endswith("\n")
+    assert partial.read_text().startswith(SENTENCE) and partial.read_text().endswith("\n")
+    voxlet("transcribe", sample, "-o", out, "--skip-existing", *TINY)
+    assert list(tmp_path.iterdir()) == [out] and out.read_text().count("fox") == 1
 
 
 def test_a_result_that_was_cut_short_warns_and_succeeds(voxlet, sample):
