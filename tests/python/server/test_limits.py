@@ -43,6 +43,12 @@ def test_every_field_of_every_route_is_bounded_in_every_encoding(server):
                 assert f"`{name}` is over the limit" in reply.text, (path, name)
 
 
+def test_a_form_that_is_not_utf8_is_refused(server):
+    form = {"content-type": "application/x-www-form-urlencoded"}
+    reply = server.http.post(SPEECH, content=b"input=caf%E9", headers=form)
+    assert reply.status_code == 400 and "utf-8" in reply.text
+
+
 def test_nested_values_and_names_are_bounded(server):
     for fields, cause, param in [
         ({"voice": [[0] * 400] * 3}, "1024 values", "voice"),
