@@ -179,8 +179,7 @@ impl LogMel {
 
 /// The logarithm of a positive, normal `x`, in arithmetic that vectorises. libm's would take longer
 /// than the FFTs.
-#[inline]
-pub fn log10(x: f32) -> f32 {
+fn log10(x: f32) -> f32 {
     // x = m 2^exponent, with m between 1/√2 and √2, and ln m = 2 artanh((m - 1) / (m + 1)).
     let exponent = (x.to_bits().wrapping_sub(FRAC_1_SQRT_2.to_bits()) as i32) >> 23;
     let m = f32::from_bits(x.to_bits().wrapping_sub((exponent << 23) as u32));

@@ -26,7 +26,7 @@ pub use decode::{Block, LateDecoder, Losses, PushedPcm, has_media_signature};
 pub use detect::{AutoGain, DETECTOR_STEP, FRAME as DETECTOR_FRAME, SpeechDetector};
 pub use encode::{AudioFile, AudioFormat, Encoder, regular_target};
 pub use input::Audio;
-pub use mel::{LogMel, Mel, MelSpec, log10};
+pub use mel::{LogMel, Mel, MelSpec};
 pub use mixer::Mixer;
 pub use raw::RawFormat;
 pub use reader::{Channels, Clip, Playback, Reader};

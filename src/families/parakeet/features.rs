@@ -1,10 +1,8 @@
 //! Parakeet's features: a log-mel spectrogram of pre-emphasised audio, normalised over its window.
 
-use std::f32::consts::LN_10;
-
 use ndarray::{Array2, ArrayViewMut1, s};
 
-use crate::audio::{Mel, MelSpec, log10};
+use crate::audio::{Mel, MelSpec};
 use crate::families::ASR_SAMPLE_RATE;
 
 /// Samples between two frames of features.
@@ -45,7 +43,7 @@ impl FeatureExtractor {
         let frames = MARGIN_HOPS..MARGIN_HOPS + samples.len() / HOP;
         let powers = self.0.spectrogram(&signal);
         let mut features = powers.slice(s![.., frames]).to_owned();
-        features.mapv_inplace(|power| LN_10 * log10(power + POWER_GUARD));
+        features.mapv_inplace(|power| (power + POWER_GUARD).ln());
         features.rows_mut().into_iter().for_each(normalize);
         features
     }
