@@ -220,8 +220,8 @@ impl Reading {
 /// The slots to ask for. They are capped where a larger batch would take more memory and save
 /// little time.
 fn workload(host: &Host, windows: usize, beams: usize) -> Workload {
-    let most = if host.cuda.is_some() { 8 } else { 4 };
-    // The weights are read once for a step, and two windows' beams are rows enough to share that.
-    let windows = windows.min(if beams > 1 { most / 2 } else { most });
+    let (most, most_with_beams) = if host.cuda.is_some() { (16, 4) } else { (4, 2) };
+    // The weights are read once for a step, and a few windows' beams are rows enough to share that.
+    let windows = windows.min(if beams > 1 { most_with_beams } else { most });
     Workload { tasks: vec![Task::Transcribe], wanted_slots: windows * beams }
 }
