@@ -75,17 +75,12 @@ impl Reader {
 
     /// The first signal's next samples, which are finite and never empty, or `None` at the end.
     pub fn read(&mut self) -> Result<Option<Vec<f32>>> {
-        Ok(self.read_signals()?.and_then(|signals| signals.into_iter().next()))
-    }
-
-    /// Like [`Self::read`], for every signal. They are equally long.
-    pub fn read_signals(&mut self) -> Result<Option<Vec<Vec<f32>>>> {
         while !self.has_ended {
             let block = self.playback.next_by(AudioDecoder::next)?;
             self.has_ended = block.is_none();
-            let signals = self.mixer.push(block.as_ref())?;
-            if signals.iter().any(|samples| !samples.is_empty()) {
-                return Ok(Some(signals));
+            let samples = self.mixer.push(block.as_ref())?.swap_remove(0);
+            if !samples.is_empty() {
+                return Ok(Some(samples));
             }
         }
         Ok(None)
@@ -119,7 +114,7 @@ impl Playback {
         self.next_by(AudioDecoder::next_unfilled)
     }
 
-    pub fn conclude(mut self, losses: Losses) -> Result<()> {
+    pub fn conclude(&mut self, losses: Losses) -> Result<()> {
         self.decoder.conclude(losses)
     }
 

@@ -24,6 +24,9 @@ pub struct LoadedModel {
     pub capabilities: Capabilities,
     pub silero: Option<Arc<SharedGraph>>,
     pub vitals: Arc<Vitals>,
+    /// Not on the CPU, where the model has a use for every core, and is so much slower than
+    /// preparing its audio that the request's own thread keeps up.
+    pub uses_pool: bool,
     /// Each live session holds a clone while it has a turn in hand.
     pub live_sessions: Arc<()>,
     // Dropped last, when the memory is free again.
@@ -65,10 +68,9 @@ impl LoadedModel {
         Ok(Recogniser { name, transcriber, silero: self.silero.clone() })
     }
 
-    /// Where a recording is prepared. A model on the CPU has a use for every core, and is so much
-    /// slower than that work that the request's own thread keeps up.
+    /// Where a recording is prepared.
     pub fn pool(&self, bell: Bell) -> Pool {
-        if self.plan.provider.is_gpu() { Pool::shared(bell) } else { Pool::inline(bell) }
+        if self.uses_pool { Pool::shared(bell) } else { Pool::inline(bell) }
     }
 
     pub fn synthesizer(&self) -> Result<&dyn Synthesizer> {

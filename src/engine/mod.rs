@@ -128,6 +128,7 @@ impl Engine {
         let plan = loader.current_plan();
         Ok(Self(Arc::new(LoadedModel {
             name: model.name().to_owned(),
+            uses_pool: plan.provider.is_gpu(),
             plan,
             worker,
             capabilities,

@@ -9,6 +9,7 @@ use rayon_core::{ThreadPool, ThreadPoolBuilder};
 use tracing::Span;
 
 use super::bell::Bell;
+use crate::runtime;
 
 /// These prepare audio faster than any GPU takes it.
 const MAX_THREADS: usize = 16;
@@ -25,7 +26,8 @@ pub struct Pool {
 pub struct Task<T>(Receiver<Result<T>>);
 
 impl Pool {
-    /// The process's pool. It leaves one hardware thread to the model's own and to live turns.
+    /// The process's pool. It leaves one hardware thread to the models and to live turns, and gives
+    /// way to them on the others.
     pub fn shared(bell: Bell) -> Self {
         static THREADS: LazyLock<Option<ThreadPool>> = LazyLock::new(|| {
             let allowed = std::thread::available_parallelism().map_or(1, NonZero::get);
@@ -85,6 +87,7 @@ impl<T> Task<T> {
 /// `None` for no threads, or if the system has none to give.
 fn start(count: usize) -> Option<ThreadPool> {
     let builder = ThreadPoolBuilder::new().num_threads(count).thread_name(|_| "feed".to_owned());
+    let builder = builder.start_handler(|_| runtime::lower_thread_priority());
     // Without a handler, a panic would abort the process. Its task's reader gets an error.
     (count > 0).then(|| builder.panic_handler(drop).build().ok())?
 }

@@ -170,6 +170,19 @@ pub fn set_process_environment() {
     }
 }
 
+/// Gives the calling thread a third of another's share when they compete for a core.
+pub fn lower_thread_priority() {
+    // Elsewhere, it would apply to the whole process.
+    #[cfg(target_os = "linux")]
+    {
+        // SAFETY: the signature is that of `unistd.h`, and it touches no memory.
+        unsafe extern "C" {
+            safe fn nice(increment: std::ffi::c_int) -> std::ffi::c_int;
+        }
+        nice(5);
+    }
+}
+
 /// One thread for each physical core that this process may use.
 fn default_threads() -> usize {
     let allowed = std::thread::available_parallelism().map_or(1, NonZero::get);

@@ -45,7 +45,10 @@ pub use head::Head;
 pub use interrupt::Interrupt;
 pub use kernels::{Operators, OwnKernels, TOLERANCE as KERNEL_TOLERANCE};
 pub use known_answer::TestModel;
-pub use library::{Runtime, RuntimeFiles, load_tensorrt, release_of, set_process_environment};
+pub use library::{
+    Runtime, RuntimeFiles, load_tensorrt, lower_thread_priority, release_of,
+    set_process_environment,
+};
 pub use matrix::{Matrix, Selection};
 pub use memory::{Buffer, Device, Element, keep_little_free_memory, release_free_memory};
 pub use messages::is_unreadable_engine;

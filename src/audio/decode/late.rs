@@ -103,19 +103,21 @@ impl Losses {
 /// Fills blocks that it is given in order. Those that carry no packet pass unchanged.
 #[derive(Default)]
 pub struct LateDecoder {
-    pre_roll: Vec<LatePacket>,
+    /// The packets before its first block.
+    earlier: Vec<LatePacket>,
     /// A file that was joined from several has a track for each.
     current: Option<(Arc<dyn Track>, Decode)>,
 }
 
 impl LateDecoder {
-    /// A decoder for what follows these blocks, which needn't wait until they are filled.
-    pub fn after(blocks: &[Block]) -> Self {
-        Self { pre_roll: pre_roll(blocks.iter().flat_map(|block| &block.late)), current: None }
+    /// For a new decoder, which will fill what follows this block and needn't wait until it is filled.
+    pub fn start_after(&mut self, block: &Block) {
+        self.earlier.extend_from_slice(&block.late);
     }
 
     pub fn fill(&mut self, block: &mut Block, losses: &mut Losses) -> Result<()> {
-        for packet in std::mem::take(&mut self.pre_roll).into_iter().chain(block.late.drain(..)) {
+        let earlier = pre_roll(std::mem::take(&mut self.earlier).iter());
+        for packet in earlier.into_iter().chain(block.late.drain(..)) {
             let decode = match &mut self.current {
                 Some((track, decode)) if Arc::ptr_eq(track, &packet.track) => decode,
                 ended => &mut ended.insert((Arc::clone(&packet.track), packet.track.decoder()?)).1,

@@ -1,8 +1,10 @@
 use std::io::Cursor;
+use std::sync::Arc;
 
 use super::*;
 use crate::audio::{Audio, AudioFormat, Channels, Clip, Encoder};
 use crate::engine::bell::Listener;
+use crate::options::TranscribeOptions;
 use crate::testing::{self, relative_error};
 use crate::warning::Warnings;
 
@@ -39,6 +41,12 @@ fn mono(file: &[u8], can_stall: bool, threads: usize) -> Vec<f32> {
     feed(reader, can_stall, threads).unwrap().remove(0)
 }
 
+/// The samples from one decoder that hears the whole file.
+fn unbatched(audio: Audio) -> Vec<f32> {
+    let mut reader = Reader::open(audio, 16_000).unwrap();
+    std::iter::from_fn(|| reader.read().unwrap()).flatten().collect()
+}
+
 #[test]
 fn split_channels_get_a_streams_samples_with_any_number_of_threads() {
     let frames = speech().into_iter().flat_map(|sample| [sample, 0.25 - sample]);
@@ -58,7 +66,7 @@ fn split_channels_get_a_streams_samples_with_any_number_of_threads() {
 #[test]
 fn mp3_in_batches_has_one_decoders_samples_and_losses() {
     let mut file = encoded(AudioFormat::Mp3);
-    assert!(mono(&file, false, 3) == mono(&file, true, 0));
+    assert!(mono(&file, false, 3) == unbatched(Audio::bytes(&file[..])));
 
     // Side information that is all ones counts more values than a frame has.
     let header: [u8; 3] =
@@ -67,14 +75,16 @@ fn mp3_in_batches_has_one_decoders_samples_and_losses() {
     for start in [100, 500, 800].map(|index| starts[index]) {
         file[start + 4..start + 13].fill(0xff);
     }
-    let read = |can_stall, threads| {
+    let read = |read: &dyn Fn(Audio) -> Vec<f32>| {
         let warnings = Warnings::default();
-        let reader = Reader::open(Audio::bytes(&file[..]).reporting_to(&warnings), 16_000);
-        (feed(reader.unwrap(), can_stall, threads).unwrap(), format!("{:?}", warnings.to_vec()))
+        (read(Audio::bytes(&file[..]).reporting_to(&warnings)), format!("{:?}", warnings.to_vec()))
     };
-    let streamed = read(true, 0);
-    assert!(streamed.1.contains("packets were read as silence"), "{}", streamed.1);
-    assert!(read(false, 0) == streamed && read(false, 3) == streamed);
+    let whole = read(&unbatched);
+    assert!(whole.1.contains("packets were read as silence"), "{}", whole.1);
+    for (can_stall, threads) in [(true, 0), (false, 0), (false, 3)] {
+        let fed = |audio| feed(Reader::open(audio, 16_000).unwrap(), can_stall, threads);
+        assert!(read(&|audio| fed(audio).unwrap().remove(0)) == whole, "{can_stall} {threads}");
+    }
 }
 
 #[test]
@@ -87,18 +97,18 @@ fn mp3_is_exact_at_any_bit_rate() {
         ffmpeg.args(["-t", "25", "-i"]).arg(testing::shared("speech/long-ls-3080.flac"));
         let file = ffmpeg.args(settings.split(' ')).args(["-ac", "2", "-f", "mp3", "-"]).output();
         let file = file.unwrap().stdout;
-        assert!(mono(&file, false, 2) == mono(&file, true, 0), "{settings}");
+        assert!(mono(&file, false, 2) == unbatched(Audio::bytes(file)), "{settings}");
     }
 }
 
 #[test]
 fn opus_in_batches_differs_from_one_decoders_only_by_rounding() {
     let file = encoded(AudioFormat::Opus);
-    let (streamed, batched) = (mono(&file, true, 0), mono(&file, false, 0));
+    let (whole, batched) = (unbatched(Audio::bytes(&file[..])), mono(&file, false, 0));
     assert_eq!(batched.len(), speech().len());
-    let error = relative_error(&batched, &streamed);
+    let error = relative_error(&batched, &whole);
     assert!(error < 2e-4, "{error}");
-    assert!(mono(&file, false, 3) == batched);
+    assert!(mono(&file, false, 3) == batched && mono(&file, true, 0) == batched);
 }
 
 #[test]
@@ -130,4 +140,20 @@ fn a_failed_read_reaches_the_caller() {
         let error = feed(reader.unwrap(), can_stall, threads).unwrap_err();
         assert!(format!("{error:#}").contains("the disk is gone"), "{error:#}");
     }
+}
+
+#[test]
+fn the_text_is_the_same_when_windows_are_prepared_ahead() {
+    // A pause of over half a minute ends a window. The first is short enough to get a lead-in.
+    let (speech, pause) = (speech(), vec![0.0; 31 * 16_000]);
+    let samples =
+        Vec::from_iter((1..=6).flat_map(|seconds| [&speech[..seconds * 16_000], &pause])).concat();
+    let mut engine = testing::engine("whisper-base", &testing::config());
+    let [inline, pooled] = [false, true].map(|uses_pool| {
+        Arc::get_mut(&mut engine.0).unwrap().uses_pool = uses_pool;
+        let options = TranscribeOptions::new().language("en");
+        engine.transcribe(Audio::samples(samples.clone(), 16_000), &options).unwrap().segments
+    });
+    assert!(inline.len() >= 6, "{inline:?}");
+    assert_eq!(pooled, inline);
 }

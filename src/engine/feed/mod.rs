@@ -8,7 +8,11 @@
 //! | Decoding MP3 and Opus | Any number |
 //! | Mixing and resampling | One |
 //!
-//! Where a batch ends depends only on the file, so the samples don't depend on the threads.
+//! The samples are the same with any number of threads, and from a pipe.
+
+mod batch;
+#[cfg(test)]
+mod tests;
 
 use std::collections::VecDeque;
 use std::sync::mpsc::{Receiver, TryRecvError, sync_channel};
@@ -16,27 +20,16 @@ use std::sync::mpsc::{Receiver, TryRecvError, sync_channel};
 use anyhow::{Result, bail};
 use tracing::Span;
 
+pub use self::batch::ChannelBlock;
+use self::batch::{Batch, BatchReader};
 use super::bell::Bell;
 use super::pool::{Pool, Task};
-use crate::audio::{Block, LateDecoder, Losses, Mixer, Playback, Reader};
+use crate::audio::{LateDecoder, Losses, Mixer, Playback, Reader};
 
-/// A batch ends at either limit. It takes a few milliseconds in each stage: long enough that waking
-/// a thread and a decoder's pre-roll cost little, and short enough that other recordings get their turn.
-const BATCH_BYTES: usize = 4 << 20;
-const BATCH_SECONDS: f64 = 10.0;
 /// A recording holds a batch for each thread, and two that wait, but no more than this.
 const MAX_BATCHES: usize = 8;
 /// How many blocks a stream's thread may be ahead.
 const PIPED_BLOCKS: usize = 32;
-
-/// The next samples of one channel.
-pub struct ChannelBlock {
-    pub channel: usize,
-    /// `None` at the channel's end.
-    pub samples: Option<Vec<f32>>,
-    /// The seconds that the file claims.
-    pub duration_hint: Option<f64>,
-}
 
 /// It gives the channels' blocks in step, and rings the pool's bell when it may have more.
 pub enum Feed {
@@ -47,7 +40,7 @@ pub enum Feed {
 
 pub struct Pipeline {
     pool: Pool,
-    reading: Stage<Reading, (Batch, LateDecoder)>,
+    reading: Stage<BatchReader, (Batch, LateDecoder)>,
     /// The file, once all of it has been read.
     ended: Option<Playback>,
     decoding: VecDeque<Task<(Batch, Losses)>>,
@@ -55,18 +48,6 @@ pub struct Pipeline {
     mixing: Stage<Mixer, VecDeque<ChannelBlock>>,
     /// None is empty.
     mixed: VecDeque<VecDeque<ChannelBlock>>,
-}
-
-struct Reading {
-    playback: Playback,
-    /// For the next batch.
-    decoder: LateDecoder,
-}
-
-struct Batch {
-    blocks: Vec<Block>,
-    is_last: bool,
-    duration_hint: Option<f64>,
 }
 
 /// Work whose state passes from each batch to the next. It has ended when both fields are empty.
@@ -77,13 +58,14 @@ struct Stage<State, Output> {
 
 impl Feed {
     pub fn new(reader: Reader, can_stall: bool, pool: Pool) -> Result<Self> {
-        if can_stall {
-            return Self::piped(reader, pool.bell());
-        }
         let (playback, mixer) = reader.into_stages();
+        let reader = BatchReader::new(playback);
+        if can_stall {
+            return Self::piped(reader, mixer, pool.bell());
+        }
         Ok(Self::File(Box::new(Pipeline {
             pool,
-            reading: Stage::new(Reading { playback, decoder: LateDecoder::default() }),
+            reading: Stage::new(reader),
             ended: None,
             losses: Losses::default(),
             decoding: VecDeque::new(),
@@ -92,25 +74,15 @@ impl Feed {
         })))
     }
 
-    fn piped(mut reader: Reader, bell: Bell) -> Result<Self> {
+    fn piped(reader: BatchReader, mixer: Mixer, bell: Bell) -> Result<Self> {
         let ((sender, blocks), span) = (sync_channel(PIPED_BLOCKS), Span::current());
         std::thread::Builder::new().name("reader".to_owned()).spawn(move || {
             // Locals are dropped in reverse, so the last ring follows the channel's closing.
             let (_entered, bell, sender) = (span.enter(), bell, sender);
-            let send = |block| sender.send(block).map(|()| bell.ring()).is_ok();
-            loop {
-                let signals = match reader.read_signals() {
-                    Ok(signals) => signals,
-                    Err(error) => {
-                        send(Err(error));
-                        return;
-                    }
-                };
-                let (is_last, hint) = (signals.is_none(), reader.duration_hint());
-                let blocks = by_channel(signals, reader.signals(), hint);
-                if !blocks.into_iter().map(Ok).all(send) || is_last {
-                    return;
-                }
+            if let Err(error) =
+                stream(reader, mixer, |block| sender.send(Ok(block)).map(|()| bell.ring()).is_ok())
+            {
+                let _ = sender.send(Err(error));
             }
         })?;
         Ok(Self::Piped(blocks))
@@ -143,8 +115,7 @@ impl Pipeline {
             self.ended = self.reading.idle.take_if(|_| batch.is_last).map(|it| it.playback);
             self.decoding.push_back(self.pool.spawn(move || {
                 let mut losses = Losses::default();
-                batch.blocks.iter_mut().try_for_each(|block| decoder.fill(block, &mut losses))?;
-                Ok((batch, losses))
+                batch.fill(&mut decoder, &mut losses).map(|()| (batch, losses))
             }));
         }
         self.mixed.extend(self.mixing.poll()?.filter(|blocks| !blocks.is_empty()));
@@ -153,7 +124,7 @@ impl Pipeline {
         {
             self.decoding.pop_front();
             self.losses.add(losses);
-            if let Some(playback) = self.ended.take_if(|_| batch.is_last) {
+            if let Some(mut playback) = self.ended.take_if(|_| batch.is_last) {
                 playback.conclude(std::mem::take(&mut self.losses))?;
             }
             self.mixing.start(&self.pool, |mixer| batch.mix(mixer));
@@ -163,7 +134,7 @@ impl Pipeline {
             threads => (threads + 2).min(MAX_BATCHES),
         };
         if self.batches() < most {
-            self.reading.start(&self.pool, Reading::read);
+            self.reading.start(&self.pool, BatchReader::read);
         }
         Ok(())
     }
@@ -171,36 +142,6 @@ impl Pipeline {
     /// Those that have been read, and not yet given out in full.
     fn batches(&self) -> usize {
         self.decoding.len() + usize::from(self.mixing.running.is_some()) + self.mixed.len()
-    }
-}
-
-impl Reading {
-    /// The next batch, and the decoder for it.
-    fn read(&mut self) -> Result<(Batch, LateDecoder)> {
-        let (mut blocks, mut bytes, mut seconds, mut is_last) = (Vec::new(), 0, 0.0, false);
-        while bytes < BATCH_BYTES && seconds < BATCH_SECONDS && !is_last {
-            let block = self.playback.next_unfilled()?;
-            is_last = block.is_none();
-            bytes += block.as_ref().map_or(0, Block::bytes);
-            seconds += block.as_ref().map_or(0.0, Block::seconds);
-            blocks.extend(block);
-        }
-        let decoder = std::mem::replace(&mut self.decoder, LateDecoder::after(&blocks));
-        Ok((Batch { blocks, is_last, duration_hint: self.playback.duration_hint() }, decoder))
-    }
-}
-
-impl Batch {
-    fn mix(self, mixer: &mut Mixer) -> Result<VecDeque<ChannelBlock>> {
-        let (mut mixed, channels) = (VecDeque::new(), mixer.signals());
-        for block in self.blocks.into_iter().map(Some).chain(self.is_last.then_some(None)) {
-            let signals = mixer.push(block.as_ref())?;
-            mixed.extend(by_channel(Some(signals), channels, self.duration_hint));
-        }
-        if self.is_last {
-            mixed.extend(by_channel(None, channels, self.duration_hint));
-        }
-        Ok(mixed)
     }
 }
 
@@ -229,16 +170,21 @@ impl<State: Send + 'static, Output: Send + 'static> Stage<State, Output> {
     }
 }
 
-/// A block for each of the `signals` or, without them, the end of each channel.
-fn by_channel(
-    signals: Option<Vec<Vec<f32>>>,
-    channels: usize,
-    duration_hint: Option<f64>,
-) -> Vec<ChannelBlock> {
-    let mut signals = signals.into_iter().flatten();
-    let block = |channel| ChannelBlock { channel, samples: signals.next(), duration_hint };
-    (0..channels).map(block).collect()
+/// Takes a block at a time through the stages, for as long as `send` says that they are wanted.
+fn stream(
+    mut reader: BatchReader,
+    mut mixer: Mixer,
+    send: impl Fn(ChannelBlock) -> bool,
+) -> Result<()> {
+    let mut losses = Losses::default();
+    loop {
+        let batch = reader.read_block(&mut losses)?;
+        let is_last = batch.is_last;
+        if is_last {
+            reader.playback.conclude(std::mem::take(&mut losses))?;
+        }
+        if !batch.mix(&mut mixer)?.into_iter().all(&send) || is_last {
+            return Ok(());
+        }
+    }
 }
-
-#[cfg(test)]
-mod tests;
