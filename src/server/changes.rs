@@ -2,7 +2,8 @@
 
 use tokio::sync::watch;
 
-/// Clones share their listeners.
+/// Clones share their listeners. Dropping one announces a change, so as the last field of a value it
+/// tells that the value has gone.
 #[derive(Clone, Default)]
 pub struct Changes(watch::Sender<()>);
 
@@ -26,5 +27,11 @@ impl Changes {
                 None => _ = changes.changed().await,
             }
         }
+    }
+}
+
+impl Drop for Changes {
+    fn drop(&mut self) {
+        self.announce();
     }
 }

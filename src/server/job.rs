@@ -25,16 +25,16 @@ pub async fn blocking<T: Send + 'static>(
     done.await.context("the request's thread has stopped")?
 }
 
-/// Has a blocking thread wait for a model's permit, for as long as its client stays.
+/// Has a blocking thread wait for a lease, for as long as its client stays.
 pub fn wait_for<T>(
-    permit: impl Future<Output = Result<T>>,
+    lease: impl Future<Output = Result<T>>,
     client_left: impl Future,
 ) -> anyhow::Result<T> {
     Handle::current().block_on(async {
         tokio::select! {
             biased;
             _ = client_left => bail!("the client has left"),
-            permit = permit => Ok(permit?),
+            lease = lease => Ok(lease?),
         }
     })
 }
@@ -70,7 +70,7 @@ impl<Part, End> PartSender<Part, End> {
 
 impl<Part: Send + 'static, End: Send + 'static> BlockingJob<Part, End> {
     /// Runs `work` in the request's tracing span. `cancel` must be the flag in the options that
-    /// `work` gives the engine. What `work` owns, such as a permit, is dropped before the reply, so
+    /// `work` gives the engine. What `work` owns, such as a lease, is dropped before the reply, so
     /// that the client's next request isn't refused because of this one.
     pub fn spawn(
         app: &Arc<App>,

@@ -1,8 +1,8 @@
 //! The HTTP server.
 //!
 //! A request passes [`connections`], [`trace`] and [`guard`] on its way to a route in [`api`].
-//! The route translates it for [`synthesis`] or [`transcription`], which get a permit from the
-//! model's [`admission`] control and its engine from [`residency`], and then run that in a [`job`],
+//! The route translates it for [`synthesis`] or [`transcription`], which get a lease on the
+//! model from [`residency`] and a place at its [`admission`] gate, and then run in a [`job`],
 //! off the async threads. [`provision`] makes the models ready, at the start and on a [`reload`].
 //! The WebSocket routes and [`wyoming`] push their input through [`live`], on one of the [`seats`].
 
@@ -78,7 +78,7 @@ async fn serve(
     config: Config,
     read_config: impl Fn() -> Result<Config> + Send + 'static,
 ) -> Result<()> {
-    let settings = &app.settings;
+    let App { settings, residency, .. } = &**app;
     // One that comes while the models load is kept until they have.
     let hangup = signal(SignalKind::hangup())?;
     // The port is taken first, so that probes find the process alive while its models load.
@@ -90,7 +90,7 @@ async fn serve(
     if let Some(address) = settings.wyoming {
         wyoming::listen(app, address)?;
     }
-    tokio::spawn(Arc::clone(&app.residency).run());
+    tokio::spawn(Arc::clone(residency).run());
     let mut provisioner = Provisioner::new(app, config);
     let models = block_in_place(|| provisioner.prepare(settings))?;
     // Until here there was nothing to drain, so a signal simply ended the process.
@@ -101,7 +101,7 @@ async fn serve(
 
     tokio::select! {
         () = signals.next() => {}
-        () = app.residency.failure() => {
+        () = residency.changes.until(|| residency.has_failed().then_some(())) => {
             app.stop();
             let _ = timeout(LAST_WAIT, app.drain.finish()).await;
             reject!(DeviceLost, "a model has failed for good, and the server must be restarted");

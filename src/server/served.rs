@@ -46,18 +46,6 @@ pub struct ServedModel {
     queue_timeout: Duration,
 }
 
-/// The use of a loaded model, until it is dropped. Drop whatever the engine has returned first.
-pub struct Permit {
-    lease: Lease,
-    _places: [Option<Place>; 2],
-}
-
-impl Permit {
-    pub fn engine(&self) -> &Engine {
-        self.lease.engine()
-    }
-}
-
 impl ServedModel {
     /// Notes what `engine` can do, so that requests are routed and checked without loading it.
     pub fn new(
@@ -107,31 +95,31 @@ impl ServedModel {
         self.requests.try_enter().ok_or_else(full)
     }
 
-    pub async fn admit_recording(&self, request: Place) -> Result<Permit> {
+    pub async fn admit_recording(&self, request: Place) -> Result<Lease> {
         self.admit(Some(request), None).await
     }
 
-    pub async fn admit_speech(&self, request: Place) -> Result<Permit> {
+    pub async fn admit_speech(&self, request: Place) -> Result<Lease> {
         self.admit(Some(request), Some(&self.streams)).await
     }
 
     /// A full queue doesn't break off a live speech.
-    pub async fn admit_utterance(&self) -> Result<Permit> {
+    pub async fn admit_utterance(&self) -> Result<Lease> {
         self.admit(self.requests.enter_anyway(), Some(&self.streams)).await
     }
 
-    pub async fn admit_turn(&self) -> Result<Permit> {
+    pub async fn admit_turn(&self) -> Result<Lease> {
         self.admit(None, Some(&self.turns)).await
     }
 
     /// Waits for the model to be loaded, and then at the gate.
-    async fn admit(&self, request: Option<Place>, gate: Option<&Gate>) -> Result<Permit> {
-        let lease = self.residency.lease(&self.loadable, self.queue_timeout).await?;
-        let place = match gate {
-            Some(gate) => Some(gate.enter(self.queue_timeout).await?),
-            None => None,
-        };
-        Ok(Permit { lease, _places: [request, place] })
+    async fn admit(&self, request: Option<Place>, gate: Option<&Gate>) -> Result<Lease> {
+        let mut lease = self.residency.lease(&self.loadable, self.queue_timeout).await?;
+        lease.places.extend(request);
+        if let Some(gate) = gate {
+            lease.places.push(gate.enter(self.queue_timeout).await?);
+        }
+        Ok(lease)
     }
 
     /// Reads from the engine if it is loaded.

@@ -78,10 +78,10 @@ impl SynthesisRequest {
         self.check(app)?;
         let place = model.enqueue()?;
         let admitted = self.prepare(app, model).await?;
-        let permit = model.admit_speech(place).await?;
+        let lease = model.admit_speech(place).await?;
         let (cancel, model) = (admitted.options.cancel.clone(), Arc::clone(model));
         Ok(BlockingJob::spawn(app, cancel, move |app, request, parts| {
-            admitted.run(app, &model, permit.engine(), request, parts)
+            admitted.run(app, &model, lease.engine(), request, parts)
         }))
     }
 

@@ -30,10 +30,10 @@ pub async fn start(
 ) -> Result<TranscriptJob> {
     options.max_seconds = Some(app.settings.max_audio.as_secs_f64());
     model.check_transcription(&options)?;
-    let (permit, model) = (model.admit_recording(model.enqueue()?).await?, Arc::clone(model));
+    let (lease, model) = (model.admit_recording(model.enqueue()?).await?, Arc::clone(model));
     Ok(BlockingJob::spawn(app, options.cancel.clone(), move |app, request, parts| {
         let began = Instant::now();
-        let mut transcription = permit.engine().transcribe_stream(open()?, &options)?;
+        let mut transcription = lease.engine().transcribe_stream(open()?, &options)?;
         let mut segments = Vec::new();
         while let Some(segment) = transcription.next() {
             let segment = segment?;

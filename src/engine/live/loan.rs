@@ -16,7 +16,7 @@ struct Loan {
     model: Arc<LoadedModel>,
     _counted: Arc<()>,
     // Dropped last, since the model may then be unloaded.
-    _permit: Box<dyn Send>,
+    _lease: Box<dyn Send>,
 }
 
 impl Lender {
@@ -24,12 +24,8 @@ impl Lender {
         mut lend: impl FnMut() -> Result<(Engine, T)> + Send + 'static,
     ) -> Self {
         let lend = move || {
-            let (Engine(model), permit) = lend()?;
-            Ok(Loan {
-                _counted: Arc::clone(&model.live_sessions),
-                model,
-                _permit: Box::new(permit),
-            })
+            let (Engine(model), lease) = lend()?;
+            Ok(Loan { _counted: Arc::clone(&model.live_sessions), model, _lease: Box::new(lease) })
         };
         Self { loan: None, lend: Box::new(lend) }
     }

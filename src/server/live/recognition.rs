@@ -68,8 +68,8 @@ impl Recognition {
             let runtime = Handle::current();
             move || {
                 let (_entered, at_work) = (runtime.enter(), seat.work());
-                let permit = wait_for(model.admit_turn(), outbox.closed())?;
-                Ok((permit.engine().clone(), (permit, at_work)))
+                let lease = wait_for(model.admit_turn(), outbox.closed())?;
+                Ok((lease.engine().clone(), (lease, at_work)))
             }
         };
         let (own, span) = (outbox.clone(), Span::current());

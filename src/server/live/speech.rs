@@ -16,8 +16,9 @@ use crate::server::app::App;
 use crate::server::error::Result;
 use crate::server::job::{BlockingJob, Update, wait_for};
 use crate::server::request::RequestInfo;
+use crate::server::residency::Lease;
 use crate::server::seats::{AtWork, Seat};
-use crate::server::served::{Permit, ServedModel};
+use crate::server::served::ServedModel;
 use crate::server::speech_output::{SpeechOutput, SpeechSender};
 use crate::server::synthesis::{SpeechJob, SynthesisRequest};
 
@@ -120,7 +121,7 @@ impl Speaker<'_> {
         let text = queue.map_or(TextSource::Whole(&request.text), TextSource::Pushed);
         let started = first.0.engine().speak_by_piece(text, &request.options);
         // Declared first, so that it is dropped after the speech.
-        let mut permit = Some(first);
+        let mut lease = Some(first);
         let mut speech = match started {
             Err(error) if request.is_wordless(&error) => {
                 return output.write_silence().map(|()| None);
@@ -139,12 +140,12 @@ impl Speaker<'_> {
                     let all_read = || async { timeout(KEEPING_UP, output.all_read()).await };
                     if !speech.has_words() || Handle::current().block_on(all_read()).is_err() {
                         speech.give_back();
-                        drop(permit.take());
+                        drop(lease.take());
                         Handle::current().block_on(output.all_read());
                     }
-                    if speech.wait_for_text() && permit.is_none() {
+                    if speech.wait_for_text() && lease.is_none() {
                         began = began.map(|_| Instant::now());
-                        speech.resume(permit.insert(self.admit()?).0.engine())?;
+                        speech.resume(lease.insert(self.admit()?).0.engine())?;
                     }
                 }
                 Err(error) if !error.is::<NothingToSpeak>() => return Err(error.into()),
@@ -156,7 +157,7 @@ impl Speaker<'_> {
         }
     }
 
-    fn admit(&self) -> anyhow::Result<(Permit, AtWork)> {
+    fn admit(&self) -> anyhow::Result<(Lease, AtWork)> {
         let at_work = self.seat.work();
         Ok((wait_for(self.model.admit_utterance(), self.parts.closed())?, at_work))
     }
