@@ -21,6 +21,8 @@ pub struct PlayTime {
 pub struct Timeline {
     /// Whether the codec leaves out silent frames, so that gaps are short and mean no loss.
     pub omits_silence: bool,
+    /// Whether only the first timestamp can be believed.
+    pub ignores_gaps: bool,
     /// The silence before the first packet, once there has been one.
     offset: Option<f64>,
     /// The silence between packets.
@@ -35,6 +37,9 @@ impl Timeline {
     /// The silence to play before a packet, after `position` seconds of output. Audio is never
     /// dropped, so timestamps that go backwards have no effect.
     pub fn silence_before(&mut self, time: PlayTime, position: f64) -> f64 {
+        if self.ignores_gaps && self.offset.is_some() {
+            return 0.0;
+        }
         // Timestamps come back after a jump that was damage.
         self.ignored = self.ignored.min((time.seconds - position).max(0.0));
         let mut gap = time.seconds - position - self.ignored;

@@ -14,7 +14,7 @@ const READ_PIECES: [&str; 3] = ["caf", "w64", "wav"];
 
 #[derive(Debug, Default, PartialEq)]
 pub struct InputSummary {
-    demuxer: String,
+    pub demuxer: String,
     pub seconds: Option<f64>,
     /// Whether ffmpeg says that `seconds` comes from the bit rate.
     is_estimate: bool,

@@ -64,6 +64,13 @@ fn a_length_that_counts_the_last_packets_padding_is_no_cut() {
 }
 
 #[test]
+fn large_frames_of_aac_in_avi_leave_no_gaps() {
+    let file = ffmpeg(Path::new("tests/data/sample.flac"), "-c:a aac", "talk.avi");
+    let (seconds, warning) = measure(Audio::bytes(file)).unwrap();
+    assert!((4.5..4.7).contains(&seconds) && warning.is_none(), "{seconds} s, {warning:?}");
+}
+
+#[test]
 fn a_header_that_was_written_to_a_pipe_declares_nothing() {
     // ffmpeg can't read its own output in these two.
     for (format, options) in FORMS.into_iter().filter(|form| !matches!(form.0, "aiff" | "w64")) {
