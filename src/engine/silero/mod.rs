@@ -34,6 +34,12 @@ const PEAK_DECAY: f32 = 0.99;
 const SECOND: usize = 32;
 const SECOND_OPINION: f32 = 0.4;
 
+/// Noise dulls it to a short word too, which then scores just above `ENDS`. Once that has lasted for
+/// `SHORTEST_SPEECH`, the last `RECENT` steps are scored from a blank state, and count as speech if
+/// they give this many times the usual evidence.
+const RECENT: usize = 11;
+const RETRIED_EVIDENCE: f32 = 1.7;
+
 /// After this many steps of digital silence, about 10 s, the network's state has settled, and more
 /// of it is not scored. A gap in a track's timestamps can be hours of it.
 const SETTLED: usize = 10 * SECOND;
@@ -45,6 +51,10 @@ pub struct Silero {
     state: LstmState,
     /// The rows of the latest steps, while they hold no speech and make less than a second.
     unvoiced: Vec<f32>,
+    /// The rows of the latest block, after those of the `RECENT` steps before it.
+    recent: Vec<f32>,
+    /// The steps since a score was last below `ENDS`.
+    hinted: usize,
     /// The steps that the current speech has lasted, and the sum of their scores above `STARTS`.
     run: usize,
     evidence: f32,
@@ -69,8 +79,20 @@ impl Silero {
     pub fn new(graph: Arc<SharedGraph>) -> Self {
         let (gain, state) = (AutoGain::new(PEAK_DECAY), LstmState::blank());
         let (spectra, unvoiced) = (Spectra::new(), Vec::new());
-        let (run, evidence, zero_steps) = Default::default();
-        Self { graph, gain, spectra, state, unvoiced, run, evidence, zero_steps, starts: STARTS }
+        let (recent, hinted, run, evidence, zero_steps) = Default::default();
+        Self {
+            graph,
+            gain,
+            spectra,
+            state,
+            unvoiced,
+            recent,
+            hinted,
+            run,
+            evidence,
+            zero_steps,
+            starts: STARTS,
+        }
     }
 
     /// The network's input, `[steps, ROW]`.
@@ -111,6 +133,8 @@ impl Silero {
             return Ok(self.skip(steps));
         }
         let rows = self.rows(block)?;
+        self.recent.drain(..self.recent.len().saturating_sub(RECENT * ROW));
+        self.recent.extend(&rows);
         let mut probabilities;
         (probabilities, self.state) = self.infer(&rows, &self.state)?;
         if self.run > 0 || probabilities.iter().any(|probability| *probability >= self.starts) {
@@ -128,21 +152,47 @@ impl Silero {
         }
         Ok(probabilities)
     }
+
+    /// How far a score passes the threshold, on the scale that `EVIDENCE` has.
+    fn evidence_in(&self, probability: f32) -> f32 {
+        (probability - self.starts).max(0.0) * (1.0 - STARTS)
+            / (1.0 - self.starts).max(f32::EPSILON)
+    }
+
+    fn is_speech(&self) -> bool {
+        self.run >= SHORTEST_SPEECH && self.evidence >= EVIDENCE
+    }
+
+    /// Scores again the steps up to the one that has `later` steps of its block after it.
+    fn retry(&mut self, later: usize) -> Result<()> {
+        let end = self.recent.len() - later * ROW;
+        let rows = &self.recent[end.saturating_sub(RECENT * ROW)..end];
+        let (scores, _) = self.infer(rows, &LstmState::blank())?;
+        let evidence =
+            scores.iter().rev().take(SHORTEST_SPEECH).map(|it| self.evidence_in(*it)).sum();
+        if evidence >= RETRIED_EVIDENCE * EVIDENCE {
+            (self.run, self.evidence) = (self.hinted, evidence);
+        }
+        Ok(())
+    }
 }
 
 impl SpeechDetector for Silero {
     fn detect(&mut self, samples: &[f32]) -> Result<Vec<bool>> {
-        let mut verdicts = Vec::new();
-        for probability in self.score(samples)? {
-            let threshold = if self.run == 0 { self.starts } else { self.starts * ENDS / STARTS };
+        let (mut verdicts, ends) = (Vec::new(), self.starts * ENDS / STARTS);
+        let scores = self.score(samples)?;
+        for (&probability, later) in scores.iter().zip((0..scores.len()).rev()) {
+            self.hinted = if probability > ends { self.hinted + 1 } else { 0 };
+            let threshold = if self.run == 0 { self.starts } else { ends };
             (self.run, self.evidence) = if probability >= threshold {
-                (self.run + 1, self.evidence + (probability - self.starts).max(0.0))
+                (self.run + 1, self.evidence + self.evidence_in(probability))
             } else {
                 (0, 0.0)
             };
-            let is_speech = self.run >= SHORTEST_SPEECH
-                && self.evidence >= EVIDENCE * (1.0 - self.starts) / (1.0 - STARTS);
-            verdicts.extend([is_speech; DETECTOR_STEP / DETECTOR_FRAME]);
+            if !self.is_speech() && (SHORTEST_SPEECH..RECENT).contains(&self.hinted) {
+                self.retry(later)?;
+            }
+            verdicts.extend([self.is_speech(); DETECTOR_STEP / DETECTOR_FRAME]);
         }
         Ok(verdicts)
     }
