@@ -32,9 +32,9 @@ pub use raw::RawFormat;
 pub use reader::{Channels, Clip, Playback, Reader};
 pub use resample::{Converter, Resampler, resample};
 pub use silence::SilencePadder;
-pub use speech_window::SpeechWindow;
 #[cfg(test)]
 pub use speech_window::Splice;
+pub use speech_window::{SpeechWindow, speech_in};
 pub use stretch::Stretcher;
 pub use turns::{TurnCut, TurnCutter};
 pub use windows::{Pause, WindowCutter};

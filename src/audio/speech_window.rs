@@ -23,6 +23,11 @@ pub struct SpeechWindow {
     pub splices: Vec<Splice>,
 }
 
+/// How many samples of a span lie in these stretches of `speech`.
+pub fn speech_in(speech: &[Range<usize>], span: &Range<usize>) -> usize {
+    speech.iter().map(|it| (it.start.max(span.start)..it.end.min(span.end)).len()).sum()
+}
+
 /// A place where a pause was cut out.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Splice {
@@ -69,10 +74,10 @@ impl SpeechWindow {
 
     /// How many samples of a span were detected as speech.
     pub fn speech_in(&self, span: &Range<usize>) -> usize {
-        self.speech.iter().map(|it| (it.start.max(span.start)..it.end.min(span.end)).len()).sum()
+        speech_in(&self.speech, span)
     }
 
-    fn part(&self, Range { start, end }: Range<usize>) -> Self {
+    pub fn part(&self, Range { start, end }: Range<usize>) -> Self {
         let speech = self.speech.iter().filter(|it| it.end > start && it.start < end);
         let splices = self.splices.iter().filter(|it| it.at > start && it.at < end);
         Self {
@@ -120,7 +125,7 @@ impl SpeechWindow {
         clamp(&word, self.piece(self.piece_at(word.start.midpoint(word.end))))
     }
 
-    pub fn piece(&self, index: usize) -> Range<usize> {
+    fn piece(&self, index: usize) -> Range<usize> {
         let start = self.splices[..index].last().map_or(0, |splice| splice.at);
         start..self.splices.get(index).map_or(self.samples.len(), |splice| splice.at)
     }

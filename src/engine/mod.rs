@@ -3,12 +3,13 @@
 mod activity;
 mod bell;
 mod channels;
+mod doubts;
 mod feed;
 mod live;
 mod loaded;
-mod lost_speech;
 mod pool;
 mod pushed_text;
+mod rehearing;
 mod request;
 mod scheduler;
 mod silero;

@@ -3,19 +3,14 @@
 use std::ops::Range;
 
 use crate::audio::SpeechWindow;
-use crate::families::{ASR_SAMPLE_RATE, WindowTranscript};
+use crate::families::ASR_SAMPLE_RATE;
 use crate::text::Segment;
 
 const RATE: f64 = ASR_SAMPLE_RATE as f64;
-/// Samples of detected speech: 1 s.
-const SURELY_A_WORD: usize = ASR_SAMPLE_RATE as usize;
 
 /// A segment whose words lie on both sides of a pause that was cut out becomes one for each side.
-/// The model heard `lead_in` samples of silence before the window.
-pub fn place(window: &SpeechWindow, lead_in: usize, mut segment: Segment) -> Vec<Segment> {
-    let sample = |time: f64| {
-        ((time * RATE).round() as usize).saturating_sub(lead_in).min(window.samples.len())
-    };
+pub fn place(window: &SpeechWindow, mut segment: Segment) -> Vec<Segment> {
+    let sample = |time: f64| ((time * RATE).round() as usize).min(window.samples.len());
     let seconds = |span: Range<usize>| {
         let Range { start, end } = window.in_recording(span);
         (start as f64 / RATE, end as f64 / RATE)
@@ -41,19 +36,15 @@ pub fn place(window: &SpeechWindow, lead_in: usize, mut segment: Segment) -> Vec
     parts
 }
 
-/// The first piece of a spliced window that holds speech and got no word. A model sometimes passes
-/// over a voice that starts so abruptly.
-pub fn skipped_piece(window: &SpeechWindow, transcript: &WindowTranscript) -> Option<Range<usize>> {
-    if window.splices.is_empty() || transcript.cut_short {
-        return None;
+/// Moves times later where they must, so that nothing starts before `earliest` or before the word
+/// ahead of it. Gives the last start.
+pub fn keep_in_order(segment: &mut Segment, mut earliest: f64) -> f64 {
+    let words = segment.words.iter_mut().map(|word| (&mut word.start, &mut word.end));
+    for (start, end) in [(&mut segment.start, &mut segment.end)].into_iter().chain(words) {
+        earliest = earliest.max(*start);
+        (*start, *end) = (earliest, end.max(earliest));
     }
-    let words = transcript.segments.iter().flat_map(|segment| &segment.words);
-    let middles = Vec::from_iter(words.map(|word| (word.start.midpoint(word.end) * RATE) as usize));
-    (0..=window.splices.len()).map(|index| window.piece(index)).find(|piece| {
-        transcript.resume_at.is_none_or(|sample| piece.end <= sample)
-            && window.speech_in(piece) >= SURELY_A_WORD
-            && !middles.iter().any(|middle| piece.contains(middle))
-    })
+    earliest
 }
 
 /// Takes the words from index `word` on, with their text and tokens.
@@ -89,20 +80,13 @@ mod tests {
     }
 
     #[test]
-    fn a_piece_without_words_was_skipped_unless_it_is_still_to_come() {
-        let skipped = |starts: &[f64], resume_at| {
-            let mut segment = Segment::new(0.0, 4.0, String::new());
-            segment.words.extend(starts.iter().map(|&at| Word::certain(at, at + 0.5, "word")));
-            let segments = vec![segment];
-            skipped_piece(
-                &window(),
-                &WindowTranscript { segments, resume_at, ..Default::default() },
-            )
-        };
-        assert_eq!(skipped(&[0.5, 3.0], None), None);
-        assert_eq!(skipped(&[3.0], None), Some(0..32_000));
-        assert_eq!(skipped(&[0.5], None), Some(32_000..64_000));
-        assert_eq!(skipped(&[0.5], Some(24_000)), None);
+    fn no_start_comes_before_an_earlier_one() {
+        let mut segment = Segment::new(1.0, 4.0, "a b c".into());
+        segment.words =
+            [(1.0, 1.5), (3.0, 3.5), (2.5, 4.0)].map(|(a, b)| Word::certain(a, b, "")).into();
+        assert_eq!(keep_in_order(&mut segment, 2.0), 3.0);
+        let times = Vec::from_iter(segment.words.iter().map(|word| (word.start, word.end)));
+        assert_eq!((segment.start, times), (2.0, vec![(2.0, 2.0), (3.0, 3.5), (3.0, 4.0)]));
     }
 
     #[test]
@@ -114,7 +98,7 @@ mod tests {
         {
             segment.words.push(Word { first_token, ..Word::certain(start, end, text) });
         }
-        let parts = place(&window(), 0, segment);
+        let parts = place(&window(), segment);
         let parts = parts.iter().map(|it| (it.start, it.end, &*it.text, &*it.tokens, it.seek));
         assert_eq!(
             Vec::from_iter(parts),

@@ -2,15 +2,18 @@
 //! windows is a job; several run at once, and their segments come out in order. Nothing here waits.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
 use ndarray::Array2;
 
+use super::doubts::{self, Doubt};
 use super::loaded::LoadedModel;
+use super::rehearing::{Heard, Rehearing};
 use super::request::{JobHandle, Priority, Submission};
+use super::timeline;
 use super::windowing::Windowing;
-use super::{lost_speech, timeline};
 use crate::audio::SpeechWindow;
 use crate::families::{ASR_SAMPLE_RATE, JobOutput, LanguageBasis, TranscribeJob, WindowTranscript};
 use crate::options::TranscribeOptions;
@@ -22,7 +25,11 @@ const SHORTEST_WINDOW: usize = 400;
 
 pub struct MonoTranscription {
     in_flight: VecDeque<Submitted>,
+    /// Of the oldest window, while its parts are first in `in_flight`.
+    rehearing: Option<Rehearing>,
     ready: VecDeque<Segment>,
+    /// The second at which the latest segment or word starts.
+    latest_start: f64,
     windows: Windowing,
     options: TranscribeOptions,
     submission: Submission,
@@ -41,7 +48,15 @@ struct Submitted {
     /// The samples of silence that the model hears before it.
     lead_in: usize,
     earlier_language: Option<String>,
+    part: Option<Part>,
     job: JobHandle,
+}
+
+/// Marks a window that belongs to the rehearing.
+#[derive(Clone, Copy)]
+struct Part {
+    /// The least samples of silence that the model hears before it.
+    lead_in: usize,
 }
 
 impl MonoTranscription {
@@ -55,7 +70,9 @@ impl MonoTranscription {
     ) -> Self {
         Self {
             in_flight: VecDeque::new(),
+            rehearing: None,
             ready: VecDeque::new(),
+            latest_start: 0.0,
             windows,
             latest_language: options.language.clone(),
             tokens_by_language: BTreeMap::new(),
@@ -117,10 +134,11 @@ impl MonoTranscription {
 
     /// When the next segment starts or, until it has been made, the earliest second that it can.
     pub fn earliest_start(&self) -> f64 {
-        let seconds = |sample| sample as f64 / f64::from(ASR_SAMPLE_RATE);
         match (self.ready.front(), self.in_flight.front()) {
             (Some(segment), _) => segment.start,
-            (None, Some(oldest)) => seconds(oldest.window.start),
+            (None, Some(oldest)) => {
+                seconds(self.rehearing.as_ref().map_or(oldest.window.start, Rehearing::start))
+            }
             (None, None) if self.has_read_all() => f64::INFINITY,
             (None, None) => seconds(self.windows.earliest_start()),
         }
@@ -147,71 +165,82 @@ impl MonoTranscription {
             let next = if self.has_room()? { self.windows.take_window()? } else { None };
             let Some((window, mel)) = next else { return Ok(false) };
             if window.samples.len() >= SHORTEST_WINDOW {
-                let lead_in = self.model.transcriber()?.lead_in(window.samples.len());
-                let submitted = self.submit_after(lead_in, window, mel)?;
+                let submitted = self.submit(window, mel, None)?;
                 self.in_flight.push_back(submitted);
             }
             return Ok(true);
         };
-        let (
-            Some(Submitted { window, lead_in, earlier_language, .. }),
-            Some(JobOutput::Transcript(transcript)),
-        ) = (self.in_flight.pop_front(), finished?)
+        let (Some(submitted), Some(JobOutput::Transcript(transcript))) =
+            (self.in_flight.pop_front(), finished?)
         else {
             bail!("the model gave no text for a window");
         };
-        let transcriber = self.model.transcriber()?;
-        // A lead-in is the last resort for speech that got no words.
-        let may_be_lost = transcriber.skips_speech && lead_in == 0 && !transcript.cut_short;
-        let again = self.to_repeat(&window, earlier_language, &transcript, may_be_lost);
-        if again.is_empty() {
-            let has_room =
-                window.samples.len() + lost_speech::LEAD_IN <= transcriber.window_samples;
-            if may_be_lost && has_room && lost_speech::needs_lead_in(&window, &transcript.segments)
-            {
-                let submitted = self.submit_after(lost_speech::LEAD_IN, window, None)?;
-                self.in_flight.push_front(submitted);
-            } else {
-                self.accept(&window, lead_in, transcript)?;
-            }
-        }
-        for (index, window) in again.into_iter().enumerate() {
-            let submitted = self.submit(window)?;
-            self.in_flight.insert(index, submitted);
+        self.review(submitted, transcript)?;
+        let has_parts_left = self.in_flight.front().is_some_and(|next| next.part.is_some());
+        if let Some(rehearing) = self.rehearing.take_if(|_| !has_parts_left) {
+            rehearing.better_account().into_iter().for_each(|heard| self.accept(heard));
         }
         Ok(true)
     }
 
-    /// What to decode in place of a window whose text may be wrong; nothing if its text stands.
-    fn to_repeat(
-        &self,
-        window: &SpeechWindow,
-        earlier_language: Option<String>,
-        transcript: &WindowTranscript,
-        may_be_lost: bool,
-    ) -> Vec<SpeechWindow> {
+    /// Keeps a window's text, or queues what is to be heard in its place.
+    fn review(&mut self, submitted: Submitted, mut transcript: WindowTranscript) -> Result<()> {
+        let Submitted { mut window, lead_in, earlier_language, part, .. } = submitted;
         let (basis, latest) = (transcript.language_basis, &self.latest_language);
         if basis != LanguageBasis::Own && earlier_language != *latest {
             // The language changed while this window was in flight. Decoding it again makes the
             // text the same however many windows run at once.
-            return vec![window.clone()];
+            return self.submit_next([window], part);
         }
         let changed =
             transcript.language.as_ref().zip(latest.as_ref()).is_some_and(|(a, b)| a != b);
-        if changed || basis == LanguageBasis::Doubted {
+        if part.is_none()
+            && (changed || basis == LanguageBasis::Doubted)
+            && let turns = window.turns()
+            && turns.len() > 1
+        {
             // A change seldom comes just where a window starts, so each turn gets its own language.
-            return Some(window.turns()).filter(|turns| turns.len() > 1).unwrap_or_default();
+            return self.submit_next(turns, None);
         }
-        if may_be_lost {
-            let parts = lost_speech::parts_to_repeat(window, &transcript.segments);
-            if !parts.is_empty() {
-                let (sample, parts) = (window.start, parts.len());
-                tracing::debug!(sample, parts, "Hearing a window again, since speech got no words");
+        // A part must be sure of another language to leave the one that the whole was given.
+        self.latest_language = transcript.language.clone().or(self.latest_language.take());
+
+        transcript.skip_lead_in(lead_in);
+        if let Some(sample) = transcript.resume_at {
+            let rest = self.windows.resume(&window, sample);
+            self.submit_next(rest, part)?;
+            window = window.part(0..sample.min(window.samples.len()));
+        }
+        let heard = Heard { window, transcript };
+        // A partial will be replaced anyway, and a lead-in is the last resort.
+        let is_last_try = self.submission.priority == Priority::Partial
+            || lead_in > 0
+            || heard.transcript.cut_short
+            || self.rehearing.as_mut().is_some_and(Rehearing::count_part);
+        let room = self.model.transcriber()?.window_samples;
+        match ((!is_last_try).then(|| Doubt::of(&heard, room)).flatten(), &mut self.rehearing) {
+            (None, None) => self.accept(heard),
+            (None, Some(rehearing)) => rehearing.add(heard),
+            (Some(Doubt { parts, lead_in, lacks_words }), rehearing) => {
+                let sample = heard.window.start;
+                tracing::debug!(sample, parts = parts.len(), lacks_words, "Hearing a window again");
+                rehearing.get_or_insert_with(|| Rehearing::new(heard, lacks_words));
+                self.submit_next(parts, Some(Part { lead_in }))?;
             }
-            return parts;
         }
-        let skipped = timeline::skipped_piece(window, transcript);
-        skipped.map(|piece| window.split([piece.start, piece.end])).unwrap_or_default()
+        Ok(())
+    }
+
+    /// Queues windows ahead of all that are in flight.
+    fn submit_next(
+        &mut self,
+        windows: impl IntoIterator<Item = SpeechWindow>,
+        part: Option<Part>,
+    ) -> Result<()> {
+        for (index, window) in windows.into_iter().enumerate() {
+            self.in_flight.insert(index, self.submit(window, None, part)?);
+        }
+        Ok(())
     }
 
     /// Whether another window may be submitted. Only one is in flight while the language is unknown,
@@ -226,47 +255,49 @@ impl MonoTranscription {
         Ok(self.in_flight.len() < if alone { 1 } else { windows.max(1) })
     }
 
-    fn submit(&self, window: SpeechWindow) -> Result<Submitted> {
-        self.submit_after(self.model.transcriber()?.lead_in(window.samples.len()), window, None)
-    }
-
     /// `mel` is the features of the lead-in and the window, if they have been made.
-    fn submit_after(
+    fn submit(
         &self,
-        lead_in: usize,
         window: SpeechWindow,
         mel: Option<Array2<f32>>,
+        part: Option<Part>,
     ) -> Result<Submitted> {
         let mut options = self.options.clone();
         let transcriber = self.model.transcriber()?;
-        // Word times tell on which side of a splice the text belongs, and what speech got no text.
-        options.word_timestamps |= !window.splices.is_empty() || transcriber.skips_speech;
+        let lead_in =
+            part.map_or(0, |part| part.lead_in).max(transcriber.lead_in(window.samples.len()));
+        // Word times tell on which side of a splice the text belongs.
+        options.word_timestamps |= !window.splices.is_empty();
         let job = TranscribeJob {
             mel: mel.unwrap_or_else(|| transcriber.mel_of(&window.samples_after(lead_in))),
             sample_count: lead_in + window.samples.len(),
-            speech_end: window.speech.last().map(|speech| lead_in + speech.end),
+            speech: window.speech.iter().map(|it| lead_in + it.start..lead_in + it.end).collect(),
             earlier_language: self.latest_language.clone(),
             options,
             warnings: self.warnings.clone(),
         };
         let job = self.model.worker.submit_window(job, self.submission.clone())?;
-        Ok(Submitted { window, lead_in, earlier_language: self.latest_language.clone(), job })
+        let earlier_language = self.latest_language.clone();
+        Ok(Submitted { window, lead_in, earlier_language, part, job })
     }
 
-    fn accept(
-        &mut self,
-        window: &SpeechWindow,
-        lead_in: usize,
-        transcript: WindowTranscript,
-    ) -> Result<()> {
-        if transcript.cut_short {
+    fn accept(&mut self, heard: Heard) {
+        let texts = heard.transcript.segments.iter().flat_map(|segment| segment.text.split(' '));
+        for word in texts.filter(|word| word.contains(char::REPLACEMENT_CHARACTER)) {
+            let topic = "the model can't write some letters, which are marked as missing";
+            self.warnings.add_first(WarningKind::MissingLetter, topic, word);
+        }
+        if heard.transcript.cut_short {
+            self.cut_short = true;
             let message = "the text was cut short; raise `max_new_tokens`, or raise `max_seq_len`";
             self.warnings.add(WarningKind::CutShort.warning(message));
+        } else if let Some(Range { start, end }) = doubts::first_missed(&heard) {
+            let span = format!("{:.1} s to {:.1} s", seconds(start), seconds(end));
+            self.warnings.add_first(WarningKind::MissedSpeech, "some speech got no words", &span);
         }
-        self.latest_language = transcript.language.or(self.latest_language.take());
-        for mut segment in
-            transcript.segments.into_iter().flat_map(|it| timeline::place(window, lead_in, it))
-        {
+        self.latest_language = heard.transcript.language.clone().or(self.latest_language.take());
+        for mut segment in heard.placed() {
+            self.latest_start = timeline::keep_in_order(&mut segment, self.latest_start);
             segment.language.clone_from(&self.latest_language);
             if let Some(code) = segment.language.clone() {
                 *self.tokens_by_language.entry(code).or_default() += segment.tokens.len();
@@ -276,12 +307,9 @@ impl MonoTranscription {
             }
             self.ready.push_back(segment);
         }
-        self.cut_short |= transcript.cut_short;
-        let resume_at = transcript.resume_at.filter(|sample| *sample > lead_in);
-        if let Some(rest) = resume_at.and_then(|at| self.windows.resume(window, at - lead_in)) {
-            let submitted = self.submit(rest)?;
-            self.in_flight.push_front(submitted);
-        }
-        Ok(())
     }
+}
+
+fn seconds(sample: u64) -> f64 {
+    sample as f64 / f64::from(ASR_SAMPLE_RATE)
 }

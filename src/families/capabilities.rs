@@ -43,8 +43,6 @@ pub struct Transcriber {
     pub resumes: bool,
     /// It loses the first sound of a lone word that starts at once.
     pub needs_lead_in: bool,
-    /// It may skip whole sentences. Its word times cost nothing, and are exact enough to find them.
-    pub skips_speech: bool,
     pub translates: bool,
     pub takes_prompt: bool,
     pub takes_keywords: bool,
@@ -66,7 +64,6 @@ impl Transcriber {
             default_language: None,
             resumes: false,
             needs_lead_in: false,
-            skips_speech: false,
             translates: false,
             takes_prompt: false,
             takes_keywords: false,

@@ -1,10 +1,12 @@
 //! The work that a model is given, and the outputs that it gives back.
 
 use std::any::Any;
+use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use ndarray::Array2;
 
+use super::ASR_SAMPLE_RATE;
 use crate::options::{SpeakOptions, TranscribeOptions};
 use crate::store::Codes;
 use crate::text::{Piece, Segment};
@@ -23,8 +25,8 @@ pub struct TranscribeJob {
     pub mel: Array2<f32>,
     /// The window's length at 16 kHz: at least 400, and at most what the model takes at once.
     pub sample_count: usize,
-    /// The sample where detected speech ends, for a window that was cut in a pause.
-    pub speech_end: Option<usize>,
+    /// The samples in which speech was detected, in order. Empty without detection.
+    pub speech: Vec<Range<usize>>,
     /// The language so far, for a window whose own is neither given nor clear.
     pub earlier_language: Option<String>,
     pub options: TranscribeOptions,
@@ -85,10 +87,26 @@ pub struct WindowTranscript {
     pub segments: Vec<Segment>,
     pub language: Option<String>,
     pub language_basis: LanguageBasis,
+    /// The samples of a segment whose scores suggest that it is in another language.
+    pub maybe_foreign: Option<Range<usize>>,
     /// The text reached a token limit before the model ended it.
     pub cut_short: bool,
     /// The sample where the model stopped, if the rest of the window is still to be transcribed.
     pub resume_at: Option<usize>,
+}
+
+impl WindowTranscript {
+    /// Counts its times from the end of this many samples of silence that came first.
+    pub fn skip_lead_in(&mut self, samples: usize) {
+        let seconds = samples as f64 / f64::from(ASR_SAMPLE_RATE);
+        for Segment { start, end, words, .. } in &mut self.segments {
+            let times = words.iter_mut().flat_map(|word| [&mut word.start, &mut word.end]);
+            times.chain([start, end]).for_each(|time| *time = (*time - seconds).max(0.0));
+        }
+        let earlier = |sample: usize| sample.saturating_sub(samples);
+        self.maybe_foreign = self.maybe_foreign.take().map(|it| earlier(it.start)..earlier(it.end));
+        self.resume_at = self.resume_at.map(earlier).filter(|sample| *sample > 0);
+    }
 }
 
 /// What a window's language rests on.

@@ -5,12 +5,14 @@
 //! is queued and, for speech, turn the model's codes into audio while decoding goes on.
 
 mod capabilities;
+pub mod coverage;
 mod fish;
 mod gpa;
 mod job;
 mod model;
 mod parakeet;
 mod piper;
+mod respelling;
 mod whisper;
 
 use anyhow::Result;

@@ -33,7 +33,7 @@ pub(crate) use passages::HeldEnding;
 pub(crate) use pieces::{
     MAX_TEXT_CHARS, Piece, PreparedText, Style, check_size, prepare, raw_sentences,
 };
-pub(crate) use script::joiner;
+pub(crate) use script::{joiner, spoken_length};
 pub use subtitle_writer::SubtitleWriter;
 pub use subtitles::SubtitleFormat;
 pub(crate) use tags::split_phonemes;

@@ -50,6 +50,12 @@ pub(super) fn width(text: &str, wide: usize) -> usize {
     text.chars().map(|c| if is_wide(c) { wide } else { 1 }).sum()
 }
 
+/// The length of `text` in Latin letters that take as long to say. A Chinese, Japanese or Korean
+/// character is a syllable, and a digit a word.
+pub(crate) fn spoken_length(text: &str) -> usize {
+    width(text, 3) + 4 * text.chars().filter(char::is_ascii_digit).count()
+}
+
 /// A mark that can end a sentence.
 pub(super) fn is_stop(c: char) -> bool {
     matches!(

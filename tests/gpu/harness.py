@@ -138,7 +138,9 @@ class Harness:
                 f"voxlet {' '.join(map(str, arguments))[:200]}\n{done.stderr[-1500:]}"
             )
         for line in done.stderr.splitlines():
-            if line.startswith("warning:") and "cut short" not in line:
+            # Random weights give these.
+            expected = any(it in line for it in ("cut short", "got no words", "marked as missing"))
+            if line.startswith("warning:") and not expected:
                 self.expect(False, line)
         return done.stdout
 

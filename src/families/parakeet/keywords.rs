@@ -6,6 +6,8 @@ use std::collections::BTreeMap;
 use anyhow::{Error, Result};
 use tokenizers::Tokenizer;
 
+use super::letters::RESTORABLE;
+
 const ROOT: usize = 0;
 
 #[derive(Default)]
@@ -29,14 +31,14 @@ impl KeywordTree {
             Err(error) => Err(Error::from_boxed(error)),
         };
         for keyword in keywords {
-            let written = encode(keyword)?;
-            if unknown.is_some_and(|id| written.contains(&id)) {
+            let known = encode(&keyword.replace(RESTORABLE, ""))?;
+            if unknown.is_some_and(|id| known.contains(&id)) {
                 ignored.push(keyword.clone());
                 continue;
             }
             let mut rest = keyword.chars();
             let capital = String::from_iter(rest.next().into_iter().flat_map(char::to_uppercase));
-            phrases.extend([written, encode(&(capital + rest.as_str()))?]);
+            phrases.extend([encode(keyword)?, encode(&(capital + rest.as_str()))?]);
         }
         Ok(Self { ignored, ..Self::of_tokens(&phrases, keywords.len()) })
     }
@@ -58,6 +60,10 @@ impl KeywordTree {
         let longest = phrases.iter().map(Vec::len).max().unwrap_or(0);
         let boost = |place: usize| first + (2..=place).map(|k| 2.0 + (k as f32).ln()).sum::<f32>();
         Self { nodes, boosts: (1..=longest).map(boost).collect(), ignored: Vec::new() }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.boosts.is_empty()
     }
 
     /// Raises the `logits` of the token after those of `history`.

@@ -6,11 +6,14 @@ mod config;
 mod encoder;
 mod features;
 mod keywords;
+mod letters;
 mod search;
 mod segments;
+mod sequence;
 #[cfg(test)]
 mod tests;
 mod transducer;
+mod words;
 
 use std::rc::Rc;
 
@@ -21,11 +24,12 @@ use self::config::{FRAME_SAMPLES, ParakeetConfig};
 use self::encoder::{ConformerEncoder, frames_of};
 use self::features::FeatureExtractor;
 use self::keywords::KeywordTree;
-use self::search::Search;
+use self::letters::{Letters, Script};
+use self::search::Steering;
+use self::sequence::ParakeetSequence;
 use self::transducer::{StepInput, Transducer};
 use super::{
-    ASR_SAMPLE_RATE, Capabilities, Job, JobOutput, Model, NewJob, Next, StepResult, TranscribeJob,
-    Transcriber, WindowTranscript,
+    Capabilities, Job, JobOutput, Model, NewJob, Next, StepResult, TranscribeJob, Transcriber,
 };
 use crate::error::ErrorKind;
 use crate::load::Loader;
@@ -38,7 +42,6 @@ pub fn load(loader: &Loader) -> Result<(Box<dyn Model>, Capabilities)> {
     let features = move |samples: &[f32]| extractor.compute(samples);
     let transcriber = Transcriber {
         languages: config.languages.clone(),
-        skips_speech: true,
         takes_keywords: true,
         times_words: true,
         ..Transcriber::plain(features, config.window_frames * FRAME_SAMPLES)
@@ -49,6 +52,7 @@ pub fn load(loader: &Loader) -> Result<(Box<dyn Model>, Capabilities)> {
 struct Parakeet {
     config: ParakeetConfig,
     tokenizer: Tokenizer,
+    letters: Letters,
     encoder: ConformerEncoder,
     transducer: Transducer,
     sequences: Vec<Option<ParakeetSequence>>,
@@ -56,17 +60,12 @@ struct Parakeet {
     keywords: (Vec<String>, Rc<KeywordTree>),
 }
 
-/// A window that is being decoded.
-struct ParakeetSequence {
-    search: Search,
-    seconds: f64,
-}
-
 impl Parakeet {
     fn load(loader: &Loader) -> Result<Self> {
-        let config = ParakeetConfig::load(loader)?;
+        let (config, tokenizer) = (ParakeetConfig::load(loader)?, loader.tokenizer()?);
         Ok(Self {
-            tokenizer: loader.tokenizer()?,
+            letters: Letters::new(&tokenizer),
+            tokenizer,
             encoder: ConformerEncoder::load(loader, &config)?,
             transducer: Transducer::load(loader, &config)?,
             sequences: (0..loader.plan.slots).map(|_| None).collect(),
@@ -80,9 +79,11 @@ impl Parakeet {
         let jobs = batch.iter().map(|new| window_of(&new.job)).collect::<Result<Vec<_>>>()?;
         let (encoded, firsts) =
             self.encoder.encode(&Vec::from_iter(jobs.iter().map(|it| &it.mel)))?;
-        for ((new, job), first) in batch.iter().zip(jobs).zip(firsts) {
+        for ((new, job), first) in batch.iter().zip(&jobs).zip(firsts) {
+            self.transducer.begin(new.slots[0], encoded, first, frames_of(&job.mel))?;
+        }
+        for (new, job) in batch.iter().zip(jobs) {
             let (slot, frames) = (new.slots[0], frames_of(&job.mel));
-            self.transducer.begin(slot, encoded, first, frames)?;
             let keywords = &job.options.keywords;
             if *keywords != self.keywords.0 {
                 let tree = KeywordTree::new(keywords, &self.tokenizer)?;
@@ -93,34 +94,36 @@ impl Parakeet {
                 let topic = format!("Ignoring {count} of the keywords: the model can't spell them");
                 job.warnings.add_first(WarningKind::IgnoredInput, &topic, first);
             }
-            self.sequences[slot] = Some(ParakeetSequence {
-                search: Search::new(frames, &job.options.decoding, Rc::clone(&self.keywords.1)),
-                seconds: job.sample_count as f64 / f64::from(ASR_SAMPLE_RATE),
-            });
+            let (steering, keywords) = (self.steering_for(job), Rc::clone(&self.keywords.1));
+            self.sequences[slot] = Some(ParakeetSequence::new(job, frames, steering, keywords));
         }
         Ok(())
+    }
+
+    /// The model takes no language, so one that is given can only hold it to a script.
+    fn steering_for(&self, job: &TranscribeJob) -> Steering {
+        let language =
+            job.options.language.as_ref().filter(|it| self.config.languages.contains(it));
+        language.map_or(Steering::None, |code| Steering::Within(Script::of_language(code)))
+    }
+
+    /// Goes on to the walk with keywords, or gives the text, if the slot's walk has ended.
+    fn report(&mut self, slot: usize) -> Result<StepResult> {
+        let sequence = self.sequences[slot].as_mut().context("the slot is empty")?;
+        if sequence.search.is_finished() {
+            if !sequence.begin_hinted() {
+                let transcript = sequence.transcript(|id| self.tokenizer.id_to_token(id))?;
+                return Ok(StepResult::last(JobOutput::Transcript(transcript)));
+            }
+            self.transducer.restart(slot)?;
+        }
+        Ok(StepResult::without_output(Next::Step))
     }
 
     fn step_input(&self, slot: usize) -> Result<StepInput> {
         let search = &self.sequences[slot].as_ref().context("the slot is empty")?.search;
         let token = search.tokens.last().map_or(self.config.blank, |token| token.id);
         Ok(StepInput { slot, frame: search.frame, token })
-    }
-}
-
-impl ParakeetSequence {
-    fn report(&self, tokenizer: &Tokenizer) -> Result<StepResult> {
-        if !self.search.is_finished() {
-            return Ok(StepResult::without_output(Next::Step));
-        }
-        let spell = |id| tokenizer.id_to_token(id);
-        let mut segments = segments::segments(&self.search.tokens, spell, self.seconds)?;
-        for segment in &mut segments {
-            segment.temperature = self.search.temperature();
-        }
-        let cut_short = self.search.is_cut_short();
-        let transcript = WindowTranscript { segments, cut_short, ..WindowTranscript::default() };
-        Ok(StepResult::last(JobOutput::Transcript(transcript)))
     }
 }
 
@@ -150,18 +153,18 @@ impl Model for Parakeet {
         let inputs = slots.iter().map(|&slot| self.step_input(slot)).collect::<Result<Vec<_>>>()?;
         let logits = self.transducer.step(&inputs)?;
 
-        let (mut reports, mut moved) = (Vec::new(), Vec::new());
+        let (mut outcomes, mut moved) = (Vec::new(), Vec::new());
         for (row, (&slot, logits)) in slots.iter().zip(logits.rows()).enumerate() {
             let sequence = self.sequences[slot].as_mut().context("the slot is empty")?;
             let logits = logits.as_slice().context("the logits are not contiguous")?;
-            let gave_token = sequence.search.advance(&self.config, logits);
+            let gave_token = sequence.search.advance(&self.config, &self.letters, logits);
             if let Ok(true) = gave_token {
                 moved.push((slot, row));
             }
-            reports.push(gave_token.and_then(|_| sequence.report(&self.tokenizer)));
+            outcomes.push((slot, gave_token));
         }
         self.transducer.commit(moved)?;
-        Ok(reports)
+        Ok(outcomes.into_iter().map(|(slot, it)| it.and_then(|_| self.report(slot))).collect())
     }
 
     fn release(&mut self, slot: usize) -> Result<()> {

@@ -1,4 +1,4 @@
-//! Groups a window's tokens into words, and its words into segments.
+//! Groups a window's words into segments.
 
 use std::ops::Range;
 
@@ -6,12 +6,9 @@ use anyhow::Result;
 
 use super::config::FRAME_SECONDS;
 use super::search::TimedToken;
+use super::words::SpokenWord;
 use crate::text::{Segment, Word, compression_ratio, sentences};
 
-/// The tokenizer's spelling of a space.
-const SPACE: char = '▁';
-/// These take no time to say, although the model gives them a duration.
-const PUNCTUATION: &str = "?'¡¿-:,%/.!";
 /// A pause of this many seconds ends a segment, even inside a sentence.
 const LONG_PAUSE: f64 = 1.0;
 /// A sentence of more seconds is split, since subtitles have to guess at the times inside a segment.
@@ -19,60 +16,21 @@ const LONGEST_SEGMENT: f64 = 7.0;
 /// In choosing where to split, a comma counts as a pause of this many seconds.
 const COMMA_PAUSE: f64 = 0.5;
 
-/// A word, and its tokens' ids.
-struct SpokenWord {
-    word: Word,
-    ids: Vec<u32>,
-}
-
-/// One segment for each sentence, or for each part of a long one. `spell` gives a token's piece of
-/// text, and no time goes past the window's `seconds`.
-pub fn segments(
-    tokens: &[TimedToken],
-    spell: impl Fn(u32) -> Option<String>,
-    seconds: f64,
-) -> Result<Vec<Segment>> {
-    let words = words(tokens, spell, seconds);
-    let text = text_of(&words);
+/// One segment for each sentence, or for each part of a long one. The `words` are those of `tokens`.
+pub fn segments(words: &[SpokenWord], tokens: &[TimedToken]) -> Result<Vec<Segment>> {
+    let text = text_of(words);
     let total: f32 = tokens.iter().map(|token| token.log_probability).sum();
     let scores = (total / tokens.len() as f32, compression_ratio(&text)?);
 
     let (mut segments, mut first) = (Vec::new(), 0);
     for sentence in sentences(&text) {
         let end = words.len().min(first + sentence.split(' ').count());
-        for part in split(&words, first..end) {
+        for part in split(words, first..end) {
             segments.push(segment(&words[part], scores));
         }
         first = end;
     }
     Ok(segments)
-}
-
-fn words(
-    tokens: &[TimedToken],
-    spell: impl Fn(u32) -> Option<String>,
-    seconds: f64,
-) -> Vec<SpokenWord> {
-    // Controls such as `<unk>` and `<|en|>` stand for no text.
-    let is_text = |piece: &String| !(piece.starts_with('<') && piece.ends_with('>'));
-    let pieces = tokens.iter().filter_map(|token| Some((token, spell(token.id).filter(is_text)?)));
-    let pieces = Vec::from_iter(pieces);
-    let time = |frame: usize| (frame as f64 * FRAME_SECONDS).min(seconds);
-    let word = |pieces: &[(&TimedToken, String)]| {
-        let text: String = pieces.iter().map(|(_, piece)| piece.replace(SPACE, "")).collect();
-        let is_spoken = |piece: &str| !piece.chars().all(|c| PUNCTUATION.contains(c));
-        let last = pieces.iter().rfind(|(_, piece)| is_spoken(piece));
-        let first_frame = pieces[0].0.frame;
-        let end = time(last.map_or(first_frame, |(token, _)| token.frame + token.duration));
-        let total: f32 = pieces.iter().map(|(token, _)| token.log_probability.exp()).sum();
-        let probability = (total / pieces.len() as f32).min(1.0);
-        SpokenWord {
-            word: Word { start: time(first_frame), end, text, probability, first_token: 0 },
-            ids: pieces.iter().map(|(token, _)| token.id).collect(),
-        }
-    };
-    let words = pieces.chunk_by(|_, (_, next)| !next.starts_with(SPACE)).map(word);
-    words.filter(|spoken| !spoken.word.text.is_empty()).collect()
 }
 
 /// Splits a sentence at its long pauses, and then at its best breaks until no part is too long.
@@ -101,7 +59,7 @@ fn segment(words: &[SpokenWord], (avg_logprob, compression_ratio): (f32, f32)) -
     let (start, end) = (words[0].word.start, words[words.len() - 1].word.end);
     let mut segment =
         Segment { avg_logprob, compression_ratio, ..Segment::new(start, end, text_of(words)) };
-    for SpokenWord { word, ids } in words {
+    for SpokenWord { word, ids, .. } in words {
         segment.words.push(Word { first_token: segment.tokens.len(), ..word.clone() });
         segment.tokens.extend(ids);
     }
@@ -115,6 +73,7 @@ fn text_of(words: &[SpokenWord]) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::families::parakeet::words::words;
 
     /// Each piece has its first frame and its duration.
     fn segments_of(pieces: &[(&str, usize, usize)], seconds: f64) -> Vec<Segment> {
@@ -125,7 +84,8 @@ mod tests {
             log_probability: -0.5,
         };
         let tokens = Vec::from_iter(pieces.iter().enumerate().map(token));
-        segments(&tokens, |id| Some(pieces[id as usize].0.to_owned()), seconds).unwrap()
+        let spell = |id: u32| Some(pieces[id as usize].0.to_owned());
+        segments(&words(&tokens, spell, seconds, None), &tokens).unwrap()
     }
 
     fn texts(segments: &[Segment]) -> Vec<&str> {
@@ -139,7 +99,7 @@ mod tests {
             ("▁Mr", 1, 2),
             (".", 3, 1),
             ("▁Li", 4, 1),
-            ("<unk>", 5, 0),
+            ("<pad>", 5, 0),
             ("▁is", 5, 1),
             ("▁", 6, 1),
             ("4", 7, 1),
@@ -157,7 +117,7 @@ mod tests {
             (segments[1].start, segments[1].end, segments[1].avg_logprob),
             (1.12, 1.25, -0.5)
         );
-        assert!(segments_of(&[("<unk>", 0, 1)], 1.0).is_empty());
+        assert_eq!(texts(&segments_of(&[("▁Zo", 0, 1), ("<unk>", 1, 1)], 1.0)), ["Zo\u{FFFD}"]);
     }
 
     #[test]

@@ -51,6 +51,11 @@ impl Transducer {
     /// Gives a slot `count` of the encoder's frames from row `first` on, and a fresh predictor.
     pub fn begin(&self, slot: usize, encoded: &Matrix, first: usize, count: usize) -> Result<()> {
         self.frames.copy(encoded, (slot * self.window_frames..).zip(first..first + count))?;
+        self.restart(slot)
+    }
+
+    /// Gives a slot a fresh predictor, for another walk through the same frames.
+    pub fn restart(&self, slot: usize) -> Result<()> {
         self.states.write(slot, &vec![0.0; self.states.width()])
     }
 

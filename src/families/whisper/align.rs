@@ -1,6 +1,6 @@
 //! Finds when each token was said, from the decoder's cross-attention.
 
-use ndarray::{Array2, ArrayView2, Axis};
+use ndarray::{Array2, ArrayView1, ArrayView2, Axis};
 
 const MEDIAN_WIDTH: usize = 7;
 
@@ -19,23 +19,36 @@ pub fn start_frames(heads: &[Array2<f32>]) -> Vec<usize> {
 fn standardized(weights: ArrayView2<f32>) -> Array2<f32> {
     let totals = weights.sum_axis(Axis(1)).mapv(|total| total.max(f32::MIN_POSITIVE));
     let mut shares = &weights / &totals.insert_axis(Axis(1));
-    for mut column in shares.columns_mut() {
-        let (mean, deviation) = (column.mean().unwrap_or(0.0), column.std(0.0).max(1e-12));
-        column.mapv_inplace(|share| (share - mean) / deviation);
-    }
+    let count = shares.nrows() as f32;
+    shares -= &(shares.sum_axis(Axis(0)) / count);
+    shares /= &shares.pow2().sum_axis(Axis(0)).mapv(|sum| (sum / count).sqrt().max(1e-12));
     shares
 }
 
-/// A running median along time.
-fn smoothed(values: Array2<f32>) -> Array2<f32> {
-    let last = values.ncols().saturating_sub(1);
-    Array2::from_shape_fn(values.dim(), |(token, frame)| {
-        let at = |offset: usize| {
-            values[[token, (frame + offset).saturating_sub(MEDIAN_WIDTH / 2).min(last)]]
-        };
-        let mut near: [f32; MEDIAN_WIDTH] = std::array::from_fn(at);
-        *near.select_nth_unstable_by(MEDIAN_WIDTH / 2, f32::total_cmp).1
-    })
+/// A running median along time. Each end is repeated to fill the first and last windows.
+fn smoothed(mut values: Array2<f32>) -> Array2<f32> {
+    let (last, mut padded) = (values.ncols().saturating_sub(1), Vec::new());
+    for mut row in values.rows_mut().into_iter().filter(|row| !row.is_empty()) {
+        let frames =
+            (0..row.len() + MEDIAN_WIDTH - 1).map(|at| at.saturating_sub(MEDIAN_WIDTH / 2));
+        padded.clear();
+        padded.extend(frames.map(|frame| row[frame.min(last)]));
+        let medians = Vec::from_iter(padded.array_windows().map(|near| median(*near)));
+        row.assign(&ArrayView1::from(&medians));
+    }
+    values
+}
+
+/// An odd-even transposition sort. It has no branches, so many frames are sorted at once.
+fn median(mut values: [f32; MEDIAN_WIDTH]) -> f32 {
+    for round in 0..MEDIAN_WIDTH {
+        for pair in 0..MEDIAN_WIDTH / 2 {
+            let at = 2 * pair + round % 2;
+            let (a, b) = (values[at], values[at + 1]);
+            (values[at], values[at + 1]) = if a < b { (a, b) } else { (b, a) };
+        }
+    }
+    values[MEDIAN_WIDTH / 2]
 }
 
 /// Dynamic time warping: the path from corner to corner that gathers the most affinity.
@@ -63,6 +76,14 @@ fn warp(affinity: ArrayView2<f32>) -> Vec<usize> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_median_is_right_for_every_pattern_of_high_and_low() {
+        for bits in 0u32..1 << MEDIAN_WIDTH {
+            let values = std::array::from_fn(|at| (bits >> at & 1) as f32);
+            assert_eq!(median(values) == 1.0, bits.count_ones() > 3, "{values:?}");
+        }
+    }
 
     #[test]
     fn tokens_begin_where_their_attention_does() {

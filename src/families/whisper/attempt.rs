@@ -4,11 +4,12 @@
 
 use std::collections::BTreeSet;
 use std::ops::ControlFlow::{self, Break, Continue};
+use std::ops::Range;
 
 use anyhow::Result;
 
 use super::scores::{Needed, Scores};
-use super::vocabulary::Vocabulary;
+use super::vocabulary::{FRAME_SAMPLES, Vocabulary};
 use super::{repeats, rules};
 use crate::options::Decoding;
 use crate::sampler::{Sampler, Sampling};
@@ -85,9 +86,9 @@ pub struct Attempt {
 }
 
 impl Attempt {
-    /// `room` is the positions that the cache has left, and `speech_frames` where detected speech
-    /// ends, or 0.
-    pub fn first(decoding: &Decoding, room: usize, speech_frames: usize) -> Self {
+    /// `room` is the positions that the cache has left, and `speech` the samples in which speech
+    /// was detected.
+    pub fn first(decoding: &Decoding, room: usize, speech: &[Range<usize>]) -> Self {
         let limit = match decoding.max_new_tokens {
             None if room >= USUAL_LIMIT - 3 => (USUAL_LIMIT.min(room), FinishReason::TrainedLimit),
             asked => (asked.unwrap_or(room).min(room), FinishReason::MaxTokens),
@@ -97,7 +98,7 @@ impl Attempt {
             sampler: Sampler::new(decoding.sampling(DEFAULTS), decoding.seed.unwrap_or(0)),
             limit,
             ignore_end: decoding.ignore_end,
-            speech_frames,
+            speech_frames: speech.last().map_or(0, |last| last.end / FRAME_SAMPLES),
             retries: if decoding.temperature.is_some() { &[] } else { &RETRY_TEMPERATURES },
             tokens: Vec::new(),
             log_probabilities: Vec::new(),

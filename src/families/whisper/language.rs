@@ -1,7 +1,11 @@
 //! Chooses a window's language.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
+use super::segments::TokenSpan;
+use super::vocabulary::FRAME_SAMPLES;
+use crate::audio::speech_in;
 use crate::families::LanguageBasis;
 use crate::options::TranscribeOptions;
 use crate::sampler::{argmax, log_sum_exp};
@@ -12,10 +16,35 @@ const CONFIDENT: f32 = 0.8;
 /// This is enough if the caller has said that languages are mixed, or the earlier one is unlikely.
 const LIKELY: f32 = 0.5;
 const UNLIKELY: f32 = 0.05;
+/// A segment may be in another language if the mean probability of its tokens, times that of the
+/// window's language, is below this. Mixed windows score 0.1 to 0.6, and others seldom under 0.6.
+const PLAUSIBLE: f32 = 0.6;
+/// The samples of speech that it takes to tell a language: 2 s.
+const LEAST_SPEECH: usize = 32_000;
 
 pub struct Language {
     pub code: String,
     pub basis: LanguageBasis,
+    /// Among all languages. `None` if it was not detected.
+    probability: Option<f32>,
+}
+
+impl Language {
+    /// The samples of the span that fits this language worst, if it fits badly.
+    pub fn least_likely(
+        &self,
+        spans: &[TokenSpan],
+        speech: &[Range<usize>],
+    ) -> Option<Range<usize>> {
+        let probability = self.probability?;
+        let scored = spans.iter().map(|TokenSpan { probabilities, frames, .. }| {
+            let mean = probabilities.iter().sum::<f32>() / probabilities.len() as f32;
+            (probability * mean, frames.start * FRAME_SAMPLES..frames.end * FRAME_SAMPLES)
+        });
+        let doubtful = scored
+            .filter(|(score, span)| *score < PLAUSIBLE && speech_in(speech, span) >= LEAST_SPEECH);
+        doubtful.min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, span)| span)
+    }
 }
 
 /// `tokens` has each language's token, and `logits` are those after the start token.
@@ -27,25 +56,21 @@ pub fn choose(
 ) -> Language {
     if options.language.is_some() || tokens.is_empty() {
         let code = options.language.as_deref().unwrap_or("en").to_owned();
-        return Language { code, basis: LanguageBasis::Own };
+        return Language { code, basis: LanguageBasis::Own, probability: None };
     }
     let scores: Vec<f32> = tokens.values().map(|&id| logits[id as usize]).collect();
-    let best = argmax(&scores);
-    let likeliest = tokens.keys().nth(best).cloned().unwrap_or_default();
-    let probability = |logit: f32| (logit - log_sum_exp(&scores)).exp();
-    let needed = if options.mixed_languages { LIKELY } else { CONFIDENT };
-    let Some(earlier) = earlier.filter(|_| probability(scores[best]) < needed) else {
-        return Language { code: likeliest, basis: LanguageBasis::Own };
+    let likeliest = tokens.keys().nth(argmax(&scores)).cloned().unwrap_or_default();
+    let probability = |code: &str| {
+        tokens.get(code).map_or(0.0, |&id| (logits[id as usize] - log_sum_exp(&scores)).exp())
     };
-    let holds =
-        tokens.get(&earlier).is_some_and(|&id| probability(logits[id as usize]) >= UNLIKELY);
-    if holds {
-        Language { code: earlier, basis: LanguageBasis::Weighed }
-    } else if probability(scores[best]) >= LIKELY {
-        Language { code: likeliest, basis: LanguageBasis::Weighed }
-    } else {
-        Language { code: earlier, basis: LanguageBasis::Doubted }
-    }
+    let needed = if options.mixed_languages { LIKELY } else { CONFIDENT };
+    let (code, basis) = match earlier.filter(|_| probability(&likeliest) < needed) {
+        None => (likeliest, LanguageBasis::Own),
+        Some(earlier) if probability(&earlier) >= UNLIKELY => (earlier, LanguageBasis::Weighed),
+        Some(_) if probability(&likeliest) >= LIKELY => (likeliest, LanguageBasis::Weighed),
+        Some(earlier) => (earlier, LanguageBasis::Doubted),
+    };
+    Language { probability: Some(probability(&code)), code, basis }
 }
 
 #[cfg(test)]

@@ -4,6 +4,7 @@
 mod align;
 mod attempt;
 mod beams;
+mod keywords;
 mod language;
 mod repeats;
 mod rules;
@@ -17,17 +18,19 @@ mod words;
 use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
 use std::ops::ControlFlow::{self, Break, Continue};
+use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use ndarray::{Array2, Array4, Axis, s};
 
-use self::attempt::{Attempt, AttemptOutcome, FinishReason};
+use self::attempt::{Attempt, AttemptOutcome, Decoded, FinishReason};
 use self::beams::{BeamSearch, Branch, SearchStep};
 use self::language::Language;
 use self::scores::{Needed, Scorer, Scores};
 use self::segments::Segmentation;
 use self::vocabulary::{FRAME_SAMPLES, Vocabulary};
+use super::coverage::{USUAL_PACE, is_thin};
 use super::{
     Capabilities, Job, JobOutput, Model, Next, StepResult, TranscribeJob, Transcriber,
     WindowTranscript,
@@ -39,6 +42,7 @@ use crate::options::TranscribeOptions;
 use crate::runtime::{Call, Decoder, Embeddings, Graph, Table};
 use crate::sampler::log_sum_exp;
 use crate::text::Segment;
+use crate::warning::Warnings;
 
 pub fn load(loader: &Loader) -> Result<(Box<dyn Model>, Capabilities)> {
     let model = Whisper::load(loader)?;
@@ -54,7 +58,6 @@ pub fn load(loader: &Loader) -> Result<(Box<dyn Model>, Capabilities)> {
         default_language: model.vocabulary.default_language(),
         needs_lead_in: true,
         resumes: true,
-        skips_speech: false,
         takes_prompt: true,
         takes_keywords: true,
         times_words: true,
@@ -78,6 +81,8 @@ struct WhisperSequence {
     options: TranscribeOptions,
     /// Encoder frames that hold audio rather than padding.
     frames: usize,
+    speech: Vec<Range<usize>>,
+    warnings: Warnings,
     language: Language,
     /// The start token, then the language and the task if the model is multilingual.
     task: Vec<u32>,
@@ -88,11 +93,30 @@ struct WhisperSequence {
     attempt: Attempt,
     /// Only the first attempt searches. A retry samples, in the job's first slot.
     search: Option<BeamSearch>,
+    /// The text that was decoded without keywords, while it is decoded again with them.
+    plain: Option<Decoded>,
     /// The decoded text, while it waits for the prefill that gives its word timestamps.
     unaligned: Option<Segmentation>,
 }
 
 impl WhisperSequence {
+    fn is_spaced(&self) -> bool {
+        self.options.translate || words::is_spaced(&self.language.code)
+    }
+
+    /// The job's last report.
+    fn finished(&self, cut: &Segmentation, mut segments: Vec<Segment>) -> StepResult {
+        segments.retain(|segment| !segment.text.is_empty());
+        StepResult::last(JobOutput::Transcript(WindowTranscript {
+            segments,
+            language: Some(self.language.code.clone()),
+            language_basis: self.language.basis,
+            maybe_foreign: self.language.least_likely(&cut.spans, &self.speech),
+            cut_short: cut.cut_short,
+            resume_at: cut.resume_frame.map(|frame| frame * FRAME_SAMPLES),
+        }))
+    }
+
     /// The slots that a step scores for this window, and the logits that each needs.
     fn rows(&self, first_slot: usize) -> Vec<(usize, Needed)> {
         let Some(search) = &self.search else { return vec![(first_slot, self.attempt.needed(1))] };
@@ -145,31 +169,7 @@ impl Whisper {
         self.decoder.prefill(slot, &embeddings)
     }
 
-    /// The logits after the start token, which score each language and the token for no speech.
-    fn opening_logits(&mut self, slot: usize) -> Result<Vec<f32>> {
-        self.feed(slot, &[self.vocabulary.tokens.start])?;
-        self.scorer.raw(self.decoder.states(&[slot]))
-    }
-
-    fn begin(&mut self, slot: usize, job: TranscribeJob) -> Result<WhisperSequence> {
-        let TranscribeJob { mel, sample_count, speech_end, earlier_language, options, warnings } =
-            job;
-        let speech_frames = speech_end.unwrap_or(0) / FRAME_SAMPLES;
-        self.encode(slot, &mel)?;
-        let logits = self.opening_logits(slot)?;
-        let no_speech = logits[self.vocabulary.tokens.no_speech as usize] - log_sum_exp(&logits);
-        let language =
-            language::choose(&self.vocabulary.languages, &logits, &options, earlier_language);
-        let task = self.vocabulary.task(&language.code, options.translate);
-
-        // The start token is in the cache already, unless earlier text has to come before it.
-        let mut prompt = self.vocabulary.earlier_text(&options, &warnings)?;
-        if prompt.is_empty() && task.len() > 1 {
-            prompt.extend(&task[1..]);
-        } else {
-            self.decoder.rewind(slot, 0);
-            prompt.extend(&task);
-        }
+    fn feed_prompt(&mut self, slot: usize, prompt: &[u32]) -> Result<()> {
         if prompt.len() >= self.decoder.room(slot) {
             reject!(
                 InvalidInput,
@@ -178,14 +178,43 @@ impl Whisper {
                 self.decoder.capacity()
             );
         }
-        self.feed(slot, &prompt)?;
+        self.feed(slot, prompt)
+    }
+
+    /// The logits after the start token, which score each language and the token for no speech.
+    fn opening_logits(&mut self, slot: usize) -> Result<Vec<f32>> {
+        self.feed(slot, &[self.vocabulary.tokens.start])?;
+        self.scorer.raw(self.decoder.states(&[slot]))
+    }
+
+    fn begin(&mut self, slot: usize, job: TranscribeJob) -> Result<WhisperSequence> {
+        let TranscribeJob { mel, sample_count, speech, earlier_language, options, warnings } = job;
+        self.encode(slot, &mel)?;
+        let logits = self.opening_logits(slot)?;
+        let no_speech = logits[self.vocabulary.tokens.no_speech as usize] - log_sum_exp(&logits);
+        let language =
+            language::choose(&self.vocabulary.languages, &logits, &options, earlier_language);
+        let task = self.vocabulary.task(&language.code, options.translate);
+
+        // The start token is in the cache already, unless earlier text has to come before it.
+        let mut prompt = self.vocabulary.earlier_text(&options, &[], &warnings)?;
+        if prompt.is_empty() && task.len() > 1 {
+            prompt.extend(&task[1..]);
+        } else {
+            self.decoder.rewind(slot, 0);
+            prompt.extend(&task);
+        }
+        self.feed_prompt(slot, &prompt)?;
         Ok(WhisperSequence {
-            attempt: Attempt::first(&options.decoding, self.decoder.room(slot), speech_frames),
+            attempt: Attempt::first(&options.decoding, self.decoder.room(slot), &speech),
             frames: sample_count.div_ceil(FRAME_SAMPLES),
             prompt_end: (self.decoder.length(slot) - 1, prompt[prompt.len() - 1]),
             no_speech_probability: no_speech.exp(),
             search: None,
+            plain: None,
             unaligned: None,
+            speech,
+            warnings,
             options,
             language,
             task,
@@ -227,38 +256,64 @@ impl Whisper {
     fn conclude(&mut self, slot: usize, ending: FinishReason) -> Result<Advance> {
         let sequence = self.sequences[slot].as_mut().context("the slot is empty")?;
         let silence = sequence.no_speech_probability;
-        let decoded = match sequence.attempt.judge(&self.vocabulary, ending, silence)? {
-            AttemptOutcome::Keep(decoded) => decoded,
-            AttemptOutcome::Retry => {
+        let outcome = sequence.attempt.judge(&self.vocabulary, ending, silence)?;
+        let (keywords, spaced) = (&sequence.options.keywords, sequence.is_spaced());
+        let decoded = match (outcome, sequence.plain.take()) {
+            (AttemptOutcome::Keep(hinted), Some(plain)) => {
+                keywords::respell(&self.vocabulary, plain, &hinted, keywords, spaced)?
+            }
+            (_, Some(plain)) => plain,
+            (AttemptOutcome::Keep(plain), None) if keywords.is_empty() => plain,
+            (AttemptOutcome::Keep(plain), None) => {
+                sequence.plain = Some(plain);
+                return Ok(Break(StepResult::without_output(Next::Prefill)));
+            }
+            (AttemptOutcome::Retry, None) => {
                 let (position, token) = sequence.prompt_end;
                 self.decoder.rewind(slot, position);
                 return Ok(Continue(vec![(slot, token)]));
             }
-            AttemptOutcome::Silence => {
+            (AttemptOutcome::Silence, None) => {
                 let language_basis = sequence.language.basis;
                 let nothing = WindowTranscript { language_basis, ..WindowTranscript::default() };
                 return Ok(Break(StepResult::last(JobOutput::Transcript(nothing))));
             }
         };
         let cut = segments::cut(&self.vocabulary, decoded, sequence.frames, &sequence.options);
-        if sequence.options.word_timestamps && !cut.spans.is_empty() {
+        let segments = cut.to_segments(&self.vocabulary)?;
+        // The times of its words show whether a segment with little text passed over some speech.
+        let is_doubtful =
+            !cut.cut_short && segments.iter().any(|it| is_thin(it, &sequence.speech, USUAL_PACE));
+        if is_doubtful || sequence.options.word_timestamps && !segments.is_empty() {
             sequence.unaligned = Some(cut);
             return Ok(Break(StepResult::without_output(Next::Prefill)));
         }
-        let segments = cut.to_segments(&self.vocabulary)?;
-        Ok(Break(finished(&cut, segments, &sequence.language)))
+        Ok(Break(sequence.finished(&cut, segments)))
+    }
+
+    /// Begins one greedy attempt with the keywords in its prompt.
+    fn begin_hinted(&mut self, slot: usize, mut sequence: WhisperSequence) -> Result<StepResult> {
+        let WhisperSequence { options, warnings, task, speech, .. } = &sequence;
+        let earlier = self.vocabulary.earlier_text(options, &options.keywords, warnings)?;
+        self.decoder.rewind(slot, 0);
+        self.feed_prompt(slot, &[&earlier[..], task].concat())?;
+        let greedy = options.decoding.clone().temperature(0.0);
+        sequence.attempt = Attempt::first(&greedy, self.decoder.room(slot), speech);
+        self.sequences[slot] = Some(sequence);
+        Ok(StepResult::without_output(Next::Step))
     }
 
     /// Prefills the window's text again without timestamps, and gives each alignment head's
-    /// cross-attention weights, `[text + 1, frames]`. Row `i` is from the position that predicts
-    /// token `i`, and the last is from the one that predicts the end.
+    /// cross-attention weights over the first frames, `[text + 1, frames]`. Row `i` is from the
+    /// position that predicts token `i`, and the last is from the one that predicts the end.
     fn cross_attention(
         &mut self,
         slot: usize,
-        sequence: &WhisperSequence,
+        task: &[u32],
         text: &[u32],
+        frames: usize,
     ) -> Result<Vec<Array2<f32>>> {
-        let ids = [&sequence.task[..], &[self.vocabulary.tokens.no_timestamps], text].concat();
+        let ids = [task, &[self.vocabulary.tokens.no_timestamps], text].concat();
         if ids.len() > self.decoder.capacity() {
             reject!(
                 InvalidInput,
@@ -273,7 +328,7 @@ impl Whisper {
         self.decoder.rewind(slot, 0);
         let embeddings = self.embed(slot, &ids)?;
         let fetch: Vec<&str> = names.iter().map(String::as_str).collect();
-        let mut weights = vec![Array2::zeros((0, sequence.frames)); heads.len()];
+        let mut weights = vec![Array2::zeros((0, frames)); heads.len()];
         let prompt = [Embeddings::Host(&embeddings)];
         for mut outputs in self.decoder.prefill_fetching(slot, &prompt, &fetch)? {
             for (layer, name) in layers.iter().zip(&names) {
@@ -281,24 +336,12 @@ impl Whisper {
                 for ((_, head), rows) in
                     heads.iter().zip(&mut weights).filter(|(h, _)| h.0 == *layer)
                 {
-                    rows.append(Axis(0), all.slice(s![0, *head, .., ..sequence.frames]))?;
+                    rows.append(Axis(0), all.slice(s![0, *head, .., ..frames]))?;
                 }
             }
         }
-        Ok(weights.into_iter().map(|rows| rows.slice_move(s![sequence.task.len().., ..])).collect())
+        Ok(weights.into_iter().map(|rows| rows.slice_move(s![task.len().., ..])).collect())
     }
-}
-
-/// A job's last report.
-fn finished(cut: &Segmentation, mut segments: Vec<Segment>, language: &Language) -> StepResult {
-    segments.retain(|segment| !segment.text.is_empty());
-    StepResult::last(JobOutput::Transcript(WindowTranscript {
-        segments,
-        language: Some(language.code.clone()),
-        language_basis: language.basis,
-        cut_short: cut.cut_short,
-        resume_at: cut.resume_frame.map(|frame| frame * FRAME_SAMPLES),
-    }))
 }
 
 impl Model for Whisper {
@@ -322,16 +365,18 @@ impl Model for Whisper {
         Ok(())
     }
 
-    /// Aligns the decoded text with the audio, for word timestamps.
+    /// Aligns the decoded text with the audio, or else begins to decode it with keywords.
     fn prefill(&mut self, slot: usize) -> Result<StepResult> {
         let mut sequence = self.sequences[slot].take().context("the slot is empty")?;
-        let cut = sequence.unaligned.take().context("the slot has no text to align")?;
+        let Some(cut) = sequence.unaligned.take() else { return self.begin_hinted(slot, sequence) };
         let text: Vec<u32> = cut.spans.iter().flat_map(|span| &span.tokens).copied().collect();
-        let starts = align::start_frames(&self.cross_attention(slot, &sequence, &text)?);
-        let spaced = sequence.options.translate || words::is_spaced(&sequence.language.code);
+        // The rest of the window gets its own text, and may say the same again.
+        let frames = cut.resume_frame.unwrap_or(sequence.frames);
+        let weights = self.cross_attention(slot, &sequence.task, &text, frames)?;
+        let (starts, spaced) = (align::start_frames(&weights), sequence.is_spaced());
         let mut segments = cut.to_segments(&self.vocabulary)?;
         words::add_words(&self.vocabulary, &cut.spans, &starts, spaced, &mut segments)?;
-        Ok(finished(&cut, segments, &sequence.language))
+        Ok(sequence.finished(&cut, segments))
     }
 
     fn step(&mut self, slots: &[usize]) -> Result<Vec<Result<StepResult>>> {

@@ -131,6 +131,7 @@ impl Vocabulary {
     pub fn earlier_text(
         &self,
         options: &TranscribeOptions,
+        keywords: &[String],
         warnings: &Warnings,
     ) -> Result<Vec<u32>> {
         let encode = |text: &str| {
@@ -139,7 +140,7 @@ impl Vocabulary {
         };
         let text = options.prompt.as_deref().map(str::trim).filter(|text| !text.is_empty());
         let mut ids = text.map_or(Ok(Vec::new()), encode)?;
-        let (mut list, keywords) = (Vec::new(), &options.keywords);
+        let mut list = Vec::new();
         for (index, keyword) in keywords.iter().enumerate() {
             let mark = if index + 1 < keywords.len() { ',' } else { '.' };
             let item = encode(&format!("{keyword}{mark}"))?;

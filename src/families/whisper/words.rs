@@ -43,15 +43,13 @@ pub fn add_words(
             if segment.start < opening.end {
                 opening.start = opening.start.max(segment.start);
             }
-            segment.start = opening.start;
         }
-        segment.end = segment.words.last().map_or(segment.end, |word| word.end);
     }
     Ok(())
 }
 
 /// Each word with its punctuation, and the tokens in which it is pronounced.
-fn split_words(
+pub fn split_words(
     vocabulary: &Vocabulary,
     tokens: &[u32],
     spaced: bool,
@@ -60,6 +58,11 @@ fn split_words(
     let mut start = 0;
     for end in 1..=tokens.len() {
         let piece = vocabulary.text(&tokens[start..end])?;
+        if piece.is_empty() {
+            // A timestamp.
+            start = end;
+            continue;
+        }
         // A character's bytes may be spread over several tokens.
         if piece.ends_with(char::REPLACEMENT_CHARACTER) && end < tokens.len() {
             continue;

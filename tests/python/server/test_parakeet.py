@@ -40,8 +40,10 @@ def test_what_it_cannot_do_goes_to_whisper_unless_it_is_named(post):
 def test_keywords_reach_both_models(post):
     for model in ("parakeet", "whisper-tiny"):
         fields = {"model": model, "response_format": "verbose_json"}
-        boosted = post(**fields, **{"keywords[]": ["ab cd", "Lazy Dogg"]})
-        assert boosted.status_code == 200 and boosted.json() != post(**fields).json()
+        plain = post(**fields).json()["text"]
+        alike = [word + "h" for word in plain.split()] if model == "parakeet" else ["Lazy Dogg"]
+        boosted = post(**fields, **{"keywords[]": alike}).json()["text"]
+        assert any(word in boosted and word not in plain for word in alike), boosted
     for model, keywords, cause in (
         ("whisper-tiny", [f"Living room lamp {number}" for number in range(100)], "only the first"),
         *[("parakeet", ["北京"], "can't spell")] * 2,

@@ -91,11 +91,12 @@ fn keywords_steer_the_text_of_their_own_request_within_limits() {
         engine.transcribe(testing::sample().0, &options).map(|transcript| transcript.text)
     };
     let plain = text(&[]).unwrap();
-    let boosted = text(&["ab  cd", "", "北京"]).unwrap();
-    assert!(
-        !plain.contains("ab cd") && boosted.to_lowercase().contains("ab cd"),
-        "{plain}\n{boosted}"
-    );
+    // Each sounds like a word of the plain text.
+    let alike = Vec::from_iter(plain.split(' ').map(|word| format!(" {word}h ")));
+    let keywords = Vec::from_iter(alike.iter().map(String::as_str).chain(["", "北京"]));
+    let boosted = format!(" {} ", text(&keywords).unwrap().to_lowercase());
+    assert!(alike.iter().any(|word| boosted.contains(word)), "{plain}\n{boosted}");
+    assert_eq!(text(&["Zzyzx"]).unwrap(), plain);
     assert_eq!(text(&[" "]).unwrap(), plain);
 
     assert!(text(&["a"; 501]).unwrap_err().to_string().contains("501 keywords"));

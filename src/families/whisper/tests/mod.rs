@@ -142,16 +142,19 @@ fn an_unknown_language_is_refused_with_the_known_ones() {
 }
 
 #[test]
-fn keywords_join_the_prompt_as_far_as_they_fit() {
-    let engine = tiny(&testing::config());
-    // A GPU's scores differ in their last bit from one run to the next.
-    let transcribe = |options| engine.transcribe(testing::sample().0, &options).map(|it| it.text);
-    let options = TranscribeOptions::new().prompt("A tale.");
-    let listed = transcribe(options.clone().keywords(["Quik Browne Foxx", "Lazy Dogg"])).unwrap();
-    let prompted = TranscribeOptions::new().prompt("A tale. Quik Browne Foxx, Lazy Dogg.");
-    assert_eq!(listed, transcribe(prompted).unwrap());
-    assert_ne!(listed, transcribe(options.clone()).unwrap());
+fn keywords_respell_only_their_own_words_as_far_as_they_fit_the_prompt() {
+    let engine = tiny(&Config { slots: Some(2), ..testing::config() });
+    let transcribe = |options| engine.transcribe(testing::sample().0, &options).unwrap();
+    for options in [TranscribeOptions::new(), TranscribeOptions::new().beam_size(2)] {
+        let options = options.word_timestamps(true);
+        let plain = transcribe(options.clone()).text;
+        let named = transcribe(options.keywords(["Quick Brown Fox", "Orla Pemberton"])).text;
+        assert!(named.contains("Brown Fox") && !plain.contains("Brown"), "{named}");
+        assert_eq!(named.to_lowercase(), plain.to_lowercase());
+    }
 
     let lamps = (0..100).map(|number| format!("Living room lamp {number}"));
-    assert!(transcribe(options.keywords(lamps)).unwrap().contains("jumps over"));
+    let transcript = transcribe(TranscribeOptions::new().keywords(lamps));
+    assert_eq!(transcript.text, transcribe(TranscribeOptions::new()).text);
+    assert_eq!(transcript.warnings[0].kind, WarningKind::IgnoredInput);
 }
