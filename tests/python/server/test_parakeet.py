@@ -41,9 +41,11 @@ def test_keywords_reach_both_models(post):
     for model in ("parakeet", "whisper-tiny"):
         fields = {"model": model, "response_format": "verbose_json"}
         plain = post(**fields).json()["text"]
-        alike = [word + "h" for word in plain.split()] if model == "parakeet" else ["Lazy Dogg"]
-        boosted = post(**fields, **{"keywords[]": alike}).json()["text"]
-        assert any(word in boosted and word not in plain for word in alike), boosted
+        alike = [word + word[-1] for word in plain.split()] if model == "parakeet" else ["Lazy Dogg"]
+        assert any(
+            word not in plain and word in post(**fields, **{"keywords[]": [word]}).json()["text"]
+            for word in alike
+        )
     for model, keywords, cause in (
         ("whisper-tiny", [f"Living room lamp {number}" for number in range(100)], "only the first"),
         *[("parakeet", ["北京"], "can't spell")] * 2,

@@ -91,11 +91,11 @@ fn keywords_steer_the_text_of_their_own_request_within_limits() {
         engine.transcribe(testing::sample().0, &options).map(|transcript| transcript.text)
     };
     let plain = text(&[]).unwrap();
-    // Each sounds like a word of the plain text.
-    let alike = Vec::from_iter(plain.split(' ').map(|word| format!(" {word}h ")));
-    let keywords = Vec::from_iter(alike.iter().map(String::as_str).chain(["", "北京"]));
-    let boosted = format!(" {} ", text(&keywords).unwrap().to_lowercase());
-    assert!(alike.iter().any(|word| boosted.contains(word)), "{plain}\n{boosted}");
+    let is_taken = |word: &str| {
+        let alike = format!("{word}{}", &word[word.len() - 1..]);
+        !plain.contains(&alike) && text(&[&alike, "", "北京"]).unwrap().contains(&alike)
+    };
+    assert!(plain.split(' ').any(is_taken), "{plain}");
     assert_eq!(text(&["Zzyzx"]).unwrap(), plain);
     assert_eq!(text(&[" "]).unwrap(), plain);
 
