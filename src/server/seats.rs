@@ -1,12 +1,15 @@
 //! The limit on live connections. At the limit, the one that has been idle longest makes room.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Duration;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
+use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep};
 
 use super::error::{ApiError, Result};
+use crate::runtime::release_free_memory;
 
 /// For each of WebSockets and Wyoming. It is a fifth of the HTTP connections, so that sessions can
 /// never crowd out requests and probes.
@@ -15,10 +18,14 @@ pub const MAX_SEATS: usize = 256;
 const LEAST_IDLE: Duration = Duration::from_secs(1);
 /// How long a new caller waits for a dismissed one to get its last text and go.
 const HANDOVER: Duration = Duration::from_secs(5);
+/// Long-lived connections leave holes in the heap as they come and go. Their pages are given back to
+/// the system once for this many.
+const RELEASE_EVERY: usize = 64;
 
 pub struct Seats {
     places: Arc<Semaphore>,
     taken: Mutex<Vec<Weak<Seat>>>,
+    arrivals: AtomicUsize,
 }
 
 /// One connection's place, and how it has been used.
@@ -40,7 +47,11 @@ pub struct AtWork(Arc<Seat>);
 
 impl Seats {
     pub fn new(count: usize) -> Self {
-        Self { places: Arc::new(Semaphore::new(count)), taken: Mutex::default() }
+        Self {
+            places: Arc::new(Semaphore::new(count)),
+            taken: Mutex::default(),
+            arrivals: AtomicUsize::new(1),
+        }
     }
 
     pub async fn take(&self) -> Result<Arc<Seat>> {
@@ -63,6 +74,9 @@ impl Seats {
         let usage = Usage { last_active: Instant::now(), at_work: 0, is_dismissed: false };
         let seat = Arc::new(Seat { usage: watch::Sender::new(usage), _place: place });
         self.taken().push(Arc::downgrade(&seat));
+        if self.arrivals.fetch_add(1, Ordering::Relaxed).is_multiple_of(RELEASE_EVERY) {
+            spawn_blocking(release_free_memory);
+        }
         Ok(seat)
     }
 
