@@ -11,6 +11,7 @@ import base64
 import contextlib
 import random
 import re
+import resource
 import signal
 import socket
 import statistics
@@ -23,9 +24,23 @@ from pathlib import Path
 
 import msgpack
 from websockets.exceptions import InvalidStatus
+from wyoming.audio import AudioChunk
+from wyoming.tts import SynthesizeChunk, SynthesizeStart
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "python/server"))
-from live_clients import FishLive, Realtime, spoken
+from live_clients import (
+    FISH_REQUEST,
+    FishLive,
+    Opcode,
+    Realtime,
+    Wyoming,
+    append_frame,
+    fish_frame,
+    frame,
+    raw_socket,
+    send_until_blocked,
+    spoken,
+)
 from serving import ENDLESS, SAMPLE, Server, eventually, fixed_speech, random_checkpoint, read_all
 
 SPEECH, TRANSCRIPTIONS = "/v1/audio/speech", "/v1/audio/transcriptions"
@@ -35,6 +50,10 @@ ROUNDS = 10
 MOST_GROWTH = 1.1
 ENCODED = base64.b64encode(SAMPLE).decode()
 PCM = spoken(silence=1)
+FISH, REALTIME = "/v1/tts/live", "/v1/realtime"
+# Each round starts at the server's limit on live connections, so new ones must push out idle ones.
+SEATS = 256
+held = []
 COSTLY = [
     (TRANSCRIPTIONS, {"file": SAMPLE, "prompt": "word " * 100_000}),
     (TRANSCRIPTIONS, {"file": SAMPLE, "keywords": ["a"] * 100_000}),
@@ -127,6 +146,39 @@ def dropped_socket(server, rng):
     return "left"
 
 
+def idle_socket(server, rng):
+    start = fish_frame("start", request=FISH_REQUEST | {"text": rng.choice(["", "Half a"])})
+    path, first = rng.choice(
+        [(FISH, start), (REALTIME, b""), (REALTIME, append_frame(bytes(4800)))]
+    )
+    with contextlib.suppress(ConnectionRefusedError):
+        (connection := raw_socket(server, path)).sendall(first)
+        held.append(connection)
+    client = Wyoming(server)
+    client.send(rng.choice([SynthesizeStart(), AudioChunk(16_000, 2, 1, bytes(3200))]))
+    held.append(client)
+    return "held"
+
+
+def unread_socket(server, rng):
+    connection = raw_socket(server, FISH)
+    if rng.random() < 0.5:
+        assert send_until_blocked(connection, frame(bytes(125), Opcode.PING) * 100)
+    else:
+        request = {"text": "Go on. " * 2000, "max_new_tokens": 20, "sample_rate": 192000}
+        connection.sendall(fish_frame("start", request=FISH_REQUEST | request))
+    held.append(connection)
+    return "held"
+
+
+def dropped_wyoming(server, rng):
+    speech = [SynthesizeStart(), SynthesizeChunk("Go on. " * rng.randrange(100))]
+    with contextlib.closing(Wyoming(server)) as client:
+        client.send(*rng.choice([speech, [AudioChunk(24_000, 2, 1, PCM)]]))
+        time.sleep(rng.random() * 0.2)
+    return "left"
+
+
 # Each kind's share, and what it may be answered with besides 429.
 MIX = {
     speak: (30, {200}),
@@ -140,6 +192,9 @@ MIX = {
     costly: (5, {400}),
     reload: (1, {200}),
     dropped_socket: (10, {"left"}),
+    dropped_wyoming: (4, {"left"}),
+    idle_socket: (15, {"held"}),
+    unread_socket: (3, {"held"}),
 }
 
 
@@ -153,10 +208,15 @@ def soak(server, requests):
     outcomes, memory, began = Counter(), [], time.monotonic()
     with ThreadPoolExecutor(CALLERS) as pool:
         for first in range(ROUNDS):
+            for seed in range(SEATS):
+                idle_socket(server, random.Random(seed))
             outcomes.update(pool.map(one, range(first, requests, ROUNDS)))
             eventually(server.is_idle, 60)
             memory.append(server.memory_mib())
             print(f"{outcomes.total()} requests, no slot in use, {memory[-1]} MiB", flush=True)
+            while held:
+                with contextlib.suppress(OSError):
+                    held.pop().close()
 
     for kind in MIX:
         print(f"{kind.__name__:14}", {s: n for (k, s), n in outcomes.items() if k is kind})
@@ -172,10 +232,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--requests", type=int, default=2000)
     requests = parser.parse_args().requests
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         models = [random_checkpoint(family, folder) for family in ("whisper", "gpa")]
-        with Server(folder, *models, max_queue=7, max_upload="1MiB") as server:
+        with Server(folder, *models, max_queue=7, max_upload="1MiB", wyoming=0) as server:
             try:
                 soak(server, requests)
             finally:
