@@ -63,7 +63,7 @@ impl Graph {
                 );
                 Ok(graph)
             }
-            opened => opened,
+            opened => opened.map_err(messages::explain_rejected_node),
         }
     }
 

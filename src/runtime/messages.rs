@@ -16,6 +16,18 @@ pub fn is_unreadable_engine(error: &anyhow::Error) -> bool {
     format!("{error:#}").contains("deserialize")
 }
 
+/// Puts the cause first if TensorRT's parser has rejected a node. ONNX Runtime then cuts the graph
+/// around that node, and complains only that the pieces' inputs have no shape profiles.
+pub fn explain_rejected_node(error: anyhow::Error) -> anyhow::Error {
+    if !format!("{error:#}").contains("needs to provide all the dynamic shape inputs") {
+        return error;
+    }
+    error.context(
+        "this TensorRT can't parse one of the graph's nodes, and no \
+         shape setting mends that. With `provider: [tensorrt, cuda]`, such a graph runs on CUDA",
+    )
+}
+
 /// Passes on a line of ONNX Runtime's log, mostly at debug level: its errors also come back as
 /// results, and its warnings are about tuning. TensorRT's errors appear only in the log, with a
 /// `location` in its provider's source.
@@ -55,4 +67,21 @@ fn count_in(message: &str) -> Option<(String, usize)> {
     let (_, rest) = message.split_once(" placed on [")?;
     let (provider, count) = rest.split_once("]. Number of nodes: ")?;
     Some((provider.to_owned(), count.trim().parse().ok()?))
+}
+
+#[cfg(test)]
+mod tests {
+    use anyhow::anyhow;
+
+    use super::*;
+
+    #[test]
+    fn a_complaint_about_profiles_is_explained_as_a_rejected_node() {
+        let original = "User needs to provide all the dynamic shape inputs with associated \
+                        profiles if they want to explicitly set profiles through provider options.";
+        let explained = format!("{:#}", explain_rejected_node(anyhow!(original)));
+        assert!(explained.starts_with("this TensorRT can't parse"), "{explained}");
+        assert!(explained.contains("[tensorrt, cuda]") && explained.ends_with(original));
+        assert_eq!(explain_rejected_node(anyhow!("out of memory")).to_string(), "out of memory");
+    }
 }
