@@ -31,6 +31,7 @@ impl Cuda {
         stream: usize,
         grid: [usize; 3],
         threads: usize,
+        shared_bytes: usize,
         parameters: &P,
     ) -> Result<()> {
         let [function, stream] = [function.0, stream].map(ptr::with_exposed_provenance_mut);
@@ -47,7 +48,7 @@ impl Cuda {
                 threads,
                 1,
                 1,
-                0,
+                shared_bytes as u32,
                 stream,
                 arguments.as_ptr(),
                 ptr::null(),

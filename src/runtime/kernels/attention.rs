@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use ort::value::TensorElementType;
 
-use super::operator::{Address, Addresses, F16, Node, Operator, Queue};
+use super::operator::{Address, Addresses, F16, Launch, Node, Operator, Queue};
 use super::programs::Program;
 
 /// The width of the kernels that take heads of this size.
@@ -12,10 +12,19 @@ pub fn padded_width(size: usize) -> Result<usize> {
     Ok(size.next_multiple_of(64))
 }
 
-/// The warps in a block of a kernel of `cuda/attend.cuh`. Small blocks pack better once there are
-/// more than the GPU runs at a time.
-pub fn attend_warps(blocks: usize, gpu: &Queue) -> usize {
-    if blocks > 2 * gpu.multiprocessors() { 4 } else { 8 }
+/// For a kernel of `cuda/attend.cuh`, whose blocks take up to so many queries.
+pub fn attend_launch(
+    program: fn(usize) -> Program,
+    grid: [usize; 3],
+    [queries, size]: [usize; 2],
+    gpu: &impl Queue,
+) -> Result<Launch> {
+    // Small blocks pack better once there are more than the GPU runs at a time.
+    let warps = if grid.iter().product::<usize>() > 2 * gpu.multiprocessors() { 4 } else { 8 };
+    let width = padded_width(size)?;
+    // The kernel's `warp_mixed`.
+    let shared_bytes = warps * queries * (width / 2 + 1) * size_of::<[f32; 2]>();
+    Ok(Launch { program: program(width), grid, warps, shared_bytes })
 }
 
 /// The parameters of `flash_attention`.
@@ -45,12 +54,12 @@ pub struct FlashParameters {
 }
 
 impl FlashParameters {
-    pub fn launch(&self, batch: usize, gpu: &Queue) -> Result<()> {
+    pub fn launch(&self, batch: usize, gpu: &impl Queue) -> Result<()> {
         let width = padded_width(self.size as usize)?;
         let block_queries = if width == 64 { 128 } else { 64 };
         let grid = [(self.length as usize).div_ceil(block_queries), self.heads as usize, batch];
         let relative = self.by_distance != Address::default();
-        gpu.launch(Program::FlashAttention { width, relative }, grid, 4, self)
+        gpu.launch(Launch::new(Program::FlashAttention { width, relative }, grid, 4), self)
     }
 }
 
@@ -97,7 +106,7 @@ impl Operator for EncoderAttention {
         vec![vec![self.batch, self.length, self.heads * self.size]]
     }
 
-    fn launch(&self, at: &Addresses, gpu: &Queue) -> Result<()> {
+    fn launch(&self, at: &Addresses, gpu: &impl Queue) -> Result<()> {
         let (queries, width) = (at.input("queries"), self.heads * self.size);
         let (keys, values, stride) = match self.joined {
             true => (queries.skip(width), queries.skip(2 * width), 3 * width),

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use ort::value::TensorElementType;
 
-use super::operator::{Address, Addresses, F16, Node, Operator, Queue, WARP};
+use super::operator::{Address, Addresses, F16, Launch, Node, Operator, Queue, WARP};
 use super::programs::Program;
 
 const WARPS: usize = 4;
@@ -43,7 +43,7 @@ impl Operator for BiasGelu {
         vec![self.shape.clone()]
     }
 
-    fn launch(&self, at: &Addresses, gpu: &Queue) -> Result<()> {
+    fn launch(&self, at: &Addresses, gpu: &impl Queue) -> Result<()> {
         let rows = self.shape.iter().product::<usize>() / self.channels;
         let parameters = Parameters {
             x: at.input("x"),
@@ -54,6 +54,6 @@ impl Operator for BiasGelu {
         };
         let block_channels = WARPS * WARP * THREAD_CHANNELS;
         let grid = [rows.div_ceil(THREAD_ROWS), self.channels.div_ceil(block_channels), 1];
-        gpu.launch(Program::BiasGelu, grid, WARPS, &parameters)
+        gpu.launch(Launch::new(Program::BiasGelu, grid, WARPS), &parameters)
     }
 }

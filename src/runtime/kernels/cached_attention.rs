@@ -4,8 +4,8 @@
 use anyhow::{Result, ensure};
 use ort::value::TensorElementType;
 
-use super::attention::{FlashParameters, attend_warps, padded_width};
-use super::operator::{Address, Addresses, F16, I32, Node, Operator, Queue};
+use super::attention::{FlashParameters, attend_launch, padded_width};
+use super::operator::{Address, Addresses, F16, I32, Launch, Node, Operator, Queue};
 use super::programs::Program;
 
 /// The most query heads that can share a KV head.
@@ -102,7 +102,7 @@ impl Operator for CachedAttention {
         vec![vec![self.batch, self.length, self.heads * self.size], cache.clone(), cache]
     }
 
-    fn launch(&self, at: &Addresses, gpu: &Queue) -> Result<()> {
+    fn launch(&self, at: &Addresses, gpu: &impl Queue) -> Result<()> {
         let Self { batch, length, heads, kv_heads, size, capacity, .. } = *self;
         ensure!(at.outputs.len() == Self::OUTPUTS, "the cache must be among the outputs");
         let (out, keys, values) = (at.output(0), at.output(1), at.output(2));
@@ -129,13 +129,13 @@ impl Operator for CachedAttention {
             epsilon: self.epsilon,
         };
         if length <= FEW_POSITIONS {
-            let program = Program::DecodeAttention { width: padded_width(size)? };
-            let warps = attend_warps(batch * kv_heads, gpu);
-            return (0..p.length).try_for_each(|index| {
-                gpu.launch(program, [kv_heads, batch, 1], warps, &Parameters { index, ..p })
-            });
+            let program = |width| Program::DecodeAttention { width };
+            let launch =
+                attend_launch(program, [kv_heads, batch, 1], [heads / kv_heads, size], gpu)?;
+            return (0..p.length)
+                .try_for_each(|index| gpu.launch(launch, &Parameters { index, ..p }));
         }
-        gpu.launch(Program::Append, [length, batch, 1], 16, &p)?;
+        gpu.launch(Launch::new(Program::Append, [length, batch, 1], 16), &p)?;
         let flash = FlashParameters {
             queries: out,
             keys,

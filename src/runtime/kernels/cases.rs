@@ -146,18 +146,21 @@ impl Case {
         O::new(&Node { attributes: &self.attributes, shapes: self.shapes.clone() })
     }
 
+    /// An even number of rows is two signals.
     pub fn matmul(
         bits: usize,
         [rows, outputs, inputs]: [usize; 3],
         fusion: Fusion,
     ) -> Result<Self> {
+        let signals = if rows.is_multiple_of(2) { 2 } else { 1 };
+        let rows = rows / signals;
         let mut new = CaseBuilder::new::<MatMul>(&[("bits", bits), ("outputs", outputs)]);
-        let (mut x, mut all_outputs, mut counts) = ([1, rows, inputs], outputs, Vec::new());
+        let (mut x, mut all_outputs, mut counts) = ([signals, rows, inputs], outputs, Vec::new());
         match fusion {
             Fusion::Nothing => {}
             Fusion::Residual => {
                 counts.push(("residual_margin", 2));
-                new.floats("residual", &[1, rows + 4, outputs], -1.0, 1.0);
+                new.floats("residual", &[signals, rows + 4, outputs], -1.0, 1.0);
             }
             Fusion::Gelu => counts.push(("activation", Activation::Gelu as usize)),
             Fusion::NormAndSwiglu => counts.push(("activation", Activation::Swiglu as usize)),
@@ -175,7 +178,7 @@ impl Case {
             Fusion::Convolution { stride, dilation } => {
                 let snake = ("activation", Activation::Snake as usize);
                 counts.extend([("kernel", 3), ("stride", stride), ("dilation", dilation), snake]);
-                x = [1, (rows - 1) * stride + 2 * dilation + 1, inputs / 3];
+                x = [signals, (rows - 1) * stride + 2 * dilation + 1, inputs / 3];
                 new.floats("alpha", &[outputs], 0.5, 2.0);
             }
         }
@@ -266,18 +269,18 @@ impl Case {
     /// The node gets earlier rows to prepend if `past_rows` isn't 0, and otherwise a mask.
     pub fn snake(rows: usize, past_rows: usize, channels: usize) -> Result<Self> {
         let mut new = CaseBuilder::new::<Snake>(&[("mask_margin", 3)]);
-        new.floats("x", &[1, rows, channels], -4.0, 4.0);
+        new.floats("x", &[2, rows, channels], -4.0, 4.0);
         new.floats("alpha", &[channels], 0.1, 3.0);
         match past_rows {
-            0 => new.floats("mask", &[1, rows + 6, 1], 0.0, 1.0),
-            _ => new.floats("past", &[1, past_rows, channels], -4.0, 4.0),
+            0 => new.floats("mask", &[2, rows + 6, 1], 0.0, 1.0),
+            _ => new.floats("past", &[2, past_rows, channels], -4.0, 4.0),
         }
         new.finish::<Snake>()
     }
 
     pub fn depthwise(rows: usize, channels: usize, kernel: usize) -> Result<Self> {
         let mut new = CaseBuilder::new::<Depthwise>(&[]);
-        new.floats("x", &[1, rows + kernel - 1, channels], -1.0, 1.0);
+        new.floats("x", &[2, rows + kernel - 1, channels], -1.0, 1.0);
         new.floats("taps", &[kernel, channels], -1.0, 1.0);
         new.floats("bias", &[channels], -1.0, 1.0);
         new.finish::<Depthwise>()

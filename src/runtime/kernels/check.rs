@@ -9,10 +9,11 @@ use prost::Message;
 
 use super::cases::{Case, Fusion, Heads, PositionEncoding};
 use super::domain::{self, DOMAIN};
-use super::matmul::{BLOCKS_PER_SM, TILE};
+use super::matmul::TILE;
 use super::operator::{F16, Launcher};
-use super::programs::{MATVEC_BLOCKS, OwnKernels};
+use super::programs::{GemmBlock, MATVEC_BLOCKS, OwnKernels};
 use super::reference::TensorData;
+use super::tiling::BLOCKS_PER_SM;
 use crate::runtime::library::Runtime;
 use crate::runtime::memory::Device;
 use crate::runtime::onnx::{
@@ -53,11 +54,19 @@ pub fn load_cases(heads: Heads) -> Result<Vec<Case>> {
         for ((tiles, row_tiles), fusion) in
             MATVEC_BLOCKS.into_iter().zip(fusion.into_iter().cycle())
         {
-            let outputs = BLOCKS_PER_SM * MULTIPROCESSORS * tiles * TILE - 2;
+            // An odd width keeps many rows from `gemm`, and has no room for most fusions.
+            let (spare, fusion) = if row_tiles == 4 { (1, Gelu) } else { (2, fusion) };
+            let outputs = BLOCKS_PER_SM * MULTIPROCESSORS * tiles * TILE - spare;
             cases.push(Case::matmul(bits, [8 * row_tiles - 1, outputs, 288], fusion)?);
         }
-        cases.push(Case::matmul(bits, [130, 100, 160], NormAndSwiglu)?);
-        cases.push(Case::matmul(bits, [250, 290, 96], Residual)?);
+        for (block, fusion) in GemmBlock::all(bits).zip(fusion.into_iter().cycle()) {
+            // The least that fills such blocks, but for their last two rows and outputs.
+            let mut sizes = (1..=16).map(|across| [block.rows() - 2, across * block.outputs() - 2]);
+            let is_taken =
+                |&size: &_| GemmBlock::for_size(bits, size, MULTIPROCESSORS) == Some(block);
+            let [rows, outputs] = sizes.find(is_taken).context("a kernel is never used")?;
+            cases.push(Case::matmul(bits, [rows, outputs, 96], fusion)?);
+        }
     }
     cases.push(Case::matmul(16, [130, 100, 96], Fusion::Convolution { stride: 1, dilation: 3 })?);
     cases.extend([Case::snake(9, 0, 24)?, Case::snake(9, 4, 24)?, Case::depthwise(9, 24, 7)?]);

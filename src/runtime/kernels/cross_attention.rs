@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use ort::value::TensorElementType;
 
-use super::attention::{attend_warps, padded_width};
+use super::attention::{attend_launch, padded_width};
 use super::operator::{Address, Addresses, F16, Node, Operator, Queue};
 use super::programs::Program;
 
@@ -53,7 +53,7 @@ impl Operator for CrossAttention {
         vec![vec![batch, length, heads * size], vec![batch, heads, length, frames]]
     }
 
-    fn launch(&self, at: &Addresses, gpu: &Queue) -> Result<()> {
+    fn launch(&self, at: &Addresses, gpu: &impl Queue) -> Result<()> {
         let parameters = Parameters {
             queries: at.input("queries"),
             keys: at.input("keys"),
@@ -65,8 +65,9 @@ impl Operator for CrossAttention {
             frames: self.frames as i32,
             size: self.size as i32,
         };
-        let program = Program::CrossAttention { width: padded_width(self.size)? };
+        let program = |width| Program::CrossAttention { width };
         let grid = [self.heads, self.batch, self.length.div_ceil(BLOCK_QUERIES)];
-        gpu.launch(program, grid, attend_warps(grid.iter().product(), gpu), &parameters)
+        let queries = [self.length.min(BLOCK_QUERIES), self.size];
+        gpu.launch(attend_launch(program, grid, queries, gpu)?, &parameters)
     }
 }

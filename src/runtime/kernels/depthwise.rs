@@ -3,14 +3,15 @@
 use anyhow::{Result, ensure};
 use ort::value::TensorElementType;
 
-use super::operator::{Address, Addresses, F16, Node, Operator, Queue, WARP};
+use super::operator::{Address, Addresses, F16, Launch, Node, Operator, Queue, WARP};
 use super::programs::Program;
 
 const WARPS: usize = 8;
 const THREAD_CHANNELS: usize = 2;
 
 pub struct Depthwise {
-    /// The rows of the output.
+    pub signals: usize,
+    /// The rows of each signal of the output.
     pub rows: usize,
     pub channels: usize,
     pub kernel: usize,
@@ -33,19 +34,19 @@ impl Operator for Depthwise {
         &[("x", F16), ("taps", F16), ("bias", F16)];
 
     fn new(node: &Node) -> Result<Self> {
-        let ([_, time, _], [kernel, channels]) = (node.dims("x")?, node.dims("taps")?);
+        let ([signals, time, _], [kernel, channels]) = (node.dims("x")?, node.dims("taps")?);
         ensure!(channels.is_multiple_of(THREAD_CHANNELS), "no kernel takes {channels} channels");
         ensure!((1..=time).contains(&kernel), "{time} rows are too few for {kernel} taps");
-        node.require("x", time * channels)?;
+        node.require("x", signals * time * channels)?;
         node.require("bias", channels)?;
-        Ok(Self { rows: time + 1 - kernel, channels, kernel })
+        Ok(Self { signals, rows: time + 1 - kernel, channels, kernel })
     }
 
     fn output_shapes(&self) -> Vec<Vec<usize>> {
-        vec![vec![1, self.rows, self.channels]]
+        vec![vec![self.signals, self.rows, self.channels]]
     }
 
-    fn launch(&self, at: &Addresses, gpu: &Queue) -> Result<()> {
+    fn launch(&self, at: &Addresses, gpu: &impl Queue) -> Result<()> {
         let parameters = Parameters {
             x: at.input("x"),
             taps: at.input("taps"),
@@ -56,6 +57,13 @@ impl Operator for Depthwise {
             kernel: self.kernel as i32,
         };
         let threads = self.rows * self.channels / THREAD_CHANNELS;
-        gpu.launch(Program::Depthwise, [threads.div_ceil(WARPS * WARP), 1, 1], WARPS, &parameters)
+        gpu.launch(
+            Launch::new(
+                Program::Depthwise,
+                [threads.div_ceil(WARPS * WARP), self.signals, 1],
+                WARPS,
+            ),
+            &parameters,
+        )
     }
 }

@@ -8,7 +8,7 @@ use ort::operator::{
 };
 use ort::value::{DynTensorValueType, ValueRef, ValueRefMut};
 
-use super::operator::{Address, Addresses, F16, Launcher, Node, Operator, Queue};
+use super::operator::{Address, Addresses, F16, Launcher, Node, Operator, Stream};
 use super::{
     attention, bias_gelu, cached_attention, cross_attention, depthwise, gated_conv, matmul, silu,
     snake, subsample,
@@ -135,9 +135,9 @@ impl<'a, O: Operator> NodeRun<'a, O> {
         let address = |pointer: *const std::ffi::c_void| Address(address_of(pointer.cast()));
         let inputs = self.inputs.iter().map(|(name, input)| (*name, address(input.data_ptr())));
         let outputs = self.outputs.iter().map(|output| address(output.data_ptr()));
-        let stream = context.stream()?.map_or(0, |stream| stream.as_ptr().expose_provenance());
+        let handle = context.stream()?.map_or(0, |stream| stream.as_ptr().expose_provenance());
         let addresses = Addresses { inputs: inputs.collect(), outputs: outputs.collect() };
-        self.operator.launch(&addresses, &Queue { launcher, stream })
+        self.operator.launch(&addresses, &Stream { launcher, handle })
     }
 }
 

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use ort::value::TensorElementType;
 
-use super::operator::{Address, Addresses, F16, Node, Operator, Queue, WARP};
+use super::operator::{Address, Addresses, F16, Launch, Node, Operator, Queue, WARP};
 use super::programs::Program;
 
 const WARPS: usize = 8;
@@ -49,7 +49,7 @@ impl Operator for GatedConv {
         vec![vec![self.windows, self.rows, self.channels]]
     }
 
-    fn launch(&self, at: &Addresses, gpu: &Queue) -> Result<()> {
+    fn launch(&self, at: &Addresses, gpu: &impl Queue) -> Result<()> {
         let parameters = Parameters {
             x: at.input("x"),
             taps: at.input("taps"),
@@ -62,6 +62,6 @@ impl Operator for GatedConv {
         };
         let channel_blocks = self.channels.div_ceil(WARP * THREAD_CHANNELS);
         let grid = [self.rows.div_ceil(BLOCK_ROWS), channel_blocks, self.windows];
-        gpu.launch(Program::GatedConv, grid, WARPS, &parameters)
+        gpu.launch(Launch::new(Program::GatedConv, grid, WARPS), &parameters)
     }
 }

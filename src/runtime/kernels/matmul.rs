@@ -4,21 +4,15 @@
 use anyhow::{Context, Result, ensure};
 use ort::value::TensorElementType;
 
-use super::operator::{Address, Addresses, F16, F32, Node, Operator, Queue, U8};
+use super::operator::{Address, Addresses, F16, F32, Launch, Node, Operator, Queue, U8};
 use super::programs::Program;
 
 /// Outputs in a tile and in a panel, and inputs in a step.
 pub const TILE: usize = 16;
 pub const PANEL: usize = 64;
 pub const STEP: usize = 32;
-/// The outputs of one block of `gemm`.
-const GEMM_OUTPUTS: usize = 96;
-/// The most rows whose norm is fused into `matvec`, and the most that one of its blocks takes.
+/// The most rows whose norm is fused into `matvec`.
 const FUSED_NORM_ROWS: usize = 8;
-const MATVEC_ROWS: usize = 32;
-/// Blocks of `matvec` are made narrower until each SM has this many. Like the warps in a block, it
-/// fits GPA's and S2-Pro's layers best on both 8 and 132 SMs.
-pub const BLOCKS_PER_SM: usize = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[repr(i32)]
@@ -58,6 +52,10 @@ pub struct MatMul {
     /// The result's shape without its last axis.
     leading: Vec<usize>,
     pub rows: usize,
+    /// x is so many signals, and a convolution's windows stay within one.
+    pub signals: usize,
+    /// The rows of x in each.
+    signal_length: usize,
     pub channels: usize,
     pub kernel: usize,
     pub stride: usize,
@@ -87,9 +85,27 @@ struct Parameters {
     y_stride: i32,
     x_stride: i32,
     gap: i32,
-    run_steps: i32,
+    run_steps: Divisor,
+    signal_rows: Divisor,
+    x_between: i32,
+    residual_between: i32,
     activation: Activation,
     epsilon: f32,
+}
+
+/// With it, a kernel divides any count below 2³¹ exactly, as `count * factor >> (31 + shift)`.
+#[repr(C)]
+struct Divisor {
+    factor: u32,
+    shift: u32,
+}
+
+impl Divisor {
+    fn new(by: usize) -> Self {
+        let by = by.max(1) as u64;
+        let shift = by.next_power_of_two().ilog2();
+        Self { factor: (1u64 << (31 + shift)).div_ceil(by) as u32, shift }
+    }
 }
 
 #[repr(C)]
@@ -136,10 +152,10 @@ impl Operator for MatMul {
         let (&channels, leading) = node.shape("x")?.split_last().context("x is a scalar")?;
         let [kernel, stride, dilation] =
             ["kernel", "stride", "dilation"].map(|it| node.count(it).max(1));
-        let mut leading = leading.to_vec();
+        let (signal_length, mut leading) = (leading.last().copied().unwrap_or(1), leading.to_vec());
         if (kernel, stride) != (1, 1) {
-            let ([batch, time, _], reach) = (node.dims("x")?, (kernel - 1) * dilation);
-            ensure!(batch == 1 && time > reach, "x is not one signal of more than {reach} rows");
+            let ([_, time, _], reach) = (node.dims("x")?, (kernel - 1) * dilation);
+            ensure!(time > reach, "x has signals of only {time} rows");
             leading[1] = (time - reach).div_ceil(stride);
         }
         let (bits, outputs) = (node.count("bits"), node.count("outputs"));
@@ -158,6 +174,8 @@ impl Operator for MatMul {
         let matmul = Self {
             matrices,
             rows,
+            signals: leading.iter().rev().skip(1).product(),
+            signal_length,
             norms_apart: node.has("gains") && rows > FUSED_NORM_ROWS,
             leading,
             channels,
@@ -176,7 +194,7 @@ impl Operator for MatMul {
         vec![[&self.leading[..], &[self.width()]].concat(), vec![normed_rows, self.channels]]
     }
 
-    fn launch(&self, at: &Addresses, gpu: &Queue) -> Result<()> {
+    fn launch(&self, at: &Addresses, gpu: &impl Queue) -> Result<()> {
         let (x, gains) = match self.norms_apart {
             true => (self.launch_norm(at, gpu)?, Address::default()),
             false => (at.input("x"), at.input("gains")),
@@ -200,12 +218,15 @@ impl Operator for MatMul {
                 y_stride: self.width() as i32,
                 x_stride: (self.stride * self.channels) as i32,
                 gap: ((self.dilation - 1) * self.channels) as i32,
-                run_steps: (self.channels / STEP) as i32,
+                run_steps: Divisor::new(self.channels / STEP),
+                signal_rows: Divisor::new(self.signal_rows()),
+                x_between: (self.signal_length * self.channels) as i32
+                    - (self.signal_rows() * self.stride * self.channels) as i32,
+                residual_between: (2 * self.residual_margin * self.width()) as i32,
                 activation: self.activation,
                 epsilon: self.epsilon,
             };
-            let (program, grid, warps) = self.grid(matrix, gpu.multiprocessors());
-            gpu.launch(program, grid, warps, &parameters)?;
+            gpu.launch(self.tiling(matrix, gpu.multiprocessors()), &parameters)?;
             first += matrix.outputs;
         }
         Ok(())
@@ -226,8 +247,13 @@ impl MatMul {
         self.outputs() / if self.activation == Activation::Swiglu { 2 } else { 1 }
     }
 
+    /// The rows of the result that each signal gives.
+    pub fn signal_rows(&self) -> usize {
+        self.leading.last().copied().unwrap_or(1)
+    }
+
     /// Gives the address of the normed rows.
-    fn launch_norm(&self, at: &Addresses, gpu: &Queue) -> Result<Address> {
+    fn launch_norm(&self, at: &Addresses, gpu: &impl Queue) -> Result<Address> {
         ensure!(at.outputs.len() == Self::OUTPUTS, "a norm needs the second output");
         let parameters = NormParameters {
             x: at.input("x"),
@@ -238,7 +264,7 @@ impl MatMul {
             inputs: self.channels as i32,
             epsilon: self.epsilon,
         };
-        gpu.launch(Program::RmsNorm, [self.rows.div_ceil(4), 1, 1], 4, &parameters)?;
+        gpu.launch(Launch::new(Program::RmsNorm, [self.rows.div_ceil(4), 1, 1], 4), &parameters)?;
         Ok(parameters.y)
     }
 
@@ -274,49 +300,33 @@ impl MatMul {
         if self.activation == Activation::Snake {
             node.require("alpha", outputs)?;
         }
-        node.allow("residual", (self.rows + 2 * self.residual_margin) * outputs)?;
+        node.allow("residual", (self.rows + 2 * self.residual_margin * self.signals) * outputs)?;
 
         let (has_tail, has_residual) = (self.matrices.len() > 1, node.has("residual"));
         let is_activated = self.activation != Activation::None;
         let clashes = has_residual && (is_activated || has_tail || node.has("gains"));
         ensure!(!(clashes || has_tail && is_activated), "these parts can't be fused together");
-        let needs_pairs = has_tail || has_residual || self.activation == Activation::Swiglu;
+        let is_gated = self.activation == Activation::Swiglu;
+        let needs_pairs = has_tail || has_residual || is_gated || self.dilation > 1;
+        ensure!(self.dilation == 1 || !has_tail, "a dilated convolution can't have a tail");
         ensure!(!needs_pairs || first.outputs.is_multiple_of(2), "the outputs must be even");
         Ok(())
     }
+}
 
-    /// The kernel, its grid and the warps in a block.
-    pub fn grid(
-        &self,
-        matrix: &WeightMatrix,
-        multiprocessors: usize,
-    ) -> (Program, [usize; 3], usize) {
-        let WeightMatrix { bits, outputs, .. } = *matrix;
-        let gemm =
-            |row_tiles| [self.rows.div_ceil(16 * row_tiles), outputs.div_ceil(GEMM_OUTPUTS), 1];
-        let ([short, columns, _], [tall, ..]) = (gemm(4), gemm(8));
-        let fills_gpu = self.rows > MATVEC_ROWS && 2 * short * columns >= multiprocessors;
-        if fills_gpu || self.dilation > 1 {
-            // Tall blocks read the weights half as often, but pad the rows more and spread less
-            // evenly over the SMs.
-            let pads_little = 2 * tall - short <= short / 16;
-            let row_tiles =
-                if pads_little && tall * columns >= 4 * multiprocessors { 8 } else { 4 };
-            return (Program::Gemm { bits, row_tiles }, gemm(row_tiles), 4);
+#[cfg(test)]
+mod tests {
+    use super::Divisor;
+
+    #[test]
+    fn a_divisor_is_exact_beside_every_multiple() {
+        for by in [1, 2, 3, 7, 24, 641, 30_774, 1 << 20, (1 << 30) + 1] {
+            let Divisor { factor, shift } = Divisor::new(by as usize);
+            let multiples = [1, 2, 1000, i32::MAX as u64 / by].map(|times| times * by);
+            let counts = multiples.into_iter().flat_map(|it| [it - 1, it]);
+            for count in counts.filter(|&count| count < 1 << 31) {
+                assert_eq!((count * u64::from(factor)) >> (31 + shift), count / by, "{count}/{by}");
+            }
         }
-        let row_tiles = self.rows.div_ceil(8).next_power_of_two().min(MATVEC_ROWS / 8);
-        let grid = |tiles| [self.rows.div_ceil(8 * row_tiles), outputs.div_ceil(TILE * tiles), 1];
-        let blocks = |tiles| grid(tiles).iter().product::<usize>();
-        // Wider blocks read x less often, but there must be enough of them to spread evenly over
-        // the SMs.
-        let is_enough = |&tiles: &usize| blocks(tiles) >= BLOCKS_PER_SM * multiprocessors;
-        let tiles = [4, 2].into_iter().find(is_enough).unwrap_or(row_tiles.min(2));
-        // Fewer warps make the final reduction cheaper, but the GPU needs many loads in flight.
-        let warps = match blocks(tiles) / multiprocessors.max(1) {
-            ..BLOCKS_PER_SM => 8,
-            BLOCKS_PER_SM..16 => 4,
-            _ => 2,
-        };
-        (Program::Matvec { bits, tiles, row_tiles }, grid(tiles), warps)
     }
 }

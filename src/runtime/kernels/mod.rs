@@ -17,6 +17,8 @@ mod domain;
 mod gated_conv;
 mod matmul;
 mod nvrtc;
+#[cfg(test)]
+mod occupancy;
 mod operator;
 mod programs;
 mod reference;
@@ -25,6 +27,7 @@ mod snake;
 mod subsample;
 #[cfg(test)]
 mod tests;
+mod tiling;
 
 pub use self::check::TOLERANCE;
 pub use self::programs::OwnKernels;

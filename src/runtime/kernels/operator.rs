@@ -25,7 +25,7 @@ pub trait Operator: Sized + 'static {
 
     fn output_shapes(&self) -> Vec<Vec<usize>>;
 
-    fn launch(&self, at: &Addresses, gpu: &Queue) -> Result<()>;
+    fn launch(&self, at: &Addresses, gpu: &impl Queue) -> Result<()>;
 }
 
 /// A node's attributes, and the shapes of the inputs that it has.
@@ -120,37 +120,59 @@ impl Launcher {
     }
 }
 
-/// The stream that ONNX Runtime runs a node on.
-pub struct Queue {
-    pub launcher: Launcher,
-    pub stream: usize,
+/// One run of a kernel.
+#[derive(Clone, Copy, Debug)]
+pub struct Launch {
+    pub program: Program,
+    pub grid: [usize; 3],
+    /// In a block.
+    pub warps: usize,
+    /// A block's `launch_shared`.
+    pub shared_bytes: usize,
 }
 
-impl Queue {
-    pub fn multiprocessors(&self) -> usize {
+impl Launch {
+    pub fn new(program: Program, grid: [usize; 3], warps: usize) -> Self {
+        Self { program, grid, warps, shared_bytes: 0 }
+    }
+}
+
+/// Takes an operator's work.
+pub trait Queue {
+    fn multiprocessors(&self) -> usize;
+
+    /// `parameters` is the `repr(C)` twin of the struct that the program's file takes.
+    fn launch<P>(&self, launch: Launch, parameters: &P) -> Result<()>;
+
+    /// Copies so many fp16 values, unless both are the same memory or there is no source.
+    fn copy(&self, to: Address, from: Address, values: usize) -> Result<()>;
+}
+
+/// The stream that ONNX Runtime runs a node on.
+pub struct Stream {
+    pub launcher: Launcher,
+    pub handle: usize,
+}
+
+impl Queue for Stream {
+    fn multiprocessors(&self) -> usize {
         self.launcher.multiprocessors
     }
 
-    /// `parameters` is the `repr(C)` twin of the struct that the program's file takes.
-    pub fn launch<P>(
-        &self,
-        program: Program,
-        grid: [usize; 3],
-        warps: usize,
-        parameters: &P,
-    ) -> Result<()> {
+    fn launch<P>(&self, launch: Launch, parameters: &P) -> Result<()> {
+        let Launch { program, grid, warps, shared_bytes } = launch;
         if grid.contains(&0) {
             return Ok(());
         }
         let kernels = self.launcher.kernels;
-        kernels.cuda.launch(kernels.function(program)?, self.stream, grid, warps * WARP, parameters)
+        let (function, threads) = (kernels.function(program)?, warps * WARP);
+        kernels.cuda.launch(function, self.handle, grid, threads, shared_bytes, parameters)
     }
 
-    /// Copies so many fp16 values, unless both are the same memory or there is no source.
-    pub fn copy(&self, to: Address, from: Address, values: usize) -> Result<()> {
+    fn copy(&self, to: Address, from: Address, values: usize) -> Result<()> {
         if from == to || from.0 == 0 {
             return Ok(());
         }
-        self.launcher.kernels.cuda.copy_on(self.stream, to.0, from.0, 2 * values)
+        self.launcher.kernels.cuda.copy_on(self.handle, to.0, from.0, 2 * values)
     }
 }

@@ -30,12 +30,39 @@ const HEADERS: &[SourceFile] = &[
 pub const MATVEC_BLOCKS: [(usize, usize); 7] =
     [(1, 1), (2, 1), (4, 1), (2, 2), (4, 2), (2, 4), (4, 4)];
 
+/// The part of a matmul that a block of `gemm` takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct GemmBlock {
+    row_tiles: usize,
+    pub warps: usize,
+}
+
+impl GemmBlock {
+    pub const SMALLEST: Self = Self { row_tiles: 4, warps: 4 };
+
+    /// Those for weights of so many bits. A codec's have 16, and widths that are multiples of 96.
+    pub fn all(bits: usize) -> impl Iterator<Item = Self> {
+        let for_codecs = [(6, 6), (6, 3)].into_iter().filter(move |_| bits == 16);
+        let sizes = [16, 14, 10, 8, 6, 4].map(|row_tiles| (row_tiles, 4)).into_iter();
+        let sizes = sizes.chain(for_codecs);
+        sizes.map(|(row_tiles, warps)| Self { row_tiles, warps })
+    }
+
+    pub fn rows(self) -> usize {
+        8 * self.row_tiles
+    }
+
+    pub fn outputs(self) -> usize {
+        32 * self.warps
+    }
+}
+
 /// One kernel, with the values of the macros that its file leaves open.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Program {
     Gemm {
         bits: usize,
-        row_tiles: usize,
+        block: GemmBlock,
     },
     Matvec {
         bits: usize,
@@ -68,7 +95,7 @@ impl Program {
     pub fn all() -> Vec<Self> {
         let mut all = Vec::new();
         for bits in [16, 8, 4] {
-            all.extend([8, 4].map(|row_tiles| Self::Gemm { bits, row_tiles }));
+            all.extend(GemmBlock::all(bits).map(|block| Self::Gemm { bits, block }));
         }
         for bits in [16, 8, 4] {
             all.extend(MATVEC_BLOCKS.map(|(tiles, row_tiles)| Self::Matvec {
@@ -93,9 +120,10 @@ impl Program {
     /// Its file, which is named after its function, and its macros.
     fn source(self) -> (SourceFile, Vec<(&'static str, usize)>) {
         match self {
-            Self::Gemm { bits, row_tiles } => {
-                (source!("gemm.cu"), vec![("BITS", bits), ("ROW_TILES", row_tiles)])
-            }
+            Self::Gemm { bits, block: GemmBlock { row_tiles, warps } } => (
+                source!("gemm.cu"),
+                vec![("BITS", bits), ("ROW_TILES", row_tiles), ("WARPS", warps)],
+            ),
             Self::Matvec { bits, tiles, row_tiles } => (
                 source!("matvec.cu"),
                 vec![("BITS", bits), ("TILES", tiles), ("ROW_TILES", row_tiles)],

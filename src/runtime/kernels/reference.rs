@@ -5,7 +5,7 @@ use std::cell::OnceCell;
 use anyhow::{Context, Result};
 use half::f16;
 use ndarray::{Array, Array1, Array2, Array3, Array4, ArrayView, ArrayView1, ArrayView2, Axis};
-use ndarray::{Dimension, IntoDimension, s};
+use ndarray::{ArrayView3, Dimension, IntoDimension, s};
 
 use super::attention::EncoderAttention;
 use super::bias_gelu::BiasGelu;
@@ -57,6 +57,12 @@ impl Inputs<'_> {
         Ok(ArrayView::from_shape(shape.into_dimension(), values)?)
     }
 
+    /// As so many signals, each `[rows, channels]`.
+    fn signals(&self, input: &str, count: usize, channels: usize) -> Result<ArrayView3<'_, f32>> {
+        let rows = self.floats(input).map_or(0, <[f32]>::len) / (count * channels).max(1);
+        self.array(input, (count, rows, channels))
+    }
+
     /// As a matrix with so many columns.
     fn rows(&self, input: &str, columns: usize) -> Result<ArrayView2<'_, f32>> {
         self.array(input, (self.floats(input).map_or(0, <[f32]>::len) / columns, columns))
@@ -65,12 +71,14 @@ impl Inputs<'_> {
 
 impl ReferenceOp for MatMul {
     fn reference(&self, inputs: &Inputs) -> Result<Vec<Vec<f32>>> {
-        let signal = inputs.rows("x", self.channels)?;
-        let mut x = Array2::zeros((self.rows, self.inputs()));
-        for (tap, mut columns) in x.axis_chunks_iter_mut(Axis(1), self.channels).enumerate() {
-            let rows = signal.slice(s![tap * self.dilation..;self.stride, ..]);
-            columns.assign(&rows.slice(s![..self.rows, ..]));
+        let (signals, rows) =
+            (inputs.signals("x", self.signals, self.channels)?, self.signal_rows());
+        let mut x = Array3::zeros((self.signals, rows, self.inputs()));
+        for (tap, mut columns) in x.axis_chunks_iter_mut(Axis(2), self.channels).enumerate() {
+            let windows = signals.slice(s![.., tap * self.dilation..;self.stride, ..]);
+            columns.assign(&windows.slice(s![.., ..rows, ..]));
         }
+        let mut x = x.into_shape_with_order((self.rows, self.inputs()))?;
         if let (Some(gains), Some(scale)) = (inputs.vector("gains"), inputs.vector("gain_scale")) {
             for mut row in x.rows_mut() {
                 let normed = rms_norm(row.view(), (&gains * &scale).view(), self.epsilon);
@@ -90,8 +98,10 @@ impl ReferenceOp for MatMul {
         if let Some(bias) = inputs.vector("bias") {
             y += &bias;
         }
-        if let Ok(residual) = inputs.rows("residual", self.outputs()) {
-            y += &residual.slice(s![self.residual_margin..self.residual_margin + self.rows, ..]);
+        if let Ok(residual) = inputs.signals("residual", self.signals, self.outputs()) {
+            let inner =
+                residual.slice(s![.., self.residual_margin..self.residual_margin + rows, ..]);
+            y += &inner.to_shape(y.dim())?;
         }
         match self.activation {
             Activation::None => {}
@@ -260,22 +270,25 @@ impl ReferenceOp for BiasGelu {
 
 impl ReferenceOp for Snake {
     fn reference(&self, inputs: &Inputs) -> Result<Vec<Vec<f32>>> {
-        let mut y = inputs.rows("x", self.channels)?.to_owned();
+        let mut y = inputs.signals("x", self.signals, self.channels)?.to_owned();
         y.zip_mut_with(&inputs.array("alpha", self.channels)?, snake);
-        if let Ok(mask) = inputs.rows("mask", 1) {
-            y *= &mask.slice(s![self.mask_margin..self.mask_margin + self.rows, ..]);
+        if let Ok(mask) = inputs.signals("mask", self.signals, 1) {
+            y *= &mask.slice(s![.., self.mask_margin..self.mask_margin + self.rows, ..]);
         }
-        Ok(vec![[inputs.floats("past").unwrap_or_default(), &flat(y)].concat()])
+        if let Ok(past) = inputs.signals("past", self.signals, self.channels) {
+            y = ndarray::concatenate(Axis(1), &[past, y.view()])?;
+        }
+        Ok(vec![flat(y)])
     }
 }
 
 impl ReferenceOp for Depthwise {
     fn reference(&self, inputs: &Inputs) -> Result<Vec<Vec<f32>>> {
-        let (x, taps) = (inputs.rows("x", self.channels)?, inputs.rows("taps", self.channels)?);
-        let mut y =
-            Array2::zeros((self.rows, self.channels)) + inputs.rows("bias", self.channels)?;
+        let Self { signals, rows, channels, .. } = *self;
+        let (x, taps) = (inputs.signals("x", signals, channels)?, inputs.rows("taps", channels)?);
+        let mut y = Array3::zeros((signals, rows, channels)) + inputs.rows("bias", channels)?;
         for (first, tap) in taps.outer_iter().enumerate() {
-            y += &(&x.slice(s![first..first + self.rows, ..]) * &tap);
+            y += &(&x.slice(s![.., first..first + rows, ..]) * &tap);
         }
         Ok(vec![flat(y)])
     }

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use ort::value::TensorElementType;
 
-use super::operator::{Address, Addresses, F16, Node, Operator, Queue, WARP};
+use super::operator::{Address, Addresses, F16, Launch, Node, Operator, Queue, WARP};
 use super::programs::Program;
 
 const WARPS: usize = 4;
@@ -36,10 +36,10 @@ impl Operator for Silu {
         vec![self.shape.clone()]
     }
 
-    fn launch(&self, at: &Addresses, gpu: &Queue) -> Result<()> {
+    fn launch(&self, at: &Addresses, gpu: &impl Queue) -> Result<()> {
         let runs = self.shape.iter().product::<usize>() / RUN;
         let parameters = Parameters { x: at.input("x"), y: at.output(0), runs: runs as i32 };
         let grid = [runs.div_ceil(WARPS * WARP * THREAD_RUNS), 1, 1];
-        gpu.launch(Program::Silu, grid, WARPS, &parameters)
+        gpu.launch(Launch::new(Program::Silu, grid, WARPS), &parameters)
     }
 }

@@ -4,13 +4,14 @@
 use anyhow::{Result, ensure};
 use ort::value::TensorElementType;
 
-use super::operator::{Address, Addresses, F16, F32, Node, Operator, Queue, WARP};
+use super::operator::{Address, Addresses, F16, F32, Launch, Node, Operator, Queue, WARP};
 use super::programs::Program;
 
 const WARPS: usize = 8;
 const THREAD_CHANNELS: usize = 8;
 
 pub struct Snake {
+    pub signals: usize,
     pub rows: usize,
     pub past_rows: usize,
     pub channels: usize,
@@ -27,6 +28,7 @@ struct Parameters {
     y: Address,
     rows: i32,
     past_rows: i32,
+    mask_rows: i32,
     channels: i32,
 }
 
@@ -37,21 +39,20 @@ impl Operator for Snake {
     const ATTRIBUTES: &'static [&'static str] = &["mask_margin"];
 
     fn new(node: &Node) -> Result<Self> {
-        let ([_, rows, channels], mask_margin) = (node.dims("x")?, node.count("mask_margin"));
+        let ([signals, rows, channels], mask_margin) = (node.dims("x")?, node.count("mask_margin"));
         ensure!(channels.is_multiple_of(THREAD_CHANNELS), "no kernel takes {channels} channels");
         let past_rows = if node.has("past") { node.dims::<3>("past")?[1] } else { 0 };
-        node.require("x", rows * channels)?;
         node.require("alpha", channels)?;
-        node.allow("past", past_rows * channels)?;
-        node.allow("mask", rows + 2 * mask_margin)?;
-        Ok(Self { rows, past_rows, channels, mask_margin })
+        node.allow("past", signals * past_rows * channels)?;
+        node.allow("mask", signals * (rows + 2 * mask_margin))?;
+        Ok(Self { signals, rows, past_rows, channels, mask_margin })
     }
 
     fn output_shapes(&self) -> Vec<Vec<usize>> {
-        vec![vec![1, self.past_rows + self.rows, self.channels]]
+        vec![vec![self.signals, self.past_rows + self.rows, self.channels]]
     }
 
-    fn launch(&self, at: &Addresses, gpu: &Queue) -> Result<()> {
+    fn launch(&self, at: &Addresses, gpu: &impl Queue) -> Result<()> {
         let parameters = Parameters {
             x: at.input("x"),
             alpha: at.input("alpha"),
@@ -60,9 +61,13 @@ impl Operator for Snake {
             y: at.output(0),
             rows: self.rows as i32,
             past_rows: self.past_rows as i32,
+            mask_rows: (self.rows + 2 * self.mask_margin) as i32,
             channels: self.channels as i32,
         };
         let threads = (self.past_rows + self.rows) * self.channels / THREAD_CHANNELS;
-        gpu.launch(Program::Snake, [threads.div_ceil(WARPS * WARP), 1, 1], WARPS, &parameters)
+        gpu.launch(
+            Launch::new(Program::Snake, [threads.div_ceil(WARPS * WARP), self.signals, 1], WARPS),
+            &parameters,
+        )
     }
 }

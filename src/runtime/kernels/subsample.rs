@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use ort::value::TensorElementType;
 
-use super::operator::{Address, Addresses, F16, Node, Operator, Queue, WARP};
+use super::operator::{Address, Addresses, F16, Launch, Node, Operator, Queue, WARP};
 use super::programs::Program;
 
 const WARPS: usize = 8;
@@ -52,7 +52,7 @@ impl Operator for Subsample {
         vec![vec![windows, time / 2, bands / 2, self.channels]]
     }
 
-    fn launch(&self, at: &Addresses, gpu: &Queue) -> Result<()> {
+    fn launch(&self, at: &Addresses, gpu: &impl Queue) -> Result<()> {
         let [windows, time, bands, inputs] = self.image;
         let parameters = Parameters {
             x: at.input("x"),
@@ -66,6 +66,9 @@ impl Operator for Subsample {
             has_one_input: (inputs == 1).into(),
         };
         let row_blocks = (bands / 2 * self.channels).div_ceil(WARPS * WARP * THREAD_CHANNELS);
-        gpu.launch(Program::Subsample, [row_blocks, time / 2, windows], WARPS, &parameters)
+        gpu.launch(
+            Launch::new(Program::Subsample, [row_blocks, time / 2, windows], WARPS),
+            &parameters,
+        )
     }
 }

@@ -10,6 +10,7 @@ use super::check::{self, TOLERANCE};
 use super::domain;
 use super::matmul::MatMul;
 use super::nvrtc::Nvrtc;
+use super::occupancy::{self, Resources};
 use super::operator::Launcher;
 use super::programs::{Cubins, OwnKernels, Program};
 use super::reference::TensorData;
@@ -72,8 +73,17 @@ fn matmul_is_right_for_every_row_count() {
 #[test]
 fn matmul_is_right_for_odd_sizes() {
     for bits in [16, 8, 4] {
-        let sizes =
-            [[1, 1, 32], [3, 17, 96], [9, 513, 160], [65, 97, 2592], [129, 193, 64], [257, 7, 128]];
+        let sizes = [
+            [1, 1, 32],
+            [3, 17, 96],
+            [9, 513, 160],
+            [65, 97, 2592],
+            [129, 193, 64],
+            [257, 7, 128],
+            [250, 258, 32],
+            [158, 386, 64],
+            [382, 96, 128],
+        ];
         let plain = sizes.iter().flat_map(|&size| [(size, Fusion::Nothing), (size, Fusion::Gelu)]);
         let paired = [Fusion::NormAndSwiglu, Fusion::Residual, Fusion::NormAndTail]
             .map(|it| ([131, 202, 224], it));
@@ -90,6 +100,8 @@ fn convolutions_and_activations_are_right() {
         window([30, 96, 288], 2, 1),
         window([300, 1, 96], 1, 1),
         window([5, 100, 192], 1, 9),
+        window([38, 192, 96], 1, 9),
+        window([286, 190, 96], 2, 1),
         window([259, 96, 288], 1, 3),
         Case::bias_gelu(1, 8),
         Case::bias_gelu(7, 1032),
@@ -188,7 +200,7 @@ fn the_load_test_reaches_every_matmul_kernel() {
     let matmuls = cases.iter().filter(|case| case.operator == "MatMul");
     let reached: HashSet<_> = matmuls
         .map(|case| case.operator::<MatMul>().unwrap())
-        .map(|matmul| matmul.grid(&matmul.matrices[0], check::MULTIPROCESSORS).0)
+        .map(|matmul| matmul.tiling(&matmul.matrices[0], check::MULTIPROCESSORS).program)
         .collect();
     let is_matmul =
         |program: &Program| matches!(program, Program::Gemm { .. } | Program::Matvec { .. });
@@ -215,19 +227,21 @@ fn compilers() -> Vec<Nvrtc> {
 }
 
 #[test]
-fn both_compilers_build_every_kernel_for_turing_with_no_spills() {
+fn both_compilers_build_every_kernel_with_no_spills_and_each_launch_fits_a_t4() {
     let compilers = compilers();
     assert_eq!(Vec::from_iter(compilers.iter().map(|nvrtc| nvrtc.version.0)), [12, 13]);
-    let compile_all = |nvrtc: &Nvrtc| {
-        for program in Program::all() {
+    let check_all = |nvrtc: &Nvrtc| {
+        let compile = |program: Program| {
             let log = program.compile(nvrtc, TURING).unwrap().log;
             let is_clean = log.contains(" 0 bytes stack frame, 0 bytes spill stores")
                 && !log.contains("warning");
             assert!(is_clean, "{program:?} with NVRTC {:?}: {log}", nvrtc.version);
-        }
+            (program, Resources::in_log(&log))
+        };
+        occupancy::assert_launches_fit(&Program::all().into_iter().map(compile).collect());
     };
     std::thread::scope(|scope| {
-        compilers.iter().for_each(|nvrtc| _ = scope.spawn(|| compile_all(nvrtc)))
+        compilers.iter().for_each(|nvrtc| _ = scope.spawn(|| check_all(nvrtc)))
     });
 }
 

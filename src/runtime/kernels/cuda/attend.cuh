@@ -93,8 +93,10 @@ INLINE void attend(const half (&queries)[QUERIES][WIDTH], int count, const Head&
     }
   }
 
-  // [warp][query][pair of values], padded to spread the banks.
-  __shared__ float2 warp_mixed[MAX_WARPS][QUERIES][WIDTH / 2 + 1];
+  // [warp][query][pair of values], padded to spread the banks. The launch gives its size.
+  const auto warp_mixed = [&](int warp, int query) {
+    return launch_shared + (warp * count + query) * (WIDTH / 2 + 1);
+  };
   __shared__ float warp_peaks[MAX_WARPS][QUERIES], warp_totals[MAX_WARPS][QUERIES];
   total = sum_across<4>(total);
   if (lane == 0) {
@@ -104,7 +106,8 @@ INLINE void attend(const half (&queries)[QUERIES][WIDTH], int count, const Head&
 #pragma unroll
   for (int i = 0; i < WIDTH / 8; i++) {
     const float (&sums)[4] = mixed[i / 8][i / 2 % 4];
-    warp_mixed[warp_index()][2 * lane + i % 2][i / 8 * 32 + 4 * quad + i / 2 % 4] = {
+    if (2 * lane + i % 2 >= count) continue;
+    warp_mixed(warp_index(), 2 * lane + i % 2)[i / 8 * 32 + 4 * quad + i / 2 % 4] = {
         sums[i % 2], sums[i % 2 + 2]};
   }
   __syncthreads();
@@ -124,8 +127,8 @@ INLINE void attend(const half (&queries)[QUERIES][WIDTH], int count, const Head&
     float2 sum = {};
     for (int warp = 0; warp < warp_count(); warp++) {
       const float share = __expf(warp_peaks[warp][query] - peak);
-      sum.x += share * warp_mixed[warp][query][pair].x;
-      sum.y += share * warp_mixed[warp][query][pair].y;
+      sum.x += share * warp_mixed(warp, query)[pair].x;
+      sum.y += share * warp_mixed(warp, query)[pair].y;
     }
     reinterpret_cast<half2*>(out + query * out_stride)[pair] =
         to_half2(sum.x / total, sum.y / total);

@@ -31,6 +31,15 @@
 
 enum Activation { NONE, GELU, SWIGLU, SNAKE };
 
+// Divides by a multiplication. `matmul.rs` works out the two numbers.
+struct Divisor {
+  unsigned factor, shift;
+};
+
+INLINE unsigned operator/(unsigned count, Divisor by) {
+  return __umulhi(2 * count, by.factor) >> by.shift;
+}
+
 // `matmul.rs` fills this in.
 struct MatMul {
   const half* x;
@@ -47,10 +56,23 @@ struct MatMul {
   int rows, inputs, outputs, y_stride;
   // Row r starts at x[r * x_stride]. In a convolution it is a window over a signal. A dilated
   // one, which only `gemm` takes, skips `gap` values after each `run_steps` steps.
-  int x_stride, gap, run_steps;
+  int x_stride, gap;
+  Divisor run_steps;
+  // There may be several signals, which give `signal_rows` rows each. Between two of them, x and
+  // the residual skip so many values.
+  Divisor signal_rows;
+  int x_between, residual_between;
   Activation activation;
   float epsilon;
 };
+
+INLINE unsigned x_start(const MatMul& p, int row) {
+  return row * p.x_stride + row / p.signal_rows * p.x_between;
+}
+
+INLINE const half* residual_row(const MatMul& p, int row) {
+  return p.residual + (row * p.y_stride + row / p.signal_rows * p.residual_between);
+}
 
 constexpr int STEP = 32;
 constexpr int GROUP_STEPS = BITS == 8 ? 4 : 1;
@@ -107,8 +129,14 @@ struct Tiles {
     zeros = p.zeros + (panel * steps * 32 + quad_index() * 4 + tile);
   }
 
+  // Has the L2 cache fetch the codes of two steps. Each half of the warp takes one.
+  INLINE void prefetch_two(unsigned step) const {
+    const unsigned* first = codes - lane_index() * PIECE + size_t(step) * 4 * 32 * WORDS;
+    prefetch_to_l2(first + (lane_index() / 16 * 4 * 32 + lane_index() % 16 * 2 * COUNT) * WORDS);
+  }
+
   // Loads STEPS steps from `step` on, which is a multiple of STEPS.
-  template <Reuse REUSE, int STEPS>
+  template <Access ACCESS, int STEPS>
   INLINE void load(unsigned step, Weights (&to)[COUNT][STEPS]) const {
     const unsigned* from = codes + size_t(step) * 4 * 32 * WORDS;
 #pragma unroll
@@ -117,7 +145,7 @@ struct Tiles {
       for (int t = 0; t < COUNT; t++) {
 #pragma unroll
         for (int word = 0; word < WORDS; word += PIECE) {
-          load_constant<PIECE, REUSE>(to[t][s].codes + word,
+          load_words<PIECE, ACCESS>(to[t][s].codes + word,
                                       from + ((s * 4 + t) * WORDS + word) * 32);
         }
       }
@@ -148,22 +176,11 @@ INLINE float2 load_alphas(const MatMul& p, int first) {
           __ldg(p.alpha + min(first + 1, p.outputs - 1))};
 }
 
-// Activates and stores outputs `first` and `first + 1` of a row. Under SWIGLU the two are a gate
-// and its other factor, and give one value.
-INLINE void store_two(const MatMul& p, Activation activation, int row, int first, float2 sums,
-                      float2 alphas) {
-  if (row >= p.rows || first >= p.outputs) return;
-  half* y = p.y + size_t(row) * p.y_stride;
-  if (activation == SWIGLU) {
-    y[first / 2] = to_half(__fdividef(sums.x, 1.0f + __expf(-sums.x)) * sums.y);
-    return;
-  }
+// Activates two neighbouring outputs. Under SWIGLU they are a gate and its other factor, and give
+// only the first value.
+INLINE half2 activate(Activation activation, float2 sums, float2 alphas) {
+  if (activation == SWIGLU) return to_half(sums.x * sigmoid(sums.x) * sums.y);
   if (activation == GELU) sums = {gelu(sums.x), gelu(sums.y)};
   if (activation == SNAKE) sums = {snake(sums.x, alphas.x), snake(sums.y, alphas.y)};
-  if (p.y_stride % 2 == 0) {
-    *reinterpret_cast<half2*>(y + first) = to_half2(sums.x, sums.y);
-  } else {
-    y[first] = to_half(sums.x);
-    if (first + 1 < p.outputs) y[first + 1] = to_half(sums.y);
-  }
+  return to_half2(sums.x, sums.y);
 }

@@ -11,7 +11,8 @@
 //
 // They add up their sums through shared memory in a fixed order, so results repeat exactly.
 //
-// Grid: (blocks of rows, blocks of outputs). Block: up to MAX_WARPS warps.
+// Grid: (blocks of rows, blocks of outputs). Block: up to MAX_WARPS warps, with a `WarpSums` of
+// shared memory for each.
 #include "matmul.cuh"
 
 constexpr int MAX_WARPS = 8;
@@ -22,6 +23,8 @@ constexpr int SPAN = TILES == 4 || ROW_TILES == 4 ? 2 : 4;
 constexpr int MIN_BLOCKS = TILES * ROW_TILES <= 4 ? 2 : 1;
 
 using Sums = float[ROW_TILES][4];
+// For one tile of rows at a time: [row][pair of outputs], padded to spread the banks.
+using WarpSums = float2[8][TILES * 8 + 2];
 
 // Adds the squares of x to `squares`, and then multiplies x by the norm's gains. The squares are
 // the diagonal of x * x^T, for which a lane's B operand is also its A operand.
@@ -97,6 +100,20 @@ struct Lane {
   }
 };
 
+// Stores what `activate` gives for outputs `first` and `first + 1` of a row.
+INLINE void store_two(const MatMul& p, int row, int first, half2 values) {
+  if (first >= p.outputs) return;
+  half* y = p.y + size_t(row) * p.y_stride;
+  if (p.activation == SWIGLU) {
+    y[first / 2] = values;
+  } else if (p.y_stride % 2 == 0) {
+    *reinterpret_cast<half2*>(y + first) = values;
+  } else {
+    y[first] = values;
+    if (first + 1 < p.outputs) y[first + 1] = values >> 16;
+  }
+}
+
 extern "C" __global__ void __launch_bounds__(32 * MAX_WARPS, MIN_BLOCKS) matvec(const MatMul p) {
   const int first_row = blockIdx.x * ROW_TILES * 8, first_tile = blockIdx.y * TILES;
   Lane lane = {};
@@ -106,7 +123,7 @@ extern "C" __global__ void __launch_bounds__(32 * MAX_WARPS, MIN_BLOCKS) matvec(
   for (int r = 0; r < ROW_TILES; r++) {
     // A row past the last stands for the last, and its sums are dropped.
     const int row = min(first_row + r * 8 + quad_index(), p.rows - 1);
-    lane.rows[r] = p.x + (row * p.x_stride + lane_in_quad() * 8);
+    lane.rows[r] = p.x + (x_start(p, row) + lane_in_quad() * 8);
   }
   const unsigned steps = p.inputs / STEP, spans = steps / SPAN;
 #pragma unroll 1
@@ -118,8 +135,7 @@ extern "C" __global__ void __launch_bounds__(32 * MAX_WARPS, MIN_BLOCKS) matvec(
     lane.multiply_span<1>(p, step);
   }
 
-  // For one tile of rows at a time: [warp][row][pair of outputs], padded to spread the banks.
-  __shared__ float2 warp_sums[MAX_WARPS][8][TILES * 8 + 2];
+  WarpSums* warp_sums = reinterpret_cast<WarpSums*>(launch_shared);
   __shared__ float warp_squares[MAX_WARPS][8];
 #pragma unroll
   for (int r = 0; r < ROW_TILES; r++) {
@@ -144,8 +160,7 @@ extern "C" __global__ void __launch_bounds__(32 * MAX_WARPS, MIN_BLOCKS) matvec(
       const int row = first_row + r * 8 + local_row, first = first_tile * 16 + 2 * pair;
       if (row >= p.rows) break;
       const float2 bias = load_two(p, p.bias, first), alphas = load_alphas(p, first);
-      const float2 residual =
-          load_two(p, p.residual ? p.residual + row * p.y_stride : nullptr, first);
+      const float2 residual = load_two(p, p.residual ? residual_row(p, row) : nullptr, first);
       float2 sum = {};
       float sum_of_squares = 0;
       for (int warp = 0; warp < warp_count(); warp++) {
@@ -155,7 +170,7 @@ extern "C" __global__ void __launch_bounds__(32 * MAX_WARPS, MIN_BLOCKS) matvec(
       }
       const float factor = norm_factor(p, sum_of_squares);
       sum = {sum.x * factor + bias.x + residual.x, sum.y * factor + bias.y + residual.y};
-      store_two(p, p.activation, row, first, sum, alphas);
+      store_two(p, row, first, activate(p.activation, sum, alphas));
     }
   }
 }

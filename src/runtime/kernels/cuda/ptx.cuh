@@ -114,6 +114,12 @@ INLINE float power_of_two(float exponent) {
   return exponent;
 }
 
+// Unlike a division, it spends no instructions on values too small for fp16 to hold.
+INLINE float reciprocal(float value) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(value));
+  return value;
+}
+
 INLINE half8 load8(const half* values) {
   const uint4 bits = *reinterpret_cast<const uint4*>(values);
   return {{bits.x, bits.y, bits.z, bits.w}};
@@ -142,29 +148,35 @@ INLINE unsigned load_bytes(const unsigned char* from) {
   return COUNT == 2 ? *reinterpret_cast<const unsigned short*>(from) : *from;
 }
 
-// Bytes that a block reads only once would just push others out of the L1 cache.
-enum Reuse { READ_ONCE, CACHED };
+// READ_ONCE keeps out of the L1 cache, where the bytes would just push others out. The compiler may
+// move such a load past a barrier, but not one that is IN_ORDER.
+enum Access { READ_ONCE, IN_ORDER };
 
 // Two or four words of memory that no kernel writes.
-template <int WORDS, Reuse REUSE>
-INLINE void load_constant(unsigned* to, const unsigned* from) {
+template <int WORDS, Access ACCESS>
+INLINE void load_words(unsigned* to, const unsigned* from) {
 #define LOAD(policy)                                                  \
   if constexpr (WORDS == 4) {                                         \
-    asm volatile("ld.global.nc" policy ".v4.u32 {%0,%1,%2,%3}, [%4];" \
+    asm volatile("ld.global" policy ".v4.u32 {%0,%1,%2,%3}, [%4];"    \
                  : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) \
                  : "l"(from));                                        \
   } else {                                                            \
-    asm volatile("ld.global.nc" policy ".v2.u32 {%0,%1}, [%2];"       \
+    asm volatile("ld.global" policy ".v2.u32 {%0,%1}, [%2];"          \
                  : "=r"(to[0]), "=r"(to[1])                           \
                  : "l"(from));                                        \
   }
-  if constexpr (REUSE == READ_ONCE) {
-    LOAD(".L1::no_allocate")
+  if constexpr (ACCESS == READ_ONCE) {
+    LOAD(".nc.L1::no_allocate")
   } else {
     LOAD("")
   }
 #undef LOAD
 }
+
+INLINE void prefetch_to_l2(const void* at) { asm volatile("prefetch.global.L2 [%0];" ::"l"(at)); }
+
+// The shared memory whose size the launch gives.
+extern __shared__ float2 launch_shared[];
 
 // Over each run of LANES lanes: 4 for a quad, 32 for the warp.
 template <int LANES>
