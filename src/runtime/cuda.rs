@@ -4,6 +4,7 @@
 
 mod launch;
 mod slice;
+mod wait;
 
 use std::cell::RefCell;
 use std::ffi::{CStr, c_char, c_int, c_void};
@@ -14,6 +15,7 @@ use anyhow::Result;
 use libloading::Library;
 
 pub(super) use self::launch::Function;
+pub(super) use self::wait::Forecast;
 use crate::error::{ErrorKind, reject};
 
 type Status = c_int;
@@ -24,6 +26,8 @@ const HOST_MEMORY_DEVICE_MAP: u32 = 2;
 const MEMORY_TYPE_DEVICE: c_int = 2;
 /// Such a stream doesn't wait for the default one, where ONNX Runtime copies other threads' inputs.
 const STREAM_NON_BLOCKING: u32 = 1;
+/// A thread that waits for the GPU sleeps, in ONNX Runtime's waits too. By default it would spin.
+const CONTEXT_BLOCKING_SYNC: u32 = 4;
 
 const ATTRIBUTE_INTEGRATED: c_int = 18;
 const ATTRIBUTE_MEMORY_CLOCK_KHZ: c_int = 36;
@@ -80,9 +84,11 @@ driver_api! {
     name = "cuDeviceGetName" (*mut c_char, c_int, c_int);
     attribute = "cuDeviceGetAttribute" (*mut c_int, c_int, c_int);
     retain_context = "cuDevicePrimaryCtxRetain" (*mut Handle, c_int);
+    set_flags = "cuDevicePrimaryCtxSetFlags_v2" (c_int, u32);
     set_context = "cuCtxSetCurrent" (Handle);
     finish_context = "cuCtxSynchronize" ();
     create_stream = "cuStreamCreate" (*mut Handle, u32);
+    poll_stream = "cuStreamQuery" (Handle);
     finish_stream = "cuStreamSynchronize" (Handle);
     memory = "cuMemGetInfo_v2" (*mut usize, *mut usize);
     allocate = "cuMemAlloc_v2" (*mut u64, usize);
@@ -228,6 +234,8 @@ impl Cuda {
     pub fn open(ordinal: u32) -> Result<Self> {
         let driver = Driver::get()?;
         let ((ordinal, device), mut context) = (driver.find(ordinal)?, ptr::null_mut());
+        // SAFETY: takes no pointer.
+        driver.check(unsafe { (driver.set_flags)(device, CONTEXT_BLOCKING_SYNC) })?;
         // SAFETY: writes one handle.
         driver.check(unsafe { (driver.retain_context)(&mut context, device) })?;
         Ok(Self { driver, ordinal, device, context: context.expose_provenance() })
@@ -285,12 +293,6 @@ impl Cuda {
             Ok(()) => error,
             Err(cause) => ErrorKind::DeviceLost.error(format!("{error:#}; {cause}")),
         }
-    }
-
-    /// Waits for this thread's stream.
-    pub(super) fn finish(&self) -> Result<()> {
-        // SAFETY: the stream is live.
-        self.queue(|api, stream| unsafe { (api.finish_stream)(stream) })
     }
 
     pub(super) fn allocate(&self, bytes: usize) -> Result<u64> {

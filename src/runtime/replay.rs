@@ -7,7 +7,8 @@ use ort::session::RunOptions;
 
 use super::binding::FixedBinding;
 use super::call::{Call, Outputs, Signature};
-use super::cuda::Cuda;
+use super::cuda::{Cuda, Forecast};
+use super::memory::Device;
 use super::runner::Runner;
 
 /// Each capture keeps a little device memory; further kinds of call run uncaptured.
@@ -20,6 +21,7 @@ struct Capture {
     binding: FixedBinding,
     options: RunOptions,
     checked: bool,
+    forecast: Forecast,
 }
 
 impl Replays {
@@ -58,12 +60,15 @@ impl Capture {
         Cuda::exclusive(|| binding.run(runner.session()?, &options, call))?;
         // A replay is only queued, so the host prepares the next graph's run meanwhile.
         options.set("disable_synchronize_execution_providers", "1")?;
-        Ok(Self { binding, options, checked: false })
+        Ok(Self { binding, options, checked: false, forecast: Forecast::default() })
     }
 
-    fn replay(&self, runner: &mut Runner, call: &Call) -> Result<Outputs> {
+    fn replay(&mut self, runner: &mut Runner, call: &Call) -> Result<Outputs> {
         self.binding.upload(call)?;
         runner.device.enter(|| self.binding.run(runner.session()?, &self.options, call))?;
+        if let (Device::Cuda(cuda), false) = (runner.device, call.fetches.is_empty()) {
+            cuda.finish_as_forecast(&mut self.forecast)?;
+        }
         Ok(Outputs::of(call, self.binding.download()?))
     }
 }
