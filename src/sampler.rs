@@ -50,8 +50,12 @@ impl Sampler {
             return best;
         }
         let floor = (logits[best] - NEGLIGIBLE * temperature).max(below_top(logits, top_k));
-        let mut kept: Vec<(usize, f32)> =
-            logits.iter().copied().enumerate().filter(|(_, logit)| *logit >= floor).collect();
+        let mut kept: Vec<(usize, f32)> = Vec::with_capacity(8 * top_k.min(logits.len()));
+        for (first, block) in (0..).step_by(LANES).zip(logits.chunks(LANES)) {
+            if reaches(block, floor) {
+                kept.extend((first..).zip(block.iter().copied()).filter(|(_, it)| *it >= floor));
+            }
+        }
         let descending =
             |a: &(usize, f32), b: &(usize, f32)| b.1.total_cmp(&a.1).then(a.0.cmp(&b.0));
         let limited = (1..kept.len()).contains(&top_k);

@@ -1,4 +1,4 @@
-"""Convolutions as matmuls over windows of rows (im2col). A signal is `[1, time, channels]`.
+"""Convolutions as matmuls over windows of rows (im2col). x is `[signals, time, channels]`.
 
 voxlet's own kernel reads the windows from the signal. The other forms gather them first.
 
@@ -65,7 +65,7 @@ def conv(
             residual_margin=residual_margin,
         )
     rows = _windows(g, x, kernel, dilation=dilation, stride=stride)
-    y = ops.linear(g, g.reshape(rows, 1, -1, shape[1]), Linear(matrix, bias, "dense"))
+    y = ops.linear(g, g.reshape(rows, 0, -1, shape[1]), Linear(matrix, bias, "dense"))
     if residual is not None:
         return g.op("Add", crop(g, residual, residual_margin), y)
     return conv_input(g, y, snake_after)
@@ -82,7 +82,7 @@ def conv_input(
 ) -> Value:
     """`snake(x) * mask`, appended to the rows of `past`. Each of those three steps is optional.
 
-    The mask is `[1, time, 1]`, with `mask_margin` more rows than `x` at each end.
+    The mask is `[signals, time, 1]`, with `mask_margin` more rows than `x` at each end.
     """
     if alpha and own_ops.takes_channels(g, alpha.size):
         return own_ops.snake(g, x, _per_channel(alpha), past, mask, mask_margin)
@@ -108,7 +108,7 @@ def depthwise_taps(weight: Tensor) -> Tensor:
 
 
 def depthwise(g: Graph, x: Value, weight: Tensor, bias: Tensor) -> Value:
-    """The weight is `[channels, 1, kernel]`."""
+    """The weight is `[channels, 1, kernel]`. Only voxlet's own kernel takes several signals."""
     channels, _, kernel = weight.shape
     taps = depthwise_taps(weight)
     if own_ops.takes_channels(g, channels):
@@ -136,15 +136,15 @@ def transposed(g: Graph, x: Value, weight: Tensor, bias: Tensor, stride: int) ->
     first = -1 if spare else 0
     if own_ops.takes_window(g, ConvWindow(taps), channels):
         if spare:
-            x = g.reshape(_windows(g, x, 1, first=first), 1, -1, channels)
+            x = g.reshape(_windows(g, x, 1, first=first), 0, -1, channels)
         biases = derive(
             f"{bias.name}.tiled", (stride * outputs,), lambda b: np.tile(b, stride), bias
         )
         packed = own_ops.pack(g, matrix, "dense", 16, None)
-        y = g.reshape(own_ops.matmul(g, x, packed, biases, window=ConvWindow(taps)), 1, -1, outputs)
+        y = g.reshape(own_ops.matmul(g, x, packed, biases, window=ConvWindow(taps)), 0, -1, outputs)
         return g.slice(y, stride - spare, None, axis=1) if spare else y
-    rows = g.reshape(_windows(g, x, taps, first=first), 1, -1, taps * channels)
-    y = g.reshape(ops.linear(g, rows, Linear(matrix, None, "dense")), 1, -1, outputs)
+    rows = g.reshape(_windows(g, x, taps, first=first), 0, -1, taps * channels)
+    y = g.reshape(ops.linear(g, rows, Linear(matrix, None, "dense")), 0, -1, outputs)
     return g.op("Add", g.slice(y, stride - spare, None, axis=1) if spare else y, g.weight(bias))
 
 
@@ -167,7 +167,7 @@ def _snake(g: Graph, x: Value, alpha: Tensor) -> Value:
 def _windows(
     g: Graph, x: Value, kernel: int, *, dilation: int = 1, stride: int = 1, first: int = 0
 ) -> Value:
-    """`[1, windows, kernel, channels]`."""
+    """`[signals, windows, kernel, channels]`."""
     if (kernel, stride, first) == (1, 1, 0):
         return x
     # `Range` reads the length on the host as it is, so no node has to run on the CPU.

@@ -25,6 +25,8 @@ class Role:
     score_values: int = 0
     #: It runs on the CPU unless it is placed elsewhere.
     on_host: bool = False
+    #: Despite `on_host`, it runs on a GPU that has room for it.
+    gpu_if_room: bool = False
     #: It is given one row for each slot, and never a prompt.
     row_per_slot: bool = False
     #: It writes into the decoder's memory, so both must be on one device.
@@ -35,7 +37,8 @@ class Role:
     #: voxlet's own kernels don't need.
     window_values: int = 0
     #: On a GPU, one run takes the input of up to this many slots, and `working_values` is for each.
-    #: On the CPU it may take several too, but no more rows in all than one slot can have.
+    #: On the CPU it may take several too, but no more rows in all than one slot can have. A graph
+    #: without `many_rows` takes several only on voxlet's own kernels.
     max_batch: int = 1
     #: The fp32 values that each slot keeps on this graph's device, other than a KV cache.
     slot_values: int = 0

@@ -36,7 +36,7 @@ class Packed:
 
 @dataclass(frozen=True)
 class ConvWindow:
-    """The rows of a signal `[1, time, channels]` that a convolution takes as one row."""
+    """The rows of a signal `[time, channels]` that a convolution takes as one row."""
 
     kernel: int = 1
     stride: int = 1

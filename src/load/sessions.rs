@@ -75,6 +75,10 @@ impl Sessions {
         let kernel = if is_decoder { plan.kernel } else { plan.kernel.outside_decoder() };
         let is_standard = placement.is_standard();
         let profile = is_standard.then(|| self.profile(name)).transpose()?;
+        let mut graphs = self.bundle.footprint().graphs.iter();
+        let prefers_gpu = graphs.any(|graph| graph.name == name && graph.gpu_if_room);
+        // One file serves it on both devices, and the CPU has no kernels for fp16.
+        let is_displaced = prefers_gpu && plan.provider.is_gpu() && provider == Provider::Cpu;
         let batches_quantized = plan.slots > 1 && plan.quantize != Quantize::None;
         Ok(SessionSpec {
             cuda_graphs: cuda_graphs && provider == Provider::Cuda,
@@ -83,8 +87,10 @@ impl Sessions {
             even_batches: batches_quantized && provider == Provider::Cpu && !is_standard,
             operators: self.operators.filter(|_| placement.variant.form == Form::Own),
             observer: self.observer.clone(),
-            as_fp32: self.as_fp32,
             hides_shapes: self.hides_shapes && provider == Provider::Cpu,
+            as_fp32: self.as_fp32 || is_displaced,
+            // What it computes in fp32 must be as exact as on the CPU.
+            full_precision: plan.dtype == Dtype::Fp32 || prefers_gpu,
             prepack: self.as_fp32 || !self.prepacks_wrongly(name, placement.variant),
             ..kernel_spec(self.runtime, device, kernel, plan.dtype, &self.config)
         })

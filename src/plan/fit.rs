@@ -1,8 +1,8 @@
 //! Settles quantization and slots against the memory budget.
 //!
 //! Precision is settled first, at the fewest slots allowed, so that wanting more slots never
-//! changes a model's weights. The memory that is left then goes to more slots, round-robin among
-//! the models.
+//! changes a model's weights. The memory that is left goes first to a graph that would otherwise
+//! run on the CPU, and then to more slots, round-robin among the models.
 //!
 //! Models that load on demand take turns. Each must fit beside the resident ones, and is never
 //! quantized for another's sake. Slots come only from memory that couldn't hold one more of them.
@@ -35,8 +35,10 @@ pub fn fit(
     models: &[(&Footprint, Workload)],
     resident: usize,
 ) -> Result<Vec<Plan>> {
-    let routes = models.iter().map(|(footprint, _)| GraphRoutes::new(config, machine, footprint));
-    let routes = routes.collect::<Result<Vec<_>>>()?;
+    let route_all = |has_room| -> Result<Vec<_>> {
+        models.iter().map(|(model, _)| GraphRoutes::new(config, machine, model, has_room)).collect()
+    };
+    let (routes, with_room) = (route_all(false)?, route_all(true)?);
     let mut group = PlanGroup { config, machine, drafts: Vec::new(), resident, at_once: 1 };
     for ((footprint, workload), routes) in models.iter().zip(&routes) {
         let (own, exemptions) = settings_for(footprint, config, models);
@@ -48,6 +50,7 @@ pub fn fit(
     }
     group.narrow_weights();
     group.hold_more_at_once();
+    group.reroute_where_it_fits(&with_room);
     group.distribute_slots();
     Ok((0..models.len()).map(|index| group.finish(index)).collect())
 }
@@ -146,6 +149,12 @@ impl<'a> DraftPlan<'a> {
         };
         draft.start_quantization(config.quantize)?;
         Ok(draft)
+    }
+
+    /// Gives the routes that it had.
+    fn reroute(&mut self, routes: &'a GraphRoutes) -> &'a GraphRoutes {
+        self.attention.footprint = &routes.footprint;
+        std::mem::replace(&mut self.routes, routes)
     }
 
     fn shares_device(&self, other: &Self) -> bool {
@@ -302,7 +311,7 @@ struct PlanGroup<'a> {
     at_once: usize,
 }
 
-impl PlanGroup<'_> {
+impl<'a> PlanGroup<'a> {
     /// Until they fit, quantizes the model with the widest weights, and of those the largest.
     fn narrow_weights(&mut self) {
         while let Some(index) = (0..self.drafts.len())
@@ -327,6 +336,15 @@ impl PlanGroup<'_> {
             if !(0..self.drafts.len()).all(|index| self.fits(index)) {
                 self.at_once -= 1;
                 return;
+            }
+        }
+    }
+
+    fn reroute_where_it_fits(&mut self, routes: &'a [GraphRoutes]) {
+        for (index, routes) in routes.iter().enumerate() {
+            let before = self.drafts[index].reroute(routes);
+            if !self.fits(index) {
+                self.drafts[index].reroute(before);
             }
         }
     }

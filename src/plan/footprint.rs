@@ -161,6 +161,9 @@ pub struct GraphCost {
     /// It runs on the CPU unless it is placed elsewhere.
     #[serde(default)]
     pub on_host: bool,
+    /// Despite `on_host`, it runs on a GPU that has room for it.
+    #[serde(default)]
+    pub gpu_if_room: bool,
     /// It writes into the decoder's memory, so both must be on one device.
     #[serde(default)]
     pub feeds_decoder: bool,
@@ -172,7 +175,8 @@ pub struct GraphCost {
     #[serde(default)]
     pub window_values: u64,
     /// On a GPU, one run takes the input of up to this many slots, and `working_values` is for
-    /// each. On the CPU it may take several too, but no more rows in all than one slot can have.
+    /// each. On the CPU it may take several too, but no more rows in all than one slot can have. A
+    /// graph without `many_rows` takes several only on voxlet's own kernels.
     #[serde(default)]
     pub max_batch: usize,
     /// The fp32 values that each slot keeps on this graph's device, other than a KV cache.

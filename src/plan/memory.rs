@@ -123,11 +123,13 @@ impl MemoryLayout<'_> {
     fn session_bytes(&self, graph: &GraphCost) -> u64 {
         let rounding = graph.large_arrays.saturating_mul(GPU_ROUNDING_BYTES);
         let spared = if self.own_kernels { graph.window_values } else { 0 };
+        let takes_batches = self.on_gpu && (self.own_kernels || graph.many_rows);
+        let batch = if takes_batches { graph.batch(self.slots) as u64 } else { 1 };
         let working = graph.working_values.saturating_sub(spared);
         if self.own_kernels && !graph.many_rows {
             // About half of int4's scales are large arrays too.
             let of_scales = if self.quantize == Quantize::Int4 { rounding / 2 } else { 0 };
-            let arena = working.saturating_mul(self.width_of(graph));
+            let arena = working.saturating_mul(batch * self.width_of(graph));
             return sum([arena, OWN_SESSION_BYTES, rounding, of_scales]);
         }
         // A stock quantized matmul over several rows may dequantize its whole matrix first.
@@ -135,8 +137,7 @@ impl MemoryLayout<'_> {
         let expands = self.on_gpu && self.quantize != Quantize::None && !one_row;
         let expanded = if expands { graph.largest_matrix_values } else { 0 };
         let scores = if self.attention == Attention::Math { graph.score_values } else { 0 };
-        let batch = if self.on_gpu { graph.batch(self.slots) } else { 1 };
-        let activations = sum([working, scores]).saturating_mul(batch as u64);
+        let activations = sum([working, scores]).saturating_mul(batch);
         let arena = sum([activations, expanded]).saturating_mul(self.width_of(graph));
         sum([arena, if self.on_gpu { sum([GPU_SESSION_BYTES, rounding]) } else { 0 }])
     }

@@ -65,12 +65,19 @@ struct GraphRoute {
 }
 
 impl GraphRoutes {
-    pub fn new(config: &Config, machine: &Machine, footprint: &Footprint) -> Result<Self> {
+    /// `has_room` says where a graph that is `gpu_if_room` goes.
+    pub fn new(
+        config: &Config,
+        machine: &Machine,
+        footprint: &Footprint,
+        has_room: bool,
+    ) -> Result<Self> {
         let provider = policy::provider(config, machine, footprint)?;
         let shared_memory = machine.gpu.as_ref().is_ok_and(|gpu| gpu.integrated);
         let (mut placed_footprint, mut routes) = (footprint.clone(), Vec::new());
         for graph in &mut placed_footprint.graphs {
-            let route = GraphRoute::new(config, machine, provider.0, footprint.prebuilt, graph)?;
+            let route =
+                GraphRoute::new(config, machine, provider.0, footprint.prebuilt, has_room, graph)?;
             route.estimate_cost(graph);
             graph.on_host = !route.provider.is_gpu() && !shared_memory;
             routes.push(route);
@@ -111,6 +118,7 @@ impl GraphRoute {
         machine: &Machine,
         planned: Provider,
         prebuilt: bool,
+        has_room: bool,
         graph: &GraphCost,
     ) -> Result<Self> {
         let name = graph.name.clone();
@@ -121,6 +129,10 @@ impl GraphRoute {
                 reject!(Unsupported, "a decoder needs TensorRT 10.15 or newer; place it on cuda")
             }
             Some(provider) => (provider, AS_SET),
+            None if graph.gpu_if_room && planned.is_gpu() => match has_room {
+                true => (Provider::Cuda, "it runs once for a voice, and the GPU has room"),
+                false => (Provider::Cpu, "it runs once for a voice, and the GPU has no room"),
+            },
             None if graph.on_host && planned.is_gpu() => {
                 (Provider::Cpu, "it runs once for a voice, and in fp32")
             }
@@ -152,7 +164,7 @@ impl GraphRoute {
 
     fn estimate_cost(&self, graph: &mut GraphCost) {
         use std::mem::take;
-        if self.moved_to_host {
+        if self.moved_to_host || graph.gpu_if_room && !self.provider.is_gpu() {
             graph.precision = Precision::Full;
         }
         if self.standard {

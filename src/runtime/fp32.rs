@@ -1,4 +1,5 @@
-//! Turns any graph of a bundle into its own fp32 reference, which the CPU runs.
+//! Turns any graph of a bundle into fp32 for the CPU: as its own reference, or where the GPU has no
+//! room for it.
 //!
 //! The rewritten graph reads the same weight file, so it has exactly the codes, scales and zero
 //! points of the original and needs no checkpoint. Only the rounding of activations is gone:

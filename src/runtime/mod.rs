@@ -59,4 +59,4 @@ pub use session::{AttentionKernel, Compiler, SessionSpec};
 pub use shared_graph::SharedGraph;
 pub use silero::silero_as_matmuls;
 pub use table::Table;
-pub use thread_bound::ThreadBound;
+pub use thread_bound::{ThreadBound, side_by_side};

@@ -61,6 +61,19 @@ impl<T> Drop for ThreadBound<T> {
     }
 }
 
+/// Does two parts of a load at once. Only `here`, which runs on this thread, may give graphs that
+/// are not inside a [`ThreadBound`].
+pub fn side_by_side<A, B: Send>(
+    here: impl FnOnce() -> Result<A>,
+    elsewhere: impl FnOnce() -> Result<B> + Send,
+) -> Result<(A, B)> {
+    std::thread::scope(|scope| {
+        let other = std::thread::Builder::new().spawn_scoped(scope, elsewhere)?;
+        let (first, second) = (here(), other.join());
+        Ok((first?, second.ok().context(STOPPED)??))
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -15,8 +15,8 @@ from voxlet_export.graph import Graph
 from voxlet_export.variant import Variant
 
 STANDARD, FUSED = "gpu-fp16-none-standard", "gpu-fp16-none-fused"
-#: These compute in fp32 and stay on the CPU. TensorRT-RTX has no fp32 matmul for Turing.
-HOST_GRAPHS = {"speaker", "codec_quantizer"}
+#: It computes in fp32 and stays on the CPU. TensorRT-RTX has no fp32 matmul for Turing.
+HOST_GRAPHS = {"speaker"}
 
 
 @pytest.fixture(scope="module", params=["whisper", "parakeet", "gpa", "fish"])

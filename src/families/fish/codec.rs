@@ -15,7 +15,7 @@ use crate::error::reject;
 use crate::families::{EncodedReference, Renderer, Synthesizer};
 use crate::load::Loader;
 use crate::options::{Cancel, SpeakOptions};
-use crate::runtime::ThreadBound;
+use crate::runtime::{ThreadBound, side_by_side};
 use crate::store::{Codes, Voice};
 use crate::text::Style;
 use crate::warning::Warnings;
@@ -42,9 +42,13 @@ impl FishSynthesizer {
         FishConfig { vocabulary: ids, codec: config }: FishConfig,
     ) -> Result<Self> {
         let own = (loader.clone(), config.clone());
+        let (encoder, vocoder) = side_by_side(
+            || ThreadBound::spawn("fish-encoder", move || CodecEncoder::load(own.0, own.1)),
+            || Vocoder::load(loader, &config),
+        )?;
         Ok(Self {
-            encoder: ThreadBound::spawn("fish-encoder", move || CodecEncoder::load(own.0, own.1))?,
-            vocoder: Vocoder::load(loader, &config)?,
+            encoder,
+            vocoder,
             identity: loader.bundle.identity(),
             capacity: loader.plan.kv_capacity,
             config,

@@ -1,7 +1,8 @@
 //! The codec's encoder, which turns a reference recording into codes.
 //!
 //! Its convolutions do most of the arithmetic and run on the plan's device. Its transformers hold
-//! most of the weights; they run on the CPU, and are loaded for the first voice that needs them.
+//! most of the weights. On a GPU they are loaded and warmed up with the model, and on the CPU they
+//! are loaded for the first voice that needs them.
 
 use anyhow::Result;
 use ndarray::{Array2, Array3, Axis};
@@ -25,7 +26,14 @@ impl CodecEncoder {
     pub fn load(loader: Loader, config: CodecConfig) -> Result<Self> {
         let features =
             StreamingGraph::new(loader.graph(&config.features.graph)?, config.features.clone())?;
-        Ok(Self { loader, config, features, quantizer: None })
+        let is_on_gpu = loader.plan.placement(&config.quantizer.graph)?.provider.is_gpu();
+        // A whole piece, which sizes the arena, and then a shorter one, as a recording ends with.
+        let samples = config.quantizer.hop * config.frame_samples * 4 / 3;
+        let mut encoder = Self { loader, config, features, quantizer: None };
+        if is_on_gpu {
+            encoder.encode(vec![0.0; samples], &Cancel::default())?;
+        }
+        Ok(encoder)
     }
 
     /// Takes mono samples at the codec's rate.
@@ -65,7 +73,7 @@ impl CodecEncoder {
                 let mut found = self.features.run(&mut early, part.len() / frame, call)?;
                 let rows: Array3<f32> = found.floats("features")?;
                 width = rows.len_of(Axis(2));
-                features.extend(rows);
+                features.extend(rows.into_raw_vec_and_offset().0);
             }
             ensure_finite(&features)?;
             let call =

@@ -27,11 +27,13 @@ use self::sequence::FishSequence;
 use self::vocabulary::{Column, Vocabulary};
 use super::{Capabilities, Job, Model, Next, StepResult};
 use crate::load::Loader;
-use crate::runtime::Decoder;
+use crate::runtime::{Decoder, side_by_side};
 
 pub fn load(loader: &Loader) -> Result<(Box<dyn Model>, Capabilities)> {
-    let model = Fish::load(loader)?;
-    let codec = FishSynthesizer::load(loader, loader.bundle.model_config()?)?;
+    let (model, codec) = side_by_side(
+        || Fish::load(loader),
+        || FishSynthesizer::load(loader, loader.bundle.model_config()?),
+    )?;
     Ok((Box::new(model), Capabilities { transcriber: None, synthesizer: Some(Box::new(codec)) }))
 }
 
@@ -48,16 +50,17 @@ struct Fish {
 impl Fish {
     fn load(loader: &Loader) -> Result<Self> {
         let FishConfig { vocabulary: ids, codec } = loader.bundle.model_config()?;
-        std::thread::scope(|scope| {
-            let vocabulary = scope.spawn(|| Vocabulary::load(loader, ids));
-            Ok(Self {
-                decoder: loader.decoder()?,
-                frames: FrameGraph::load(loader)?,
-                vocabulary: vocabulary.join().ok().context("the tokenizer can't be read")??,
-                frames_per_second: codec.frames_per_second(),
-                sequences: (0..loader.plan.slots).map(|_| None).collect(),
-                voices: vec![Vec::new(); loader.plan.slots],
-            })
+        let ((decoder, frames), vocabulary) = side_by_side(
+            || Ok((loader.decoder()?, FrameGraph::load(loader)?)),
+            || Vocabulary::load(loader, ids),
+        )?;
+        Ok(Self {
+            vocabulary,
+            decoder,
+            frames,
+            frames_per_second: codec.frames_per_second(),
+            sequences: (0..loader.plan.slots).map(|_| None).collect(),
+            voices: vec![Vec::new(); loader.plan.slots],
         })
     }
 }

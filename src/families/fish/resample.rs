@@ -20,8 +20,12 @@ pub fn resample(samples: Vec<f32>, from: u32, to: u32) -> Vec<f32> {
     // A polyphase filter bank, with a filter for each of `to` phases. Common rates use few phases, so
     // each filter is made when it is first needed.
     let mut filters: Vec<Option<Vec<f32>>> = vec![None; to];
-    let output = |index: usize| {
-        let (before, phase) = (index * from / to, index * from % to);
+    // The quotient and remainder of `index * from / to`, without a division for each sample.
+    let (mut next, (whole, part)) = ((0, 0), (from / to, from % to));
+    let output = |_| {
+        let (before, phase): (usize, usize) = next;
+        let carry = usize::from(phase + part >= to);
+        next = (before + whole + carry, phase + part - carry * to);
         let filter = filters[phase].get_or_insert_with(|| {
             let centre = reach as f64 + phase as f64 / to as f64;
             let taps = (0..=2 * reach).map(|tap| kernel((tap as f64 - centre) * cut_off));

@@ -5,6 +5,7 @@ mod config;
 mod detokenizer;
 mod encoder;
 mod generation;
+mod renderer;
 mod spelling;
 mod synthesizer;
 #[cfg(test)]

@@ -6,12 +6,13 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use super::config::{GpaConfig, MAX_SPEECH_TOKENS};
-use super::detokenizer::{self, Detokenizer, GpaRenderer};
+use super::detokenizer::{self, SharedDetokenizer};
+use super::renderer::GpaRenderer;
 use super::voice::{self, VoiceEncoder};
 use crate::families::{EncodedReference, Renderer, Synthesizer};
 use crate::load::Loader;
 use crate::options::SpeakOptions;
-use crate::runtime::ThreadBound;
+use crate::runtime::{ThreadBound, side_by_side};
 use crate::sample;
 use crate::store::{Reference, Voice};
 use crate::text::{Alphabet, Style};
@@ -24,7 +25,7 @@ const MIN_PIECE_CHARS: usize = 24;
 
 pub struct GpaSynthesizer {
     encoder: ThreadBound<VoiceEncoder>,
-    detokenizer: Arc<ThreadBound<Detokenizer>>,
+    detokenizer: Arc<SharedDetokenizer>,
     voices: voice::VoiceConfig,
     codec: detokenizer::DetokenizerConfig,
     look_ahead: Option<usize>,
@@ -40,11 +41,11 @@ impl GpaSynthesizer {
     /// `room` is the KV positions that a piece's text and speech can take.
     pub fn load(loader: &Loader, room: usize) -> Result<Self> {
         let GpaConfig { speaker: voices, detokenizer: codec, .. } = loader.bundle.model_config()?;
-        let (for_voices, for_codec, config) = (loader.clone(), loader.clone(), voices.clone());
-        let encoder =
-            ThreadBound::spawn("voices", move || VoiceEncoder::load(&for_voices, config))?;
-        let detokenizer =
-            ThreadBound::spawn("codec", move || Detokenizer::load(&for_codec, codec))?;
+        let (own, config) = (loader.clone(), voices.clone());
+        let (encoder, detokenizer) = side_by_side(
+            || ThreadBound::spawn("voices", move || VoiceEncoder::load(&own, config)),
+            || SharedDetokenizer::load(loader, codec),
+        )?;
         // The model has no default voice. A recording, unlike fixed tokens, suits any checkpoint.
         let recording = Reference { audio: Some(sample::RECORDING.into()), ..Reference::default() };
         // A character also takes up to one position as text.

@@ -25,6 +25,7 @@ fn graph(task: Task, [matrix, sensitive, dense, working]: [u64; 4], reads: f64) 
         reads_per_step: reads,
         score_values: 0,
         on_host: false,
+        gpu_if_room: false,
         feeds_decoder: false,
         many_rows: false,
         window_values: 0,

@@ -117,3 +117,20 @@ fn placements_that_cannot_work_are_refused() {
         assert_refused(refused, ErrorKind::Unsupported, expected);
     }
 }
+
+#[test]
+fn a_voices_graph_takes_room_from_further_slots_but_never_from_the_weights() {
+    let mut model = model();
+    (model.graphs[3].gpu_if_room, model.graphs[3].dense_values) = (true, 400 << 20);
+    let plan = |flags: &str| planned("t4", &model, &format!("--provider cuda {flags}"));
+    let (roomy, without) = (plan(""), plan("--placement speaker=cpu"));
+    assert_eq!(places(&roomy), "cuda cuda cuda cuda cuda");
+    assert!(roomy.total_bytes > without.total_bytes + (800 << 20));
+
+    let tight = plan(&format!("--memory-limit {}MiB", (roomy.total_bytes >> 20) - 1));
+    assert_eq!(places(&tight), "cuda cuda cuda cuda cpu");
+    assert_eq!((tight.fits, tight.quantize), (true, roomy.quantize));
+    assert!(tight.to_string().contains("the GPU has no room"));
+    // A bundle that was exported for either plan serves the other.
+    assert_eq!(spelled(&tight.bundle_parts()), spelled(&roomy.bundle_parts()));
+}

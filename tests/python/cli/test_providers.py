@@ -49,7 +49,7 @@ def test_one_line_plans_for_tensorrt_and_quantized_graphs_stay_on_cuda(voxlet, s
     }
     assert providers("fish-s2/checkpoint", "--quantize", "int8") == {
         **dict.fromkeys(["codec_features", "codec_decoder"], "tensorrt"),
-        **{"decoder": "cuda", "frame": "cuda", "codec_quantizer": "cpu"},
+        **{"decoder": "cuda", "frame": "cuda", "codec_quantizer": "cuda"},
     }
 
 

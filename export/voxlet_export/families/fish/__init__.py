@@ -88,7 +88,7 @@ class Fish(Family):
         head = Linear(self.tables()["tokens"].rows(speech, "speech"), None, "sensitive")
         yield frame.frame_graph(head, self._fast_model(), variant)
         yield self._codec.features(variant).g
-        yield self._codec.quantizer().g
+        yield self._codec.quantizer(variant).g
         yield self._codec.decoder(variant).g
 
     def _fast_model(self) -> frame.FastModel:
@@ -138,7 +138,7 @@ class Fish(Family):
                 "frame_samples": codec.FRAME_SAMPLES,
                 "codebook_sizes": self._codec.codebook_sizes,
                 "features": self._codec.features(Variant()).model_config(),
-                "quantizer": self._codec.quantizer().model_config(),
+                "quantizer": self._codec.quantizer(Variant()).model_config(),
                 "decoder": self._codec.decoder(Variant()).model_config(),
             },
         }

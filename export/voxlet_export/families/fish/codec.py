@@ -31,9 +31,12 @@ _ENCODER_WINDOW, _QUANTIZER_WINDOW = 512, 128
 FRAME_SAMPLES = math.prod(_ENCODER_STRIDES) * 2**_HALVINGS
 
 #: The most frames that the runtime gives each graph at once, which bounds its working memory.
-_FEATURES_HOP, _QUANTIZER_HOP, _DECODER_HOP = 8, 64, 16
+_FEATURES_HOP, _QUANTIZER_HOP, _DECODER_HOP = 32, 64, 16
 #: The quantizer's memory beside its transformer's, in copies of its widest signal.
 _SIGNAL_COPIES = 20
+#: The copies of the features' widest signal that the arena keeps but can't reuse, since each
+#: dilation's input is a few rows longer than the last.
+_OUTGROWN = 6
 
 
 @dataclass(frozen=True)
@@ -86,7 +89,8 @@ class FishCodec:
         """
         weights, width = self._weights["encoder.block"], self._encoder_width
         widest = _FEATURES_HOP * FRAME_SAMPLES * width
-        g = Graph(convolution.codec_role("codec_features", widest), variant)
+        role = convolution.codec_role("codec_features", widest)
+        g = Graph(replace(role, working_values=role.working_values + _OUTGROWN * widest), variant)
         s = StreamingGraph(g, _FEATURES_HOP, rate=FRAME_SAMPLES)
 
         x = g.from_host("audio", [1, s.vary("samples"), 1])
@@ -101,16 +105,20 @@ class FishCodec:
         g.to_host("features", x, [1, "rows", width])
         return s
 
-    def quantizer(self) -> StreamingGraph:
+    def quantizer(self, variant: Variant) -> StreamingGraph:
         """The encoder's second half: `features` to `codes [1, frames, codebooks]`.
 
-        Only a new voice needs it, so its weights (350 MiB at 16 bits) stay off the GPU.
+        Only a new voice needs it, so it gives way to the CPU where the GPU lacks room for its
+        weights (350 MiB at 16 bits). That is why it has none of voxlet's own operators.
         """
         weights, rate = self._weights["encoder.block"], 2**_HALVINGS
         width = self._encoder_width << len(_ENCODER_STRIDES)
         layers = self._assumed.encoder_layers
         working = (_SIGNAL_COPIES + 4 * layers) * (_QUANTIZER_HOP * rate + _ENCODER_WINDOW) * width
-        g = Graph(Role("codec_quantizer", ("speak",), "full", working, on_host=True), Variant())
+        role = Role("codec_quantizer", ("speak",), "half", working, on_host=True, gpu_if_room=True)
+        g = Graph(
+            replace(role, many_rows=True), replace(variant, quantize="none", attention="fused")
+        )
         s = StreamingGraph(g, _QUANTIZER_HOP, rate=rate)
 
         x = g.from_host("features", [1, s.vary("rows"), width])
@@ -124,7 +132,8 @@ class FishCodec:
             x = _conv_next(s, stage[1], s.down(x, *_plain(stage[0], width, width, 2), 2), width)
         latent = self._quantizer_transformer(s, "pre_module", x)
         g.to_host("latent", latent, [1, "frames", width])
-        g.output("codes", self._quantize(g, latent), [1, "frames", len(self._books)], np.int64)
+        codes = self._quantize(g, g.widen(latent))
+        g.output("codes", codes, [1, "frames", len(self._books)], np.int64)
         return s
 
     def decoder(self, variant: Variant) -> StreamingGraph:
@@ -174,13 +183,16 @@ class FishCodec:
         )
 
     def _quantize(self, g: Graph, residual: Value) -> Value:
-        """Residual vector quantization.
+        """Residual vector quantization, in fp32, since one near miss changes all the later codes.
 
         Each codebook picks the row nearest in angle to the residual that the earlier ones left.
         """
 
+        def weight(tensor: Tensor) -> Value:
+            return g.weight(tensor, np.float32)
+
         def project(x: Value, projection: tuple[Tensor, Tensor]) -> Value:
-            matrix, bias = map(g.weight, projection)
+            matrix, bias = map(weight, projection)
             return g.op("Add", g.op("MatMul", x, matrix), bias)
 
         codes = []
@@ -193,10 +205,10 @@ class FishCodec:
                 rows,
             )
             query = project(residual, book.in_proj)
-            nearness = g.op("MatMul", query, g.weight(directions))
+            nearness = g.op("MatMul", query, weight(directions))
             codes.append(g.op_n(2, "TopK", nearness, g.ints(1), axis=2)[1])
             if book is not self._books[-1]:
-                row = g.op("Gather", g.weight(rows), g.reshape(codes[-1], 1, -1))
+                row = g.op("Gather", weight(rows), g.reshape(codes[-1], 1, -1))
                 residual = g.op("Sub", residual, project(row, book.out_proj))
         return g.op("Concat", *codes, axis=2)
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ... import convolution, ops
+from ... import convolution, ops, own_ops
 from ...errors import ExportError
 from ...graph import Graph, Value
 from ...ops import Linear, Norm
@@ -20,6 +21,8 @@ from .window import Signal
 
 #: The most tokens that the runtime renders at once, which bounds the working memory.
 _WINDOW = 96
+#: On voxlet's own kernels, a run takes up to this many such windows, or more that are shorter.
+_MAX_BATCH = 4
 _KERNEL = 7
 _DILATIONS = (1, 3, 9)
 _RESAMPLER_BLOCKS = 2
@@ -79,20 +82,26 @@ class Detokenizer:
         `inside` is 1 for a token of the clip and 0 for filler beyond its ends. `voice` is the
         global tokens' digits, scaled to between -1 and 1.
         """
-        g = Graph(convolution.codec_role("detokenizer", self._widest_signal()), variant)
-        tokens = g.input("tokens", [1, "window"], np.int64)
-        mask = g.from_host("inside", [1, "window", 1])
+        role = convolution.codec_role("detokenizer", self._widest_signal())
+        g = Graph(replace(role, max_batch=_MAX_BATCH), variant)
+        streams = "streams" if self._takes_batches(g) else 1
+        tokens = g.input("tokens", [streams, "window"], np.int64)
+        mask = g.from_host("inside", [streams, "window", 1])
         g.vary("window", *(count + 2 * self._reach() for count in (1, _WINDOW, _WINDOW)))
         projection = self._voice_projection()
-        voice = ops.linear(g, g.from_host("voice", [1, projection.weight.shape[1]]), projection)
-        g.output("speaker_vector", voice, [1, self._voice_width], g.dtype)
+        digits = g.from_host("voice", [streams, projection.weight.shape[1]])
+        voice = ops.linear(g, digits, projection)
+        g.output("speaker_vector", voice, [streams, self._voice_width], g.dtype)
 
         embedded = g.op("Gather", g.weight(self._embeddings()), tokens)
         signal = self._run_prenet(Signal(g, embedded, self._reach(), mask, self._reach()), voice)
-        g.output("features", signal.x, [1, "features", self._voice_width], g.dtype)
-        signal = self._generate(signal.holding(g.op("Add", signal.x, voice)))
-        g.to_host("audio", g.op("Tanh", signal.cropped(0)), [1, "samples", 1])
+        g.output("features", signal.x, [streams, "features", self._voice_width], g.dtype)
+        signal = self._generate(signal.holding(g.op("Add", signal.x, g.reshape(voice, 0, 1, -1))))
+        g.to_host("audio", g.op("Tanh", signal.cropped(0)), [streams, "samples", 1])
         return g
+
+    def _takes_batches(self, g: Graph) -> bool:
+        return own_ops.takes_channels(g, self._width)
 
     def _embeddings(self) -> Tensor:
         """The codebook after the two projections that follow it."""
@@ -159,8 +168,10 @@ class Detokenizer:
             for norm in norms
             for name in ("scale", "shift")
         ]
-        joined = g.reshape(ops.linear(g, voice, Linear.join(*projections)), -1)
-        parts = [g.slice(joined, at * width, (at + 1) * width, 0) for at in range(len(projections))]
+        shape = (0, 1, -1) if self._takes_batches(g) else (-1,)
+        joined = g.reshape(ops.linear(g, voice, Linear.join(*projections)), *shape)
+        starts = range(0, len(projections) * width, width)
+        parts = [g.slice(joined, start, start + width, axis=-1) for start in starts]
 
         def normalize(scale: Value, shift: Value, x: Value) -> Value:
             return g.op("LayerNormalization", x, scale, shift, epsilon=_EPSILON)

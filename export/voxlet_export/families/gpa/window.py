@@ -21,10 +21,10 @@ from ...tensors import Tensor
 @dataclass(frozen=True)
 class Signal:
     g: Graph
-    #: `[1, margin + length + margin, channels]`.
+    #: `[streams, margin + length + margin, channels]`.
     x: Value
     margin: int
-    #: `[1, mask_margin + length + mask_margin, 1]`: 1 inside the clip and 0 outside.
+    #: `[streams, mask_margin + length + mask_margin, 1]`: 1 inside the clip and 0 outside.
     mask: Value
     mask_margin: int
 
@@ -68,7 +68,7 @@ class Signal:
     def upsample(self, weight: Tensor, bias: Tensor, stride: int, snake_before: Tensor) -> Signal:
         g, overlap = self.g, weight.shape[2] - stride
         x = convolution.transposed(g, self._masked(snake_before), weight, bias, stride)
-        mask = g.reshape(g.op("Mul", self.mask, g.constant(np.ones(stride))), 1, -1, 1)
+        mask = g.reshape(g.op("Mul", self.mask, g.constant(np.ones(stride))), 0, -1, 1)
         return Signal(g, x, self.margin * stride - overlap // 2, mask, self.mask_margin * stride)
 
     def _masked(self, alpha: Tensor | None) -> Value:

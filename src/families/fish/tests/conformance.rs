@@ -8,7 +8,7 @@ use super::super::resample::resample;
 use super::super::stream::StreamingGraph;
 use super::*;
 use crate::audio::{Audio, Channels, Clip};
-use crate::config::Attention;
+use crate::config::{Attention, Provider};
 use crate::families::Renderer;
 use crate::plan::{self, Gpu, Machine, Plan, Workload};
 use crate::runtime::Call;
@@ -247,8 +247,9 @@ fn references_are_encoded_to_the_kits_codes() {
             kit.codes(&format!("{name}.codes")),
         );
         let equal = codes.values.iter().zip(&expected.values).filter(|(a, b)| a == b).count();
-        let share = if loader.plan.dtype == Dtype::Fp32 { 1.0 } else { 0.8 };
+        let share = if loader.plan.dtype == Dtype::Fp32 { 1.0 } else { 0.95 };
         assert_eq!((codes.rows, codes.values.len()), (expected.rows, expected.values.len()));
+        println!("figure: {name}: {equal} of {} codes equal fp32's", expected.values.len());
         assert!(equal as f64 >= share * expected.values.len() as f64, "{name}: {equal} are equal");
     }
 }
@@ -362,7 +363,11 @@ fn the_real_model_is_planned_from_its_config_alone() {
     assert_eq!((default.quantize, default.kv_capacity), (Quantize::Int8, 4096));
     for (quantize, most) in [(Quantize::None, 9700), (Quantize::Int8, 6000), (Quantize::Int4, 4500)]
     {
-        assert!(planned(with(quantize)).total_bytes <= most * MIB, "{quantize}");
+        let placement = [("codec_quantizer".into(), Provider::Cpu)].into();
+        let least = planned(Config { placement, ..with(quantize) }).total_bytes;
+        assert!(least <= most * MIB, "{quantize}");
+        let quantizer = planned(with(quantize)).total_bytes - least;
+        assert!((350 * MIB..450 * MIB).contains(&quantizer), "{quantizer}");
     }
     assert_eq!(
         planned(Config { max_seq_len: Some(32_768), ..Config::default() }).kv_bytes,

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use ndarray::{ArrayD, Axis, arr1};
 
-use super::super::detokenizer::{Detokenizer, GpaRenderer};
+use super::super::detokenizer::{Block, Detokenizer, SharedDetokenizer};
+use super::super::renderer::GpaRenderer;
 use super::super::voice::{VoiceEncoder, gain};
 use super::super::{Gpa, GpaConfig};
 use super::{
@@ -19,7 +20,7 @@ use crate::families::{
 use crate::load::Loader;
 use crate::options::SpeakOptions;
 use crate::plan::{Plan, Task};
-use crate::runtime::{Embeddings, ThreadBound};
+use crate::runtime::Embeddings;
 use crate::store::Codes;
 use crate::testing::{self, assert_close};
 use crate::text::Piece;
@@ -292,12 +293,12 @@ fn streamed_audio_equals_whole_audio() {
     let (GpaConfig { speaker, detokenizer: codec, .. }, plan) =
         (model_config(&loader), loader.plan.clone());
     let voice = speaker.digits(&kit.get::<Vec<i32>>("detok/global_tokens")).unwrap();
-    let detokenizer = ThreadBound::spawn("codec", move || Detokenizer::load(&loader, codec));
-    let detokenizer = Arc::new(detokenizer.unwrap());
-    let whole = |clip: &[i32], output: &'static str| {
-        let (clip, voice) = (clip.to_vec(), voice.clone());
-        detokenizer.with(move |it| it.inspect(&clip, &voice, output)).unwrap()
+    let mut alone = Detokenizer::load(&loader, codec).unwrap();
+    let mut whole = |clip: &[i32], output| {
+        let block = Block { clip: clip.to_vec(), wanted: 0..clip.len(), voice: voice[..].into() };
+        alone.inspect(&block, output).unwrap()
     };
+    let detokenizer = Arc::new(SharedDetokenizer::load(&loader, codec).unwrap());
     let stream =
         |look_ahead| GpaRenderer::new(Arc::clone(&detokenizer), codec, look_ahead, voice.clone());
     let render = |stream: &mut GpaRenderer, clip: &[i32], at_once: usize| {
