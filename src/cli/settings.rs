@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use super::DEFAULT_RECOGNISER;
 use crate::config::Config;
 use crate::options::Decoding;
+use crate::runtime::Cuda;
 use crate::store::ResolvedModel;
 
 /// One model and how it runs.
@@ -16,7 +17,7 @@ pub struct ModelArgs {
     #[arg(short, long, aliases = ["model-path", "model_path", "checkpoint-path"])]
     pub model: Option<String>,
     #[command(flatten)]
-    engine: EngineArgs,
+    pub engine: EngineArgs,
 }
 
 impl ModelArgs {
@@ -103,6 +104,9 @@ pub struct EngineArgs {
     /// Plan for and behave as another GPU: a name such as t4, or 7.5:16GiB
     #[arg(long, value_name = "GPU")]
     assume_gpu: Option<String>,
+    /// Run on only this many of the GPU's multiprocessors; 8 of an H100's resemble a T4
+    #[arg(long, value_name = "N")]
+    pub sms: Option<u32>,
     /// Requests that decode at once [default: what the work can use]
     #[arg(long, value_name = "N")]
     slots: Option<String>,
@@ -118,6 +122,7 @@ pub struct EngineArgs {
 }
 
 impl EngineArgs {
+    /// This also applies `--sms`, which holds for the whole process and so is no key of the config.
     pub fn config(&self) -> Result<Config> {
         let mut config = read_config(self.config.as_deref())?;
         let (device_provider, gpu) = self.device.as_deref().map(split_device).unwrap_or_default();
@@ -144,6 +149,9 @@ impl EngineArgs {
             if let Some(value) = value {
                 config.set(key, value).with_context(|| format!("--{flag}"))?;
             }
+        }
+        if let Some(count) = self.sms {
+            Cuda::open(config.device).and_then(|cuda| cuda.confine_to(count)).context("--sms")?;
         }
         Ok(config)
     }

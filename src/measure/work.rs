@@ -100,3 +100,12 @@ pub fn built_in_voice() -> Result<Voice> {
     let audio = Some([start, encoder.finish()?.tail].concat().into());
     Ok(Voice::from_references(vec![Reference { audio, text: Some(text), imported: None }]))
 }
+
+/// The CPU time that all of this process's threads have taken.
+pub fn cpu_seconds() -> Option<f64> {
+    /// Linux counts it in these for every program, whatever its own clock's rate.
+    const TICKS_PER_SECOND: f64 = 100.0;
+    let stat: procfs_core::process::Stat =
+        procfs_core::FromRead::from_file("/proc/self/stat").ok()?;
+    Some((stat.utime + stat.stime) as f64 / TICKS_PER_SECOND)
+}

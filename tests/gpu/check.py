@@ -19,6 +19,7 @@ import providers
 import published
 import small_gpu
 import speed
+import whole
 from harness import ROOT, Harness
 
 SECTIONS = {
@@ -27,6 +28,7 @@ SECTIONS = {
         *correctness.ALL,
         *published.ALL,
         providers.tensorrt,
+        *whole.ALL,
         *small_gpu.ALL,
         *speed.ALL,
     )

@@ -83,4 +83,14 @@ def load_test(h):
     )
 
 
-ALL = (kernels, sanitizer, kits, doctor, load_test)
+def voice_codes(h):
+    """S2-Pro's quantizer on the GPU, and on the CPU as where the GPU has no room for it."""
+    test = ["references_are_encoded", "--nocapture"]
+    together(
+        partial(runtime.unit_tests, test, placement=f"codec_quantizer={provider}")
+        for runtime in h.runtimes()
+        for provider in ("cuda", "cpu")
+    )
+
+
+ALL = (kernels, sanitizer, kits, voice_codes, doctor, load_test)

@@ -37,7 +37,7 @@ class Harness:
         self.work = arguments.work
         #: The release of ONNX Runtime, or "" for the one that this driver gets.
         self.release = ""
-        self._arguments = arguments
+        self._arguments, self._prefix = arguments, []
         self._score, self._lock = Counter(), threading.RLock()
         self._environment = os.environ | {"VOXLET_PROVIDER": "cuda", "VOXLET_ASSUME_GPU": self.gpu}
 
@@ -63,6 +63,12 @@ class Harness:
             "LD_LIBRARY_PATH": ":".join([*libraries, os.environ.get("LD_LIBRARY_PATH", "")]),
         }
         return older
+
+    def on_small_host(self):
+        """The same harness on four threads, which is what a T4 usually comes with."""
+        small = copy.copy(self)
+        small._prefix = ["taskset", "-c", ",".join(map(str, sorted(os.sched_getaffinity(0))[:4]))]
+        return small
 
     def runtimes(self):
         return [self, self.older()]
@@ -105,7 +111,11 @@ class Harness:
         model, weights = after.get("-m", "").rpartition("=")[2], after.get("--quantize", "")
         kernels = "stock" if after.get("--kernels") == "stock" else ""
         environment = self.environment(*Path(model).parts[-2:], weights, kernels)
-        return {"args": [self._arguments.voxlet, *words], "env": environment, **options}
+        return {
+            "args": [*self._prefix, self._arguments.voxlet, *words],
+            "env": environment,
+            **options,
+        }
 
     def attempt(self, *arguments):
         """Unlike `voxlet`, this may fail or warn."""
@@ -170,10 +180,20 @@ class Harness:
             target.writeframes((source.readframes(-1) * 12)[: 2 * 16_000 * 30 - 512])
         return path
 
+    def half_an_hour(self, extension):
+        """A real recording 17 times over, in stereo, as people's MP3 and Opus files are."""
+        path = self.work / f"talk.{extension}"
+        if not path.exists():
+            rate, bits = {"mp3": ("44100", "128k"), "opus": ("48000", "64k")}[extension]
+            source = ("-stream_loop", "16", "-i", self.shared / "speech/long-ls-3080.flac")
+            form = ("-ac", "2", "-ar", rate, "-b:a", bits)
+            subprocess.run(["ffmpeg", "-loglevel", "error", *source, *form, path], check=True)
+        return path
+
     @contextmanager
     def serving(self, model, *flags):
-        """Gives a function that measures the server with a number of callers."""
-        arguments = ("serve", "-m", f"speaker={model}", "--listen", "127.0.0.1:0", *flags)
+        """Gives the address of a server, which has the model as `served`."""
+        arguments = ("serve", "-m", f"served={model}", "--listen", "127.0.0.1:0", *flags)
         log = self.work / "server.log"
         with log.open("w") as file:
             server = subprocess.Popen(**self.command(*arguments), stderr=file)
@@ -182,13 +202,13 @@ class Harness:
                 if server.poll() is not None:
                     raise RuntimeError(log.read_text()[-1500:])
                 time.sleep(0.1)
-            yield partial(self._bench_server, ready[1])
+            yield ready[1]
         finally:
             server.terminate()
             server.wait()
 
-    def _bench_server(self, url, streams):
-        flags = ("--url", url, "-m", "speaker", "--streams", streams, "--runs", 2)
+    def bench_server(self, url, streams):
+        flags = ("--url", url, "-m", "served", "--streams", streams, "--runs", 2)
         report = json.loads(self.voxlet("bench", "--json", *flags))
         first, factor = report["first_output_ms"], report["request_real_time_factor"]
         print(
@@ -211,7 +231,8 @@ class Harness:
             f"first output {report['first_output_ms']['p50']:.0f} ms, "
             f"batch {report['batch_ms']:.0f} ms, {report['tokens_per_second']:.0f} tokens/s, "
             f"real-time factor {report['request_real_time_factor']['max']:.3f}, "
-            f"peak {report['peak_gpu_bytes'] / MIB:.0f} of {plan['total_bytes'] / MIB:.0f} MiB"
+            f"peak {report['peak_gpu_bytes'] / MIB:.0f} of {plan['total_bytes'] / MIB:.0f} MiB, "
+            f"{report['busy_cores']:.2f} cores"
         )
         return report
 
@@ -241,8 +262,10 @@ class Harness:
         """The Rust tests take their engine settings from the environment. `under` runs them."""
         variables = {f"VOXLET_{key.upper()}": value for key, value in settings.items()}
         environment = self.environment(*filters[:1], *settings.values())
+        # compute-sanitizer can lose track of launches that come from several threads.
+        flags = ["--skip", "compiler", "--test-threads", "1" if under else "3"]
         done = subprocess.run(
-            [*under, self._test_program(), *filters, "--skip", "compiler", "--test-threads", "3"],
+            [*under, self._test_program(), *filters, *flags],
             cwd=ROOT,
             env=environment | variables | {"CI": "1", "RUST_BACKTRACE": "0"},
             capture_output=True,
@@ -251,7 +274,8 @@ class Harness:
         passed = done.returncode == 0 and " 0 passed" not in done.stdout
         summary = " ".join(done.stdout.rpartition("test result:")[2].split())
         failures = done.stdout.partition("failures:")[2][:3000] or done.stdout[-2000:]
-        details = "" if passed else failures + done.stderr[-500:]
+        figures = "".join(f"\n     {it}" for it in re.findall(r"figure: (.*)", done.stdout))
+        details = figures if passed else failures + done.stderr[-500:]
         self.expect(passed, f"{' '.join(filters)} {settings or ''}: {summary}{details}")
 
     def _test_program(self):

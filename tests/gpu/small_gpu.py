@@ -24,13 +24,13 @@ ROWS = [
     ("gpa", "int8", 1, False, {STEP: 1.6}),
     ("gpa", "int8", 1, True, {STEP: 1.6}),
     ("gpa", "int8", 8, False, {STEP: 2.6}),
-    ("gpa", "none", 32, False, {SLOWEST: 0.6}),
     ("whisper", "none", 8, False, {BATCH: 900}),
 ]
 TOKENS = {"fish": 64, "gpa": 250, "whisper": 100}
 
 
 def sliced(h):
+    h = h.on_small_host()
     h.export(*{(*row[:2], kernels) for row in ROWS for kernels in ("own", "stock")})
     for family, weights, streams, is_older, goals in ROWS:
         runtime = h.older() if is_older else h

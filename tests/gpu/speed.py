@@ -6,6 +6,8 @@ from harness import together
 
 WEIGHTS = ("none", "int8", "int4")
 KERNELS = ("own", "stock")
+#: What S2-Pro's `codec_quantizer` may add where the GPU has room for it.
+QUANTIZER_MIB = 450
 
 
 def _peers():
@@ -58,7 +60,7 @@ def fish(h):
     model, reports = h.random("fish", "full"), {}
     for kind, limit in zip(WEIGHTS, (9700, 6000, 4500), strict=True):
         reports[kind], _ = h.bench_both(model, "--quantize", kind, "--runs", 1)
-        h.expect_memory(reports[kind], limit)
+        h.expect_memory(reports[kind], limit + QUANTIZER_MIB)
     fp16, int8 = reports["none"], reports["int8"]
     target = 90 if "H200" in fp16["card"] else 75
     h.aim(fp16["tokens_per_second"] >= target, f"at least {target} frames/s, with the codec")
@@ -70,14 +72,14 @@ def fish(h):
 
 
 def server(h):
-    with h.serving(h.random("gpa", "full"), "--quantize", "none") as bench:
-        alone, many = bench(1), bench(32)
+    with h.serving(h.random("gpa", "full"), "--quantize", "none") as url:
+        alone, many = h.bench_server(url, 1), h.bench_server(url, 32)
     gain = many["throughput"] / alone["throughput"]
     h.aim(alone["first_output_ms"]["p50"] <= 150, "a lone caller hears GPA within 150 ms")
     h.aim(many["request_real_time_factor"]["max"] < 1, "32 GPA streams, each in real time")
     h.aim(gain >= 10, f"32 streams give {gain:.1f}x the throughput of one")
-    with h.serving(h.random("fish", "full"), "--quantize", "int8") as bench:
-        many = bench(8)
+    with h.serving(h.random("fish", "full"), "--quantize", "int8") as url:
+        many = h.bench_server(url, 8)
     h.aim(many["request_real_time_factor"]["max"] < 1, "8 S2-Pro streams, each in real time")
 
 

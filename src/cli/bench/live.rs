@@ -80,7 +80,7 @@ pub fn measure(args: &Args, engine: &Engine, work: &Work) -> Result<LiveReport> 
     };
     Ok(LiveReport {
         model: engine.name().to_owned(),
-        sms: args.sms,
+        sms: args.model.engine.sms,
         streams,
         turns: turns.len(),
         partials: turns.iter().map(|turn| turn.partials).sum(),

@@ -17,7 +17,7 @@ use super::settings::{DecodingArgs, ModelArgs};
 use super::{DEFAULT_RECOGNISER, terminal};
 use crate::engine::Engine;
 use crate::load::Host;
-use crate::measure::{GpuMemoryMonitor, Timing, peak_host_bytes};
+use crate::measure::{GpuMemoryMonitor, Timing, cpu_seconds, peak_host_bytes};
 use crate::plan::{self, Task, Workload};
 use crate::store::ResolvedModel;
 
@@ -57,11 +57,8 @@ pub struct Args {
     /// Timed passes, after one that warms up
     #[arg(long, value_name = "N", default_value_t = 3, value_parser = value_parser!(u16).range(1..))]
     runs: u16,
-    /// Run on only this many of the GPU's multiprocessors; 8 of an H100's resemble a T4
-    #[arg(long, value_name = "N", conflicts_with = "url")]
-    sms: Option<u32>,
     /// Measure speech from a running server, such as http://127.0.0.1:8080; -m names one of its models
-    #[arg(long, conflicts_with_all = ["files", "load_all"])]
+    #[arg(long, conflicts_with_all = ["files", "load_all", "sms"])]
     url: Option<String>,
     /// Speak the recordings in real time, as live callers, and time each turn's final text
     #[arg(long, conflicts_with_all = ["url", "task", "no_vad", "load_all"])]
@@ -90,11 +87,6 @@ impl Args {
         let (work, streams) =
             (work::requested(&self, task, token_rate)?, usize::from(self.streams));
 
-        if let Some(count) = self.sms {
-            Host::find_gpu(&config)
-                .and_then(|(cuda, ..)| cuda.confine_to(count))
-                .context("--sms")?;
-        }
         let mut gpu = GpuMemoryMonitor::start(&config);
         let host = Host::for_running(&config, &[footprint])?;
         let tasks = if self.load_all { Vec::new() } else { vec![task] };
@@ -121,7 +113,7 @@ impl Args {
         if self.live {
             return terminal::print_report(&live::measure(&self, &engine, &work)?, self.json);
         }
-        let (before, began) = (engine.activity(), Instant::now());
+        let (before, cpu_before, began) = (engine.activity(), cpu_seconds(), Instant::now());
         let requests = usize::from(self.runs) * work.inputs().max(streams);
         let timings = run_requests(requests, streams, request)?;
         let (seconds, after) = (began.elapsed().as_secs_f64(), engine.activity());
@@ -133,7 +125,7 @@ impl Args {
             model: model.name().to_owned(),
             task,
             card: gpu.as_ref().map(|gpu| gpu.name.clone()),
-            sms: self.sms,
+            sms: self.model.engine.sms,
             threads: crate::runtime::Runtime::loaded().map_or(0, |runtime| runtime.threads()),
             streams,
             requests,
@@ -147,6 +139,7 @@ impl Args {
             start_ms: milliseconds(after.prefill_time - before.prefill_time, requests as u64),
             step_ms: milliseconds(after.step_time - before.step_time, after.steps - before.steps),
             tokens_per_second: (after.tokens - before.tokens) as f64 / seconds,
+            busy_cores: cpu_seconds().zip(cpu_before).map(|(now, then)| (now - then) / seconds),
             peak_gpu_bytes: gpu.map(GpuMemoryMonitor::finish),
             peak_host_bytes: peak_host_bytes(),
             plan: engine.plan().clone(),

@@ -32,6 +32,8 @@ pub struct BenchReport {
     /// sampling.
     pub step_ms: f64,
     pub tokens_per_second: f64,
+    /// The CPU time of the timed passes, for each of their seconds.
+    pub busy_cores: Option<f64>,
     /// Peak GPU memory, not counting an idle CUDA context.
     pub peak_gpu_bytes: Option<u64>,
     pub peak_host_bytes: Option<u64>,
@@ -88,6 +90,9 @@ impl fmt::Display for BenchReport {
             let read = ByteSize(plan.bytes_per_step);
             writeln!(f, "step              {:.2} ms, reading {read}", self.step_ms)?;
             writeln!(f, "tokens            {:.1} a second", self.tokens_per_second)?;
+        }
+        if let Some(cores) = self.busy_cores {
+            writeln!(f, "CPU               {cores:.2} cores")?;
         }
         let peak = self.peak_gpu_bytes.or(self.peak_host_bytes).unwrap_or_default();
         write!(f, "peak memory       {} (planned: {})", ByteSize(peak), ByteSize(plan.total_bytes))

@@ -47,7 +47,11 @@ macro_rules! newer_call {
 
 impl Cuda {
     /// Confines all later work on this GPU to so many SMs. Call it before any model loads.
+    /// A later call for the same GPU changes nothing.
     pub fn confine_to(&self, multiprocessors: u32) -> Result<()> {
+        if SLICE.get().is_some_and(|(ordinal, _)| *ordinal == self.ordinal) {
+            return Ok(());
+        }
         let (mut whole, mut part, mut groups) = (Resource::EMPTY, Resource::EMPTY, 1);
         let (mut description, mut context) = (ptr::null_mut(), ptr::null_mut());
         newer_call!(self, "cuDeviceGetDevResource"(
