@@ -45,7 +45,9 @@ impl Declared {
                 let header_size = source.skip(little(&head, 16, 8).unwrap_or(0))?;
                 (end(header_size, little(&source.peek(24)?, 16, 8)), None)
             }
-            Some(b"riff") => (wave64(&source.peek(1024)?), None),
+            Some(b"riff") => {
+                (wave64_data(&source.peek(1024)?).and_then(|(at, size)| end(at, Some(size))), None)
+            }
             Some(b".RMF") => (real_media(&source.read_up_to(MAX_HEADER)?), None),
             Some(b"\x06\x0e\x2b\x34") => (mxf(&head), None),
             Some(b".snd") => (big(&head, 4, 4).and_then(|at| end(at, big(&head, 8, 4))), None),
@@ -63,15 +65,20 @@ impl Declared {
     }
 }
 
-/// Where the samples of an AIFF or CAF file end, if their chunk is near the start. Consumes nothing.
+/// Where the samples of an AIFF or CAF file end. Consumes nothing.
 pub fn end_of_sound_chunk(source: &mut Source) -> Result<Option<u64>> {
+    Ok(sound_chunk(source)?.and_then(|(body, size)| end(body, Some(size))))
+}
+
+/// Where the body of their chunk starts and the size that it declares, if it is near the start.
+pub fn sound_chunk(source: &mut Source) -> Result<Option<(u64, u64)>> {
     let header = source.peek(8192)?;
     let (mut at, name, width, alignment) =
         if header.starts_with(b"caff") { (8, b"data", 8, 1) } else { (12, b"SSND", 4, 2) };
     while let Some(size) = big(&header, at + 4, width) {
         let body = at + 4 + width;
         if header[at..].starts_with(name) {
-            return Ok(end(source.pos() + body as u64, Some(size)));
+            return Ok(Some((source.pos() + body as u64, size)));
         }
         at = body + (size.min(header.len() as u64) as usize).next_multiple_of(alignment);
     }
@@ -119,10 +126,10 @@ fn flv(header: &[u8]) -> (Option<u64>, Option<f64>) {
     }
 }
 
-/// A chunk's size follows its GUID of 16 bytes, and counts both.
-fn wave64(header: &[u8]) -> Option<u64> {
+/// The offset and size of the audio's chunk. The size follows a GUID of 16 bytes, and counts both.
+pub fn wave64_data(header: &[u8]) -> Option<(u64, u64)> {
     let data = memmem::find(header, b"data\xf3\xac\xd3\x11")?;
-    end(data as u64, little(header, data + 16, 8))
+    Some((data as u64, little(header, data + 16, 8)?))
 }
 
 /// Writers count the 18 bytes of the `DATA` chunk's own header once or twice.

@@ -14,6 +14,7 @@ mod late;
 mod matroska;
 mod mp4;
 mod ogg;
+mod open_ended;
 mod opus;
 mod pcm;
 mod progress;
@@ -40,6 +41,7 @@ use self::format::FileFormat;
 use self::frames::Frames;
 pub use self::late::{LateDecoder, Losses};
 use self::matroska::Matroska;
+use self::open_ended::OpenEnded;
 use self::pcm::Raw;
 use self::progress::Progress;
 pub use self::pushed::PushedPcm;
@@ -105,7 +107,10 @@ impl AudioDecoder {
             return Self::start(&warnings, Raw::open(source, format)?, Progress::default());
         }
         let format = FileFormat::of(&mut source)?;
-        if format.seeks() && matches!(bytes, Rewindable::Pipe(_)) {
+        if let Some(open_ended) = OpenEnded::of(&mut source)? {
+            bytes = open_ended.closed(bytes)?;
+            source = bytes.source()?;
+        } else if format.seeks() && matches!(bytes, Rewindable::Pipe(_)) {
             bytes = Rewindable::File(bytes.into_file()?);
             source = bytes.source()?;
         }

@@ -103,9 +103,14 @@ impl FfmpegLog {
             }
         }
         let reads_pieces = summary.as_ref().is_some_and(|it| READ_PIECES.contains(&&*it.demuxer));
+        // AVI may hold empty chunks, and ffmpeg ends FLAC with one. It refuses them as arguments.
+        let has_empty_packets = summary.as_ref().is_some_and(|it| it.demuxer == "avi");
+        let is_harmless = move |line: &str| {
+            reads_pieces && line.contains("corrupt input")
+                || has_empty_packets && line.ends_with(": Invalid argument")
+        };
         let rest = move || {
-            let lines = lines.filter(|line| !(reads_pieces && line.contains("corrupt input")));
-            lines.for_each(|line| complaints.note(&line));
+            lines.filter(|line| !is_harmless(line)).for_each(|line| complaints.note(&line));
             complaints
         };
         (summary, Self(Some(std::thread::spawn(rest))))

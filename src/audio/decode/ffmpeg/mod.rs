@@ -113,8 +113,9 @@ impl Ffmpeg {
 impl FormatDecoder for Ffmpeg {
     fn next(&mut self, progress: &mut Progress) -> Result<Option<Block>> {
         progress.timeline.omits_silence = self.codec.starts_with("amr");
-        // ffmpeg times AVI by its blocks, and counts a large frame of AAC as two.
-        progress.timeline.ignores_gaps = self.input.demuxer == "avi" && self.codec == "aac";
+        // ffmpeg times AVI by its blocks, which are no measure of these codecs' frames.
+        progress.timeline.ignores_gaps =
+            self.input.demuxer == "avi" && matches!(&*self.codec, "aac" | "vorbis");
         match self.output.next(progress) {
             Ok(None) => {}
             // The output ended before any audio, and the log says why.

@@ -8,9 +8,10 @@ const INPUTS: &str =
 
 /// The format, and the other options. In the films, the picture outlasts the sound, and
 /// the first file's sound starts late.
-const FORMS: [(&str, &str); 19] = [
+const FORMS: [(&str, &str); 20] = [
     ("avi", "-c:a libmp3lame -q:a 5 -af asetpts=PTS+1/TB"),
     ("avi", "-c:a pcm_s16le -map 1 -c:v mpeg4"),
+    ("avi", "-c:a flac"),
     ("asf", "-c:a wmav2"),
     ("asf", "-c:a wmav2 -map 1 -c:v wmv2"),
     ("flv", "-c:a libmp3lame -ar 22050"),
@@ -64,24 +65,39 @@ fn a_length_that_counts_the_last_packets_padding_is_no_cut() {
 }
 
 #[test]
-fn large_frames_of_aac_in_avi_leave_no_gaps() {
-    let file = ffmpeg(Path::new("tests/data/sample.flac"), "-c:a aac", "talk.avi");
-    let (seconds, warning) = measure(Audio::bytes(file)).unwrap();
-    assert!((4.5..4.7).contains(&seconds) && warning.is_none(), "{seconds} s, {warning:?}");
+fn frames_of_varying_size_in_avi_leave_no_gaps() {
+    // ffmpeg writes Vorbis with a late first timestamp.
+    for (codec, start) in [("-c:a aac", 0.0), ("-c:a libvorbis", 0.2), ("-c:a flac", 0.0)] {
+        let file = ffmpeg(Path::new("tests/data/sample.flac"), codec, "talk.avi");
+        let (seconds, warning) = measure(Audio::bytes(file)).unwrap();
+        assert!((4.5..4.7).contains(&(seconds - start)), "{codec}: {seconds} s");
+        assert_eq!(warning, None, "{codec}");
+    }
 }
 
 #[test]
 fn a_header_that_was_written_to_a_pipe_declares_nothing() {
-    // ffmpeg can't read its own output in these two.
-    for (format, options) in FORMS.into_iter().filter(|form| !matches!(form.0, "aiff" | "w64")) {
+    let plain = ["-c:a pcm_s16be", "-c:a pcm_s24be -af atrim=end_sample=63999"];
+    for (format, options) in FORMS.into_iter().chain(plain.map(|options| ("aiff", options))) {
         let pipe = Cursor::new(make(format, options, "-"));
         assert_healthy(&format!("{format} {options}"), Audio::reader(pipe));
     }
 }
 
 #[test]
+fn a_file_that_lacks_its_sizes_is_read_whole_and_left_as_it_is() {
+    for format in ["aiff", "w64"] {
+        let (file, bytes) = (tempfile::NamedTempFile::new().unwrap(), make(format, "", "-"));
+        std::fs::write(&file, &bytes).unwrap();
+        let whole = measure(Audio::bytes(make(format, "", "file"))).unwrap();
+        assert_eq!(measure(Audio::file(file.path())).unwrap(), whole, "{format}");
+        assert!(std::fs::read(&file).unwrap() == bytes, "{format}");
+    }
+}
+
+#[test]
 fn a_hole_is_noticed_where_the_size_is_right() {
-    for (format, options) in &FORMS[..4] {
+    for (format, options) in &FORMS[..5] {
         let mut file = make(format, options, "file");
         let tenth = file.len() / 10;
         file[6 * tenth..7 * tenth].fill(0);
