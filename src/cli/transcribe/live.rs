@@ -1,6 +1,7 @@
 //! `voxlet transcribe --live`.
 
 use std::io::{self, IsTerminal};
+use std::path::Path;
 use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
 use std::time::Duration;
 
@@ -53,7 +54,13 @@ pub fn run(args: &Args, model: &str, config: &Config, options: TranscribeOptions
     let mut shared = Vec::from_iter(shared);
     let destination = &mut claim.as_mut().map_or(&mut shared, |it| &mut it.destinations)[0];
     // An unreadable file fails here, before anything is downloaded.
-    args.expected_windows(file).map_err(failed)?;
+    if let Err(error) = args.expected_windows(file) {
+        // A file of results is not begun for this alone.
+        if destination.is_stdout() {
+            write_notice(destination, Notice::error(file, &error))?;
+        }
+        return Err(failed(error));
+    }
 
     let model = ResolvedModel::resolve(model, config.offline)?;
     let engine =
@@ -81,16 +88,21 @@ pub fn run(args: &Args, model: &str, config: &Config, options: TranscribeOptions
             Ok(Ok(event)) => printer.print(&event)?,
             // Later turns may still be heard, so only the last failure ends the command.
             Ok(Err(error)) => {
+                let error = anyhow::Error::from(error);
+                write_notice(printer.destination, Notice::error(file, &error))?;
                 failure.replace(error).iter().for_each(|it| tracing::error!("{it:#}"))
             }
             Err(RecvTimeoutError::Timeout) => {}
             Err(RecvTimeoutError::Disconnected) => break,
         }
     }
-    damage.to_vec().iter().for_each(|warning| tracing::warn!("{}: {warning}", shown(file)));
+    if let warnings @ [_, ..] = &damage.to_vec()[..] {
+        warnings.iter().for_each(|warning| tracing::warn!("{}: {warning}", shown(file)));
+        write_notice(printer.destination, Notice::Warning { warnings })?;
+    }
     printer.caption.finish_and_clear();
     match (failure, ended_by) {
-        (Some(error), _) => Err(failed(error.into())),
+        (Some(error), _) => Err(failed(error)),
         (_, Some(signal)) => {
             drop((shared, claim));
             Ok(signal_hook::low_level::emulate_default_handler(signal)?)
@@ -135,6 +147,27 @@ struct JsonLine<'a> {
     words: &'a [Word],
     #[serde(skip_serializing_if = "<[_]>::is_empty")]
     warnings: &'a [Warning],
+}
+
+/// A JSON line that is about the input, and has no text.
+#[derive(Serialize)]
+#[serde(tag = "type", rename_all = "lowercase")]
+enum Notice<'a> {
+    Warning { warnings: &'a [Warning] },
+    Error { file: String, error: String },
+}
+
+impl Notice<'_> {
+    fn error(file: &Path, error: &anyhow::Error) -> Self {
+        Self::Error { file: file.display().to_string(), error: format!("{error:#}") }
+    }
+}
+
+fn write_notice(destination: &mut Destination, notice: Notice) -> Result<()> {
+    match destination.format {
+        TranscriptFormat::Json => destination.write(&(serde_json::to_string(&notice)? + "\n")),
+        _ => Ok(()),
+    }
 }
 
 impl Printer<'_> {

@@ -5,7 +5,9 @@ use std::path::Path;
 use anyhow::{Result, bail};
 
 use super::layout::TranscriptFormat;
+use super::output_file::partial_of;
 use super::recordings::{Recordings, looks_like_recording};
+use crate::audio::regular_target;
 use crate::cli::inputs::InputFiles;
 use crate::cli::is_dash;
 use crate::cli::terminal::shown;
@@ -61,6 +63,9 @@ impl<'a> OutputTarget<'a> {
 /// Refuses to put text where that might cost a recording.
 pub fn check_output(file: &Path, inputs: &InputFiles) -> Result<()> {
     inputs.check_output(file)?;
+    if let Ok(Some(target)) = regular_target(file) {
+        inputs.check_output(&partial_of(&target))?;
+    }
     if looks_like_recording(file) {
         bail!(
             "{} looks like a recording; give -o a name for the text, such as talk.txt",

@@ -75,9 +75,6 @@ impl FileTurn<'_> {
             }
         };
         bar.finish_and_clear();
-        for warning in so_far.iter().flat_map(|metadata| &metadata.warnings) {
-            tracing::warn!("{}: {}", shown(file), one_line(warning));
-        }
         let is_whole = matches!(outcome, Outcome::Done) && ended_by.is_none();
         let error = if let Outcome::Failed(error) = &outcome { Some(error) } else { None };
         for (layout, destination) in renderings {
@@ -91,6 +88,10 @@ impl FileTurn<'_> {
             } else if let Some(error) = error {
                 write_failure(destination, is_shared, file, error)?;
             }
+        }
+        // Only now has the text's line ended, which a terminal shares with the warnings.
+        for warning in so_far.iter().flat_map(|metadata| &metadata.warnings) {
+            tracing::warn!("{}: {}", shown(file), one_line(warning));
         }
         if let (Some(_), Some(error)) = (ended_by, error) {
             tracing::error!("{}", about(file, error));

@@ -58,6 +58,19 @@ def test_a_terminal_shows_partials_in_place_and_ctrl_c_finishes_the_turn(voxlet,
         assert process.wait() == -signal.SIGINT
 
 
+def test_damage_and_failure_are_json_lines(voxlet, sample):
+    def last_line(audio, file="-"):
+        with voxlet.start("transcribe", file, "--live", "-f", "json", *LIVE[5:]) as process:
+            lines = process.communicate(audio)[0].splitlines()
+        return json.loads(lines[-1]), process.returncode
+
+    line, status = last_line(sample.read_bytes()[:20_000])
+    assert (line["type"], line["warnings"][0]["kind"], status) == ("warning", "damaged_audio", 0)
+    for file, cause in [("-", "empty"), ("absent.wav", "can't open")]:
+        line, status = last_line(b"", file)
+        assert (line["type"], line["file"], status) == ("error", file, 1) and cause in line["error"]
+
+
 def test_what_cannot_be_live_is_refused(voxlet, sample):
     assert "one input" in voxlet.fails("transcribe", sample, sample, "--live")
     assert "text or json" in voxlet.fails("transcribe", sample, "--live", "-f", "srt")

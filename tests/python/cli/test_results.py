@@ -5,6 +5,7 @@ import os
 import random
 import re
 import shutil
+import subprocess
 import time
 import wave
 from concurrent.futures import ThreadPoolExecutor
@@ -104,6 +105,23 @@ def test_no_name_stops_a_batch(transcribe, tmp_path):
     assert sorted(results.values()) == [500, 501, 502, 503, 504]
     assert results[f"{names[0]}.json"] == 500
     assert "0 done, 5 skipped, 1 failed" in transcribe("in", "--skip-existing", code=1)
+
+
+def test_text_never_gathers_in_a_recording(voxlet, flags, tmp_path):
+    recording = tmp_path / "talk.partial"
+    record(recording, 1600)
+    audio = recording.read_bytes()
+    assert "one of the inputs" in voxlet.fails(
+        "transcribe", recording, "-o", tmp_path / "talk", *flags
+    )
+    assert recording.read_bytes() == audio
+
+
+def test_a_warning_has_its_own_line_beside_the_text(voxlet, sample):
+    command = ("transcribe", "-", "-m", "whisper-tiny", "-q")
+    with voxlet.start(*command, stderr=subprocess.STDOUT) as process:
+        text, warning = process.communicate(sample.read_bytes()[:30_000])[0].splitlines()
+    assert text.startswith(b"The quick") and warning.startswith(b"warning: -: the file is")
 
 
 def make_tree(folder):

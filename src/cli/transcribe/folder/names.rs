@@ -14,7 +14,13 @@ pub fn stems(recording: &InputRecording) -> Vec<PathBuf> {
     for folder in folders {
         names.push(Path::new(folder).join(&names[names.len() - 1]));
     }
-    names.into_iter().flat_map(|name| [name.with_extension(""), name]).collect()
+    names.into_iter().flat_map(|name| [without_extension(&name), name]).collect()
+}
+
+/// `..wav` and `...wav` keep theirs, since the rest would name a folder.
+fn without_extension(name: &Path) -> PathBuf {
+    let is_dots = name.file_stem().is_some_and(|stem| stem == "." || stem == "..");
+    if is_dots { name.to_owned() } else { name.with_extension("") }
 }
 
 /// Whether the stem at `rank` in [`stems`] has the recording's extension.
@@ -64,6 +70,7 @@ mod tests {
     fn a_name_has_as_much_of_its_path_as_tells_it_from_the_others() {
         for (files, expected) in [
             (["may/a.wav", "june/b.1.wav", "may/a.wav"], ["a", "b.1", "a"]),
+            (["..wav", "...wav", "a...wav"], ["..wav", "...wav", "a.."]),
             (["a.wav", "a.mp3", "b.wav"], ["a.wav", "a.mp3", "b.wav"]),
             (["may/a.wav", "june/a.wav", "b.wav"], ["may/a", "june/a", "b"]),
             (["1/may/a.wav", "2/may/a.wav", "a.wav"], ["1/may/a", "2/may/a", "absent/a"]),
