@@ -27,7 +27,7 @@ pub enum WarningKind {
     DamagedAudio,
     /// The text or the speech reached a token limit before the model ended it.
     CutShort,
-    /// Speech was detected, and the model gave it no words, even when it heard it alone.
+    /// Speech was detected, and the model gave it no plausible words, even when it heard it alone.
     MissedSpeech,
     /// The model can't write some letter, which stands as U+FFFD in the text.
     MissingLetter,

@@ -9,7 +9,7 @@ use std::ops::Range;
 use super::rehearing::Heard;
 use crate::audio::SpeechWindow;
 use crate::families::ASR_SAMPLE_RATE;
-use crate::families::coverage::{SLOW_PACE, USUAL_PACE, is_thin, samples_in};
+use crate::families::coverage::{SLOW_PACE, is_thin, needs_word_times, repeats, samples_in};
 use crate::text::Segment;
 
 const fn samples(milliseconds: usize) -> usize {
@@ -31,6 +31,8 @@ const LEAST_SPEECH: usize = samples(100);
 const LEAD_IN: usize = samples(300);
 /// The detector takes a click or a breath for less speech than this.
 const LEAST_WORD: usize = samples(300);
+/// One syllable, less the time that it takes to detect it.
+const LEAST_REPEAT: usize = samples(200);
 /// A part with less speech doesn't show its language.
 const LEAST_FOR_LANGUAGE: usize = samples(1000);
 
@@ -78,34 +80,37 @@ pub fn first_missed(Heard { window, transcript }: &Heard) -> Option<Range<u64>> 
 
 /// The spans between words, or between one and an end of the window, that hold speech.
 fn gaps(window: &SpeechWindow, segments: &[Segment]) -> Vec<Range<usize>> {
-    let by_segments = gaps_between(window, segments.iter().map(|it| samples_in(it.start, it.end)));
-    // A segment may reach over speech that it left out. A model passes over a voice that starts
-    // abruptly, as after a splice, and over a sentence that it has just written.
-    let may_hide_gap = |segment: &Segment| {
-        !window.splices.is_empty() || is_thin(segment, &window.speech, USUAL_PACE)
-    };
-    let is_timed = segments.iter().all(|segment| !segment.words.is_empty());
-    if !(by_segments.is_empty() && is_timed && segments.iter().any(may_hide_gap)) {
-        return by_segments;
-    }
-    let words = segments.iter().flat_map(|segment| &segment.words);
-    gaps_between(window, words.map(|word| samples_in(word.start, word.end)))
-}
-
-fn gaps_between(
-    window: &SpeechWindow,
-    texts: impl Iterator<Item = Range<usize>>,
-) -> Vec<Range<usize>> {
-    let (length, texts) = (window.samples.len(), Vec::from_iter(texts));
-    let ends = [None].into_iter().chain(texts.iter().map(|text| Some(text.end.min(length))));
-    let starts = texts.iter().map(|text| Some(text.start.min(length))).chain([None]);
-    let is_lost = |(end, start): &(Option<usize>, Option<usize>)| {
-        let from = end.map_or(0, |end| end + WORD_MARGIN);
-        let to = start.map_or(length, |start| start.saturating_sub(WORD_MARGIN));
+    let length = window.samples.len();
+    let is_lost = |gap: &Range<usize>| {
+        let from = if gap.start == 0 { 0 } else { gap.start + WORD_MARGIN };
+        let to = if gap.end == length { length } else { gap.end.saturating_sub(WORD_MARGIN) };
         window.speech_in(&(from..to)) >= LEAST_LOST
     };
-    let gaps = ends.zip(starts).filter(is_lost);
-    gaps.map(|(end, start)| end.unwrap_or(0)..start.unwrap_or(length)).collect()
+    let mut gaps = between(segments.iter().map(|it| samples_in(it.start, it.end)), length);
+    gaps.retain(is_lost);
+    // A segment may reach over speech that it left out. A model passes over a voice that starts
+    // abruptly, as after a splice, and over a sentence that it has just written.
+    let may_hide_gap = !window.splices.is_empty() || needs_word_times(segments, &window.speech);
+    if !gaps.is_empty() || !may_hide_gap || segments.iter().any(|it| it.words.is_empty()) {
+        return gaps;
+    }
+    // However short a repeated phrase is, each time is a stretch of speech of its own.
+    let repeats = repeats(segments);
+    let holds_repeat = |gap: &Range<usize>| {
+        let mut stretches = window.speech.iter().filter(|it| it.len() >= LEAST_REPEAT);
+        repeats && stretches.any(|it| gap.contains(&it.start.midpoint(it.end)))
+    };
+    let words = segments.iter().flat_map(|segment| &segment.words);
+    let mut gaps = between(words.map(|word| samples_in(word.start, word.end)), length);
+    gaps.retain(|gap| is_lost(gap) || holds_repeat(gap));
+    gaps
+}
+
+/// The spans before, between and after `texts`, in a window of this `length`.
+fn between(texts: impl Iterator<Item = Range<usize>>, length: usize) -> Vec<Range<usize>> {
+    let edges = texts.flat_map(|text| [text.start, text.end]).map(|edge| edge.min(length));
+    let edges = Vec::from_iter([0].into_iter().chain(edges).chain([length]));
+    edges.as_chunks().0.iter().map(|&[start, end]| start..end).collect()
 }
 
 /// The parts in which to look for the words that a window lacks; none if it lacks none.
@@ -223,6 +228,16 @@ mod tests {
         assert_eq!(parts(&[(0.0, 5.0, 80), (13.0, 20.0, 110)]).len(), 3);
         assert_eq!(parts(&[(0.0, 20.0, 100)]), [(0, 12_500), (12_500, 20_000)]);
         assert_eq!(parts(&[(0.0, 20.0, 200)]), []);
+    }
+
+    #[test]
+    fn a_short_stretch_without_words_is_lost_only_if_the_text_repeats() {
+        let parts = |text: &str| {
+            let mut segment = Segment::new(0.0, 3.0, text.into());
+            segment.words = [0.0, 2.0].map(|at| Word::certain(at, at + 0.4, "")).into();
+            parts_for_lost_words(&window(&[(0, 300), (1000, 1300), (2000, 2300)]), &[segment]).len()
+        };
+        assert_eq!(["Stop. Stop.", "Stop. Please."].map(parts), [3, 0]);
     }
 
     #[test]

@@ -30,7 +30,7 @@ use self::language::Language;
 use self::scores::{Needed, Scorer, Scores};
 use self::segments::Segmentation;
 use self::vocabulary::{FRAME_SAMPLES, Vocabulary};
-use super::coverage::{USUAL_PACE, is_thin};
+use super::coverage::needs_word_times;
 use super::{
     Capabilities, Job, JobOutput, Model, Next, StepResult, TranscribeJob, Transcriber,
     WindowTranscript,
@@ -281,9 +281,8 @@ impl Whisper {
         };
         let cut = segments::cut(&self.vocabulary, decoded, sequence.frames, &sequence.options);
         let segments = cut.to_segments(&self.vocabulary)?;
-        // The times of its words show whether a segment with little text passed over some speech.
-        let is_doubtful =
-            !cut.cut_short && segments.iter().any(|it| is_thin(it, &sequence.speech, USUAL_PACE));
+        // The times of its words show whether doubtful text passed over some speech.
+        let is_doubtful = !cut.cut_short && needs_word_times(&segments, &sequence.speech);
         if is_doubtful || sequence.options.word_timestamps && !segments.is_empty() {
             sequence.unaligned = Some(cut);
             return Ok(Break(StepResult::without_output(Next::Prefill)));

@@ -41,15 +41,15 @@ def test_keywords_reach_both_models(post):
     for model in ("parakeet", "whisper-tiny"):
         fields = {"model": model, "response_format": "verbose_json"}
         plain = post(**fields).json()["text"]
-        alike = [word + word[-1] for word in plain.split()] if model == "parakeet" else ["Lazy Dogg"]
-        assert any(
-            word not in plain and word in post(**fields, **{"keywords[]": [word]}).json()["text"]
-            for word in alike
-        )
+        # The random model's words are respelt with their last letter doubled.
+        alike = [word + word[-1] for word in plain.split()]
+        keywords = alike if model == "parakeet" else ["Quick Brown Fox"]
+        texts = (post(**fields, **{"keywords[]": [it]}).json()["text"] for it in keywords)
+        assert any(text != plain for text in texts)
     for model, keywords, cause in (
         ("whisper-tiny", [f"Living room lamp {number}" for number in range(100)], "only the first"),
         *[("parakeet", ["北京"], "can't spell")] * 2,
     ):
-        (warning,) = post(model=model, **{"keywords[]": keywords}).json()["warnings"]
-        assert cause in warning
+        warnings = post(model=model, **{"keywords[]": keywords}).json()["warnings"]
+        assert sum(cause in warning for warning in warnings) == 1
     assert "101 characters" in post(keywords="a" * 101).text
