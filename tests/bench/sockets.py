@@ -12,6 +12,7 @@ import socket
 import statistics
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -54,6 +55,19 @@ def websocket(path: str, first: bytes = b"", flood: bytes = b"") -> Opener:
     return opened
 
 
+def after_large_message() -> Opener:
+    message, one_at_a_time = frame(b" " * (8 << 20) + b"{}"), threading.Lock()
+
+    def opened(server: Server) -> socket.socket:
+        with one_at_a_time:
+            (connection := raw_socket(server, REALTIME)).sendall(message)
+            while b"error" not in (reply := connection.recv(1 << 16)):
+                assert reply
+        return connection
+
+    return opened
+
+
 def fish(text: str) -> Opener:
     return websocket(FISH, fish_frame("start", request=FISH_REQUEST | {"text": text}))
 
@@ -72,6 +86,7 @@ KINDS = {
     "fish-half-sentence": (IDLE, fish("Half a")),
     "realtime-no-audio": (IDLE, websocket(REALTIME)),
     "realtime-silence": (IDLE, websocket(REALTIME, append_frame(bytes(4800)))),
+    "realtime-after-8-mib": (IDLE, after_large_message()),
     "wyoming-start": (IDLE, wyoming(SynthesizeStart())),
     "wyoming-silence": (IDLE, wyoming(AudioChunk(16_000, 2, 1, bytes(3200)))),
     "unread-pongs": (UNREAD, websocket(FISH, flood=frame(bytes(125), Opcode.PING))),

@@ -2,6 +2,7 @@
 //! for which a connection ends, and the WebSocket that two of them run on.
 
 mod ending;
+mod fragments;
 mod recognition;
 mod socket;
 mod speech;

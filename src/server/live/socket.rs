@@ -3,21 +3,33 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::body::Bytes;
+use axum::body::{Body, Bytes};
 use axum::extract::FromRequestParts;
-use axum::extract::ws::{CloseFrame, Message, WebSocket, WebSocketUpgrade, close_code};
+use axum::http::header::SEC_WEBSOCKET_PROTOCOL;
 use axum::http::request::Parts;
-use axum::http::{HeaderMap, StatusCode};
+use axum::http::{HeaderMap, HeaderValue, Request, StatusCode};
 use axum::response::Response;
-use futures_util::SinkExt;
+use futures_util::{SinkExt, StreamExt};
+use hyper::upgrade::{OnUpgrade, Upgraded};
+use hyper_util::rt::TokioIo;
+use tokio::io::{DuplexStream, Join, WriteHalf, duplex, join, split};
+use tokio::sync::mpsc::{Receiver, channel};
+use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio_tungstenite::WebSocketStream;
 use tracing::{Instrument, Span};
+use tungstenite::Message;
+use tungstenite::error::{Error, ProtocolError};
+use tungstenite::handshake::server::create_response_with_body;
+use tungstenite::protocol::frame::coding::CloseCode;
+use tungstenite::protocol::{CloseFrame, Role, WebSocketConfig};
 
 use super::ending::{Ending, Expect, PROBE_INTERVAL, ending};
+use super::fragments::{FRAGMENT_BYTES, relay};
 use crate::config::ByteSize;
 use crate::server::app::App;
 use crate::server::error::{ApiError, Result};
-use crate::server::guard::key_removed;
+use crate::server::guard::{key_removed, subprotocols};
 use crate::server::request::RequestInfo;
 use crate::server::seats::Seat;
 use crate::server::trace;
@@ -27,10 +39,10 @@ use crate::server::trace;
 const LINGER: Duration = Duration::from_secs(1);
 /// The protocol's limit on a close frame's reason.
 const MAX_REASON_BYTES: usize = 123;
-const READ_BUFFER_BYTES: usize = 16 << 10;
 
 pub struct SocketUpgrade {
-    handshake: WebSocketUpgrade,
+    response: Response,
+    upgraded: OnUpgrade,
     headers: HeaderMap,
     app: Arc<App>,
 }
@@ -44,7 +56,10 @@ pub struct Socket {
 }
 
 struct Frames {
-    stream: WebSocket,
+    stream: WebSocketStream<Join<DuplexStream, WriteHalf<TokioIo<Upgraded>>>>,
+    /// Dropping it ends the task that reads from the client.
+    _relay: JoinSet<()>,
+    refusals: Receiver<ApiError>,
     max_bytes: usize,
     /// What was read while the session expected nothing.
     unread: Option<Result<Bytes>>,
@@ -77,17 +92,24 @@ impl FromRequestParts<Arc<App>> for SocketUpgrade {
     type Rejection = ApiError;
 
     async fn from_request_parts(head: &mut Parts, app: &Arc<App>) -> Result<Self> {
-        let handshake = WebSocketUpgrade::from_request_parts(head, app).await.map_err(|cause| {
-            ApiError::invalid(format!("this route is a WebSocket: {}", cause.body_text()))
-        })?;
-        Ok(Self { handshake, headers: head.headers.clone(), app: Arc::clone(app) })
+        let refuse = |cause| ApiError::invalid(format!("this route is a WebSocket: {cause}"));
+        let request = Request::from_parts(head.clone(), ());
+        let response = create_response_with_body(&request, Body::empty).map_err(refuse)?;
+        let missing = || refuse(ProtocolError::MissingConnectionUpgradeHeader.into());
+        let upgraded = head.extensions.remove().ok_or_else(missing)?;
+        Ok(Self { response, upgraded, headers: head.headers.clone(), app: Arc::clone(app) })
     }
 }
 
 impl SocketUpgrade {
     /// Echoes this subprotocol if the client offers it.
-    pub fn protocol(self, name: &'static str) -> Self {
-        Self { handshake: self.handshake.protocols([name]), ..self }
+    pub fn protocol(mut self, name: &'static str) -> Self {
+        if subprotocols(&self.headers).any(|offered| offered == name) {
+            self.response
+                .headers_mut()
+                .insert(SEC_WEBSOCKET_PROTOCOL, HeaderValue::from_static(name));
+        }
+        self
     }
 
     /// A message may have `max_bytes`, or `max_upload` if that is less.
@@ -99,15 +121,13 @@ impl SocketUpgrade {
     where
         F: Future<Output = Result<(), ClientLeft>> + Send,
     {
-        let Self { handshake, headers, app } = self;
+        let Self { mut response, upgraded, headers, app } = self;
         let (seat, (running, mark)) = (app.sockets.take().await?, trace::session());
         let max_bytes = max_bytes.min(app.settings.max_upload.try_into().unwrap_or(usize::MAX));
         let (request, span) = (RequestInfo::current(), Span::current());
-        let handshake = handshake.read_buffer_size(READ_BUFFER_BYTES);
-        let handshake = handshake.max_message_size(max_bytes).max_frame_size(max_bytes);
-        let mut response = handshake.on_upgrade(move |stream| async move {
-            let next_probe = Instant::now();
-            let frames = Frames { stream, max_bytes, unread: None, is_readable: true, next_probe };
+        tokio::spawn(async move {
+            let Ok(connection) = upgraded.await else { return };
+            let frames = Frames::new(&app, connection, max_bytes).await;
             let socket = Socket { seat, frames, headers, app };
             let _ = request.scope(session(socket)).instrument(span).await;
             drop(running);
@@ -147,7 +167,7 @@ impl Socket {
 
     pub async fn close(mut self, ending: Ending) -> Result<(), ClientLeft> {
         let (code, reason) = match &ending {
-            Ending::Drain => (close_code::AWAY, "the server is stopping"),
+            Ending::Drain => (CloseCode::Away, "the server is stopping"),
             Ending::Fault(fault) => {
                 RequestInfo::current().record().failure = Some(fault.clone());
                 (code_of(fault.status), fault.message.as_str())
@@ -155,11 +175,13 @@ impl Socket {
         };
         let reason = reason[..reason.floor_char_boundary(MAX_REASON_BYTES)].into();
         self.send(Message::Close(Some(CloseFrame { code, reason }))).await?;
-        if code == close_code::SIZE {
-            // The rest of that message can't be read.
-            sleep(LINGER).await;
-        }
-        let discard = async { while let Some(Ok(_)) = self.frames.stream.recv().await {} };
+        let discard = async {
+            while let Some(Ok(_)) = self.frames.stream.next().await {}
+            if code == CloseCode::Size {
+                // The rest of that message is still coming.
+                sleep(LINGER).await;
+            }
+        };
         tokio::select! {
             _ = timeout(LINGER, discard) => {}
             () = self.seat.dismissed() => {}
@@ -169,6 +191,18 @@ impl Socket {
 }
 
 impl Frames {
+    async fn new(app: &Arc<App>, connection: Upgraded, max_bytes: usize) -> Self {
+        let (reader, writer) = split(TokioIo::new(connection));
+        let ((fragments, pipe), (refuse, refusals)) = (duplex(FRAGMENT_BYTES), channel(1));
+        let _relay = JoinSet::from_iter([relay(Arc::clone(app), reader, pipe, max_bytes, refuse)]);
+        let config = WebSocketConfig::default().read_buffer_size(FRAGMENT_BYTES);
+        let config = config.max_message_size(Some(max_bytes)).max_frame_size(Some(max_bytes));
+        let stream = join(fragments, writer);
+        let stream = WebSocketStream::from_raw_socket(stream, Role::Server, Some(config)).await;
+        let next_probe = Instant::now();
+        Self { stream, _relay, refusals, max_bytes, unread: None, is_readable: true, next_probe }
+    }
+
     /// Unless a message `is_wanted`, it reads at most one ahead, and returns only if the client leaves.
     async fn next(&mut self, is_wanted: bool) -> Result<Result<Bytes>, ClientLeft> {
         loop {
@@ -183,24 +217,31 @@ impl Frames {
                 self.stream.feed(Message::Ping(Bytes::new())).await.map_err(|_| ClientLeft)?;
                 continue;
             }
-            self.unread = match self.stream.recv().await.ok_or(ClientLeft)? {
+            let read = tokio::select! {
+                biased;
+                Some(refusal) = self.refusals.recv() => Err(refusal),
+                read = self.stream.next() => match read.ok_or(ClientLeft)? {
+                    Ok(message) => Ok(message),
+                    Err(cause) => Err(self.explain(cause)?),
+                },
+            };
+            self.unread = match read {
                 Ok(message @ (Message::Text(_) | Message::Binary(_))) => {
                     Some(Ok(message.into_data()))
                 }
                 // The library answers pings and a close.
                 Ok(_) => None,
-                Err(cause) => {
+                Err(fault) => {
                     self.is_readable = false;
-                    Some(Err(self.explain(cause)?))
+                    Some(Err(fault))
                 }
             };
             self.next_probe = Instant::now() + PROBE_INTERVAL;
         }
     }
 
-    fn explain(&self, cause: axum::Error) -> Result<ApiError, ClientLeft> {
-        use tungstenite::error::{Error, ProtocolError};
-        match cause.into_inner().downcast_ref().ok_or(ClientLeft)? {
+    fn explain(&self, cause: Error) -> Result<ApiError, ClientLeft> {
+        match cause {
             Error::Capacity(_) => {
                 let most = ByteSize(self.max_bytes as u64);
                 let cause = format!("a message is over the limit of {most}");
@@ -215,11 +256,11 @@ impl Frames {
     }
 }
 
-fn code_of(status: StatusCode) -> u16 {
+fn code_of(status: StatusCode) -> CloseCode {
     match status {
-        StatusCode::PAYLOAD_TOO_LARGE => close_code::SIZE,
-        StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => close_code::AGAIN,
-        _ if status.is_server_error() => close_code::ERROR,
-        _ => close_code::POLICY,
+        StatusCode::PAYLOAD_TOO_LARGE => CloseCode::Size,
+        StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => CloseCode::Again,
+        _ if status.is_server_error() => CloseCode::Error,
+        _ => CloseCode::Policy,
     }
 }

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import select
 import signal
 import subprocess
@@ -16,6 +17,7 @@ from live_clients import (
     Opcode,
     Realtime,
     Wyoming,
+    encoded,
     fish_frame,
     frame,
     pieces,
@@ -23,8 +25,9 @@ from live_clients import (
     send_until_blocked,
     spoken,
 )
-from serving import BINARY, Server, eventually, fixed_speech, read_all
+from serving import BINARY, PATIENCE, Server, eventually, fixed_speech, read_all
 from websockets.exceptions import ConnectionClosed, InvalidStatus
+from websockets.frames import Frame
 from wyoming.audio import AudioChunk, AudioStart
 from wyoming.info import Describe
 from wyoming.tts import SynthesizeChunk, SynthesizeStart
@@ -98,6 +101,39 @@ def test_a_client_that_does_not_read_is_given_no_more(tight, keep):
     assert tight.speak({"input": "Hi."}).status_code == 200
     # Piper takes a step for each sentence.
     assert tight.metric("steps_total", model="piper-ljspeech") - steps < 20
+
+
+def test_a_large_message_arrives_whole_however_it_is_framed(tight):
+    event = json.dumps({"type": "input_audio_buffer.append", "audio": encoded(SPEECH)})
+    assert len(event) > 150_000
+    with Realtime(tight, MANUAL) as client:
+        for size in (len(event), 70_001, 16_384):
+            for piece in (parts := pieces(event, size)):
+                first, last = piece is parts[0], piece is parts[-1]
+                part = Frame(Opcode.TEXT if first else Opcode.CONT, piece.encode(), last)
+                client.socket.socket.sendall(part.serialize(mask=True) + frame(b"", Opcode.PING))
+            assert WORDS in client.commit()
+
+
+def test_large_messages_share_the_memory_for_uploads_and_stalled_ones_give_it_up(
+    tmp_path, gpa, keep
+):
+    most = 1 << 20
+    with Server(tmp_path, gpa, max_upload=most, client_timeout="10m") as server:
+        # Eight times `max_upload` has no room for all of these.
+        stalled = [keep(raw_socket(server, REALTIME)) for _ in range(12)]
+        for connection in stalled:
+            assert b"session.created" in connection.recv(1 << 16)
+            with contextlib.suppress(ConnectionError):
+                connection.sendall(frame(bytes(most))[:-1])
+        first, *_ = select.select(stalled, [], [], PATIENCE)[0]
+        assert re.search(b"the upload took too long|memory for uploads is full", read_all(first))
+
+        # Each message gives its share back.
+        with Realtime(server) as client:
+            for _ in range(12):
+                client.send("session.update", session={}, audio=encoded(bytes(most * 2 // 3)))
+                client.until("session.updated")
 
 
 def test_at_the_limit_the_longest_idle_makes_room(tight, keep):

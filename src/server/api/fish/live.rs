@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use axum::body::Bytes;
-use axum::extract::ws::Message;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::Response;
 use serde::{Deserialize, Serialize, Serializer};
+use tungstenite::Message;
 use utoipa_axum::routes;
 
 use super::{FishSpeechRequest, choose_model};

@@ -161,9 +161,9 @@ impl Session {
                 }
             };
             tokio::select! {
-                            progress = progress => self.follow(progress).await?,
-            received = self.socket.receive(expect) => self.answer(received?).await?,
-                        }
+                progress = progress => self.follow(progress).await?,
+                received = self.socket.receive(expect) => self.answer(received?).await?,
+            }
         }
     }
 
