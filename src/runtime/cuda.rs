@@ -89,6 +89,7 @@ driver_api! {
     finish_context = "cuCtxSynchronize" ();
     create_stream = "cuStreamCreate" (*mut Handle, u32);
     poll_stream = "cuStreamQuery" (Handle);
+    set_stream_attribute = "cuStreamSetAttribute" (Handle, c_int, *const [u64; 8]);
     finish_stream = "cuStreamSynchronize" (Handle);
     memory = "cuMemGetInfo_v2" (*mut usize, *mut usize);
     allocate = "cuMemAlloc_v2" (*mut u64, usize);

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use ort::session::RunOptions;
 
 use super::binding::FixedBinding;
@@ -21,7 +21,9 @@ struct Capture {
     binding: FixedBinding,
     options: RunOptions,
     checked: bool,
-    forecast: Forecast,
+    /// Of a whole replay, and of the wait for its outputs once ONNX Runtime has returned.
+    whole: Forecast,
+    wait: Forecast,
 }
 
 impl Replays {
@@ -60,15 +62,22 @@ impl Capture {
         Cuda::exclusive(|| binding.run(runner.session()?, &options, call))?;
         // A replay is only queued, so the host prepares the next graph's run meanwhile.
         options.set("disable_synchronize_execution_providers", "1")?;
-        Ok(Self { binding, options, checked: false, forecast: Forecast::default() })
+        Ok(Self {
+            binding,
+            options,
+            checked: false,
+            whole: Forecast::default(),
+            wait: Forecast::default(),
+        })
     }
 
     fn replay(&mut self, runner: &mut Runner, call: &Call) -> Result<Outputs> {
         self.binding.upload(call)?;
-        runner.device.enter(|| self.binding.run(runner.session()?, &self.options, call))?;
-        if let (Device::Cuda(cuda), false) = (runner.device, call.fetches.is_empty()) {
-            cuda.finish_as_forecast(&mut self.forecast)?;
-        }
+        let Device::Cuda(cuda) = runner.device else { bail!("only a GPU replays graphs") };
+        cuda.spinning_if_short(&mut self.whole, || {
+            Cuda::shared(|| self.binding.run(runner.session()?, &self.options, call))?;
+            if call.fetches.is_empty() { Ok(()) } else { cuda.finish_as_forecast(&mut self.wait) }
+        })?;
         Ok(Outputs::of(call, self.binding.download()?))
     }
 }
