@@ -9,7 +9,9 @@ use std::ops::Range;
 use super::rehearing::Heard;
 use crate::audio::SpeechWindow;
 use crate::families::ASR_SAMPLE_RATE;
-use crate::families::coverage::{SLOW_PACE, is_thin, needs_word_times, repeats, samples_in};
+use crate::families::coverage::{
+    SLOW_PACE, is_thin, letters, needs_word_times, repeat_edges, samples_in,
+};
 use crate::text::Segment;
 
 const fn samples(milliseconds: usize) -> usize {
@@ -95,15 +97,20 @@ fn gaps(window: &SpeechWindow, segments: &[Segment]) -> Vec<Range<usize>> {
         return gaps;
     }
     // However short a repeated phrase is, each time is a stretch of speech of its own.
-    let repeats = repeats(segments);
-    let holds_repeat = |gap: &Range<usize>| {
+    let holds_stretch = |gap: &Range<usize>| {
         let mut stretches = window.speech.iter().filter(|it| it.len() >= LEAST_REPEAT);
-        repeats && stretches.any(|it| gap.contains(&it.start.midpoint(it.end)))
+        stretches.any(|it| gap.contains(&it.start.midpoint(it.end)))
     };
-    let words = segments.iter().flat_map(|segment| &segment.words);
-    let mut gaps = between(words.map(|word| samples_in(word.start, word.end)), length);
-    gaps.retain(|gap| is_lost(gap) || holds_repeat(gap));
-    gaps
+    let (edges, words) = (repeat_edges(segments), segments.iter().flat_map(|it| &it.words));
+    let gaps = between(words.clone().map(|word| samples_in(word.start, word.end)), length);
+    let (mut lost, mut letters_before) = (Vec::new(), 0);
+    for (gap, next) in gaps.into_iter().zip(words.map(|word| &*word.text).chain([""])) {
+        if is_lost(&gap) || edges.contains(&letters_before) && holds_stretch(&gap) {
+            lost.push(gap);
+        }
+        letters_before += letters(next).count();
+    }
+    lost
 }
 
 /// The spans before, between and after `texts`, in a window of this `length`.
@@ -234,7 +241,8 @@ mod tests {
     fn a_short_stretch_without_words_is_lost_only_if_the_text_repeats() {
         let parts = |text: &str| {
             let mut segment = Segment::new(0.0, 3.0, text.into());
-            segment.words = [0.0, 2.0].map(|at| Word::certain(at, at + 0.4, "")).into();
+            let word = |(text, at)| Word::certain(at, at + 0.4, text);
+            segment.words = text.split(' ').zip([0.0, 2.0]).map(word).collect();
             parts_for_lost_words(&window(&[(0, 300), (1000, 1300), (2000, 2300)]), &[segment]).len()
         };
         assert_eq!(["Stop. Stop.", "Stop. Please."].map(parts), [3, 0]);

@@ -1,5 +1,6 @@
 //! The signs that a window's text has passed over some of its speech.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use super::capabilities::ASR_SAMPLE_RATE;
@@ -19,15 +20,25 @@ const SHORTEST_PHRASE: usize = 4;
 /// Whether only the times of its words can show that the text covers a window's `speech`.
 pub fn needs_word_times(segments: &[Segment], speech: &[Range<usize>]) -> bool {
     !speech.is_empty()
-        && (segments.iter().any(|it| is_thin(it, speech, USUAL_PACE)) || repeats(segments))
+        && (segments.iter().any(|it| is_thin(it, speech, USUAL_PACE))
+            || !repeat_edges(segments).is_empty())
 }
 
-/// Whether some phrase comes twice in a row. A model loses count of those.
-pub fn repeats(segments: &[Segment]) -> bool {
-    let letters = segments.iter().flat_map(|it| it.text.chars()).filter(|c| c.is_alphanumeric());
-    let letters = Vec::from_iter(letters.flat_map(char::to_lowercase));
-    (SHORTEST_PHRASE..=letters.len() / 2)
-        .any(|period| letters.windows(2 * period).any(|pair| pair[..period] == pair[period..]))
+/// Where each phrase that comes twice in a row starts and ends, counted in the text's [`letters`].
+/// A model loses count of such phrases.
+pub fn repeat_edges(segments: &[Segment]) -> BTreeSet<usize> {
+    let text = Vec::from_iter(segments.iter().flat_map(|segment| letters(&segment.text)));
+    let edges = |period: usize| {
+        let pairs = text.windows(2 * period).enumerate();
+        let repeats = pairs.filter(move |(_, pair)| pair[..period] == pair[period..]);
+        repeats.flat_map(move |(start, _)| [start, start + period, start + 2 * period])
+    };
+    (SHORTEST_PHRASE..=text.len() / 2).flat_map(edges).collect()
+}
+
+/// In lower case, without spaces or punctuation.
+pub fn letters(text: &str) -> impl Iterator<Item = char> {
+    text.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase)
 }
 
 /// Whether the segment spans more of a window's `speech` than its text takes to say at `pace`.

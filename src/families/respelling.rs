@@ -9,6 +9,8 @@ use std::ops::Range;
 
 use deunicode::deunicode;
 
+use super::coverage;
+
 /// The likeness that it takes to replace words of probability 0, and words of probability 1.
 const LEAST_LIKENESS: Range<f32> = 0.4..0.6;
 /// A phrase is replaced whole only at this likeness, since one word that was said makes all of it
@@ -211,9 +213,8 @@ impl<'a> Text<'a> {
     }
 }
 
-/// In lower case, without spaces or punctuation.
 fn letters(text: &str) -> String {
-    text.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
+    coverage::letters(text).collect()
 }
 
 /// Roughly how a word in any script sounds: in Latin letters, with one letter for those that are

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::segments::TokenSpan;
-use super::vocabulary::FRAME_SAMPLES;
 use crate::audio::speech_in;
 use crate::families::LanguageBasis;
+use crate::families::coverage::{SLOW_PACE, is_thin, samples_in};
 use crate::options::TranscribeOptions;
 use crate::sampler::{argmax, log_sum_exp};
+use crate::text::Segment;
 
 /// The probability among all languages that it takes to leave the earlier one. A wrong change
 /// garbles a whole window.
@@ -17,8 +18,11 @@ const CONFIDENT: f32 = 0.8;
 const LIKELY: f32 = 0.5;
 const UNLIKELY: f32 = 0.05;
 /// A segment may be in another language if the mean probability of its tokens, times that of the
-/// window's language, is below this. Mixed windows score 0.1 to 0.6, and others seldom under 0.6.
-const PLAUSIBLE: f32 = 0.6;
+/// window's language, is below this. Most mixed windows score under 0.5, and a strong accent
+/// 0.5 to 0.6.
+const PLAUSIBLE: f32 = 0.55;
+/// A loose translation scores higher, but leaves words out.
+const PLAUSIBLE_IF_THIN: f32 = 0.7;
 /// The samples of speech that it takes to tell a language: 2 s.
 const LEAST_SPEECH: usize = 32_000;
 
@@ -30,20 +34,24 @@ pub struct Language {
 }
 
 impl Language {
-    /// The samples of the span that fits this language worst, if it fits badly.
+    /// The samples of the segment that fits this language worst, if it fits badly. There is one
+    /// segment for each of `spans`.
     pub fn least_likely(
         &self,
         spans: &[TokenSpan],
+        segments: &[Segment],
         speech: &[Range<usize>],
     ) -> Option<Range<usize>> {
         let probability = self.probability?;
-        let scored = spans.iter().map(|TokenSpan { probabilities, frames, .. }| {
-            let mean = probabilities.iter().sum::<f32>() / probabilities.len() as f32;
-            (probability * mean, frames.start * FRAME_SAMPLES..frames.end * FRAME_SAMPLES)
+        let doubtful = spans.iter().zip(segments).filter_map(|(span, segment)| {
+            let mean = span.probabilities.iter().sum::<f32>() / span.probabilities.len() as f32;
+            let least =
+                if is_thin(segment, speech, SLOW_PACE) { PLAUSIBLE_IF_THIN } else { PLAUSIBLE };
+            let (score, samples) = (probability * mean, samples_in(segment.start, segment.end));
+            (score < least && speech_in(speech, &samples) >= LEAST_SPEECH)
+                .then_some((score, samples))
         });
-        let doubtful = scored
-            .filter(|(score, span)| *score < PLAUSIBLE && speech_in(speech, span) >= LEAST_SPEECH);
-        doubtful.min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, span)| span)
+        doubtful.min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, samples)| samples)
     }
 }
 

@@ -106,12 +106,13 @@ impl WhisperSequence {
 
     /// The job's last report.
     fn finished(&self, cut: &Segmentation, mut segments: Vec<Segment>) -> StepResult {
+        let maybe_foreign = self.language.least_likely(&cut.spans, &segments, &self.speech);
         segments.retain(|segment| !segment.text.is_empty());
         StepResult::last(JobOutput::Transcript(WindowTranscript {
             segments,
             language: Some(self.language.code.clone()),
             language_basis: self.language.basis,
-            maybe_foreign: self.language.least_likely(&cut.spans, &self.speech),
+            maybe_foreign,
             cut_short: cut.cut_short,
             resume_at: cut.resume_frame.map(|frame| frame * FRAME_SAMPLES),
         }))
