@@ -58,20 +58,24 @@ pub fn release_free_memory() {
     }
 }
 
-/// For a process that unloads models. Left to itself, glibc raises these thresholds until each
-/// thread's heap keeps up to 64 MiB at its top, which [`release_free_memory`] doesn't reach.
+/// For a process that runs for long, before it starts its threads. Left to itself, glibc makes eight
+/// heaps for each core, and raises these thresholds until each keeps up to 64 MiB at its top, which
+/// [`release_free_memory`] doesn't reach.
 pub fn keep_little_free_memory() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     {
         use std::ffi::c_int;
         const M_TRIM_THRESHOLD: c_int = -1;
         const M_MMAP_THRESHOLD: c_int = -3;
+        const M_ARENA_MAX: c_int = -8;
         // SAFETY: the signature is that of `malloc.h`, and it changes only what later calls do.
         unsafe extern "C" {
             safe fn mallopt(parameter: c_int, value: c_int) -> c_int;
         }
         mallopt(M_TRIM_THRESHOLD, 8 << 20);
         mallopt(M_MMAP_THRESHOLD, 4 << 20);
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        mallopt(M_ARENA_MAX, cores as c_int);
     }
 }
 

@@ -51,6 +51,7 @@ use self::connections::MAX_CONNECTIONS;
 use self::provision::Provisioner;
 use crate::config::Config;
 use crate::error::reject;
+use crate::runtime::keep_little_free_memory;
 
 /// How long replies and cancelled jobs get to finish once the process has to end.
 const LAST_WAIT: Duration = Duration::from_secs(5);
@@ -59,6 +60,7 @@ const LAST_WAIT: Duration = Duration::from_secs(5);
 ///
 /// `read_config` is called at the start, and again at each SIGHUP.
 pub fn run(read_config: impl Fn() -> Result<Config> + Send + 'static) -> Result<()> {
+    keep_little_free_memory();
     let config = read_config()?;
     let app = Arc::new(App::new(config.server.clone())?);
     let runtime = tokio::runtime::Builder::new_multi_thread()

@@ -20,7 +20,6 @@ use crate::error::reject;
 use crate::load::Host;
 use crate::options::{Decoding, LiveOptions, SpeakOptions, TranscribeOptions};
 use crate::plan::Task;
-use crate::runtime;
 use crate::sample;
 use crate::store::ResolvedModel;
 
@@ -44,9 +43,6 @@ impl Provisioner {
 
     /// The models that `settings` name. One that is served already, under the same plan, is kept.
     pub fn prepare(&mut self, settings: &ServerSettings) -> Result<Models> {
-        if !settings.on_demand.is_empty() {
-            runtime::keep_little_free_memory();
-        }
         let (names, sources) = resolve(settings, self.config.offline)?;
         let default = |key, name: &Option<String>, task| {
             default_for(task, name.as_deref(), &names, &sources).context(key)
