@@ -99,7 +99,8 @@ fn gaps(window: &SpeechWindow, segments: &[Segment]) -> Vec<Range<usize>> {
     // However short a repeated phrase is, each time is a stretch of speech of its own.
     let holds_stretch = |gap: &Range<usize>| {
         let mut stretches = window.speech.iter().filter(|it| it.len() >= LEAST_REPEAT);
-        stretches.any(|it| gap.contains(&it.start.midpoint(it.end)))
+        window.speech_in(gap) >= LEAST_REPEAT
+            && stretches.any(|it| gap.contains(&it.start.midpoint(it.end)))
     };
     let (edges, words) = (repeat_edges(segments), segments.iter().flat_map(|it| &it.words));
     let gaps = between(words.clone().map(|word| samples_in(word.start, word.end)), length);
