@@ -55,6 +55,8 @@ use crate::runtime::keep_little_free_memory;
 
 /// How long replies and cancelled jobs get to finish once the process has to end.
 const LAST_WAIT: Duration = Duration::from_secs(5);
+/// Each thread keeps a cache of freed memory until it ends, and live connections need hundreds.
+const IDLE_THREAD: Duration = Duration::from_millis(20);
 
 /// Serves until a signal has drained the server, or a model has failed for good.
 ///
@@ -68,6 +70,7 @@ pub fn run(read_config: impl Fn() -> Result<Config> + Send + 'static) -> Result<
         .thread_name("server")
         // Each job blocks a thread until it ends, so there must be enough for every connection.
         .max_blocking_threads(2 * (MAX_CONNECTIONS + wyoming::MAX_CONNECTIONS))
+        .thread_keep_alive(IDLE_THREAD)
         .build()?;
     let outcome = runtime.block_on(serve(&app, config, read_config));
     app.cut_off();
