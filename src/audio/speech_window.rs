@@ -141,7 +141,10 @@ impl SpeechWindow {
     /// The earliest sample at which speech may begin, if `span` starts in a pause and holds speech.
     fn onset(&self, span: &Range<usize>) -> Option<usize> {
         let next = self.speech.iter().find(|range| range.end > span.start)?;
-        next.start.checked_sub(self.lag).filter(|onset| span.contains(onset))
+        let earliest = next.start.checked_sub(self.lag)?;
+        // Digital silence, as before a track that starts late, holds none of it.
+        let zeros = self.samples.get(earliest..next.start)?.iter().position(|it| *it != 0.0);
+        Some(earliest + zeros.unwrap_or(0)).filter(|onset| span.contains(onset))
     }
 }
 
@@ -167,6 +170,13 @@ mod tests {
         assert_eq!(window().in_recording(28_000..28_000), 500_000..500_000);
         assert_eq!(window().rest(20_000).unwrap().in_recording(2_000..18_000), 507_000..510_000);
         assert_eq!(window().rest(30_000).unwrap().start, 502_000);
+    }
+
+    #[test]
+    fn speech_does_not_start_in_digital_silence() {
+        let mut window = window();
+        window.samples[7_600..].fill(0.1);
+        assert_eq!(window.in_recording(0..10_000), 107_600..110_000);
     }
 
     #[test]
