@@ -20,7 +20,7 @@ const UNLIKELY: f32 = 0.05;
 /// A segment may be in another language if the mean probability of its tokens, times that of the
 /// window's language, is below this. Most mixed windows score under 0.5, and a strong accent
 /// 0.5 to 0.6.
-const PLAUSIBLE: f32 = 0.55;
+const PLAUSIBLE: f32 = 0.5;
 /// A loose translation scores higher, but leaves words out.
 const PLAUSIBLE_IF_THIN: f32 = 0.7;
 /// The samples of speech that it takes to tell a language: 2 s.
