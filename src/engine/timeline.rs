@@ -8,21 +8,26 @@ use crate::text::Segment;
 
 const RATE: f64 = ASR_SAMPLE_RATE as f64;
 
+/// The time of a sample in the recording.
+pub fn seconds(sample: u64) -> f64 {
+    sample as f64 / RATE
+}
+
 /// A segment whose words lie on both sides of a pause that was cut out becomes one for each side.
 pub fn place(window: &SpeechWindow, mut segment: Segment) -> Vec<Segment> {
     let sample = |time: f64| ((time * RATE).round() as usize).min(window.samples.len());
-    let seconds = |span: Range<usize>| {
+    let times = |span: Range<usize>| {
         let Range { start, end } = window.in_recording(span);
-        (start as f64 / RATE, end as f64 / RATE)
+        (seconds(start), seconds(end))
     };
     segment.seek = window.start * 100 / u64::from(ASR_SAMPLE_RATE);
-    (segment.start, segment.end) = seconds(sample(segment.start)..sample(segment.end));
+    (segment.start, segment.end) = times(sample(segment.start)..sample(segment.end));
 
     let mut pieces = Vec::new();
     for word in &mut segment.words {
         let span = window.narrow_to_speech(sample(word.start)..sample(word.end));
         pieces.push(window.piece_at(span.start));
-        (word.start, word.end) = seconds(span);
+        (word.start, word.end) = times(span);
     }
     let splits = (1..pieces.len()).rev().filter(|&word| pieces[word] != pieces[word - 1]);
     let mut parts: Vec<Segment> = splits.map(|word| split_off(&mut segment, word)).collect();

@@ -12,10 +12,10 @@ use super::doubts::{self, Doubt};
 use super::loaded::LoadedModel;
 use super::rehearing::{Heard, Rehearing};
 use super::request::{JobHandle, Priority, Submission};
-use super::timeline;
+use super::timeline::{self, seconds};
 use super::windowing::Windowing;
 use crate::audio::SpeechWindow;
-use crate::families::{ASR_SAMPLE_RATE, JobOutput, LanguageBasis, TranscribeJob, WindowTranscript};
+use crate::families::{JobOutput, LanguageBasis, TranscribeJob, WindowTranscript};
 use crate::options::TranscribeOptions;
 use crate::text::Segment;
 use crate::warning::{Warning, WarningKind, Warnings};
@@ -308,8 +308,4 @@ impl MonoTranscription {
             self.ready.push_back(segment);
         }
     }
-}
-
-fn seconds(sample: u64) -> f64 {
-    sample as f64 / f64::from(ASR_SAMPLE_RATE)
 }

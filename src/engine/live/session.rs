@@ -18,6 +18,7 @@ use crate::audio::{Converter, SpeechWindow, TurnCut, TurnCutter};
 use crate::engine::bell::Listener;
 use crate::engine::loaded::{LoadedModel, Recogniser};
 use crate::engine::request::{Priority, Submission};
+use crate::engine::timeline::seconds;
 use crate::engine::windowing;
 use crate::families::ASR_SAMPLE_RATE;
 use crate::options::{Cancel, LiveOptions, TranscribeOptions};
@@ -397,8 +398,4 @@ impl TurnProgress {
         }
         self.failure.map_or(Ok(self.settled), Err)
     }
-}
-
-fn seconds(sample: u64) -> f64 {
-    sample as f64 / f64::from(ASR_SAMPLE_RATE)
 }
