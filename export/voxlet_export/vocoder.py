@@ -1,8 +1,8 @@
 """The layer that vocoders are made of: a norm, an activation, a convolution and residuals.
 
 Signals are `[signals, time, channels]`, in the graph's precision. Those of one batch may differ in
-length: a `mask [signals, time, 1]` is then 1 for a signal's own rows and 0 for the filler after
-them. Filler must be finite. It never reaches the signal's own rows, and comes out as other filler.
+length: `lengths`, int32 `[signals]`, then counts the rows that each has before its filler. Filler
+may hold anything, even NaN. A layer takes it for zeros, and its result has other filler.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from . import convolution
 from .graph import Graph, Value
@@ -76,15 +77,15 @@ def layer(
     *,
     norm: AdaIn | None = None,
     activation: Activation | None = None,
-    mask: Value | None = None,
+    lengths: Value | None = None,
     residuals: Sequence[Value] = (),
     scale: float = 1.0,
 ) -> Value:
-    """`(conv(activation(norm(x)) * mask) + residuals) * scale`.
+    """`(conv(activation(norm(x))) + residuals) * scale`.
 
-    There are at most two residuals, each with the result's shape.
+    `lengths` is that of `x`. There are at most two residuals, each with the result's shape.
     """
-    x = layer_input(g, x, norm=norm, activation=activation, mask=mask)
+    x = layer_input(g, x, norm=norm, activation=activation, lengths=lengths)
     y = (_stock_conv if g.variant.device == "cpu" else _matmul_conv)(g, x, conv)
     for residual in residuals:
         y = g.op("Add", y, residual)
@@ -97,27 +98,38 @@ def layer_input(
     *,
     norm: AdaIn | None = None,
     activation: Activation | None = None,
-    mask: Value | None = None,
+    lengths: Value | None = None,
 ) -> Value:
-    """`activation(norm(x)) * mask` alone, for a block that has another step before its `Conv`."""
-    if norm:
-        x = _adain(g, x, norm, mask)
+    """`activation(norm(x))` with zeros for filler, where more steps precede a `Conv`."""
+    inside = None if lengths is None else own_rows(g, x, lengths)
+    x = _adain(g, x, norm, inside) if norm else _without_filler(g, x, inside, g.dtype)
     if isinstance(activation, LeakyRelu):
-        x = g.op("LeakyRelu", x, alpha=activation.slope)
-    alpha = activation.alpha if isinstance(activation, Snake) else None
-    return convolution.conv_input(g, x, alpha, mask=mask)
+        return g.op("LeakyRelu", x, alpha=activation.slope)
+    return convolution.conv_input(g, x, activation.alpha) if activation else x
 
 
-def _adain(g: Graph, x: Value, norm: AdaIn, mask: Value | None) -> Value:
+def own_rows(g: Graph, x: Value, lengths: Value) -> Value:
+    """Booleans `[signals, time, 1]`, which are false for filler."""
+    time = g.op("Shape", x, start=1, end=2)
+    rows = g.op("Range", g.constant(0, np.int64), g.reshape(time), g.constant(1, np.int64))
+    return g.op("Less", g.reshape(rows, 1, -1, 1), g.reshape(g.cast(lengths, np.int64), -1, 1, 1))
+
+
+def _without_filler(g: Graph, x: Value, inside: Value | None, dtype: DTypeLike) -> Value:
+    return x if inside is None else g.op("Where", inside, x, g.constant(0, dtype))
+
+
+def _adain(g: Graph, x: Value, norm: AdaIn, inside: Value | None) -> Value:
     """In fp32, since the sums pass fp16."""
 
     def mean(y: Value) -> Value:
         return g.op("ReduceMean", y, g.ints(1))
 
-    share = None if mask is None else g.op("Div", wide := g.widen(mask), mean(wide))
+    share = None if inside is None else mean(g.cast(inside, np.float32))
 
     def own_mean(y: Value) -> Value:
-        return mean(y if share is None else g.op("Mul", y, share))
+        total = mean(_without_filler(g, y, inside, np.float32))
+        return total if share is None else g.op("Div", total, share)
 
     x = g.widen(x)
     centred = g.op("Sub", x, own_mean(x))
@@ -125,8 +137,7 @@ def _adain(g: Graph, x: Value, norm: AdaIn, mask: Value | None) -> Value:
     deviation = g.op("Sqrt", g.op("Add", variance, g.constant(norm.epsilon, np.float32)))
     gain, shift = (g.reshape(g.widen(value), 0, 1, -1) for value in (norm.gain, norm.shift))
     y = g.op("Add", g.op("Mul", centred, g.op("Div", gain, deviation)), shift)
-    # Filler may lie many deviations from the mean.
-    return g.narrow(y if mask is None else g.op("Mul", y, wide))
+    return g.narrow(_without_filler(g, y, inside, np.float32))
 
 
 def _stock_conv(g: Graph, x: Value, conv: Conv) -> Value:

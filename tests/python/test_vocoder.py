@@ -67,18 +67,18 @@ def open_session(g, folder):
 def test_each_signal_of_a_batch_gets_what_it_would_alone(tmp_path, device, conv, activation):
     g = Graph(Role("test", ("speak",), "full", 0), Variant(device))
     norm = AdaIn(g.from_host("gain", [2, 6]), g.from_host("shift", [2, 6]))
-    x, mask = g.from_host("x", [2, "time", 6]), g.from_host("mask", [2, "time", 1])
+    x, ends = g.from_host("x", [2, "time", 6]), g.input("lengths", [2], np.int32)
     residuals = [g.from_host("residual", [2, "rows", 5])] * 2
     y = vocoder.layer(
-        g, x, conv, norm=norm, activation=activation, mask=mask, residuals=residuals, scale=0.5
+        g, x, conv, norm=norm, activation=activation, lengths=ends, residuals=residuals, scale=0.5
     )
     g.to_host("y", y, [2, "rows", 5])
 
-    lengths, x, gain, shift = (20, 12), normal(2, 20, 6), normal(2, 6), normal(2, 6)
+    lengths, x, gain, shift = [20, 12], normal(2, 20, 6), normal(2, 6), normal(2, 6)
     alone = [defined(x[i, :n], conv, activation, gain[i], shift[i]) for i, n in enumerate(lengths)]
-    mask = np.less.outer(np.arange(20), lengths).T[..., None].astype(np.float32)
+    x[1, 12:] = np.nan
     residual = normal(2, len(alone[0]), 5)
-    feeds = {"x": x, "gain": gain, "shift": shift, "mask": mask, "residual": residual}
+    feeds = {"x": x, "gain": gain, "shift": shift, "lengths": lengths, "residual": residual}
     (y,) = open_session(g, tmp_path).run(None, feeds)
     for actual, expected, added in zip(y, alone, residual, strict=True):
         rows = len(expected)
