@@ -1,7 +1,8 @@
 """Adapts the VITS graph that Piper's trainer writes. Its weights stay as they are.
 
 Beside the trainer's `input`, `input_lengths`, `scales` and perhaps `sid`, the adapted graph takes
-`noise [count]`, standard normal values, and `speed [1]`. It gives `samples [count]`.
+`noise [count]`, standard normal values, and `speed [1]`. It gives `samples [count]`, and
+`durations [ids]`, the frames that each id lasts.
 """
 
 from __future__ import annotations
@@ -28,8 +29,8 @@ def adapt(path: Path, speaker_count: int) -> bytes:
     common.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
     _check_weights(graph, path)
     _take_noise_from_host(graph)
-    _divide_durations_by_speed(graph)
-    _flatten_output(graph)
+    durations = _divide_durations_by_speed(graph)
+    _set_flat_outputs(graph, samples=graph.outputs[0], durations=durations)
     # ONNX Runtime 1.31 compares the inferred shapes of all values in pairs, looking for memory to
     # reuse. Without shapes the graph loads in half the time, and runs as fast.
     for value in graph.inputs:
@@ -92,8 +93,8 @@ def _take_noise_from_host(graph: ir.Graph) -> None:
         start = end
 
 
-def _divide_durations_by_speed(graph: ir.Graph) -> None:
-    """Make speed exact.
+def _divide_durations_by_speed(graph: ir.Graph) -> ir.Value:
+    """Make speed exact, and give the new durations.
 
     The graph's own length scale applies before each duration is rounded up to whole frames, so
     doubling it falls well short of doubling the length. Later nodes use only running sums of the
@@ -104,15 +105,16 @@ def _divide_durations_by_speed(graph: ir.Graph) -> None:
     scaled = op("Div", op("Ceil", *ceil.inputs), _add_input(graph, "speed"))
     ceil.outputs[0].replace_all_uses_with(scaled, replace_graph_outputs=True)
     graph.remove(ceil, safe=True)
+    return scaled
 
 
-def _flatten_output(graph: ir.Graph) -> None:
-    audio = graph.outputs[0]
-    audio.shape = None
-    samples = ir.val("samples", ir.DataType.FLOAT, ir.Shape(["samples"]))
-    graph.append(ir.node("Reshape", [audio, _constant(graph, [-1])], outputs=[samples]))
+def _set_flat_outputs(graph: ir.Graph, **values: ir.Value) -> None:
     graph.outputs.clear()
-    graph.outputs.append(samples)
+    for name, value in values.items():
+        value.shape = None
+        flat = ir.val(name, ir.DataType.FLOAT, ir.Shape([name]))
+        graph.append(ir.node("Reshape", [value, _constant(graph, [-1])], outputs=[flat]))
+        graph.outputs.append(flat)
 
 
 def _before(graph: ir.Graph, place: ir.Node) -> Callable[..., ir.Value]:

@@ -31,7 +31,8 @@ def test_the_adapted_graph_makes_the_originals_audio():
     feed = {"input": ids, "input_lengths": np.int64([13]), "scales": np.float32([0, 1, 0])}
     (expected,) = onnxruntime.InferenceSession(path).run(None, feed)
     feed |= {"noise": np.float32([1, -1, 2]), "speed": np.float32([1])}
-    (samples,) = onnxruntime.InferenceSession(vits.adapt(path, 1)).run(["samples"], feed)
+    samples, durations = onnxruntime.InferenceSession(vits.adapt(path, 1)).run(None, feed)
+    assert durations.shape == (13,) and 256 * durations.sum() == samples.size
     assert np.abs(expected).max() > 0.05
     np.testing.assert_allclose(samples, expected.ravel(), atol=1e-4)
 
@@ -39,7 +40,8 @@ def test_the_adapted_graph_makes_the_originals_audio():
 def test_noise_comes_from_the_host_and_speed_follows_rounding(tmp_path):
     session = onnxruntime.InferenceSession(vits.adapt(toy_voice.write(tmp_path), 3))
     feed = {"input": [[3, 4]], "input_lengths": [2], "sid": [1], "scales": [1, 3.5, 0]}
-    (samples,) = session.run(None, feed | {"noise": [10, 20, 30], "speed": [2]})
+    samples, durations = session.run(None, feed | {"noise": [10, 20, 30], "speed": [2]})
+    assert durations.tolist() == [2]
     np.testing.assert_allclose(samples, [0.117, 0.127, 0.137, 0.117], rtol=1e-5)
 
 
