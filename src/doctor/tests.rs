@@ -1,4 +1,4 @@
-//! The reference that quantized graphs are compared with. `tests/python/cli` runs the whole check.
+//! The reference that quantized graphs are compared with. `tests/cli` runs the whole check.
 
 use std::sync::Arc;
 

@@ -6,9 +6,9 @@ use anyhow::{Result, anyhow};
 
 use super::bell::Bell;
 use super::pool::Pool;
+use super::scheduler::vitals::Vitals;
+use super::scheduler::worker::Worker;
 use super::silero::Silero;
-use super::vitals::Vitals;
-use super::worker::Worker;
 use crate::audio::{Earshot, SpeechDetector};
 use crate::error::{ErrorKind, reject};
 use crate::families::{Capabilities, Synthesizer, Transcriber};

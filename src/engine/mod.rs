@@ -1,43 +1,30 @@
 //! A loaded model and the requests made of it.
 
-mod activity;
 mod bell;
-mod channels;
-mod doubts;
-mod feed;
 mod live;
 mod loaded;
+mod planning;
 mod pool;
-mod pushed_text;
-mod rehearing;
-mod request;
 mod scheduler;
 mod silero;
-mod slots;
-mod speech;
-mod support;
-mod timeline;
-mod together;
-mod transcription;
-mod vitals;
-mod windowing;
-mod worker;
+mod speak;
+mod transcribe;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use activity::Activity;
-pub use channels::Transcription;
 pub use live::{AudioInput, LiveEvent, LiveTranscription, SessionEvent, SessionThread, TurnText};
 pub use loaded::Recogniser;
-pub use pushed_text::{TextInput, TextQueue};
-pub use speech::{Speech, SpeechProgress, TextSource};
-pub use support::normalize_options;
-pub use together::{loaders, plan_together};
-pub use vitals::Vitals;
+pub use planning::{loaders, plan_together};
+pub use scheduler::activity::Activity;
+pub use scheduler::vitals::Vitals;
+pub use speak::pushed_text::{TextInput, TextQueue};
+pub use speak::{Speech, SpeechProgress, TextSource};
+pub use transcribe::Transcription;
+pub use transcribe::options::normalize_options;
 
 use self::loaded::LoadedModel;
-use self::worker::Worker;
+use self::scheduler::worker::Worker;
 use crate::audio::Audio;
 use crate::config::Config;
 use crate::error::Result;
@@ -218,7 +205,11 @@ impl Engine {
 
     /// Gives the error that any transcription with these options would get, if there is one.
     pub(crate) fn check_transcription(&self, options: &TranscribeOptions) -> anyhow::Result<()> {
-        support::normalize_options(&mut options.clone(), self.transcriber()?, self.name())
+        transcribe::options::normalize_options(
+            &mut options.clone(),
+            self.transcriber()?,
+            self.name(),
+        )
     }
 
     /// Like [`Engine::transcribe_live`], but hands every event to `report`, on the session's thread.

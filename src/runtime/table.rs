@@ -6,8 +6,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::call::Values;
 use super::memory::Element;
+use super::session::call::Values;
 
 pub struct Table {
     file: File,

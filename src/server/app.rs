@@ -6,15 +6,15 @@ use std::sync::{Arc, PoisonError, RwLock};
 use axum::http::StatusCode;
 use tokio::sync::{Semaphore, watch};
 
-use super::crowding::Crowding;
-use super::drain::Drain;
 use super::error::{ApiError, Result};
+use super::http::drain::Drain;
+use super::limits::crowding::Crowding;
+use super::limits::seats::{MAX_SEATS, Seats};
 use super::metrics::Metrics;
 use super::models::Models;
-use super::residency::{Residency, Role};
-use super::seats::{MAX_SEATS, Seats};
-use super::served::ServedModel;
-use super::voices::VoiceRegistry;
+use super::models::residency::{Residency, Role};
+use super::models::served::ServedModel;
+use super::work::voices::VoiceRegistry;
 use crate::config::{Secret, ServerSettings};
 use crate::text::Lexicon;
 

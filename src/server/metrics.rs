@@ -14,8 +14,8 @@ use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 
-use super::request::Record;
-use super::served::ServedModel;
+use super::http::request::Record;
+use super::models::served::ServedModel;
 use crate::engine::{Activity, Engine};
 use crate::plan::Task;
 

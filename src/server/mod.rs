@@ -1,42 +1,18 @@
 //! The HTTP server.
 //!
-//! A request passes [`connections`], [`trace`] and [`guard`] on its way to a route in [`api`].
-//! The route translates it for [`synthesis`] or [`transcription`], which get a lease on the
-//! model from [`residency`] and a place at its [`admission`] gate, and then run in a [`job`],
-//! off the async threads. [`provision`] makes the models ready, at the start and on a [`reload`].
-//! The WebSocket routes and [`wyoming`] push their input through [`live`], on one of the [`seats`].
+//! A request passes [`http`]'s checks on its way to a route in [`api`]. The route translates it
+//! for [`work`], which leases one of the [`models`] within the [`limits`], and runs off the async
+//! threads. WebSocket routes and Wyoming push their input through [`live`] instead.
 
-mod admission;
 mod api;
 mod app;
-mod changes;
-mod connections;
-mod crowding;
-mod drain;
 mod error;
-mod eviction;
-mod guard;
-mod job;
+mod http;
+mod limits;
 mod live;
 mod metrics;
 mod models;
-mod payload;
-mod provision;
-mod reload;
-mod request;
-mod residency;
-mod seats;
-mod served;
-mod site;
-mod speech_output;
-mod speech_reply;
-mod synthesis;
-mod trace;
-mod transcription;
-mod upload;
-mod voices;
-mod warnings;
-mod wyoming;
+mod work;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -46,9 +22,11 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::task::block_in_place;
 use tokio::time::{sleep, timeout};
 
+use self::api::wyoming;
 use self::app::App;
-use self::connections::MAX_CONNECTIONS;
-use self::provision::Provisioner;
+use self::http::connections::{self, MAX_CONNECTIONS};
+use self::models::provision::Provisioner;
+use self::models::reload;
 use crate::config::Config;
 use crate::error::reject;
 use crate::runtime::keep_little_free_memory;

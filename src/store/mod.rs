@@ -1,21 +1,9 @@
 //! What voxlet keeps on disk: runtimes, the exporter, downloads, bundles and voices.
 
-mod bundle;
-mod catalog;
+mod bundles;
 mod checksums;
-mod detector;
 mod disk;
-mod edge;
-mod exporter;
-mod finite;
-mod hub;
-mod inventory;
-mod model;
-mod python;
-mod runtime;
-mod shared_object;
-mod source;
-mod tensorrt;
+mod install;
 mod verified;
 mod voices;
 
@@ -24,16 +12,16 @@ use std::path::{self, PathBuf};
 
 use anyhow::{Context, Result};
 
-pub use bundle::{Bundle, Dimension, StandardGraph};
-pub use detector::{add_detector, bundled_detector, installed_detector};
-pub use edge::add_runtime;
+pub use bundles::bundle::{Bundle, Dimension, StandardGraph};
+pub use bundles::edge::add_runtime;
 #[cfg(test)]
-pub use exporter::version as exporter_version;
-pub use exporter::write_random_checkpoint;
-pub use inventory::{ListedModel, list_models, remove_model};
-pub use model::ResolvedModel;
-pub use runtime::{RuntimeBuild, installed_runtime, jetson_runtime, runtime_library};
-pub use tensorrt::{EngineCache, tensorrt_install_command, tensorrt_libraries};
+pub use bundles::exporter::version as exporter_version;
+pub use bundles::exporter::write_random_checkpoint;
+pub use bundles::inventory::{ListedModel, list_models, remove_model};
+pub use bundles::model::ResolvedModel;
+pub use install::detector::{add_detector, bundled_detector, installed_detector};
+pub use install::runtime::{RuntimeBuild, installed_runtime, jetson_runtime, runtime_library};
+pub use install::tensorrt::{EngineCache, tensorrt_install_command, tensorrt_libraries};
 #[cfg(feature = "server")]
 pub use voices::names as voice_names;
 pub use voices::{Codes, Reference, Voice, Voices};
@@ -52,7 +40,7 @@ pub fn home() -> Result<PathBuf> {
 
 /// Where libraries are looked for: beside a program that was copied with them, then in the home.
 fn homes() -> impl Iterator<Item = PathBuf> {
-    edge::own_folder().into_iter().chain(home().ok())
+    bundles::edge::own_folder().into_iter().chain(home().ok())
 }
 
 /// An environment variable that names a path. An empty one counts as unset.

@@ -1,42 +1,27 @@
 //! Text for speech, and text from it.
 
-mod agreement;
-mod alphabet;
 mod clean;
 mod encoding;
-mod english;
-mod growing;
 mod language;
-mod layout;
-mod lexicon;
-mod markdown;
-mod markup;
-mod passages;
-mod pause;
-mod pieces;
 mod script;
 mod sentences;
-mod subtitle_writer;
-mod subtitles;
-mod tags;
+mod speech;
 mod transcript;
-mod unspoken;
-mod warnings;
 
-pub(crate) use agreement::{Agreement, rest_after};
-pub(crate) use alphabet::Alphabet;
 pub(crate) use encoding::{Decoder, Encoding, WrongEncoding};
-pub(crate) use growing::GrowingText;
 pub(crate) use language::{find_language, primary_language};
-pub use lexicon::Lexicon;
-pub(crate) use passages::HeldEnding;
-pub(crate) use pieces::{
+pub(crate) use script::{joiner, spoken_length};
+pub(crate) use speech::alphabet::Alphabet;
+pub(crate) use speech::growing::GrowingText;
+pub use speech::lexicon::Lexicon;
+pub(crate) use speech::passages::HeldEnding;
+pub(crate) use speech::pieces::{
     MAX_TEXT_CHARS, Piece, PreparedText, Style, check_size, prepare, raw_sentences,
 };
-pub(crate) use script::{joiner, spoken_length};
-pub use subtitle_writer::SubtitleWriter;
-pub use subtitles::SubtitleFormat;
-pub(crate) use tags::split_phonemes;
+pub(crate) use speech::tags::split_phonemes;
+pub(crate) use transcript::agreement::{Agreement, rest_after};
+pub use transcript::subtitle_writer::SubtitleWriter;
+pub use transcript::subtitles::SubtitleFormat;
 pub use transcript::{Segment, Transcript, Word};
 pub(crate) use transcript::{compression_ratio, joined, to_the_millisecond};
 

@@ -2,9 +2,11 @@
 
 use unicode_segmentation::UnicodeSegmentation;
 
-use super::english::{self, Abbreviation};
+use super::listed;
 use super::script::{Gap, is_closer, is_opener, is_stop, is_wide, width};
-use super::{listed, tags};
+use super::speech::english;
+use super::speech::english::Abbreviation;
+use super::speech::tags;
 
 /// A Chinese, Japanese or Korean character takes about as long to say as this many letters.
 pub(super) const WIDE_CHAR: usize = 3;

@@ -21,7 +21,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
-sys.path[:0] = [str(ROOT / "export"), str(ROOT / "tests/python/server")]
+sys.path[:0] = [str(ROOT / "export"), str(ROOT / "tests/server")]
 import serving  # noqa: E402
 
 from voxlet_export import random_checkpoint  # noqa: E402

@@ -23,7 +23,7 @@ import msgpack
 import numpy as np
 import soundfile
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "python/server"))
+sys.path.insert(0, str(Path(__file__).parents[1] / "server"))
 from serving import SAMPLE, Server, eventually, random_checkpoint
 
 SPEECH, TRANSCRIPTIONS = "/v1/audio/speech", "/v1/audio/transcriptions"

@@ -19,7 +19,7 @@ from pathlib import Path
 import jiwer
 from whisper_normalizer.english import EnglishTextNormalizer
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "python/server"))
+sys.path.insert(0, str(Path(__file__).parents[1] / "server"))
 from live_clients import COMPLETED, FishLive, Realtime, spoken
 from serving import ROOT, SAMPLE, Server
 

@@ -16,7 +16,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "python/server"))
+sys.path.insert(0, str(Path(__file__).parents[1] / "server"))
 from serving import BINARY, SAMPLE, Server, eventually, fixed_speech
 
 SLOTS, CALLERS, MIB = 2, 4, 1 << 20

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import numpy as np
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "python/server"))
+sys.path.insert(0, str(Path(__file__).parents[1] / "server"))
 import serving
 
 RATE = 22050

@@ -27,7 +27,7 @@ from websockets.exceptions import InvalidStatus
 from wyoming.audio import AudioChunk
 from wyoming.tts import SynthesizeChunk, SynthesizeStart
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "python/server"))
+sys.path.insert(0, str(Path(__file__).parents[1] / "server"))
 from live_clients import (
     FISH_REQUEST,
     FishLive,

@@ -21,7 +21,7 @@ from pathlib import Path
 from wyoming.audio import AudioChunk
 from wyoming.tts import Synthesize, SynthesizeChunk, SynthesizeStart
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "python/server"))
+sys.path.insert(0, str(Path(__file__).parents[1] / "server"))
 from live_clients import (
     FISH_REQUEST,
     Opcode,

@@ -32,7 +32,7 @@ def sanitizer(h):
 def kits(h):
     """The Rust tests that run graphs, the conformance kits among them, in every form."""
     suites = [[f"families::{family}"] for family in ("gpa", "fish", "parakeet")]
-    suites.append(["families::whisper", "runtime::tests"])
+    suites.append(["families::whisper", "runtime::decoder::tests"])
     # `auto` gives voxlet's own kernels to all but the runs that ask for fp32 or math attention.
     forms = ({"kernels": "auto"}, {"kernels": "stock"})
     together(
@@ -58,7 +58,7 @@ def doctor(h):
 def load_test(h):
     """ONNX Runtime 1.26's unfused attention is wrong, so a model that is given it must not load."""
     release, unfused = h.work / "release", h.work / "unfused.yaml"
-    shutil.unpack_archive(ROOT / "tests/compat/release.tar.gz", release)
+    shutil.unpack_archive(ROOT / "tests/stored_data/release.tar.gz", release)
     unfused.write_text("cuda_options: {sdpa_kernel: 16}")
 
     def check(runtime, family, *flags):

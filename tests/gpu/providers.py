@@ -58,7 +58,7 @@ def tensorrt(h):
     whisper = WHISPER_TINY
     gpa, fish = (h.shared / f"conformance/{kit}/checkpoint" for kit in ("gpa-v1.5", "fish-s2"))
     jobs = [
-        lambda: h.unit_tests(["runtime::tests", "families::whisper"], standard_ops="on"),
+        lambda: h.unit_tests(["runtime::decoder::tests", "families::whisper"], standard_ops="on"),
         lambda: h.unit_tests(["families::gpa"], standard_ops="on"),
         lambda: h.unit_tests(["families::fish"], standard_ops="on"),
         lambda: h.unit_tests(["families::parakeet"], standard_ops="on"),

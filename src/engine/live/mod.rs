@@ -21,7 +21,7 @@ use self::session::{Command, Session};
 use super::Engine;
 use super::bell::{Bell, Listener};
 use super::loaded::Recogniser;
-use super::support::normalize_live_options;
+use super::transcribe::options::normalize_live_options;
 use crate::audio::{check_rate, finite};
 use crate::options::{Cancel, LiveOptions};
 

@@ -4,8 +4,8 @@ use std::rc::Rc;
 
 use anyhow::{bail, ensure};
 
+use super::jobs::JobHandle;
 use super::*;
-use crate::engine::request::JobHandle;
 use crate::families::{JobOutput, SpeakJob};
 use crate::options::SpeakOptions;
 use crate::text::Piece;

@@ -19,7 +19,7 @@ use crate::runtime::memory::Device;
 use crate::runtime::onnx::{
     Attribute, FP16, GraphProto, ModelProto, NodeProto, Opset, ValueInfoProto,
 };
-use crate::runtime::session::SessionSpec;
+use crate::runtime::session::spec::SessionSpec;
 
 /// The largest error that rounding to fp16 explains, as a share of an output's largest value.
 pub const TOLERANCE: f32 = 0.005;

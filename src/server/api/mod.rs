@@ -5,6 +5,7 @@ mod gpa;
 mod openai;
 mod operations;
 mod page;
+pub mod wyoming;
 
 use std::sync::Arc;
 
@@ -20,8 +21,9 @@ use utoipa_axum::router::OpenApiRouter;
 
 use super::app::App;
 use super::error::ApiError;
-use super::payload::Upload;
-use super::{guard, trace, voices};
+use super::http::payload::Upload;
+use super::http::{guard, trace};
+use super::work::voices;
 use crate::store::Reference;
 
 type Routes = OpenApiRouter<Arc<App>>;

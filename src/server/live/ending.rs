@@ -7,7 +7,7 @@ use tokio::time::sleep_until;
 
 use crate::server::app::App;
 use crate::server::error::ApiError;
-use crate::server::seats::Seat;
+use crate::server::limits::seats::Seat;
 
 /// While the server reads nothing from a client, it writes something harmless this often. Only a
 /// failed write shows that a client whose input is still queued has left.

@@ -15,7 +15,7 @@ use tungstenite::protocol::frame::coding::{Data, OpCode};
 
 use crate::server::app::App;
 use crate::server::error::ApiError;
-use crate::server::upload::Intake;
+use crate::server::limits::upload::Intake;
 
 /// A multiple of 4, so that each fragment can keep its frame's mask.
 pub const FRAGMENT_BYTES: usize = 16 << 10;

@@ -16,10 +16,10 @@ use crate::options::LiveOptions;
 use crate::plan::Task;
 use crate::server::app::App;
 use crate::server::error::Result;
-use crate::server::job::wait_for;
-use crate::server::request::RequestInfo;
-use crate::server::seats::Seat;
-use crate::server::served::ServedModel;
+use crate::server::http::request::RequestInfo;
+use crate::server::limits::seats::Seat;
+use crate::server::models::served::ServedModel;
+use crate::server::work::job::wait_for;
 use crate::text::rest_after;
 
 pub enum Command {

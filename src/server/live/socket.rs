@@ -29,10 +29,10 @@ use super::fragments::{FRAGMENT_BYTES, relay};
 use crate::config::ByteSize;
 use crate::server::app::App;
 use crate::server::error::{ApiError, Result};
-use crate::server::guard::{key_removed, subprotocols};
-use crate::server::request::RequestInfo;
-use crate::server::seats::Seat;
-use crate::server::trace;
+use crate::server::http::guard::{key_removed, subprotocols};
+use crate::server::http::request::RequestInfo;
+use crate::server::http::trace;
+use crate::server::limits::seats::Seat;
 
 /// How long the client gets to read the last messages. Closing while it still sends would reset the
 /// connection, and lose them.

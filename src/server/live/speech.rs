@@ -14,13 +14,13 @@ use crate::error::NothingToSpeak;
 use crate::plan::Task;
 use crate::server::app::App;
 use crate::server::error::Result;
-use crate::server::job::{BlockingJob, Update, wait_for};
-use crate::server::request::RequestInfo;
-use crate::server::residency::Lease;
-use crate::server::seats::{AtWork, Seat};
-use crate::server::served::ServedModel;
-use crate::server::speech_output::{SpeechOutput, SpeechSender};
-use crate::server::synthesis::{SpeechJob, SynthesisRequest};
+use crate::server::http::request::RequestInfo;
+use crate::server::limits::seats::{AtWork, Seat};
+use crate::server::models::residency::Lease;
+use crate::server::models::served::ServedModel;
+use crate::server::work::job::{BlockingJob, Update, wait_for};
+use crate::server::work::speech_output::{SpeechOutput, SpeechSender};
+use crate::server::work::synthesis::{SpeechJob, SynthesisRequest};
 
 /// A client that takes an utterance's audio this soon keeps its place for the next one.
 const KEEPING_UP: Duration = Duration::from_millis(50);

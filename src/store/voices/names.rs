@@ -5,7 +5,7 @@ use unicode_normalization::UnicodeNormalization;
 
 use super::SUFFIX;
 use crate::error::reject;
-use crate::store::catalog;
+use crate::store::bundles::catalog;
 
 /// File systems allow 255 bytes in a file's name.
 pub const MAX_NAME_BYTES: usize = 255 - SUFFIX.len();

@@ -100,7 +100,7 @@ pub(super) mod tests {
     use rand_chacha::ChaCha8Rng;
 
     use super::*;
-    use crate::store::bundle::tests::assert_fails;
+    use crate::store::bundles::bundle::tests::assert_fails;
 
     /// A file that holds `stored`, which is in the file's own order.
     pub fn npy(dtype: &str, column_major: bool, shape: &[usize], stored: &[i64]) -> Vec<u8> {

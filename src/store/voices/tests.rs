@@ -6,7 +6,7 @@ use tempfile::TempDir;
 
 use super::npy::tests::npy;
 use super::*;
-use crate::store::bundle::tests::assert_fails;
+use crate::store::bundles::bundle::tests::assert_fails;
 
 fn folder() -> (TempDir, Voices) {
     let root = tempfile::tempdir().unwrap();

@@ -1,4 +1,4 @@
-//! Whisper through the engine. Word error rates on real speech are in `tests/python/cli`.
+//! Whisper through the engine. Word error rates on real speech are in `tests/cli`.
 
 mod conformance;
 

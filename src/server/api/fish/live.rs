@@ -14,9 +14,9 @@ use crate::audio::AudioFormat;
 use crate::server::api::{Routes, State};
 use crate::server::app::App;
 use crate::server::error::{ApiError, Result};
+use crate::server::http::payload::msgpack_message;
+use crate::server::http::request::RequestInfo;
 use crate::server::live::{ClientLeft, Ending, Expect, LiveSpeech, Socket, SocketUpgrade, Stop};
-use crate::server::payload::msgpack_message;
-use crate::server::request::RequestInfo;
 
 /// Room for 45 s of a reference as a WAV file at 44.1 kHz.
 const MAX_MESSAGE_BYTES: usize = 4 << 20;

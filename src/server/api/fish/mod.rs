@@ -19,12 +19,12 @@ use crate::options::{Decoding, SpeakOptions, TranscribeOptions};
 use crate::plan::Task;
 use crate::server::app::App;
 use crate::server::error::{ApiError, Result};
-use crate::server::job::blocking;
-use crate::server::payload::{Payload, Raw, Upload};
-use crate::server::request::RequestInfo;
-use crate::server::served::ServedModel;
-use crate::server::synthesis::{SAMPLE_RATE, SynthesisRequest};
-use crate::server::transcription;
+use crate::server::http::payload::{Payload, Raw, Upload};
+use crate::server::http::request::RequestInfo;
+use crate::server::models::served::ServedModel;
+use crate::server::work::job::blocking;
+use crate::server::work::synthesis::{SAMPLE_RATE, SynthesisRequest};
+use crate::server::work::transcription;
 
 const FAMILY: &str = "fish";
 /// The sample rate that Fish Speech's clients assume for audio with no header.

@@ -15,9 +15,9 @@ use utoipa_axum::routes;
 
 use crate::server::api::{Routes, State};
 use crate::server::error::Result;
-use crate::server::job::blocking;
-use crate::server::payload::{Payload, Upload};
-use crate::server::voices::sample;
+use crate::server::http::payload::{Payload, Upload};
+use crate::server::work::job::blocking;
+use crate::server::work::voices::sample;
 
 pub fn routes() -> Routes {
     Routes::new()

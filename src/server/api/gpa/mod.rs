@@ -22,12 +22,12 @@ use crate::options::{Decoding, TranscribeOptions};
 use crate::plan::Task;
 use crate::server::app::App;
 use crate::server::error::{ApiError, Result};
-use crate::server::job::blocking;
-use crate::server::payload::{Payload, Raw, Upload};
-use crate::server::request::RequestInfo;
-use crate::server::synthesis::SynthesisRequest;
-use crate::server::transcription;
-use crate::server::voices::sample;
+use crate::server::http::payload::{Payload, Raw, Upload};
+use crate::server::http::request::RequestInfo;
+use crate::server::work::job::blocking;
+use crate::server::work::synthesis::SynthesisRequest;
+use crate::server::work::transcription;
+use crate::server::work::voices::sample;
 use crate::store::voice_names::DEFAULT_VOICE;
 
 const FAMILY: &str = "gpa";

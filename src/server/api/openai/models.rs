@@ -9,8 +9,8 @@ use utoipa_axum::routes;
 use crate::plan::Plan;
 use crate::server::api::{Routes, State};
 use crate::server::error::{ApiError, Result};
+use crate::server::models::served::ServedModel;
 use crate::server::models::{ALIASES, Models, task_of_alias};
-use crate::server::served::ServedModel;
 
 pub fn routes() -> Routes {
     Routes::new().routes(routes!(list_models)).routes(routes!(get_model))

@@ -17,10 +17,10 @@ use crate::options::{Decoding, SpeakOptions};
 use crate::plan::Task;
 use crate::server::api::{Routes, State, VoiceSample};
 use crate::server::error::{ApiError, Result};
-use crate::server::job::Update;
-use crate::server::payload::Payload;
-use crate::server::request::RequestInfo;
-use crate::server::synthesis::{SAMPLE_RATE, SynthesisRequest};
+use crate::server::http::payload::Payload;
+use crate::server::http::request::RequestInfo;
+use crate::server::work::job::Update;
+use crate::server::work::synthesis::{SAMPLE_RATE, SynthesisRequest};
 
 /// The sample rate that OpenAI's clients assume for `pcm`.
 const PCM_RATE: u32 = 24_000;

@@ -12,9 +12,9 @@ use utoipa::ToSchema;
 
 use super::event_stream;
 use crate::server::error::Result;
-use crate::server::job::Update;
-use crate::server::transcription::{Heard, TranscriptJob};
-use crate::server::warnings::ReplyWarnings;
+use crate::server::http::warnings::ReplyWarnings;
+use crate::server::work::job::Update;
+use crate::server::work::transcription::{Heard, TranscriptJob};
 use crate::text::{Segment, SubtitleFormat, SubtitleWriter, Transcript};
 
 #[derive(Clone, Copy, PartialEq, Deserialize, ToSchema)]

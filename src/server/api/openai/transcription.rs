@@ -13,9 +13,9 @@ use crate::options::{Decoding, TranscribeOptions};
 use crate::server::api::{Routes, State};
 use crate::server::app::App;
 use crate::server::error::{ApiError, Result};
-use crate::server::payload::{Payload, Raw, Upload};
-use crate::server::request::RequestInfo;
-use crate::server::transcription;
+use crate::server::http::payload::{Payload, Raw, Upload};
+use crate::server::http::request::RequestInfo;
+use crate::server::work::transcription;
 
 pub fn routes() -> Routes {
     Routes::new().routes(routes!(transcribe)).routes(routes!(translate))

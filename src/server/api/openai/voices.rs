@@ -10,10 +10,10 @@ use utoipa_axum::routes;
 use crate::server::api::{Routes, State};
 use crate::server::app::App;
 use crate::server::error::Result;
-use crate::server::job::blocking;
-use crate::server::payload::{Payload, Upload};
-use crate::server::served::ServedModel;
-use crate::server::voices::{name_in, sample};
+use crate::server::http::payload::{Payload, Upload};
+use crate::server::models::served::ServedModel;
+use crate::server::work::job::blocking;
+use crate::server::work::voices::{name_in, sample};
 
 pub fn routes() -> Routes {
     Routes::new().routes(routes!(list_voices, add_voice)).routes(routes!(remove_voice))

@@ -21,13 +21,13 @@ use self::turns::Turns;
 use crate::server::api::{Routes, State};
 use crate::server::app::App;
 use crate::server::error::{ApiError, Result};
-use crate::server::guard::subprotocols;
+use crate::server::http::guard::subprotocols;
+use crate::server::http::payload::{Upload, json_message};
+use crate::server::http::request::RequestInfo;
 use crate::server::live::{
     ClientLeft, Command, Ending, Expect, Progress, Recognition, Socket, SocketUpgrade, Stop,
 };
-use crate::server::payload::{Upload, json_message};
-use crate::server::request::RequestInfo;
-use crate::server::served::ServedModel;
+use crate::server::models::served::ServedModel;
 
 /// OpenAI allows 15 MiB of base64 in one event.
 const MAX_MESSAGE_BYTES: usize = 16 << 20;

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::audio::RawFormat;
 use crate::options::{LiveOptions, TranscribeOptions};
 use crate::server::error::{ApiError, Result};
-use crate::server::served::ServedModel;
+use crate::server::models::served::ServedModel;
 
 const PCM_RATE: u32 = 24_000;
 const G711_RATE: u32 = 8_000;

@@ -1,0 +1,10 @@
+//! ONNX Runtime as a shared library: loading it, its providers, and the wording of its messages.
+
+pub mod messages;
+mod open;
+pub mod providers;
+
+pub use open::{
+    Runtime, RuntimeFiles, load_tensorrt, lower_thread_priority, release_of,
+    set_process_environment,
+};

@@ -1,0 +1,196 @@
+//! Loads ONNX Runtime into the process, once.
+
+#![allow(unsafe_code)]
+
+use std::mem::ManuallyDrop;
+use std::num::NonZero;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+
+use anyhow::{Context, Result};
+use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_LAZY};
+use ort::environment::{Environment, GlobalThreadPoolOptions};
+use ort::logging::LogLevel;
+use sysinfo::{CpuRefreshKind, RefreshKind, System};
+
+use super::messages::log;
+use crate::error::{ErrorKind, reject};
+
+/// Past this, more threads slow these small models down.
+const MAX_DEFAULT_THREADS: usize = 16;
+/// The first minor release that lists the CPU as a device on Linux. `ort` has a CPU session choose
+/// from that list, which aborts the process if it is empty.
+const OLDEST: u32 = 23;
+
+/// The shared libraries of a runtime.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RuntimeFiles {
+    /// ONNX Runtime itself; its providers lie beside it.
+    pub library: PathBuf,
+    /// What the CUDA provider will ask for by name, each after the libraries that it needs.
+    pub preload: Vec<PathBuf>,
+}
+
+impl RuntimeFiles {
+    /// It must be done before the first session on a GPU. Doing it again changes nothing.
+    pub fn load_cuda_libraries(&self) -> Result<()> {
+        self.preload.iter().try_for_each(|path| preload(path).map(drop))
+    }
+}
+
+/// The process's ONNX Runtime. All graphs share its pool of threads.
+pub struct Runtime {
+    pub(in crate::runtime) environment: Environment,
+    library: PathBuf,
+    threads: usize,
+}
+
+static RUNTIME: OnceLock<Runtime> = OnceLock::new();
+
+impl Runtime {
+    /// The runtime, which the first call loads from `files` with this many CPU threads.
+    pub fn get_or_load(
+        threads: Option<usize>,
+        files: impl FnOnce() -> Result<RuntimeFiles>,
+    ) -> Result<&'static Self> {
+        static LOADING: Mutex<()> = Mutex::new(());
+        let _alone = LOADING.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(runtime) = RUNTIME.get() {
+            if threads.is_some_and(|threads| threads != runtime.threads) {
+                tracing::warn!("`threads` stays at {}, as the first model set it", runtime.threads);
+            }
+            return Ok(runtime);
+        }
+        let runtime = Self::load(&files()?, threads.unwrap_or_else(default_threads))?;
+        Ok(RUNTIME.get_or_init(|| runtime))
+    }
+
+    pub fn loaded() -> Option<&'static Self> {
+        RUNTIME.get()
+    }
+
+    fn load(files: &RuntimeFiles, threads: usize) -> Result<Self> {
+        set_process_environment();
+        files.load_cuda_libraries()?;
+        let library = std::path::absolute(&files.library)?;
+        let builder = ort::init_from(&library).map_err(|cause| {
+            ErrorKind::Unsupported.error(format!("can't use ONNX Runtime: {cause}"))
+        })?;
+        if let Some(version) = version_of(&library)
+            && release_of(&version).is_some_and(|release| release < (1, OLDEST))
+        {
+            let library = library.display();
+            reject!(Unsupported, "{library} is ONNX Runtime {version}; use 1.{OLDEST} or newer");
+        }
+        let pool = GlobalThreadPoolOptions::default()
+            .with_inter_threads(1)?
+            .with_intra_threads(threads)?
+            .with_flush_to_zero()?;
+        let logger = |level, _: &str, _: &str, at: &str, message: &str| log(level, at, message);
+        let environment = builder
+            .with_name("voxlet")
+            .with_telemetry(false)
+            .with_global_thread_pool(pool)
+            .with_logger(Arc::new(logger))
+            .build()?;
+        environment.set_log_level(LogLevel::Warning);
+        Ok(Self { environment, library, threads })
+    }
+
+    pub fn library(&self) -> &Path {
+        &self.library
+    }
+
+    pub fn threads(&self) -> usize {
+        self.threads
+    }
+
+    /// The major and minor version.
+    pub fn release(&self) -> Option<(u32, u32)> {
+        release_of(&self.version()?)
+    }
+
+    pub fn version(&self) -> Option<String> {
+        version_of(&self.library)
+    }
+}
+
+/// The version of an ONNX Runtime library that has been loaded.
+fn version_of(library: &Path) -> Option<String> {
+    // SAFETY: the library is already loaded, and the signature is that of its C header.
+    unsafe {
+        type GetApiBase = unsafe extern "system" fn() -> *const ort::sys::OrtApiBase;
+        let library = Library::new(library).ok()?;
+        let base = library.get::<GetApiBase>("OrtGetApiBase").ok()?().as_ref()?;
+        Some(std::ffi::CStr::from_ptr((base.GetVersionString)()).to_str().ok()?.to_owned())
+    }
+}
+
+/// The major and minor parts of a version such as `1.26.0`.
+pub fn release_of(version: &str) -> Option<(u32, u32)> {
+    let mut parts = version.split('.').map(str::parse);
+    Some((parts.next()?.ok()?, parts.next()?.ok()?))
+}
+
+/// Loads one of NVIDIA's libraries for good, so that a provider finds it by name.
+fn preload(path: &Path) -> Result<ManuallyDrop<Library>> {
+    // SAFETY: a provider links these libraries, and would load them itself if they were on the
+    // search path.
+    let library = unsafe { Library::open(Some(path), RTLD_LAZY | RTLD_GLOBAL) };
+    Ok(ManuallyDrop::new(library.with_context(|| format!("can't load {}", path.display()))?))
+}
+
+/// Loads TensorRT from these files or else from the search path, and gives its version as
+/// 10000 × major + 100 × minor + patch.
+pub fn load_tensorrt(files: &[PathBuf]) -> Result<u32> {
+    files.iter().try_for_each(|path| preload(path).map(drop))?;
+    let library = preload(Path::new("libnvinfer.so.10"))?;
+    preload(Path::new("libnvonnxparser.so.10"))?;
+    // SAFETY: the signature is that of `NvInferRuntimeBase.h`.
+    let version = unsafe { library.get::<unsafe extern "C" fn() -> i32>("getInferLibVersion")?() };
+    Ok(version.unsigned_abs())
+}
+
+/// Sets the variables that ONNX Runtime reads as it loads. Call it before starting threads if you
+/// can; after that it changes nothing.
+pub fn set_process_environment() {
+    // XQA would replace the attention kernel that the plan chose on recent GPUs, where cuBLAS
+    // would also take 32 MiB of workspace for each of its handles.
+    let workspace = std::env::var("CUBLAS_WORKSPACE_CONFIG").unwrap_or(":4096:2".to_owned());
+    let variables = [
+        ("ORT_DISABLE_TELEMETRY", "1"),
+        ("ORT_ENABLE_XQA", "0"),
+        ("CUBLAS_WORKSPACE_CONFIG", &workspace),
+    ];
+    for (name, value) in variables {
+        if std::env::var_os(name).is_none_or(|set| set != value) {
+            // SAFETY: Rust's own readers take a lock. C code that reads the environment on another
+            // thread could race with this, but these settings have no other switch.
+            unsafe { std::env::set_var(name, value) };
+        }
+    }
+}
+
+/// Gives the calling thread a third of another's share when they compete for a core.
+pub fn lower_thread_priority() {
+    // Elsewhere, it would apply to the whole process.
+    #[cfg(target_os = "linux")]
+    {
+        // SAFETY: the signature is that of `unistd.h`, and it touches no memory.
+        unsafe extern "C" {
+            safe fn nice(increment: std::ffi::c_int) -> std::ffi::c_int;
+        }
+        nice(5);
+    }
+}
+
+/// One thread for each physical core that this process may use.
+fn default_threads() -> usize {
+    let allowed = std::thread::available_parallelism().map_or(1, NonZero::get);
+    let logical =
+        System::new_with_specifics(RefreshKind::nothing().with_cpu(CpuRefreshKind::nothing()));
+    let smt = logical.is_ok_and(|logical| {
+        System::physical_core_count().is_ok_and(|cores| cores < logical.cpus().len())
+    });
+    (if smt && allowed > 2 { allowed / 2 } else { allowed }).min(MAX_DEFAULT_THREADS)
+}

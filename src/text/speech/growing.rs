@@ -1,0 +1,215 @@
+//! Prepares a text for speech while it is still being written.
+//!
+//! What a passage means depends on the Markdown before it: a list, a heading or an open emphasis.
+//! So each is parsed after the latest text, with a seam between them, and what follows the seam is
+//! kept.
+
+use anyhow::Result;
+
+use super::english::EnglishDetector;
+use super::lexicon::Lexicon;
+use super::markdown::{self, TextBlock};
+use super::markup::MarkupReader;
+use super::passages::{HeldEnding, PassageCutter};
+use super::pause::Pause;
+use super::pieces::{Packer, PreparedText, Style};
+
+/// A private-use character, which is removed from the text itself.
+const SEAM: char = '\u{10FFFD}';
+const MAX_CONTEXT_BYTES: usize = 1024;
+/// Stands for earlier text that is too long, or that a seam would change the meaning of.
+const PLAIN_CONTEXT: &str = "x";
+
+pub(crate) struct GrowingText {
+    cutter: PassageCutter,
+    /// The end of the text that has been prepared, as it was written.
+    context: String,
+    markup: MarkupReader,
+    /// `None` until the first words, which set the language that is assumed.
+    language: Option<EnglishDetector>,
+    lexicon: Lexicon,
+    packer: Packer,
+}
+
+impl GrowingText {
+    pub fn new(style: &Style, lexicon: Lexicon, pause_scale: f32) -> Self {
+        Self {
+            cutter: PassageCutter::default(),
+            context: String::new(),
+            markup: MarkupReader::new(style, pause_scale > 0.0),
+            language: None,
+            lexicon,
+            packer: Packer::new(style, pause_scale),
+        }
+    }
+
+    pub fn push(&mut self, text: &str) -> Result<()> {
+        for c in text.chars().filter(|c| *c != SEAM) {
+            if let Some(passage) = self.cutter.push(c) {
+                self.prepare(&passage)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Prepares the text that is held, whether or not its sentence has ended.
+    pub fn flush(&mut self) -> Result<()> {
+        let passage = self.cutter.flush();
+        if passage.is_empty() { Ok(()) } else { self.prepare(&passage) }
+    }
+
+    /// The characters that wait for the end of their sentence.
+    pub fn held_chars(&self) -> usize {
+        self.cutter.held_chars
+    }
+
+    pub fn held_ending(&self) -> HeldEnding {
+        self.cutter.ending()
+    }
+
+    pub fn ready_pieces(&self) -> usize {
+        self.packer.ready_pieces()
+    }
+
+    /// The pieces that are ready. They end in the pause that is due so far only if `pauses`.
+    pub fn take(&mut self, pauses: bool) -> PreparedText {
+        PreparedText { warnings: self.markup.warnings.to_vec(), ..self.packer.take(pauses) }
+    }
+
+    /// The last pieces, once the text has been flushed. A text with no words at all is an error.
+    pub fn finish(&mut self) -> Result<PreparedText> {
+        Ok(PreparedText { warnings: self.markup.warnings.to_vec(), ..self.packer.finish()? })
+    }
+
+    fn prepare(&mut self, passage: &str) -> Result<()> {
+        let (blocks, last_pause) = self.parse(passage)?;
+        if !blocks.is_empty() {
+            let texts = blocks.iter().map(|block| block.text.as_str());
+            let language = self.language.get_or_insert_with(|| EnglishDetector::new(texts));
+            self.packer.push_blocks(&blocks, language, &self.lexicon, &self.markup.warnings)?;
+        }
+        // Any passage ends as a paragraph would. Whether it was one shows when the next is parsed.
+        if last_pause > Pause::Paragraph {
+            self.packer.pause(last_pause);
+        }
+        self.remember(passage);
+        Ok(())
+    }
+
+    fn parse(&mut self, passage: &str) -> Result<(Vec<TextBlock>, Pause)> {
+        if !self.context.is_empty() {
+            let joined = format!("{} {SEAM}.{passage}", self.context);
+            let (mut blocks, last_pause) = markdown::blocks(&joined, &mut self.markup)?;
+            // The seam is lost if a flush came inside something that isn't spoken, such as a link.
+            if let Some(at) = blocks.iter().position(|block| block.text.contains(SEAM)) {
+                let after = blocks[at].text.rsplit(SEAM).next().unwrap_or_default();
+                let text = after.strip_prefix('.').unwrap_or(after).trim().to_owned();
+                let rest = (!text.is_empty()).then_some(TextBlock { pause: Pause::None, text });
+                blocks.splice(..=at, rest);
+                return Ok((blocks, last_pause));
+            }
+        }
+        markdown::blocks(passage, &mut self.markup)
+    }
+
+    fn remember(&mut self, passage: &str) {
+        self.context += passage;
+        let line = self.context.rsplit('\n').next().unwrap_or_default();
+        let is_prose = line.contains(char::is_alphanumeric) && !line.contains('|');
+        if !is_prose || line.len() > MAX_CONTEXT_BYTES {
+            self.context = PLAIN_CONTEXT.to_owned();
+        } else if self.context.len() > MAX_CONTEXT_BYTES {
+            self.context = line.to_owned();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::{Rng, SeedableRng};
+    use rand_chacha::ChaCha8Rng;
+
+    use super::*;
+    use crate::text::{jumble, prepare};
+
+    const STYLE: Style =
+        Style { max_chars: 200, pack: false, tags: true, phonemes: true, english: true };
+
+    fn outline(PreparedText { pieces, pauses, .. }: PreparedText) -> String {
+        let texts = pieces.iter().map(|piece| piece.text.as_str()).chain([""]);
+        pauses.iter().zip(texts).map(|(pause, text)| pause.sign() + text).collect()
+    }
+
+    /// Takes the pieces after every character, and flushes at each `¬`.
+    fn grown(text: &str) -> String {
+        let (mut growing, mut said) = (GrowingText::new(&STYLE, Lexicon::default(), 1.0), vec![]);
+        for c in text.chars() {
+            if c == '¬' { growing.flush() } else { growing.push(&c.to_string()) }.unwrap();
+            said.push(outline(growing.take(false)));
+        }
+        growing.flush().unwrap();
+        said.concat() + &outline(growing.finish().unwrap())
+    }
+
+    #[test]
+    fn a_text_that_comes_a_character_at_a_time_is_read_as_the_whole_is() {
+        for text in [
+            include_str!("../../../tests/data/chapter.md"),
+            include_str!("../../../tests/data/prose.txt"),
+            "Dr. Smith owes $1,234.56 by 9:30 p.m. Monday. It was no. 1 in May. I said no. 3 left.",
+            "Sure! **Here it is. Read on.**\n\n1. One. More\n1. Two\n1. Three.\n\n## Next\nEnd.",
+            "- Loose one.\n\n- Loose two\n\nIt ended. [2] Then\nit wrapped.\r\n\r\nRun:\n```\na = 1. B\n```\nDone.",
+            "<speak>One. <p>Two. <odd x>Three.</p> <break time='1s'/> Four.<break time='2s'/></speak>",
+            "<|speaker:0|>[soft. Low] Take 2. Again.\n\nMore. <|speaker:1|>No. Never.",
+            "Das ist nicht 1. Kapitel 3. It is 2. 我有3个。好吗？好",
+        ] {
+            let whole = prepare(text, &STYLE, &Lexicon::default(), 1.0).unwrap();
+            assert_eq!(grown(text), outline(whole));
+        }
+    }
+
+    #[test]
+    fn a_flush_speaks_what_is_held_and_the_text_goes_on() {
+        assert_eq!(grown("It is 2¬¬Dr. Lee came.¬\n\nSo¬ on"), "It is two·Doctor Lee came.¶So·on");
+        assert_eq!(grown("See [it](a¬b) now."), "See [it](a·b) now.");
+    }
+
+    #[test]
+    fn every_word_is_spoken_once_and_in_order() {
+        let noise = [
+            " ",
+            " ",
+            "\n",
+            "\n\n",
+            ". ",
+            "! ",
+            "*",
+            "**",
+            "_",
+            "`",
+            "# ",
+            "- ",
+            "> ",
+            "[",
+            "]",
+            "|",
+            "1. ",
+            "Dr. ",
+            "語。",
+            "\" ",
+            "¬",
+            "\n---\n",
+            "<|speaker:1|>",
+            "\u{10FFFD}",
+            "\\",
+        ];
+        let mut rng = ChaCha8Rng::seed_from_u64(5);
+        for _ in 0..500 {
+            let words: Vec<_> = ('α'..='ω').take(rng.random_range(1..25)).collect();
+            let text: String =
+                words.iter().map(|word| format!("{word}{}", jumble(&mut rng, &noise, 2))).collect();
+            let said = Vec::from_iter(grown(&text).chars().filter(|c| words.contains(c)));
+            assert_eq!(said, words, "{text:?}");
+        }
+    }
+}
