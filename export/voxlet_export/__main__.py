@@ -45,6 +45,7 @@ def _run(args: argparse.Namespace) -> None:
         random_checkpoint.write(args.family, args.size, args.seed, args.out)
         return
     source = open_source(args.source, args.cache, args.offline)
+    source.cache, source.offline = args.cache, args.offline
     if args.command == "describe":
         source.configs_only = True
         model = open_model(source)

@@ -304,6 +304,10 @@ def gelu(g: Graph, x: Value) -> Value:
     return g.op("ms.Gelu", x)
 
 
+def tanh_gelu(g: Graph, x: Value) -> Value:
+    return g.op("ms.FastGelu", x)
+
+
 def silu(g: Graph, x: Value) -> Value:
     return g.op("ms.QuickGelu", x, alpha=1.0)
 

@@ -46,6 +46,10 @@ class Settings(dict[str, Any]):
 class Source(ABC):
     """A checkpoint whose files are fetched when they are first asked for."""
 
+    #: For what a family fetches from elsewhere: the folder for downloads, and whether it may not.
+    cache: Path | None = None
+    offline = False
+
     def __init__(self, name: str, entry: str) -> None:
         self.name = name
         #: The file that says what the model is: `config.json`, or a ready `.onnx` graph.

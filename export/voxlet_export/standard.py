@@ -70,6 +70,7 @@ class _Lowering:
             "FusedMatMul": self._matmul,
             "MatMul": self._matmul,
             "Gelu": self._gelu,
+            "FastGelu": self._tanh_gelu,
             "QuickGelu": self._swish,
             "Softmax": self._softmax,
             "LayerNormalization": self._norm,
@@ -146,6 +147,15 @@ class _Lowering:
         erf = g.op("Erf", g.op("Div", wide, g.constant(2**0.5, _FP32)))
         doubled = g.op("Mul", wide, g.op("Add", erf, g.constant(1, _FP32)))
         return self._as(self._type(x), self._scaled(doubled, 0.5))
+
+    def _tanh_gelu(self, x: Value) -> Value:
+        """`x * (1 + tanh(y)) / 2` is `x * sigmoid(2 y)`."""
+        g, wide = self._g, self._as(_FP32, x)
+        cubic = g.op(
+            "Add", wide, self._scaled(g.op("Mul", wide, g.op("Mul", wide, wide)), 0.044715)
+        )
+        gate = g.op("Sigmoid", self._scaled(cubic, (8 / np.pi) ** 0.5))
+        return self._as(self._type(x), g.op("Mul", wide, gate))
 
     def _swish(self, x: Value, *, alpha: float) -> Value:
         return self._g.op("Mul", x, self._g.op("Sigmoid", self._scaled(x, alpha)))

@@ -19,7 +19,7 @@ STANDARD, FUSED = "gpu-fp16-none-standard", "gpu-fp16-none-fused"
 HOST_GRAPHS = {"speaker"}
 
 
-@pytest.fixture(scope="module", params=["whisper", "parakeet", "gpa", "fish"])
+@pytest.fixture(scope="module", params=["whisper", "parakeet", "gpa", "fish", "kokoro"])
 def bundle(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp(request.param)
     checkpoint, bundle = str(folder / "checkpoint"), folder / "bundle"
@@ -56,7 +56,8 @@ def test_every_graph_builds_into_an_engine(bundle):
 def test_the_builder_refuses_the_fused_form(bundle):
     import engines
 
-    (graph,) = (*bundle.glob(f"decoder.{FUSED}.onnx"), *bundle.glob(f"transducer.{FUSED}.onnx"))
+    names = ("decoder", "transducer", "text")
+    (graph,) = (file for name in names for file in bundle.glob(f"{name}.{FUSED}.onnx"))
     with pytest.raises(RuntimeError, match=r"(?i)plugin|unsupported|no checker"):
         engines.build(graph, {}, engines.planned_ranges(4, 448))
 
