@@ -21,7 +21,6 @@ mod testing;
 mod turns;
 mod windows;
 
-pub use self::earshot::Earshot;
 pub use decode::{Block, LateDecoder, Losses, PushedPcm, has_media_signature};
 pub use detect::{AutoGain, DETECTOR_STEP, FRAME as DETECTOR_FRAME, SpeechDetector};
 pub use encode::{AudioFile, AudioFormat, Encoder, regular_target};
@@ -39,6 +38,7 @@ pub use stretch::Stretcher;
 pub use turns::{TurnCut, TurnCutter};
 pub use windows::{Pause, WindowCutter};
 
+pub use self::earshot::Earshot;
 use crate::error::reject;
 
 const MIN_RATE: u32 = 1_000;

@@ -8,9 +8,7 @@ use super::settings::ModelArgs;
 use super::{DEFAULT_RECOGNISER, terminal};
 use crate::config::{Config, Kernels, Provider};
 use crate::load::Host;
-use crate::plan::{
-    self, BundlePart, Footprint, Machine, Plan, TENSORRT_FOR_DECODERS, Task, Workload,
-};
+use crate::plan::{self, BundlePart, Footprint, Machine, Plan, TENSORRT_FOR_DECODERS, Workload};
 use crate::store::{self, ResolvedModel, RuntimeBuild};
 
 const NO_GPU: &str =
@@ -40,7 +38,7 @@ impl Args {
             exported => exported?,
         };
         tracing::info!("The bundle holds {}", bundle.variants().join(", "));
-        if model.footprint().steps_per_second.contains_key(&Task::Transcribe) {
+        if model.footprint().transcribes() {
             self.include_detector(bundle.dir(), config.offline)?;
         }
         if let Some(build) = self.runtime {

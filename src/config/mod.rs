@@ -18,7 +18,6 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-
 pub(crate) use choice::PluginDevice;
 pub use choice::{Attention, Dtype, Kernels, Provider, Quantize};
 pub(crate) use server::{Secret, ServerSettings};

@@ -1,20 +1,20 @@
 //! A loaded model and the requests made of it.
 
-mod bell;
+mod inner;
 mod live;
-mod loaded;
 mod planning;
 mod pool;
 mod scheduler;
 mod silero;
 mod speak;
 mod transcribe;
+mod waking;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use inner::Recogniser;
 pub use live::{AudioInput, LiveEvent, LiveTranscription, SessionEvent, SessionThread, TurnText};
-pub use loaded::Recogniser;
 pub use planning::{loaders, plan_together};
 pub use scheduler::activity::Activity;
 pub use scheduler::vitals::Vitals;
@@ -23,7 +23,7 @@ pub use speak::{Speech, SpeechProgress, TextSource};
 pub use transcribe::Transcription;
 pub use transcribe::options::normalize_options;
 
-use self::loaded::LoadedModel;
+use self::inner::EngineInner;
 use self::scheduler::worker::Worker;
 use crate::audio::Audio;
 use crate::config::Config;
@@ -38,9 +38,9 @@ use crate::text::Transcript;
 /// A model that is loaded and ready.
 ///
 /// Clones share the model. Requests from any number of threads are batched together, as many at a
-/// time as [`Config::slots`] allows; the others wait their turn.
+/// time as [`Config::slots`] allows; the others wait in a queue.
 #[derive(Clone)]
-pub struct Engine(Arc<LoadedModel>);
+pub struct Engine(Arc<EngineInner>);
 
 impl Engine {
     /// Loads a catalog name such as `whisper-base`, a Hugging Face id, a checkpoint folder or a
@@ -108,13 +108,13 @@ impl Engine {
         let token_rate = model.footprint().speech_token_rate();
         let token_time = token_rate.and_then(|rate| Duration::try_from_secs_f64(rate.recip()).ok());
         let own = loader.clone();
-        let transcribes = loader.plan.tasks.contains(&Task::Transcribe);
+        let transcribes = loader.plan.transcribes();
         let detector = || if transcribes { loader.speech_detector() } else { Ok(None) };
         let load = move || families::load(&own);
         let (worker, capabilities, silero) =
             Worker::spawn(&loader.plan, token_time, Arc::clone(&vitals), load, detector)?;
         let plan = loader.current_plan();
-        Ok(Self(Arc::new(LoadedModel {
+        Ok(Self(Arc::new(EngineInner {
             name: model.name().to_owned(),
             uses_pool: plan.provider.is_gpu(),
             plan,

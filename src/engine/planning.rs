@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 
 use crate::config::Config;
 use crate::load::{Host, Loader};
-use crate::plan::{self, Footprint, Machine, Plan, Task, Workload};
+use crate::plan::{self, Footprint, Machine, Plan, Workload};
 use crate::store::ResolvedModel;
 
 /// Slots that a model asks for; the plan gives as many of them as fit.
@@ -49,11 +49,11 @@ pub fn plan_together(
         (footprint, Workload { tasks: Vec::new(), wanted_slots })
     };
     let models = Vec::from_iter(footprints.iter().map(workload));
-    plan::plan_with_turns(config, machine, &models, resident)
+    plan::plan_with_on_demand(config, machine, &models, resident)
 }
 
 fn wanted_slots(footprint: &Footprint, streams: Option<usize>, has_gpu: bool) -> usize {
-    let speaks = footprint.steps_per_second.contains_key(&Task::Speak);
+    let speaks = footprint.speaks();
     match streams {
         Some(streams) if speaks => streams,
         _ if !footprint.takes_steps() => SLOTS_WITHOUT_DECODER,

@@ -2,13 +2,14 @@
 
 use std::num::NonZero;
 use std::sync::LazyLock;
-use std::sync::mpsc::{Receiver, TryRecvError, sync_channel};
+use std::sync::mpsc::{Receiver, TryRecvError};
 
 use anyhow::{Result, bail};
+use crossbeam_utils::sync::Unparker;
 use rayon_core::{ThreadPool, ThreadPoolBuilder};
 use tracing::Span;
 
-use super::bell::Bell;
+use super::waking;
 use crate::runtime;
 
 /// These prepare audio faster than any GPU takes it.
@@ -18,62 +19,58 @@ const MAX_THREADS: usize = 16;
 #[derive(Clone)]
 pub struct Pool {
     threads: Option<&'static ThreadPool>,
-    /// Rung as each task ends.
-    bell: Bell,
+    /// Woken as each task ends.
+    reader: Unparker,
 }
 
 /// Work that has been given to the pool. Dropping it discards the result.
-pub struct Task<T>(Receiver<Result<T>>);
+pub struct Pending<T>(Receiver<Result<T>>);
 
 impl Pool {
     /// The process's pool. It leaves one hardware thread to the models and to live turns, and gives
     /// way to them on the others.
-    pub fn shared(bell: Bell) -> Self {
+    pub fn shared(reader: Unparker) -> Self {
         static THREADS: LazyLock<Option<ThreadPool>> = LazyLock::new(|| {
             let allowed = std::thread::available_parallelism().map_or(1, NonZero::get);
             start((allowed - 1).min(MAX_THREADS))
         });
-        Self { threads: THREADS.as_ref(), bell }
+        Self { threads: THREADS.as_ref(), reader }
     }
 
     /// No threads: each task runs as it is spawned, on the caller's.
-    pub fn inline(bell: Bell) -> Self {
-        Self { threads: None, bell }
+    pub fn inline(reader: Unparker) -> Self {
+        Self { threads: None, reader }
     }
 
     #[cfg(test)]
-    pub fn with_threads(count: usize, bell: Bell) -> Self {
-        Self { threads: start(count).map(|threads| &*Box::leak(Box::new(threads))), bell }
+    pub fn with_threads(count: usize, reader: Unparker) -> Self {
+        Self { threads: start(count).map(|threads| &*Box::leak(Box::new(threads))), reader }
     }
 
     pub fn threads(&self) -> usize {
         self.threads.map_or(0, ThreadPool::current_num_threads)
     }
 
-    pub fn bell(&self) -> Bell {
-        self.bell.clone()
+    pub fn reader(&self) -> Unparker {
+        self.reader.clone()
     }
 
     /// Tasks start in the order that they are spawned, in the caller's span.
     pub fn spawn<T: Send + 'static>(
         &self,
         work: impl FnOnce() -> Result<T> + Send + 'static,
-    ) -> Task<T> {
-        let ((sender, result), span, bell) = (sync_channel(1), Span::current(), self.bell());
-        let run = move || {
-            // Locals are dropped in reverse, so the bell rings last, after a panic too.
-            let (_bell, sender) = (bell, sender);
-            let _ = sender.send(span.in_scope(work));
-        };
+    ) -> Pending<T> {
+        let ((sender, result), span) = (waking::channel(1, Some(self.reader())), Span::current());
+        let run = move || drop(sender.send(span.in_scope(work)));
         match self.threads {
             Some(threads) => threads.spawn_fifo(run),
             None => run(),
         }
-        Task(result)
+        Pending(result)
     }
 }
 
-impl<T> Task<T> {
+impl<T> Pending<T> {
     /// The result, once it is there. It is given only once.
     pub fn poll(&self) -> Result<Option<T>> {
         match self.0.try_recv() {
@@ -94,17 +91,18 @@ fn start(count: usize) -> Option<ThreadPool> {
 
 #[cfg(test)]
 mod tests {
+    use crossbeam_utils::sync::Parker;
+
     use super::*;
-    use crate::engine::bell::Listener;
 
     #[test]
     fn a_task_that_panics_gives_an_error_and_the_pool_goes_on() {
-        let listener = Listener::new();
-        let pool = Pool::with_threads(1, listener.bell());
-        let wait = |task: Task<u8>| loop {
+        let parker = Parker::new();
+        let pool = Pool::with_threads(1, parker.unparker().clone());
+        let wait = |task: Pending<u8>| loop {
             match task.poll().transpose() {
                 Some(result) => break result,
-                None => listener.wait(),
+                None => parker.park(),
             }
         };
         assert!(wait(pool.spawn(|| panic!("on purpose"))).is_err());

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use super::placements::Placements;
 use super::sessions::{Sessions, element_of};
 use crate::config::Provider;
-use crate::plan::{DECODER, Plan, Task};
+use crate::plan::{DECODER, Plan};
 use crate::runtime::{
     Decoder, Device, Graph, Head, Observer, SharedGraph, Table, silero_as_matmuls,
 };
@@ -54,7 +54,7 @@ impl Loader {
 
     /// Installs what loading could still need, and gives a loader that never downloads anything.
     pub fn into_offline(mut self) -> Result<Self> {
-        if self.plan.tasks.contains(&Task::Transcribe) {
+        if self.plan.transcribes() {
             self.speech_detector()?;
         }
         self.sessions.config.offline = true;

@@ -4,7 +4,7 @@
 //! changes a model's weights. The memory that is left goes first to a graph that would otherwise
 //! run on the CPU, and then to more slots, round-robin among the models.
 //!
-//! Models that load on demand take turns. Each must fit beside the resident ones, and is never
+//! Models that load on demand replace one another. Each must fit beside the resident ones, and is never
 //! quantized for another's sake. Slots come only from memory that couldn't hold one more of them.
 
 use std::cmp::Reverse;
@@ -18,9 +18,8 @@ use super::kernels::choose_kernels;
 use super::memory::{self, MemoryLayout};
 use super::placement::GraphRoutes;
 use super::policy::{self, AS_SET, Reasoned};
-use super::speed;
 use super::variant::{Form, Variant};
-use super::{Footprint, Machine, MemoryPool, Plan, Task, Workload};
+use super::{Footprint, Machine, MemoryPool, Plan, Task, Workload, speed};
 use crate::config::{ByteSize, Config, Dtype, Kernels, Provider, Quantize};
 use crate::error::reject;
 

@@ -64,6 +64,18 @@ pub struct Footprint {
 }
 
 impl Footprint {
+    pub fn has_task(&self, task: Task) -> bool {
+        self.steps_per_second.contains_key(&task)
+    }
+
+    pub fn transcribes(&self) -> bool {
+        self.has_task(Task::Transcribe)
+    }
+
+    pub fn speaks(&self) -> bool {
+        self.has_task(Task::Speak)
+    }
+
     /// Whether the model's graphs can be had in this variant.
     pub fn offers(&self, variant: Variant) -> bool {
         self.only_variants.as_ref().is_none_or(|names| names.contains(&variant.to_string()))

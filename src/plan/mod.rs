@@ -23,16 +23,15 @@ mod variant;
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result};
-use serde::Serialize;
-
 pub use advice::Suggestion;
+use anyhow::{Context, Result};
 pub use attention::{Kernel, KernelCase, KernelFault, decoder_kernel};
 pub use footprint::{CacheShape, Footprint, GraphCost, Precision, Task};
 pub use gpu::{Gpu, is_jetson};
 pub use kernels::choose_kernels;
 pub use placement::{DECODER, Placement, TENSORRT_FOR_DECODERS};
 pub use policy::choose_provider;
+use serde::Serialize;
 pub use variant::{BundlePart, Form, Variant};
 
 use crate::config::{Attention, Config, Dtype, Kernels, Provider, Quantize};
@@ -133,6 +132,14 @@ impl Plan {
     /// The weights' quantization; never `Auto`.
     pub fn quantize(&self) -> Quantize {
         self.quantize
+    }
+
+    pub(crate) fn transcribes(&self) -> bool {
+        self.tasks.contains(&Task::Transcribe)
+    }
+
+    pub(crate) fn speaks(&self) -> bool {
+        self.tasks.contains(&Task::Speak)
     }
 
     /// Whose GPU kernels run; never `Auto`.
@@ -247,11 +254,11 @@ pub fn plan_together(
     machine: &Machine,
     models: &[(&Footprint, Workload)],
 ) -> Result<Vec<Plan>> {
-    plan_with_turns(config, machine, models, models.len())
+    plan_with_on_demand(config, machine, models, models.len())
 }
 
-/// Plans models of which the first `resident` stay loaded, while the rest take turns beside them.
-pub fn plan_with_turns(
+/// Plans models of which the first `resident` stay loaded, while the rest load on demand.
+pub fn plan_with_on_demand(
     config: &Config,
     machine: &Machine,
     models: &[(&Footprint, Workload)],

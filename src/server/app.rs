@@ -8,8 +8,8 @@ use tokio::sync::{Semaphore, watch};
 
 use super::error::{ApiError, Result};
 use super::http::drain::Drain;
-use super::limits::crowding::Crowding;
-use super::limits::seats::{MAX_SEATS, Seats};
+use super::limits::pressure::Pressure;
+use super::limits::sessions::{MAX_SESSIONS, SessionLimit};
 use super::metrics::Metrics;
 use super::models::Models;
 use super::models::residency::{Residency, Role};
@@ -34,9 +34,9 @@ pub struct App {
     pub upload_budget: Arc<Semaphore>,
     /// Memory for audio that clients have yet to read, at a permit for each byte.
     pub unread_budget: Arc<Semaphore>,
-    pub crowding: Crowding,
+    pub pressure: Pressure,
     /// For WebSockets.
-    pub sockets: Seats,
+    pub sockets: SessionLimit,
     pub drain: Drain,
     pub residency: Arc<Residency>,
     models: RwLock<Option<Arc<Models>>>,
@@ -55,8 +55,8 @@ impl App {
             metrics: Metrics::new(),
             upload_budget: Arc::new(Semaphore::new(upload_bytes.min(Semaphore::MAX_PERMITS))),
             unread_budget: Arc::new(Semaphore::new(UNREAD_BYTES)),
-            crowding: Crowding::default(),
-            sockets: Seats::new(MAX_SEATS),
+            pressure: Pressure::default(),
+            sockets: SessionLimit::new(MAX_SESSIONS),
             drain: Drain::default(),
             residency: Arc::default(),
             models: RwLock::default(),
@@ -72,7 +72,7 @@ impl App {
     pub fn offer(&self, models: Arc<Models>) {
         let role = |model: &Arc<ServedModel>| {
             let role = if model.on_demand { Role::OnDemand } else { Role::Resident };
-            (Arc::clone(&model.loadable), role)
+            (Arc::clone(&model.prepared), role)
         };
         self.residency.assign(models.iter().map(role).collect(), models.idle_unload);
         *self.models.write().unwrap_or_else(PoisonError::into_inner) = Some(models);

@@ -70,17 +70,12 @@ impl Metrics {
         self.final_wait.get_or_create(&labels_of(model)).observe(wait.as_secs_f64());
     }
 
-    /// For live audio, whose pace is the client's.
-    pub fn count_audio(&self, model: &ServedModel, task: Task, seconds: f64) {
-        self.audio_seconds.get_or_create(&task_labels(model, task)).inc_by(seconds);
+    pub fn speech(&self, model: &ServedModel) -> AudioMeter<'_> {
+        AudioMeter { metrics: self, labels: task_labels(model, Task::Speak) }
     }
 
-    pub fn record_audio(&self, model: &ServedModel, task: Task, seconds: f64, took: Duration) {
-        self.count_audio(model, task, seconds);
-        if seconds > 0.0 {
-            let labels = task_labels(model, task);
-            self.real_time_factor.get_or_create(&labels).observe(took.as_secs_f64() / seconds);
-        }
+    pub fn recognition(&self, model: &ServedModel) -> AudioMeter<'_> {
+        AudioMeter { metrics: self, labels: task_labels(model, Task::Transcribe) }
     }
 
     /// In the OpenMetrics text format.
@@ -104,6 +99,27 @@ impl Metrics {
         let mut page = String::new();
         text::encode(&mut page, &registry)?;
         Ok(page)
+    }
+}
+
+/// The audio of one model and task.
+pub struct AudioMeter<'a> {
+    metrics: &'a Metrics,
+    labels: Labels,
+}
+
+impl AudioMeter<'_> {
+    /// For live audio, whose pace is the client's.
+    pub fn count(&self, seconds: f64) {
+        self.metrics.audio_seconds.get_or_create(&self.labels).inc_by(seconds);
+    }
+
+    pub fn record(&self, seconds: f64, took: Duration) {
+        self.count(seconds);
+        if seconds > 0.0 {
+            let factor = took.as_secs_f64() / seconds;
+            self.metrics.real_time_factor.get_or_create(&self.labels).observe(factor);
+        }
     }
 }
 
@@ -146,19 +162,19 @@ type ModelMetric = (&'static str, &'static str, fn(&ServedModel, &Reading) -> f6
 
 const GAUGES: [ModelMetric; 12] = [
     ("loaded", "Whether the model is in memory", |_, now| f64::from(now.is_loaded)),
-    ("requests_in_hand", "Requests running or waiting", |model, _| model.requests.inside() as f64),
+    ("requests_in_hand", "Requests running or waiting", |model, _| model.requests.in_use() as f64),
     ("queue", "Streams, turns and windows that are waiting", |model, now| {
         (model.streams.waiting() + model.turns.waiting() + now.activity.waiting) as f64
     }),
     ("slots", "Slots in the plan", |_, now| now.slots as f64),
     ("slots_busy", "Slots in use", |_, now| now.activity.busy_slots as f64),
-    ("streams", "Speech streams running", |model, _| model.streams.inside() as f64),
+    ("streams", "Speech streams running", |model, _| model.streams.in_use() as f64),
     ("stream_limit", "Speech streams that may run", |model, _| {
-        if model.supports(Task::Speak) { model.streams.limit() as f64 } else { 0.0 }
+        if model.plan.speaks() { model.streams.limit() as f64 } else { 0.0 }
     }),
-    ("sessions", "Live sessions with a turn in hand", |model, _| model.turns.inside() as f64),
+    ("sessions", "Live sessions with a turn in hand", |model, _| model.turns.in_use() as f64),
     ("session_limit", "Live sessions that may have one", |model, _| {
-        if model.supports(Task::Transcribe) { model.turns.limit() as f64 } else { 0.0 }
+        if model.plan.transcribes() { model.turns.limit() as f64 } else { 0.0 }
     }),
     ("kv_positions", "KV positions in all slots", |model, now| {
         (now.slots * model.plan.kv_capacity) as f64

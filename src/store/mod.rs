@@ -11,7 +11,6 @@ use std::env;
 use std::path::{self, PathBuf};
 
 use anyhow::{Context, Result};
-
 pub use bundles::bundle::{Bundle, Dimension, StandardGraph};
 pub use bundles::edge::add_runtime;
 #[cfg(test)]

@@ -4,9 +4,8 @@ use unicode_segmentation::UnicodeSegmentation;
 
 use super::listed;
 use super::script::{Gap, is_closer, is_opener, is_stop, is_wide, width};
-use super::speech::english;
 use super::speech::english::Abbreviation;
-use super::speech::tags;
+use super::speech::{english, tags};
 
 /// A Chinese, Japanese or Korean character takes about as long to say as this many letters.
 pub(super) const WIDE_CHAR: usize = 3;

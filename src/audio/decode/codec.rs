@@ -2,8 +2,9 @@
 
 use anyhow::Result;
 use rusty_aac::AacDecoder;
-use symphonia::core::codecs::audio::well_known as id;
-use symphonia::core::codecs::audio::{AudioCodecParameters, AudioDecoder, AudioDecoderOptions};
+use symphonia::core::codecs::audio::{
+    AudioCodecParameters, AudioDecoder, AudioDecoderOptions, well_known as id,
+};
 use symphonia::core::packet::Packet;
 use symphonia::core::units::{Duration, Timestamp};
 

@@ -9,8 +9,7 @@ use symphonia::core::codecs::audio::well_known::{CODEC_ID_ADPCM_IMA_WAV, CODEC_I
 use symphonia::core::io::MediaSource;
 
 use super::codec::PacketDecoder;
-use super::{Block, FormatDecoder, Progress, ReadUpTo, Source};
-use super::{integer, pcm, unsupported};
+use super::{Block, FormatDecoder, Progress, ReadUpTo, Source, integer, pcm, unsupported};
 use crate::audio::raw::Encoding;
 use crate::audio::{check_channels, check_rate};
 use crate::error::reject;

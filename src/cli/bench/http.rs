@@ -13,8 +13,7 @@ use ureq::http::{Request, Response};
 use ureq::{Agent, Body};
 
 use super::report::Percentiles;
-use super::work;
-use super::{Args, run_requests};
+use super::{Args, run_requests, work};
 use crate::measure::{Timing, Work};
 use crate::options::SpeakOptions;
 use crate::plan::Task;

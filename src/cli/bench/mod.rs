@@ -81,7 +81,7 @@ impl Args {
         let model = ResolvedModel::resolve(&name, config.offline)?;
         let footprint = model.footprint();
         let hears = self.live || !self.files.is_empty();
-        let speaks = footprint.steps_per_second.contains_key(&Task::Speak) && !hears;
+        let speaks = footprint.speaks() && !hears;
         let task = self.task.unwrap_or(if speaks { Task::Speak } else { Task::Transcribe });
         let token_rate = footprint.speech_token_rate();
         let (work, streams) =

@@ -5,7 +5,7 @@ use std::sync::mpsc::{Receiver, SendError, Sender, channel, sync_channel};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::JoinHandle;
 
-use super::queue::{Job, Queue, Task};
+use super::queue::{Action, Job, Queue};
 use crate::audio::Audio;
 use crate::engine::Engine;
 use crate::options::TranscribeOptions;
@@ -53,7 +53,7 @@ impl Batch {
                 let mut queue = queue.lock().unwrap_or_else(PoisonError::into_inner);
                 let (job, (sender, events)) = (queue.next()?, channel());
                 let work =
-                    matches!(job.task, Task::Transcribe(_)).then(|| (job.file.clone(), sender));
+                    matches!(job.action, Action::Transcribe(_)).then(|| (job.file.clone(), sender));
                 begun.send((job, events)).ok().map(|()| work)
             };
             std::thread::spawn(move || {

@@ -66,7 +66,7 @@ impl TranscriptLayout {
     }
 
     /// Whether the text has a line for each speaker's turn, and so not one for each file.
-    pub fn has_turns(&self) -> bool {
+    pub fn has_speakers(&self) -> bool {
         matches!(self, Self::Line { last: Some(Segment { speaker: Some(_), .. }) })
     }
 

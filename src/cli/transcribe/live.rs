@@ -13,9 +13,9 @@ use super::destination::Destination;
 use super::folder::Claim;
 use super::interrupt::{Interrupt, is_stream};
 use super::layout::TranscriptFormat;
-use super::queue::{Job, Task};
+use super::queue::{Action, Job};
 use super::recordings::Recordings;
-use super::turn::{SIGNAL_POLL, about};
+use super::writer::{SIGNAL_POLL, about};
 use super::{Args, workload};
 use crate::audio::{Audio, Reader};
 use crate::cli::terminal::{self, shown};
@@ -44,12 +44,12 @@ pub fn run(args: &Args, model: &str, config: &Config, options: TranscribeOptions
     options.turn_silence = args.turn_silence.map(Duration::from_millis).or(options.turn_silence);
     options.check()?;
     let (mut queue, shared) = args.plan(recordings)?;
-    let Some(Job { ref file, task }) = queue.next() else { return Ok(()) };
+    let Some(Job { ref file, action }) = queue.next() else { return Ok(()) };
     let failed = |error| anyhow!(about(file, &error));
-    let mut claim = match task {
-        Task::Transcribe(claim) => claim,
-        Task::Skip => return Ok(()),
-        Task::Fail(error) => return Err(failed(error)),
+    let mut claim = match action {
+        Action::Transcribe(claim) => claim,
+        Action::Skip => return Ok(()),
+        Action::Fail(error) => return Err(failed(error)),
     };
     let mut shared = Vec::from_iter(shared);
     let destination = &mut claim.as_mut().map_or(&mut shared, |it| &mut it.destinations)[0];

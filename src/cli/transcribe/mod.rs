@@ -11,7 +11,7 @@ mod queue;
 mod recordings;
 mod report;
 mod target;
-mod turn;
+mod writer;
 
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};

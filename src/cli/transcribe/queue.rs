@@ -1,4 +1,4 @@
-//! The recordings that are still to be done, each claimed as its turn comes.
+//! The recordings that are still to be done, each claimed when its work begins.
 
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
@@ -28,10 +28,10 @@ pub struct Queue {
 
 pub struct Job {
     pub file: PathBuf,
-    pub task: Task,
+    pub action: Action,
 }
 
-pub enum Task {
+pub enum Action {
     /// In a folder, with the claim to its results.
     Transcribe(Option<Claim>),
     /// Another run has done it.
@@ -115,17 +115,17 @@ impl Iterator for Queue {
                 self.wait_for_deferred()?;
                 continue;
             };
-            let task = match self.folder.as_ref().map(|folder| folder.claim(&request)) {
-                None => Task::Transcribe(None),
-                Some(Ok(Attempt::Claimed(claim))) => Task::Transcribe(Some(claim)),
-                Some(Ok(Attempt::Done)) => Task::Skip,
-                Some(Err(error)) => Task::Fail(error),
+            let action = match self.folder.as_ref().map(|folder| folder.claim(&request)) {
+                None => Action::Transcribe(None),
+                Some(Ok(Attempt::Claimed(claim))) => Action::Transcribe(Some(claim)),
+                Some(Ok(Attempt::Done)) => Action::Skip,
+                Some(Err(error)) => Action::Fail(error),
                 Some(Ok(Attempt::Busy)) => {
                     self.deferred.push(request);
                     continue;
                 }
             };
-            return Some(Job { file: request.recording.path, task });
+            return Some(Job { file: request.recording.path, action });
         }
     }
 }
@@ -144,7 +144,9 @@ mod tests {
             Queue::plan(recordings.unwrap(), Some(folder.path()), formats, false).unwrap().0
         };
         let claim = |queue: &mut Queue, expected: &Path| match queue.next() {
-            Some(Job { file, task: Task::Transcribe(Some(claim)) }) if file == expected => claim,
+            Some(Job { file, action: Action::Transcribe(Some(claim)) }) if file == expected => {
+                claim
+            }
             _ => panic!("{} was not claimed", expected.display()),
         };
         // The second time there are earlier results, which are to be replaced.
@@ -154,7 +156,7 @@ mod tests {
             claim(&mut other, &files[1]).publish().unwrap();
             drop(dropped);
             claim(&mut other, &files[0]).publish().unwrap();
-            assert!(matches!(one.next(), Some(Job { task: Task::Skip, .. })));
+            assert!(matches!(one.next(), Some(Job { action: Action::Skip, .. })));
             assert!(one.next().is_none() && other.next().is_none());
         }
     }

@@ -98,7 +98,7 @@ impl Recordings {
                 }
                 // A link to a folder that is being walked leads to nothing new.
                 Err(error) if error.loop_ancestor().is_some() => continue,
-                // It fails in its turn, as any file does that can't be opened.
+                // It fails later, as any file does that can't be opened.
                 Err(error) => error.path().unwrap_or(folder).to_owned(),
             };
             let name = prefix.join(path.strip_prefix(folder)?);

@@ -9,8 +9,8 @@ use anyhow::{Result, bail};
 use super::batch::{Batch, BatchEvent};
 use super::destination::Destination;
 use super::interrupt::Interrupt;
-use super::queue::{Job, Task};
-use super::turn::{FileTurn, Outcome, SIGNAL_POLL, about, write_failure};
+use super::queue::{Action, Job};
+use super::writer::{FileWriter, Outcome, SIGNAL_POLL, about, write_failure};
 
 pub struct Report {
     /// Where all the results go, unless each has its own file in a folder.
@@ -40,16 +40,16 @@ impl Report {
     }
 
     /// Writes every job's results, and gives the signal that stopped it, if one did. `is_long` is as
-    /// in [`FileTurn`].
+    /// in [`FileWriter`].
     pub fn follow(
         &mut self,
         batch: &Batch,
         is_long: bool,
         interrupt: &Interrupt,
     ) -> Result<Option<i32>> {
-        let mut turn = 0;
+        let mut number = 0;
         loop {
-            let (Job { file, task }, events) = match batch.jobs.recv_timeout(SIGNAL_POLL) {
+            let (Job { file, action }, events) = match batch.jobs.recv_timeout(SIGNAL_POLL) {
                 Ok(job) => job,
                 Err(RecvTimeoutError::Disconnected) => return Ok(None),
                 Err(RecvTimeoutError::Timeout) => match interrupt.take() {
@@ -57,12 +57,12 @@ impl Report {
                     signal => return Ok(signal),
                 },
             };
-            turn += 1;
-            let label = format!("{turn} of {}", self.queued);
+            number += 1;
+            let label = format!("{number} of {}", self.queued);
             let is_shared = self.is_batch && self.shared.is_some();
             let destinations = self.shared.as_mut_slice();
-            let turn = FileTurn { file: &file, label, is_long, is_shared, destinations };
-            match carry_out(task, turn, &events, interrupt)? {
+            let writer = FileWriter { file: &file, label, is_long, is_shared, destinations };
+            match carry_out(action, writer, &events, interrupt)? {
                 Outcome::Done => self.tally.done += 1,
                 Outcome::Skipped => self.tally.skipped += 1,
                 Outcome::Failed(error) if !self.is_batch => bail!(about(&file, &error)),
@@ -109,17 +109,17 @@ impl Report {
 
 /// An error ends the command. One in writing a recording's own files fails only that recording.
 fn carry_out(
-    task: Task,
-    turn: FileTurn,
+    action: Action,
+    writer: FileWriter,
     events: &Receiver<BatchEvent>,
     interrupt: &Interrupt,
 ) -> Result<Outcome> {
-    Ok(match task {
-        Task::Skip => Outcome::Skipped,
-        Task::Fail(error) => Outcome::Failed(error),
-        Task::Transcribe(None) => turn.follow(events, interrupt)?,
-        Task::Transcribe(Some(mut claim)) => {
-            match (FileTurn { destinations: &mut claim.destinations, ..turn })
+    Ok(match action {
+        Action::Skip => Outcome::Skipped,
+        Action::Fail(error) => Outcome::Failed(error),
+        Action::Transcribe(None) => writer.follow(events, interrupt)?,
+        Action::Transcribe(Some(mut claim)) => {
+            match (FileWriter { destinations: &mut claim.destinations, ..writer })
                 .follow(events, interrupt)
             {
                 Ok(Outcome::Done) => {

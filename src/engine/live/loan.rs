@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use crate::engine::Engine;
-use crate::engine::loaded::LoadedModel;
+use crate::engine::inner::EngineInner;
 
 pub struct Lender {
     loan: Option<Loan>,
@@ -13,7 +13,7 @@ pub struct Lender {
 }
 
 struct Loan {
-    model: Arc<LoadedModel>,
+    model: Arc<EngineInner>,
     _counted: Arc<()>,
     // Dropped last, since the model may then be unloaded.
     _lease: Box<dyn Send>,
@@ -31,12 +31,12 @@ impl Lender {
     }
 
     /// The model, if it is held.
-    pub fn model(&self) -> Option<&Arc<LoadedModel>> {
+    pub fn model(&self) -> Option<&Arc<EngineInner>> {
         self.loan.as_ref().map(|loan| &loan.model)
     }
 
     /// Waits for the model, unless it is held.
-    pub fn borrow(&mut self) -> Result<Arc<LoadedModel>> {
+    pub fn borrow(&mut self) -> Result<Arc<EngineInner>> {
         let loan = self.loan.take().map_or_else(&mut self.lend, Ok)?;
         Ok(Arc::clone(&self.loan.insert(loan).model))
     }

@@ -9,19 +9,19 @@ mod loan;
 mod pass;
 mod session;
 
-use std::sync::mpsc::{Receiver, SyncSender, channel, sync_channel};
+use std::sync::mpsc::{Receiver, channel};
 use std::thread::JoinHandle;
 
 use anyhow::{Context, Result};
+use crossbeam_utils::sync::{Parker, Unparker};
 use tracing::Span;
 
 pub use self::event::{LiveEvent, SessionEvent, TurnText};
 use self::loan::Lender;
 use self::session::{Command, Session};
-use super::Engine;
-use super::bell::{Bell, Listener};
-use super::loaded::Recogniser;
+use super::inner::Recogniser;
 use super::transcribe::options::normalize_live_options;
+use super::{Engine, waking};
 use crate::audio::{check_rate, finite};
 use crate::options::{Cancel, LiveOptions};
 
@@ -31,10 +31,8 @@ const QUEUED_BLOCKS: usize = 256;
 
 /// Takes the audio of a [`LiveTranscription`]. Dropping it is the same as [`Self::finish`].
 pub struct AudioInput {
-    commands: SyncSender<Command>,
+    commands: waking::Sender<Command>,
     sample_rate: u32,
-    // Dropped after `commands`, so that the session wakes to find them closed.
-    bell: Bell,
 }
 
 impl AudioInput {
@@ -75,9 +73,7 @@ impl AudioInput {
     }
 
     fn send(&self, command: Command) -> Result<()> {
-        self.commands.send(command).ok().context("the live transcription has ended")?;
-        self.bell.ring();
-        Ok(())
+        self.commands.send(command).ok().context("the live transcription has ended")
     }
 }
 
@@ -103,15 +99,16 @@ impl Recogniser {
     ) -> Result<(AudioInput, SessionThread)> {
         let CheckedOptions(options) = self.check_live(options)?;
         check_rate(sample_rate)?;
-        let ((commands, inbox), listener) = (sync_channel(QUEUED_BLOCKS), Listener::new());
-        let (cancel, bell, span) = (Cancel::default(), listener.bell(), Span::current());
-        let session = Session::new(self, Lender::new(lend), options, listener, Box::new(report));
+        let (parker, cancel, span) = (Parker::new(), Cancel::default(), Span::current());
+        let unparker = parker.unparker().clone();
+        let (commands, inbox) = waking::channel(QUEUED_BLOCKS, Some(unparker.clone()));
+        let session = Session::new(self, Lender::new(lend), options, parker, Box::new(report));
         let cancelled = cancel.clone();
         let thread = std::thread::Builder::new()
             .name("live".to_owned())
             .spawn(move || span.in_scope(|| session.run(&inbox, &cancelled)))?;
-        let input = AudioInput { commands, sample_rate, bell: bell.clone() };
-        Ok((input, SessionThread { cancel, bell, thread: Some(thread) }))
+        let input = AudioInput { commands, sample_rate };
+        Ok((input, SessionThread { cancel, unparker, thread: Some(thread) }))
     }
 }
 
@@ -153,17 +150,17 @@ impl Iterator for LiveTranscription {
 /// A running session. Dropping it cancels the work, and waits for the thread to let go of the model.
 pub struct SessionThread {
     cancel: Cancel,
-    bell: Bell,
+    unparker: Unparker,
     thread: Option<JoinHandle<()>>,
 }
 
 impl SessionThread {
     /// A function that cancels the work from any thread, and doesn't wait.
     pub fn canceller(&self) -> impl Fn() + Send + Sync + use<> {
-        let (cancel, bell) = (self.cancel.clone(), self.bell.clone());
+        let (cancel, unparker) = (self.cancel.clone(), self.unparker.clone());
         move || {
             cancel.set();
-            bell.ring();
+            unparker.unpark();
         }
     }
 

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::event::TurnText;
 use crate::audio::SpeechWindow;
-use crate::engine::loaded::LoadedModel;
+use crate::engine::inner::EngineInner;
 use crate::engine::scheduler::jobs::{Priority, Submission};
 use crate::engine::transcribe::mono::MonoTranscription;
 use crate::engine::transcribe::windowing::Windowing;
@@ -23,7 +23,7 @@ pub struct Pass {
 impl Pass {
     /// `language` is that of the turns so far.
     pub fn new(
-        model: &Arc<LoadedModel>,
+        model: &Arc<EngineInner>,
         windows: Vec<SpeechWindow>,
         options: TranscribeOptions,
         language: Option<String>,

@@ -10,13 +10,13 @@ use std::sync::mpsc::{Receiver, TryRecvError};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use crossbeam_utils::sync::Parker;
 
 use super::event::{SessionEvent, TurnText};
 use super::loan::Lender;
 use super::pass::Pass;
 use crate::audio::{Converter, SpeechWindow, TurnCut, TurnCutter};
-use crate::engine::bell::Listener;
-use crate::engine::loaded::{LoadedModel, Recogniser};
+use crate::engine::inner::{EngineInner, Recogniser};
 use crate::engine::scheduler::jobs::{Priority, Submission};
 use crate::engine::transcribe::timeline::seconds;
 use crate::engine::transcribe::windowing;
@@ -61,7 +61,7 @@ pub struct Session {
     started: Instant,
     /// When the open turn last had speech, or a draft at work.
     last_busy: Instant,
-    listener: Listener,
+    parker: Parker,
     report: Box<dyn FnMut(SessionEvent) + Send>,
     // Dropped last, so that the jobs are cancelled before the model's thread is joined.
     lender: Lender,
@@ -100,7 +100,7 @@ impl Session {
         model: &Recogniser,
         lender: Lender,
         options: LiveOptions,
-        listener: Listener,
+        parker: Parker,
         report: Box<dyn FnMut(SessionEvent) + Send>,
     ) -> Self {
         // Each turn has its own language anyway, so a brief pause need not end a window.
@@ -121,7 +121,7 @@ impl Session {
             language: None,
             started: Instant::now(),
             last_busy: Instant::now(),
-            listener,
+            parker,
             report,
             lender,
         }
@@ -151,7 +151,7 @@ impl Session {
                 }
                 // A draft starts only now, since audio that had already arrived would outdate it.
                 Some(Err(TryRecvError::Empty)) if self.start_draft() => {}
-                _ => self.listener.wait_at_most(patience),
+                _ => self.parker.park_timeout(patience),
             }
         }
         Ok(())
@@ -275,7 +275,7 @@ impl Session {
         let paused_at = self.cutter.paused_at();
         if draft.early.take_if(|(at, _)| Some(*at) != paused_at).is_some() {
             // The speech has resumed, so this is no final. It may still serve the partials.
-            let is_crowded = |model: &Arc<LoadedModel>| model.worker.activity().waiting > 0;
+            let is_crowded = |model: &Arc<EngineInner>| model.worker.activity().waiting > 0;
             if !self.options.partials || self.lender.model().is_some_and(is_crowded) {
                 return;
             }
@@ -321,7 +321,7 @@ impl Session {
         true
     }
 
-    fn is_partial_due(&self, model: &LoadedModel) -> bool {
+    fn is_partial_due(&self, model: &EngineInner) -> bool {
         self.options.partials
             && self.now() >= self.next_partial
             && !self.is_recording()
@@ -330,7 +330,7 @@ impl Session {
 
     fn pass(
         &self,
-        model: &Arc<LoadedModel>,
+        model: &Arc<EngineInner>,
         windows: Vec<SpeechWindow>,
         priority: Priority,
     ) -> Pass {
@@ -340,8 +340,10 @@ impl Session {
             (options.beam_size, options.word_timestamps) = (None, false);
             options.decoding.temperature = Some(0.0);
         }
-        let submission =
-            Submission { priority: self.priority(priority), bell: self.listener.bell() };
+        let submission = Submission {
+            priority: self.priority(priority),
+            reader: self.parker.unparker().clone(),
+        };
         Pass::new(model, windows, options, self.language.clone(), submission)
     }
 

@@ -1,4 +1,4 @@
-//! The counters that the scheduler publishes after each turn, for metrics.
+//! The counters that the scheduler publishes after each round, for metrics.
 
 use std::time::Duration;
 

@@ -1,14 +1,15 @@
 //! A job on its way to the scheduler, and the two ends of the channel that carries its outputs.
 
 use std::collections::VecDeque;
-use std::sync::mpsc::{Receiver, SyncSender, TryRecvError, TrySendError, sync_channel};
+use std::sync::mpsc::{Receiver, TryRecvError, TrySendError};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
+use crossbeam_utils::sync::Unparker;
 use tracing::Span;
 
-use crate::engine::bell::Bell;
+use crate::engine::waking;
 use crate::families::{Job, JobOutput};
 use crate::options::Cancel;
 use crate::runtime::Interrupt;
@@ -33,7 +34,7 @@ pub enum Priority {
 }
 
 impl Priority {
-    pub fn is_turn(self) -> bool {
+    pub fn is_live(self) -> bool {
         self > Self::Normal
     }
 }
@@ -42,8 +43,8 @@ impl Priority {
 #[derive(Clone)]
 pub struct Submission {
     pub priority: Priority,
-    /// Rings when a job has something to read.
-    pub bell: Bell,
+    /// Woken when a job has something to read.
+    pub reader: Unparker,
 }
 
 /// What can be changed about a job after it is submitted, from any thread.
@@ -88,8 +89,13 @@ pub struct QueuedJob {
 
 impl QueuedJob {
     /// The job pauses when `max_unread` outputs are waiting for the handle to read them.
-    pub fn new(job: Job, max_unread: usize, in_flight: Arc<()>) -> (Self, JobHandle) {
-        let (sender, receiver) = sync_channel(max_unread);
+    pub fn new(
+        job: Job,
+        max_unread: usize,
+        reader: Option<Unparker>,
+        in_flight: Arc<()>,
+    ) -> (Self, JobHandle) {
+        let (sender, receiver) = waking::channel(max_unread, reader);
         let cancelled = match &job {
             Job::Transcribe(job) => job.options.cancel.clone(),
             Job::Speak(job) => job.options.cancel.clone(),
@@ -101,7 +107,6 @@ impl QueuedJob {
             control: Arc::clone(&handle.control),
             unsent: VecDeque::new(),
             blocked_since: None,
-            bell: None,
         };
         (Self { job, outbox, span: Span::current(), in_flight }, handle)
     }
@@ -109,15 +114,13 @@ impl QueuedJob {
 
 /// The scheduler's end of a job's channel. It never blocks: what doesn't fit waits in `unsent`.
 pub struct Outbox {
-    sender: SyncSender<Message>,
+    sender: waking::Sender<Message>,
     /// Set through the request's options, from any thread.
     cancelled: Cancel,
     pub control: Arc<Control>,
     unsent: VecDeque<Message>,
     /// When the channel was first found full, unless something has been sent since.
     blocked_since: Option<Instant>,
-    // Dropped after `sender`, so that the reader wakes to find the channel closed.
-    pub bell: Option<Bell>,
 }
 
 impl Outbox {
@@ -153,7 +156,6 @@ impl Outbox {
                 return;
             }
             self.blocked_since = None;
-            self.bell.iter().for_each(Bell::ring);
         }
     }
 }

@@ -1,6 +1,6 @@
 //! The loop that decides all of a model's work. It sees no tensor.
 //!
-//! Each turn runs at most one prompt, and then one step for all the jobs that are decoding. A prompt
+//! Each round runs at most one prompt, and then one step for all the jobs that are decoding. A prompt
 //! either starts queued jobs, or is a prefill that a running job has asked for.
 
 pub mod activity;
@@ -127,7 +127,7 @@ impl Scheduler {
     pub fn serve(mut self, inbox: &Receiver<QueuedJob>) {
         loop {
             inbox.try_iter().for_each(|request| self.enqueue(request));
-            if self.turn() {
+            if self.round() {
                 continue;
             }
             let has_readers = !self.draining.is_empty() || !self.running.is_empty();
@@ -151,7 +151,7 @@ impl Scheduler {
     }
 
     /// Says whether the model had anything to do.
-    fn turn(&mut self) -> bool {
+    fn round(&mut self) -> bool {
         // The sort is stable, so jobs of one priority keep their order of arrival.
         let by_priority = |request: &QueuedJob| Reverse(request.outbox.control.priority());
         self.queue.make_contiguous().sort_by_cached_key(by_priority);
@@ -237,7 +237,7 @@ impl Scheduler {
     /// a live turn that is more urgent.
     fn next_job_yields(&self) -> bool {
         let Some(next) = self.queue.front().map(|next| &next.outbox.control) else { return false };
-        let outranks = |job: &Running| job.priority().is_turn() && job.priority() > next.priority();
+        let outranks = |job: &Running| job.priority().is_live() && job.priority() > next.priority();
         next.waited().is_some_and(|waited| waited < LONGEST_YIELD)
             && self.running.values().any(outranks)
     }
@@ -282,7 +282,7 @@ impl Scheduler {
         let priority = outbox.control.priority();
         // A longer pass would make a live turn wait for a file.
         let is_alike = |first: &NewJob| {
-            self.running[&first.slots[0]].priority().is_turn() == priority.is_turn()
+            self.running[&first.slots[0]].priority().is_live() == priority.is_live()
         };
         if batch.first().is_some_and(|first| !is_alike(first) || !self.model.can_join(batch, next))
         {
@@ -348,7 +348,7 @@ impl Scheduler {
                     Next::Step => job.wants_prefill = None,
                     Next::Prefill => job.wants_prefill = Some(Instant::now()),
                     Next::Done => {
-                        if let Some(length) = job.audio.filter(|_| job.priority().is_turn()) {
+                        if let Some(length) = job.audio.filter(|_| job.priority().is_live()) {
                             self.vitals.record_turn(length, job.spent);
                         }
                         self.end(slot, Ok(()));

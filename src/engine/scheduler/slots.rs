@@ -5,7 +5,7 @@
 //! the lowest free slot that holds no other job's recent prefix.
 
 /// A job chooses among this many of the lowest free slots, which bounds what a lone job's batch
-/// grows to. As many voices can take turns and keep their KV.
+/// grows to. As many voices can alternate and keep their KV.
 const CANDIDATES: usize = 4;
 /// A prefix may be overwritten once this many jobs have started without using it. That lets the
 /// voices which are still in use move back down.

@@ -127,7 +127,7 @@ impl Model for Fake {
     }
 }
 
-/// A scheduler over a [`Fake`], which the test turns by hand.
+/// A scheduler over a [`Fake`], whose rounds the test runs by hand.
 struct Harness {
     scheduler: Scheduler,
     calls: CallLog,
@@ -156,20 +156,20 @@ impl Harness {
             options,
             carryover: Default::default(),
         });
-        let (request, handle) = QueuedJob::new(job, max_unread, Arc::default());
+        let (request, handle) = QueuedJob::new(job, max_unread, None, Arc::default());
         self.scheduler.enqueue(request);
         handle
     }
 
-    fn turns(&mut self, count: usize) {
-        (0..count).for_each(|_| _ = self.scheduler.turn());
+    fn rounds(&mut self, count: usize) {
+        (0..count).for_each(|_| _ = self.scheduler.round());
     }
 
     /// Runs the loop until this job is over, and gives what it said.
     fn collect(&mut self, handle: &JobHandle) -> Result<String> {
         let mut said = String::new();
         for _ in 0..200 {
-            self.scheduler.turn();
+            self.scheduler.round();
             match handle.poll().transpose()? {
                 Some(Some(JobOutput::Codes(codes))) => said.push(char::from(codes[0] as u8)),
                 Some(_) => return Ok(said),
@@ -225,7 +225,7 @@ fn two_prompts_never_fall_between_two_steps() {
     // The first three reach the ends of their first pieces in the same step.
     let texts = ["aaa|a|a", "bb|b||b", "c|c|c|", "d|d", "e|e", "f"];
     let _others = texts.map(|text| harness.submit(text));
-    harness.turns(60);
+    harness.rounds(60);
     assert_eq!(harness.totals().busy_slots, 0);
 
     let calls = harness.take_calls();
@@ -239,17 +239,17 @@ fn two_prompts_never_fall_between_two_steps() {
 fn prefills_run_in_the_order_that_they_were_asked_for() {
     let mut harness = Harness::new(2);
     let _handles = ["aa|||a", "b||b"].map(|text| harness.submit(text));
-    harness.turns(9);
+    harness.rounds(9);
     let mut calls = harness.take_calls();
     calls.retain(|call| matches!(call, ModelCall::Prefill(_)));
     assert_eq!(calls, [0, 1, 0, 1, 0].map(ModelCall::Prefill));
 }
 
 #[test]
-fn new_jobs_and_prefills_take_turns() {
+fn new_jobs_and_prefills_alternate() {
     let mut harness = Harness::new(3);
     let _handles = ["a|a|a|a", "bbbbb", "ccccc"].map(|text| harness.submit(text));
-    harness.turns(6);
+    harness.rounds(6);
     let mut calls = harness.take_calls();
     calls.retain(|call| !matches!(call, ModelCall::Step(_)));
     let prefill = || ModelCall::Prefill(0);
@@ -274,11 +274,11 @@ fn two_alternating_voices_both_keep_their_kv() {
 fn a_late_stream_goes_before_a_new_job() {
     let mut harness = Harness::new(2);
     let _stream = harness.submit("aaaaa");
-    harness.turns(1);
+    harness.rounds(1);
     harness.take_calls();
     harness.make_late(&[0]);
     let _new = harness.submit("bbb");
-    harness.turns(2);
+    harness.rounds(2);
     assert_eq!(harness.take_calls(), [step(&[0]), start(1), step(&[0, 1])]);
 }
 
@@ -287,10 +287,10 @@ fn a_late_stream_goes_before_a_prefill_unless_that_job_is_late_too() {
     for (late, first_call) in [(&[0][..], step(&[0])), (&[0, 1], ModelCall::Prefill(1))] {
         let mut harness = Harness::new(2);
         let _handles = ["aaaaa", "b|b"].map(|text| harness.submit(text));
-        harness.turns(2);
+        harness.rounds(2);
         harness.take_calls();
         harness.make_late(late);
-        harness.turns(1);
+        harness.rounds(1);
         assert_eq!(harness.take_calls()[0], first_call);
     }
 }
@@ -300,14 +300,14 @@ fn a_stream_with_a_small_lead_goes_before_the_prefill_of_one_that_is_far_ahead()
     for (lead_seconds, first_call) in [(1, step(&[0])), (1000, ModelCall::Prefill(1))] {
         let mut harness = Harness::new(2);
         let _handles = ["aaaaa", "b|b"].map(|text| harness.submit(text));
-        harness.turns(2);
+        harness.rounds(2);
         harness.take_calls();
         harness.scheduler.token_time = Some(Duration::from_secs(1));
         harness.scheduler.catch_up_until = Instant::now() + HOUR;
         for (job, steps) in harness.scheduler.running.values_mut().zip([lead_seconds, 2000]) {
             job.steps = steps;
         }
-        harness.turns(1);
+        harness.rounds(1);
         assert_eq!(harness.take_calls()[0], first_call);
     }
 }
@@ -316,9 +316,9 @@ fn a_stream_with_a_small_lead_goes_before_the_prefill_of_one_that_is_far_ahead()
 fn a_prefill_is_counted_as_a_prompt_and_not_as_a_step() {
     let mut harness = Harness::new(1);
     let _handle = harness.submit("a||a");
-    harness.turns(1);
+    harness.rounds(1);
     let before = harness.totals();
-    harness.turns(1);
+    harness.rounds(1);
     let after = harness.totals();
     assert!(after.prefill_time > before.prefill_time);
     assert_eq!((after.steps, after.step_time), (before.steps, before.step_time));
@@ -330,7 +330,7 @@ fn prompts_run_in_the_span_that_their_job_was_submitted_in() {
     let mut harness = Harness::new(2);
     let _first = tracing::error_span!("first").in_scope(|| harness.submit("a|a"));
     let _second = tracing::error_span!("second").in_scope(|| harness.submit("b"));
-    harness.turns(3);
+    harness.rounds(3);
     let spans = Vec::from_iter(harness.calls.take().into_iter().map(|(_, span)| span));
     assert_eq!(spans, [Some("first"), None, Some("first"), None, Some("second"), None]);
 }
@@ -353,7 +353,7 @@ fn a_failed_job_fails_alone() {
 fn a_lost_device_is_published() {
     let mut harness = Harness::new(1);
     let _handle = harness.submit("#");
-    harness.turns(1);
+    harness.rounds(1);
     assert!(harness.scheduler.vitals.has_failed());
 }
 
@@ -361,7 +361,7 @@ fn a_lost_device_is_published() {
 fn cancelling_a_job_wakes_its_reader_with_an_error() {
     let (mut harness, options) = (Harness::new(1), SpeakOptions::new());
     let handle = harness.submit_with("aaaaa", options.clone(), 64);
-    harness.turns(1);
+    harness.rounds(1);
     options.cancel.set();
     assert!(harness.collect(&handle).unwrap_err().to_string().contains("cancelled"));
     assert_eq!(harness.totals().tokens, 1);
@@ -372,9 +372,9 @@ fn dropping_a_handle_stops_its_job_before_the_next_step_or_prefill() {
     for text in ["aaaaa", "a|aaa"] {
         let mut harness = Harness::new(1);
         let (running, queued) = (harness.submit(text), harness.submit("b"));
-        harness.turns(1);
+        harness.rounds(1);
         drop((running, queued));
-        assert!(!harness.scheduler.turn());
+        assert!(!harness.scheduler.round());
         assert_eq!((harness.totals().tokens, harness.totals().busy_slots), (1, 0));
     }
 }
@@ -404,9 +404,9 @@ fn a_reader_that_has_stopped_gives_up_its_slot_to_a_waiting_job() {
 fn a_job_waits_for_all_its_slots_and_no_later_job_passes_it() {
     let mut harness = Harness::new(3);
     let _handles = ["aaa", "b++", "c"].map(|text| harness.submit(text));
-    harness.turns(4);
+    harness.rounds(4);
     assert_eq!((harness.totals().busy_slots, harness.totals().waiting), (3, 1));
-    harness.turns(3);
+    harness.rounds(3);
     let mut calls = harness.take_calls();
     // Each job runs alone, and a step names it by its first slot.
     calls.retain(|call| *call != step(&[0]));
@@ -427,7 +427,7 @@ fn every_slot_of_a_job_is_released_however_it_ends() {
 fn a_job_that_needs_more_slots_than_there_are_is_refused_at_once() {
     let mut harness = Harness::new(2);
     let [_running, too_large, next] = ["aaaaa", "b++", "c"].map(|text| harness.submit(text));
-    harness.turns(1);
+    harness.rounds(1);
     let error = too_large.poll().unwrap().err().unwrap();
     assert_eq!(error.to_string(), "the request needs 3 slots, and `slots` is 2");
     assert_eq!(harness.collect(&next).unwrap(), "c");
@@ -447,7 +447,7 @@ fn queued_jobs_start_as_one_prompt_as_far_as_the_model_and_the_slots_allow() {
     let mut harness = Harness::new(8);
     let texts = ["Aaaaa", "B+bbb", "Ccccc", "Ddddd", "eeeee", "Fffff", "G+ggg"];
     let handles = texts.map(|text| harness.submit(text));
-    harness.turns(4);
+    harness.rounds(4);
     let calls = harness.take_calls();
     let batch = ModelCall::StartMany(vec![vec![0], vec![1, 2], vec![3]]);
     assert_eq!(calls[1], step(&[0, 1, 3]));
@@ -477,7 +477,7 @@ fn live_turns_start_before_files_and_partials_after_them() {
         handle
     });
     for next in (0..handles.len()).rev() {
-        harness.turns(1);
+        harness.rounds(1);
         assert!(handles[next].poll().is_some(), "{:?}", priorities[next]);
         assert!(handles[..next].iter().all(|later| later.poll().is_none()));
     }
@@ -489,7 +489,7 @@ fn a_window_neither_joins_nor_holds_up_a_live_turn() {
     let (window, turn) = (harness.submit("File"), harness.submit("Tur"));
     window.set_priority(Priority::Normal);
     turn.set_priority(Priority::Final);
-    harness.turns(4);
+    harness.rounds(4);
     let expected = [start(0), step(&[0]), step(&[0]), step(&[0]), start(0), step(&[0])];
     assert_eq!(harness.take_calls(), expected);
 }

@@ -11,7 +11,7 @@ use std::time::Duration;
 const MEDIAN_RUNS: usize = 15;
 /// The share of its playing time that speech may take to make. The rest is for prompts.
 const SPEECH_SHARE: f64 = 0.85;
-/// The share of the model's time that finals may need. Callers don't take turns with each other, so
+/// The share of the model's time that finals may need. Callers don't wait for each other, so
 /// above this they would often find one another's in the queue.
 const TURN_SHARE: f64 = 0.5;
 /// A caller is taken to end a turn this often, or as often as the turn's length allows.
@@ -44,7 +44,7 @@ impl Vitals {
         self.record(&self.streams, probe.max((batch as f64 * headroom) as usize));
     }
 
-    /// Notes speech that was made in one run, for which streams take turns.
+    /// Notes speech that was made in one run, while the other streams waited.
     pub(crate) fn record_utterance(&self, plays: Duration, took: Duration) {
         self.record(&self.streams, (SPEECH_SHARE * plays.div_duration_f64(took)) as usize);
     }

@@ -70,20 +70,23 @@ impl Worker {
     /// Queues a job, which carries the current tracing span with it.
     pub fn submit(&self, job: Job) -> Result<JobHandle> {
         let (request, handle) =
-            QueuedJob::new(job, MAX_UNREAD_OUTPUTS, Arc::clone(&self.in_flight));
+            QueuedJob::new(job, MAX_UNREAD_OUTPUTS, None, Arc::clone(&self.in_flight));
         self.send(request).map(|()| handle)
     }
 
-    /// Like [`Self::submit`], for a window whose reader waits on a bell.
+    /// Like [`Self::submit`], for a window whose reader waits on other channels too.
     pub fn submit_window(&self, job: TranscribeJob, how: Submission) -> Result<JobHandle> {
-        let (mut request, handle) =
-            QueuedJob::new(Job::Transcribe(job), MAX_UNREAD_OUTPUTS, Arc::clone(&self.in_flight));
-        request.outbox.bell = Some(how.bell);
+        let (request, handle) = QueuedJob::new(
+            Job::Transcribe(job),
+            MAX_UNREAD_OUTPUTS,
+            Some(how.reader),
+            Arc::clone(&self.in_flight),
+        );
         handle.set_priority(how.priority);
         if how.priority != Priority::Normal {
             let mut jobs = self.live_jobs.lock().unwrap_or_else(PoisonError::into_inner);
             jobs.retain(|job| job.strong_count() > 0);
-            if how.priority.is_turn() {
+            if how.priority.is_live() {
                 let others = jobs.iter().filter_map(Weak::upgrade);
                 others
                     .filter(|job| job.priority() == Priority::Partial)

@@ -13,7 +13,7 @@ use tracing::Span;
 use self::script::Script;
 pub use self::script::TextSource;
 use super::Engine;
-use super::loaded::LoadedModel;
+use super::inner::EngineInner;
 use super::scheduler::jobs::JobHandle;
 use crate::audio::{AudioFile, AudioFormat, SilencePadder, Stretcher};
 use crate::error::{ErrorKind, reject};
@@ -61,11 +61,11 @@ pub struct Speech {
 struct HeldModel {
     references: Vec<EncodedReference>,
     renderer: Box<dyn Renderer>,
-    model: Arc<LoadedModel>,
+    model: Arc<EngineInner>,
 }
 
 impl HeldModel {
-    fn new(model: &Arc<LoadedModel>, options: &SpeakOptions, warnings: &Warnings) -> Result<Self> {
+    fn new(model: &Arc<EngineInner>, options: &SpeakOptions, warnings: &Warnings) -> Result<Self> {
         let begun = model.synthesizer()?.begin(options, warnings);
         let (references, renderer) = begun.map_err(|error| model.explain(error))?;
         Ok(Self { references, renderer, model: Arc::clone(model) })
@@ -82,7 +82,7 @@ pub enum SpeechProgress {
 
 impl Speech {
     pub(super) fn start(
-        model: &Arc<LoadedModel>,
+        model: &Arc<EngineInner>,
         text: TextSource<'_>,
         mut options: SpeakOptions,
         job_pieces: usize,
@@ -297,7 +297,7 @@ impl Iterator for Speech {
 }
 
 /// Refuses options that the model can't follow. Gives its style of text.
-fn check(model: &LoadedModel, options: &SpeakOptions) -> Result<Style> {
+fn check(model: &EngineInner, options: &SpeakOptions) -> Result<Style> {
     options.check()?;
     let (synthesizer, name) = (model.synthesizer()?, &model.name);
     if options.voice.is_some() && !synthesizer.clones() {

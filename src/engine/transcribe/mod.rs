@@ -12,14 +12,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::Result;
+use crossbeam_utils::sync::Parker;
 use tracing::Span;
 
 use self::feed::{ChannelBlock, Feed};
 use self::mono::MonoTranscription;
 use self::options::normalize_options;
 use self::windowing::Windowing;
-use super::bell::Listener;
-use super::loaded::LoadedModel;
+use super::inner::EngineInner;
 use super::scheduler::jobs::{Priority, Submission};
 use crate::audio::{Audio, Reader};
 use crate::error::reject;
@@ -38,28 +38,29 @@ pub struct Transcription {
     duration_hint: Option<f64>,
     max_seconds: Option<f64>,
     /// Woken by the feed, by the windows' features and by their text.
-    listener: Listener,
+    parker: Parker,
     failed: bool,
     /// The span that the request was made in. Its jobs carry it, whichever thread iterates.
     span: Span,
     // Dropped last, so that the jobs are cancelled before the model's thread is joined.
-    model: Arc<LoadedModel>,
+    model: Arc<EngineInner>,
 }
 
 impl Transcription {
     pub(super) fn start(
-        model: Arc<LoadedModel>,
+        model: Arc<EngineInner>,
         audio: Audio,
         mut options: TranscribeOptions,
     ) -> Result<Self> {
         normalize_options(&mut options, model.transcriber()?, &model.name)?;
-        let (listener, warnings) = (Listener::new(), audio.warnings.clone());
-        let (can_stall, pool) = (audio.can_stall(), model.pool(listener.bell()));
+        let (parker, warnings) = (Parker::new(), audio.warnings.clone());
+        let (can_stall, pool) = (audio.can_stall(), model.pool(parker.unparker().clone()));
         let reader = match options.split_channels {
             true => Reader::open_channels(audio, ASR_SAMPLE_RATE)?,
             false => Reader::open(audio, ASR_SAMPLE_RATE)?,
         };
-        let submission = Submission { priority: Priority::Normal, bell: listener.bell() };
+        let submission =
+            Submission { priority: Priority::Normal, reader: parker.unparker().clone() };
         let start = |_| {
             let windows = Windowing::new(&model, &options, &pool)?;
             Ok(MonoTranscription::new(
@@ -76,7 +77,7 @@ impl Transcription {
             feed: Feed::new(reader, can_stall, pool)?,
             next_block: None,
             max_seconds: options.max_seconds,
-            listener,
+            parker,
             failed: false,
             span: Span::current(),
             model,
@@ -152,7 +153,7 @@ impl Transcription {
             wants_audio |= channel.wants_audio()?;
         }
         if !(moved || wants_audio && self.push_block()?) {
-            self.listener.wait();
+            self.parker.park();
         }
         Ok(())
     }

@@ -13,7 +13,7 @@ use super::rehearing::{Heard, Rehearing};
 use super::timeline::{self, seconds};
 use super::windowing::Windowing;
 use crate::audio::SpeechWindow;
-use crate::engine::loaded::LoadedModel;
+use crate::engine::inner::EngineInner;
 use crate::engine::scheduler::jobs::{JobHandle, Priority, Submission};
 use crate::families::{JobOutput, LanguageBasis, TranscribeJob, WindowTranscript};
 use crate::options::TranscribeOptions;
@@ -39,7 +39,7 @@ pub struct MonoTranscription {
     cut_short: bool,
     warnings: Warnings,
     // Dropped last, so that the jobs are cancelled before the model's thread is joined.
-    model: Arc<LoadedModel>,
+    model: Arc<EngineInner>,
 }
 
 /// A window that the model is working on.
@@ -62,7 +62,7 @@ struct Part {
 impl MonoTranscription {
     /// The options must have been normalized.
     pub fn new(
-        model: Arc<LoadedModel>,
+        model: Arc<EngineInner>,
         windows: Windowing,
         options: TranscribeOptions,
         submission: Submission,

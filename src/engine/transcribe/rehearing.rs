@@ -2,11 +2,10 @@
 //!
 //! The parts lack each other as context, so they must gain something to replace the first text.
 
+use super::timeline;
 use crate::audio::SpeechWindow;
 use crate::families::WindowTranscript;
 use crate::text::{Segment, spoken_length};
-
-use super::timeline;
 
 /// Text with a lower mean log probability is as likely made up as heard.
 const TRUSTED: f32 = -1.0;

@@ -7,8 +7,8 @@ use anyhow::Result;
 use ndarray::Array2;
 
 use crate::audio::{Pause, SpeechWindow, WindowCutter};
-use crate::engine::loaded::{LoadedModel, Recogniser};
-use crate::engine::pool::{Pool, Task};
+use crate::engine::inner::{EngineInner, Recogniser};
+use crate::engine::pool::{Pending, Pool};
 use crate::families::{ASR_SAMPLE_RATE, Transcriber};
 use crate::options::TranscribeOptions;
 
@@ -33,7 +33,7 @@ struct FeaturesAhead {
     pool: Pool,
     transcriber: Arc<Transcriber>,
     /// One for each window that is ready.
-    tasks: VecDeque<Task<Array2<f32>>>,
+    tasks: VecDeque<Pending<Array2<f32>>>,
 }
 
 enum Method {
@@ -61,7 +61,7 @@ pub fn cutter(model: &Recogniser, options: &TranscribeOptions, longest: usize) -
 }
 
 impl Windowing {
-    pub fn new(model: &LoadedModel, options: &TranscribeOptions, pool: &Pool) -> Result<Self> {
+    pub fn new(model: &EngineInner, options: &TranscribeOptions, pool: &Pool) -> Result<Self> {
         let (transcriber, detects_speech) = (model.transcriber()?, !options.no_vad);
         let method = if !detects_speech && transcriber.resumes {
             Method::Sliding(SpeechWindow::default())
@@ -181,7 +181,7 @@ impl Windowing {
         let Some(FeaturesAhead { tasks, .. }) = &mut self.features else {
             return Ok(self.next_window().map(|window| (window, None)));
         };
-        let Some(mel) = tasks.front().map_or(Ok(None), Task::poll)? else { return Ok(None) };
+        let Some(mel) = tasks.front().map_or(Ok(None), Pending::poll)? else { return Ok(None) };
         tasks.pop_front();
         Ok(self.next_window().map(|window| (window, Some(mel))))
     }

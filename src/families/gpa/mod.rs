@@ -44,7 +44,7 @@ pub fn load(loader: &Loader) -> Result<(Box<dyn Model>, Capabilities)> {
         let rows = room * encoder.max_rows() / (encoder.max_rows() + MAX_TEXT_TOKENS);
         capabilities.transcriber = Some(encoder.transcriber(rows.clamp(1, encoder.max_rows())));
     }
-    if loader.plan.tasks.contains(&Task::Speak) {
+    if loader.plan.speaks() {
         let room = model.decoder.capacity().saturating_sub(model.vocabulary.speech_overhead());
         capabilities.synthesizer = Some(Box::new(GpaSynthesizer::load(loader, room)?));
     }

@@ -112,7 +112,7 @@ fn models_on_demand_take_turns_and_keep_their_weights() {
     let models =
         [(&whisper, wanting(2)), (&s2, wanting(32)), (&s2, wanting(32)), (&s2, wanting(32))];
     for (gpu, quantize, at_once) in [("v100", Quantize::None, 1), ("t4", Quantize::Int8, 2)] {
-        let plans = plan_with_turns(&config(""), &machine(gpu), &models, 1).unwrap();
+        let plans = plan_with_on_demand(&config(""), &machine(gpu), &models, 1).unwrap();
         assert!(plans.iter().all(Plan::fits));
         assert!(plans[1..].iter().all(|plan| plan.quantize == quantize && plan.slots > 1), "{gpu}");
         let budget = plans[0].pool_bytes.unwrap() - plans[0].total_bytes;

@@ -29,13 +29,12 @@ mod subsample;
 mod tests;
 mod tiling;
 
-pub use self::check::TOLERANCE;
-pub use self::programs::OwnKernels;
-
 use anyhow::Result;
 use ort::operator::OperatorDomain;
 
+pub use self::check::TOLERANCE;
 use self::operator::Launcher;
+pub use self::programs::OwnKernels;
 
 /// Where a session's nodes of voxlet's domain run.
 #[derive(Clone, Copy)]

@@ -1,11 +1,10 @@
 //! What an operator states about itself, and what it gets to launch its kernels with.
 
+pub use TensorElementType::{Float16 as F16, Float32 as F32, Int32 as I32, Uint8 as U8};
 use anyhow::{Context, Result, ensure};
 use ort::value::TensorElementType;
 
 use super::programs::{OwnKernels, Program};
-
-pub use TensorElementType::{Float16 as F16, Float32 as F32, Int32 as I32, Uint8 as U8};
 
 pub const WARP: usize = 32;
 

@@ -4,8 +4,10 @@ use std::cell::OnceCell;
 
 use anyhow::{Context, Result};
 use half::f16;
-use ndarray::{Array, Array1, Array2, Array3, Array4, ArrayView, ArrayView1, ArrayView2, Axis};
-use ndarray::{ArrayView3, Dimension, IntoDimension, s};
+use ndarray::{
+    Array, Array1, Array2, Array3, Array4, ArrayView, ArrayView1, ArrayView2, ArrayView3, Axis,
+    Dimension, IntoDimension, s,
+};
 
 use super::attention::EncoderAttention;
 use super::bias_gelu::BiasGelu;

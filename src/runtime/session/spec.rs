@@ -13,9 +13,8 @@ use super::profile::Profile;
 use crate::runtime::check::observer::Observer;
 use crate::runtime::cuda::Cuda;
 use crate::runtime::kernels::Operators;
-use crate::runtime::library::Runtime;
-use crate::runtime::library::providers;
 use crate::runtime::library::providers::{Options, Plugin};
+use crate::runtime::library::{Runtime, providers};
 use crate::runtime::memory::Device;
 
 pub const CPU_PROVIDER: &str = "CPUExecutionProvider";

@@ -19,7 +19,7 @@ use tokio::time::{Instant, Sleep, sleep};
 
 use super::drain::InFlight;
 use crate::server::app::App;
-use crate::server::limits::crowding::CROWDED_GRACE;
+use crate::server::limits::pressure::PRESSED_GRACE;
 
 /// Further connections wait in the kernel's backlog.
 pub const MAX_CONNECTIONS: usize = 1280;
@@ -49,11 +49,11 @@ pub fn listen<F: Future<Output = Result<()>> + Send + 'static>(
     serve: impl Fn(Connection) -> F + Send + 'static,
 ) -> io::Result<SocketAddr> {
     let (listener, app) = (bind(address)?, Arc::clone(app));
-    let (address, places) = (listener.local_addr()?, Arc::new(Semaphore::new(most)));
+    let (address, permits) = (listener.local_addr()?, Arc::new(Semaphore::new(most)));
     tokio::spawn(async move {
         loop {
             let accepted = tokio::select! {
-                accepted = accept(&listener, &places, most / SPARE_PART, &app) => accepted,
+                accepted = accept(&listener, &permits, most / SPARE_PART, &app) => accepted,
                 () = app.drain.begun() => return,
             };
             match accepted.map(&serve) {
@@ -64,7 +64,7 @@ pub fn listen<F: Future<Output = Result<()>> + Send + 'static>(
                 })),
                 Err(error) => {
                     tracing::warn!("Can't accept a connection: {error}");
-                    let _asking = app.crowding.ask();
+                    let _asking = app.pressure.ask();
                     sleep(ACCEPT_PAUSE).await;
                 }
             }
@@ -83,18 +83,18 @@ fn bind(address: SocketAddr) -> io::Result<TcpListener> {
 
 async fn accept(
     listener: &TcpListener,
-    places: &Arc<Semaphore>,
+    permits: &Arc<Semaphore>,
     spare: usize,
     app: &App,
 ) -> io::Result<Connection> {
-    let place = app.crowding.acquire(places, 1).await;
+    let permit = app.pressure.acquire(permits, 1).await;
     let (stream, _) = tokio::select! {
         accepted = listener.accept() => accepted?,
-        () = async { drop(app.crowding.acquire(places, spare as u32).await) } => listener.accept().await?,
+        () = async { drop(app.pressure.acquire(permits, spare as u32).await) } => listener.accept().await?,
     };
     // It fails only if the client has left, which the first read will find.
     let _ = stream.set_nodelay(true);
-    let (client_timeout, _counted) = (app.settings.client_timeout, (place, app.drain.in_flight()));
+    let (client_timeout, _counted) = (app.settings.client_timeout, (permit, app.drain.in_flight()));
     Ok(Connection { stream, client_timeout, deadline: None, _counted })
 }
 
@@ -109,7 +109,7 @@ async fn http(stream: Connection, router: Router, app: Arc<App>) -> Result<()> {
     tokio::select! {
         ended = &mut connection => return Ok(ended?),
         () = app.drain.begun() => {}
-        () = app.crowding.after(Instant::now() + CROWDED_GRACE) => {}
+        () = app.pressure.after(Instant::now() + PRESSED_GRACE) => {}
     }
     // This closes an idle connection now, and a busy one after its reply.
     connection.as_mut().graceful_shutdown();

@@ -26,7 +26,7 @@ use super::warnings::WARNING;
 use crate::config::{Secret, ServerSettings};
 use crate::server::app::App;
 use crate::server::error::{ApiError, Result};
-use crate::server::limits::crowding::CROWDED_GRACE;
+use crate::server::limits::pressure::PRESSED_GRACE;
 use crate::server::limits::upload::{check_size, receive, size_limit, too_slow};
 use crate::server::work::synthesis::SAMPLE_RATE;
 
@@ -58,7 +58,7 @@ pub async fn check(State(app): State<Arc<App>>, request: Request, next: Next) ->
             let discard = async { while let Some(Ok(_)) = chunks.next().await {} };
             tokio::select! {
                 _ = timeout(LINGER, discard) => {}
-                () = app.crowding.after(Instant::now() + CROWDED_GRACE) => {}
+                () = app.pressure.after(Instant::now() + PRESSED_GRACE) => {}
             }
             Err(refusal)
         }

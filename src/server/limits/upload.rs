@@ -8,15 +8,15 @@ use futures_util::StreamExt;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, sleep_until, timeout};
 
-use super::crowding::CROWDED_GRACE;
+use super::pressure::PRESSED_GRACE;
 use crate::config::{ByteSize, ServerSettings};
 use crate::server::app::App;
 use crate::server::error::{ApiError, Result};
 
 /// Bytes a second. An upload may fall `client_timeout` behind this rate.
 const LEAST_RATE: f64 = 1024.0;
-/// While another caller waits for room, an upload may fall only [`CROWDED_GRACE`] behind this rate.
-const CROWDED_RATE: f64 = 64.0 * 1024.0;
+/// While another caller waits for room, an upload may fall only [`PRESSED_GRACE`] behind this rate.
+const PRESSED_RATE: f64 = 64.0 * 1024.0;
 /// A request for speech holds at most one voice, which is 43 MiB in base64.
 const MAX_SPEECH_BYTES: u64 = 64 << 20;
 /// How long an upload waits for memory. Slow ones have been dropped by then.
@@ -45,12 +45,12 @@ pub struct Intake<'a> {
     reserved: Option<OwnedSemaphorePermit>,
     /// The times at which uploads at the two rates would have sent as much as this one.
     least: Instant,
-    crowded: Instant,
+    pressed: Instant,
 }
 
 impl<'a> Intake<'a> {
     pub fn new(app: &'a App) -> Self {
-        Self { app, reserved: None, least: Instant::now(), crowded: Instant::now() }
+        Self { app, reserved: None, least: Instant::now(), pressed: Instant::now() }
     }
 
     /// Waits for more bytes, until the upload is too far behind.
@@ -59,19 +59,19 @@ impl<'a> Intake<'a> {
             biased;
             () = sleep_until(self.least + self.app.settings.client_timeout) => Err(too_slow()),
             more = more => Ok(more),
-            () = self.app.crowding.after(self.crowded + CROWDED_GRACE) => Err(too_slow()),
+            () = self.app.pressure.after(self.pressed + PRESSED_GRACE) => Err(too_slow()),
         }
     }
 
     /// For bytes that have just arrived.
     pub async fn reserve(&mut self, bytes: usize) -> Result<()> {
-        let (arrived, App { crowding, upload_budget, .. }) = (Instant::now(), self.app);
+        let (arrived, App { pressure, upload_budget, .. }) = (Instant::now(), self.app);
         let full = |_| ApiError::busy("the memory for uploads is full; try again shortly");
-        let share = timeout(MEMORY_WAIT, crowding.acquire(upload_budget, bytes as u32));
+        let share = timeout(MEMORY_WAIT, pressure.acquire(upload_budget, bytes as u32));
         let mut share = share.await.map_err(full)?;
         self.reserved.take().into_iter().for_each(|earlier| share.merge(earlier));
         self.reserved = Some(share);
-        for (due, rate) in [(&mut self.least, LEAST_RATE), (&mut self.crowded, CROWDED_RATE)] {
+        for (due, rate) in [(&mut self.least, LEAST_RATE), (&mut self.pressed, PRESSED_RATE)] {
             let earned = Duration::from_secs_f64(bytes as f64 / rate) + arrived.elapsed();
             // Never ahead of the clock, so that a fast start buys no time for a trickle.
             *due = Instant::now().min(*due + earned);

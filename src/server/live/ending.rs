@@ -7,7 +7,7 @@ use tokio::time::sleep_until;
 
 use crate::server::app::App;
 use crate::server::error::ApiError;
-use crate::server::limits::seats::Seat;
+use crate::server::limits::sessions::SessionPermit;
 
 /// While the server reads nothing from a client, it writes something harmless this often. Only a
 /// failed write shows that a client whose input is still queued has left.
@@ -33,23 +33,23 @@ pub enum Expect {
 }
 
 /// Waits until the connection's input has to end. It loses nothing if it is cancelled.
-pub async fn ending(app: &App, seat: &Seat, expect: Expect) -> Ending {
+pub async fn ending(app: &App, permit: &SessionPermit, expect: Expect) -> Ending {
     let (idle_timeout, drain_timeout) = (app.settings.idle_timeout, app.settings.drain_timeout);
     let drained = async {
         let began = app.drain.since().await;
         let quiet = if expect == Expect::Start { DRAIN_BETWEEN } else { DRAIN_MIDWAY };
         tokio::select! {
-            () = seat.idle_for(quiet) => {}
+            () = permit.idle_for(quiet) => {}
             // The other half is for the work on what has arrived.
             () = sleep_until(began + drain_timeout / 2) => {}
         }
     };
     tokio::select! {
         () = drained => Ending::Drain,
-        () = seat.dismissed() => {
+        () = permit.dismissed() => {
             Ending::Fault(ApiError::busy("the connection was idle, and a new caller needed its place"))
         }
-        () = seat.idle_for(idle_timeout) => {
+        () = permit.idle_for(idle_timeout) => {
             let cause = format!("the connection was idle for {idle_timeout:?}");
             Ending::Fault(ApiError::new(StatusCode::REQUEST_TIMEOUT, cause))
         }

@@ -13,11 +13,10 @@ use crate::audio::{PushedPcm, RawFormat};
 use crate::engine::{AudioInput, Recogniser, SessionEvent, SessionThread};
 use crate::families::ASR_SAMPLE_RATE;
 use crate::options::LiveOptions;
-use crate::plan::Task;
 use crate::server::app::App;
 use crate::server::error::Result;
 use crate::server::http::request::RequestInfo;
-use crate::server::limits::seats::Seat;
+use crate::server::limits::sessions::SessionPermit;
 use crate::server::models::served::ServedModel;
 use crate::server::work::job::wait_for;
 use crate::text::rest_after;
@@ -47,7 +46,7 @@ pub struct Recognition {
     /// When each turn that still lacks its final ended.
     ended: VecDeque<Instant>,
     cancel: Box<dyn Fn() + Send + Sync>,
-    seat: Arc<Seat>,
+    permit: Arc<SessionPermit>,
     app: Arc<App>,
     model: Arc<ServedModel>,
     request: RequestInfo,
@@ -57,17 +56,17 @@ impl Recognition {
     pub fn start(
         app: &Arc<App>,
         model: &Arc<ServedModel>,
-        seat: &Arc<Seat>,
+        permit: &Arc<SessionPermit>,
         options: &LiveOptions,
     ) -> Result<Self> {
         let (request, recogniser) = (RequestInfo::current(), model.recogniser()?.clone());
         request.record().model = Some(model.name.clone());
         let ((commands, inbox), (outbox, events)) = (channel(1), unbounded_channel());
         let lend = {
-            let (model, seat, outbox) = (Arc::clone(model), Arc::clone(seat), outbox.clone());
+            let (model, permit, outbox) = (Arc::clone(model), Arc::clone(permit), outbox.clone());
             let runtime = Handle::current();
             move || {
-                let (_entered, at_work) = (runtime.enter(), seat.work());
+                let (_entered, at_work) = (runtime.enter(), permit.work());
                 let lease = wait_for(model.admit_turn(), outbox.closed())?;
                 Ok((lease.engine().clone(), (lease, at_work)))
             }
@@ -81,19 +80,19 @@ impl Recognition {
                 let _ = outbox.send(SessionEvent::Failed(error.into()));
             }
         });
-        let (app, model, seat) = (Arc::clone(app), Arc::clone(model), Arc::clone(seat));
+        let (app, model, permit) = (Arc::clone(app), Arc::clone(model), Arc::clone(permit));
         let (unsent, ended) = Default::default();
-        Ok(Self { commands, unsent, events, ended, cancel, seat, app, model, request })
+        Ok(Self { commands, unsent, events, ended, cancel, permit, app, model, request })
     }
 
     pub fn send(&mut self, command: Command) {
         if let Command::Audio(bytes, format) = &command {
             let seconds = format.seconds_in(bytes.len());
             *self.request.record().audio.get_or_insert_default() += seconds;
-            self.app.metrics.count_audio(&self.model, Task::Transcribe, seconds);
+            self.app.metrics.recognition(&self.model).count(seconds);
             // During a drain only speech keeps a session open, and speech is work.
             if !bytes.is_empty() && !self.app.drain.has_begun() {
-                self.seat.touch();
+                self.permit.touch();
             }
         }
         self.unsent.push_back(command);
@@ -117,7 +116,7 @@ impl Recognition {
             }
         };
         if !matches!(event, Some(SessionEvent::Cleared)) {
-            self.seat.touch();
+            self.permit.touch();
         }
         match &event {
             Some(SessionEvent::Ended { .. }) => self.ended.push_back(Instant::now()),

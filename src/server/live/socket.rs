@@ -32,7 +32,7 @@ use crate::server::error::{ApiError, Result};
 use crate::server::http::guard::{key_removed, subprotocols};
 use crate::server::http::request::RequestInfo;
 use crate::server::http::trace;
-use crate::server::limits::seats::Seat;
+use crate::server::limits::sessions::SessionPermit;
 
 /// How long the client gets to read the last messages. Closing while it still sends would reset the
 /// connection, and lose them.
@@ -48,7 +48,7 @@ pub struct SocketUpgrade {
 }
 
 pub struct Socket {
-    pub seat: Arc<Seat>,
+    pub permit: Arc<SessionPermit>,
     frames: Frames,
     /// The handshake's, which hold its key.
     headers: HeaderMap,
@@ -122,13 +122,13 @@ impl SocketUpgrade {
         F: Future<Output = Result<(), ClientLeft>> + Send,
     {
         let Self { mut response, upgraded, headers, app } = self;
-        let (seat, (running, mark)) = (app.sockets.take().await?, trace::session());
+        let (permit, (running, mark)) = (app.sockets.take().await?, trace::session());
         let max_bytes = max_bytes.min(app.settings.max_upload.try_into().unwrap_or(usize::MAX));
         let (request, span) = (RequestInfo::current(), Span::current());
         tokio::spawn(async move {
             let Ok(connection) = upgraded.await else { return };
             let frames = Frames::new(&app, connection, max_bytes).await;
-            let socket = Socket { seat, frames, headers, app };
+            let socket = Socket { permit, frames, headers, app };
             let _ = request.scope(session(socket)).instrument(span).await;
             drop(running);
         });
@@ -141,12 +141,12 @@ impl Socket {
     /// The next message of either kind. If none is expected, it only waits for the client to leave
     /// or to lose its key. It loses nothing if it is cancelled.
     pub async fn receive(&mut self, expect: Expect) -> Result<Bytes, Stop> {
-        let Self { seat, frames, headers, app } = self;
+        let Self { permit, frames, headers, app } = self;
         let is_wanted = expect != Expect::Nothing;
         tokio::select! {
             biased;
             refusal = key_removed(app, headers) => Err(refusal.into()),
-            ending = ending(app, seat, expect), if is_wanted => Err(Stop::Ending(ending)),
+            ending = ending(app, permit, expect), if is_wanted => Err(Stop::Ending(ending)),
             message = frames.next(is_wanted) => Ok(message??),
         }
     }
@@ -160,7 +160,7 @@ impl Socket {
         tokio::select! {
             biased;
             sent = self.frames.stream.send(message.into()) => sent.map_err(|_| ClientLeft),
-            () = self.seat.dismissed() => Err(ClientLeft),
+            () = self.permit.dismissed() => Err(ClientLeft),
             _ = async { key_removed(&self.app, &self.headers).await; sleep(LINGER).await } => Err(ClientLeft),
         }
     }
@@ -184,7 +184,7 @@ impl Socket {
         };
         tokio::select! {
             _ = timeout(LINGER, discard) => {}
-            () = self.seat.dismissed() => {}
+            () = self.permit.dismissed() => {}
         }
         Ok(())
     }

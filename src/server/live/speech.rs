@@ -11,11 +11,10 @@ use tokio::time::timeout;
 
 use crate::engine::{Speech, SpeechProgress, TextInput, TextQueue, TextSource};
 use crate::error::NothingToSpeak;
-use crate::plan::Task;
 use crate::server::app::App;
 use crate::server::error::Result;
 use crate::server::http::request::RequestInfo;
-use crate::server::limits::seats::{AtWork, Seat};
+use crate::server::limits::sessions::{AtWork, SessionPermit};
 use crate::server::models::residency::Lease;
 use crate::server::models::served::ServedModel;
 use crate::server::work::job::{BlockingJob, Update, wait_for};
@@ -31,7 +30,7 @@ pub struct LiveSpeech {
     job: SpeechJob,
     /// `None` once the text has ended.
     input: Option<TextInput>,
-    seat: Arc<Seat>,
+    permit: Arc<SessionPermit>,
 }
 
 impl LiveSpeech {
@@ -39,7 +38,7 @@ impl LiveSpeech {
     pub async fn start(
         app: &Arc<App>,
         model: &Arc<ServedModel>,
-        seat: &Arc<Seat>,
+        permit: &Arc<SessionPermit>,
         request: SynthesisRequest,
         is_whole: bool,
     ) -> Result<Self> {
@@ -52,25 +51,25 @@ impl LiveSpeech {
             input.push(&request.text)?;
         }
         let (cancel, model, own) =
-            (request.options.cancel.clone(), Arc::clone(model), Arc::clone(seat));
+            (request.options.cancel.clone(), Arc::clone(model), Arc::clone(permit));
         let job = BlockingJob::spawn(app, cancel, move |app, info, parts| {
             let mut output = request.output(app, rate, info, parts)?;
-            let speech = Speaker { app, model: &model, seat: &own, parts }.speak(
+            let speech = Speaker { app, model: &model, permit: &own, parts }.speak(
                 &request,
                 queue,
                 &mut output,
             )?;
-            app.metrics.count_audio(&model, Task::Speak, output.seconds());
+            app.metrics.speech(&model).count(output.seconds());
             output.finish(speech.as_ref())
         });
-        seat.touch();
+        permit.touch();
         let job = if is_whole { job } else { job.without_deadline() };
-        Ok(Self { job, input, seat: Arc::clone(seat) })
+        Ok(Self { job, input, permit: Arc::clone(permit) })
     }
 
     pub fn push(&mut self, text: &str) -> Result<()> {
         if !text.trim().is_empty() {
-            self.seat.touch();
+            self.permit.touch();
         }
         Ok(self.input.as_mut().map_or(Ok(()), |input| input.push(text))?)
     }
@@ -101,7 +100,7 @@ impl LiveSpeech {
 struct Speaker<'a> {
     app: &'a App,
     model: &'a ServedModel,
-    seat: &'a Arc<Seat>,
+    permit: &'a Arc<SessionPermit>,
     parts: &'a SpeechSender,
 }
 
@@ -158,7 +157,7 @@ impl Speaker<'_> {
     }
 
     fn admit(&self) -> anyhow::Result<(Lease, AtWork)> {
-        let at_work = self.seat.work();
+        let at_work = self.permit.work();
         Ok((wait_for(self.model.admit_utterance(), self.parts.closed())?, at_work))
     }
 }

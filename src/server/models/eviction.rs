@@ -18,15 +18,15 @@ pub struct Candidate {
 
 /// The numbers are indices of candidates.
 #[derive(Debug, PartialEq)]
-pub enum Room {
+pub enum Eviction {
     /// These are idle, and unloading them is enough.
     Now(Vec<usize>),
     /// These will be enough once their requests have ended.
-    Soon(Vec<usize>),
+    WhenIdle(Vec<usize>),
     NotYet,
 }
 
-pub fn find_room(missing_bytes: u64, candidates: &[Candidate]) -> Room {
+pub fn choose_eviction(missing_bytes: u64, candidates: &[Candidate]) -> Eviction {
     let choose = |may_go: fn(&Candidate) -> bool| {
         let mut order = Vec::from_iter((0..candidates.len()).filter(|&at| may_go(&candidates[at])));
         order.sort_by_key(|&at| {
@@ -41,9 +41,9 @@ pub fn find_room(missing_bytes: u64, candidates: &[Candidate]) -> Room {
         });
         Some(order)
     };
-    let now = choose(|model| model.busy_for.is_none()).map(Room::Now);
-    let soon = || choose(|model| model.busy_for < Some(LONG_REQUEST)).map(Room::Soon);
-    now.or_else(soon).unwrap_or(Room::NotYet)
+    let now = choose(|model| model.busy_for.is_none()).map(Eviction::Now);
+    let soon = || choose(|model| model.busy_for < Some(LONG_REQUEST)).map(Eviction::WhenIdle);
+    now.or_else(soon).unwrap_or(Eviction::NotYet)
 }
 
 #[cfg(test)]
@@ -66,18 +66,18 @@ mod tests {
     fn the_least_recent_go_first_and_none_goes_needlessly() {
         let mut idle = candidates(&[(2, None), (5, None), (5, None)]);
         for (missing, expected) in [(2, vec![0]), (4, vec![1]), (7, vec![1, 0]), (9, vec![2, 1])] {
-            assert_eq!(find_room(missing, &idle), Room::Now(expected));
+            assert_eq!(choose_eviction(missing, &idle), Eviction::Now(expected));
         }
-        assert_eq!(find_room(13, &idle), Room::NotYet);
+        assert_eq!(choose_eviction(13, &idle), Eviction::NotYet);
         idle[1].is_resident = true;
-        assert_eq!(find_room(4, &idle), Room::Now(vec![2]));
+        assert_eq!(choose_eviction(4, &idle), Eviction::Now(vec![2]));
     }
 
     #[test]
     fn a_busy_model_is_waited_for_unless_its_request_is_long() {
         let models = candidates(&[(5, Some(60)), (5, Some(1)), (5, None)]);
-        assert_eq!(find_room(5, &models), Room::Now(vec![2]));
-        assert_eq!(find_room(6, &models), Room::Soon(vec![1, 2]));
-        assert_eq!(find_room(11, &models), Room::NotYet);
+        assert_eq!(choose_eviction(5, &models), Eviction::Now(vec![2]));
+        assert_eq!(choose_eviction(6, &models), Eviction::WhenIdle(vec![1, 2]));
+        assert_eq!(choose_eviction(11, &models), Eviction::NotYet);
     }
 }

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, anyhow};
 use tokio::runtime::Handle;
 
 use super::Models;
-use super::residency::{Lease, Loadable};
+use super::residency::{Lease, PreparedModel};
 use super::served::ServedModel;
 use crate::audio::{Audio, Channels, Clip};
 use crate::config::{Config, ServerSettings};
@@ -67,8 +67,8 @@ impl Provisioner {
             let (loader, changes) = (loader.into_offline()?, self.app.residency.changes.clone());
             let own = changes.clone();
             let vitals = Arc::new(Vitals::watched(move || own.announce()));
-            let loadable = Loadable { name, source, loader, vitals, changes };
-            served.push(Arc::new(self.serve(loadable, index >= resident, voice)?));
+            let prepared = PreparedModel { name, source, loader, vitals, changes };
+            served.push(Arc::new(self.serve(prepared, index >= resident, voice)?));
         }
         let models = Models::new(served, transcription_model, speech_model, settings);
         self.warn_of_missing_and_hidden_voices(&models);
@@ -78,38 +78,38 @@ impl Provisioner {
     /// Loads any resident model that gave up its memory while others were tried.
     pub fn restore(&self, models: &Models) -> Result<()> {
         let mut resident = models.iter().filter(|model| !model.on_demand);
-        resident.try_for_each(|model| self.lease(&model.loadable).map(drop))
+        resident.try_for_each(|model| self.lease(&model.prepared).map(drop))
     }
 
     fn serve(
         &self,
-        loadable: Loadable,
+        prepared: PreparedModel,
         on_demand: bool,
         default_voice: Option<String>,
     ) -> Result<ServedModel> {
         let App { residency, settings, voices, .. } = &*self.app;
         let current = self.app.models().ok();
         let mut current = current.iter().flat_map(|models| models.iter());
-        if let Some(kept) = current.find(|model| is_same(&model.loadable, &loadable)) {
+        if let Some(kept) = current.find(|model| is_same(&model.prepared, &prepared)) {
             let model = ServedModel::clone(kept).with_settings(on_demand, default_voice);
             voices.choose(&model, None, &mut SpeakOptions::new()).context("default_voice")?;
             return Ok(model);
         }
 
-        let loadable = Arc::new(loadable);
-        let lease = self.lease(&loadable)?;
-        let model = ServedModel::new(loadable, lease.engine(), residency, settings)
+        let prepared = Arc::new(prepared);
+        let lease = self.lease(&prepared)?;
+        let model = ServedModel::new(prepared, lease.engine(), residency, settings)
             .with_settings(on_demand, default_voice);
         self.warm_up(&model, lease.engine())
             .with_context(|| format!("{} failed its warm-up", model.name))?;
         drop(lease);
         if on_demand {
-            residency.unload(&model.loadable);
+            residency.unload(&model.prepared);
         }
         Ok(model)
     }
 
-    fn lease(&self, model: &Arc<Loadable>) -> Result<Lease> {
+    fn lease(&self, model: &Arc<PreparedModel>) -> Result<Lease> {
         let lease = self.app.residency.lease(model, self.app.settings.request_timeout);
         Handle::current().block_on(lease).map_err(|error| anyhow!(error.message))
     }
@@ -117,12 +117,12 @@ impl Provisioner {
     /// Runs each task once, so that a model that loads but can't compute is never served.
     fn warm_up(&self, model: &ServedModel, engine: &Engine) -> Result<()> {
         let decoding = Decoding::new().max_new_tokens(WARM_UP_TOKENS);
-        if model.supports(Task::Transcribe) {
+        if model.plan.transcribes() {
             let options = TranscribeOptions::new().decoding(decoding.clone().temperature(0.0));
             engine.transcribe(Audio::bytes(sample::RECORDING), &options)?;
             time_a_turn(engine, options)?;
         }
-        if model.supports(Task::Speak) {
+        if model.plan.speaks() {
             let decoding = Decoding { ignore_end: true, ..decoding };
             let mut options = SpeakOptions::new().decoding(decoding);
             self.app.voices.choose(model, None, &mut options)?;
@@ -156,8 +156,8 @@ fn time_a_turn(engine: &Engine, options: TranscribeOptions) -> Result<()> {
 }
 
 /// The settings of the engine never change, so of a plan only what depends on other models can.
-fn is_same(old: &Loadable, new: &Loadable) -> bool {
-    let key = |Loadable { name, loader, .. }: &Loadable| {
+fn is_same(old: &PreparedModel, new: &PreparedModel) -> bool {
+    let key = |PreparedModel { name, loader, .. }: &PreparedModel| {
         let (bundle, plan) = (&loader.bundle, &loader.plan);
         let choices = (plan.variant(), plan.slots, plan.kv_capacity, plan.total_bytes);
         (name.clone(), bundle.dir().to_owned(), bundle.identity(), choices)
@@ -188,8 +188,7 @@ fn default_for(
     models: &[ResolvedModel],
 ) -> Result<Option<usize>> {
     let index = names.iter().zip(models).position(|(name, model)| {
-        asked.is_none_or(|asked| asked == name)
-            && model.footprint().steps_per_second.contains_key(&task)
+        asked.is_none_or(|asked| asked == name) && model.footprint().has_task(task)
     });
     if let (None, Some(asked)) = (index, asked) {
         reject!(InvalidInput, "{asked:?} is not a model that can {task} among {names:?}");

@@ -14,18 +14,18 @@ use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
 use super::changes::Changes;
-use super::eviction::{Candidate, LONG_REQUEST, Room, find_room};
+use super::eviction::{Candidate, Eviction, LONG_REQUEST, choose_eviction};
 use crate::config::ByteSize;
 use crate::engine::{Engine, Vitals};
 use crate::error::ErrorKind;
 use crate::load::{self, Loader};
 use crate::server::error::{ApiError, Result};
-use crate::server::limits::admission::Place;
+use crate::server::limits::admission::Permit;
 use crate::store::ResolvedModel;
 
 /// A model that has been planned and exported, so that loading it only reads its files. It is
 /// unloaded once nothing refers to it.
-pub struct Loadable {
+pub struct PreparedModel {
     pub name: String,
     pub source: ResolvedModel,
     pub loader: Loader,
@@ -48,14 +48,15 @@ pub struct Residency {
 
 #[derive(Default)]
 struct State {
-    roles: Vec<(Arc<Loadable>, Role)>,
+    roles: Vec<(Arc<PreparedModel>, Role)>,
     idle_unload: Option<Duration>,
-    loaded: Vec<Loaded>,
+    loaded: Vec<Instance>,
     queue: Vec<Waiter>,
 }
 
-struct Loaded {
-    model: Weak<Loadable>,
+/// A model while it is in memory.
+struct Instance {
+    model: Weak<PreparedModel>,
     name: String,
     engine: Engine,
     /// When each lease began, the oldest first.
@@ -66,7 +67,7 @@ struct Loaded {
 }
 
 struct Waiter {
-    model: Arc<Loadable>,
+    model: Arc<PreparedModel>,
     /// When it stops waiting for memory.
     deadline: Instant,
     reply: oneshot::Sender<Result<Lease>>,
@@ -76,12 +77,15 @@ struct Waiter {
 pub struct Lease {
     // Dropped in this order, so that no clone of an idle model's engine is left.
     engine: Engine,
-    pub places: Vec<Place>,
-    _claim: (Arc<Instant>, Arc<Loadable>, Changes),
+    pub permits: Vec<Permit>,
+    /// Its instance watches this, to know how long it has been busy.
+    _began: Arc<Instant>,
+    _model: Arc<PreparedModel>,
+    _changes: Changes,
 }
 
 impl Lease {
-    /// The field is private, or a closure that named it would capture it without the claim.
+    /// The field is private, or a closure that named it would capture it without the rest.
     pub fn engine(&self) -> &Engine {
         &self.engine
     }
@@ -89,7 +93,7 @@ impl Lease {
 
 impl Residency {
     /// Loads the model if need be. `patience` bounds the wait for memory, but not the load itself.
-    pub async fn lease(&self, model: &Arc<Loadable>, patience: Duration) -> Result<Lease> {
+    pub async fn lease(&self, model: &Arc<PreparedModel>, patience: Duration) -> Result<Lease> {
         if let Some(lease) = self.state().lease(model) {
             return Ok(lease);
         }
@@ -100,21 +104,25 @@ impl Residency {
     }
 
     /// Replaces every model's role.
-    pub fn assign(&self, roles: Vec<(Arc<Loadable>, Role)>, idle_unload: Option<Duration>) {
+    pub fn assign(&self, roles: Vec<(Arc<PreparedModel>, Role)>, idle_unload: Option<Duration>) {
         let mut state = self.state();
         (state.roles, state.idle_unload) = (roles, idle_unload);
         self.changes.announce();
     }
 
     /// Blocks until the model, which must have no lease, has been unloaded.
-    pub fn unload(&self, model: &Arc<Loadable>) {
+    pub fn unload(&self, model: &Arc<PreparedModel>) {
         let removed = Vec::from_iter(self.state().loaded.extract_if(.., |it| it.is(model)));
-        removed.into_iter().for_each(Loaded::unload);
+        removed.into_iter().for_each(Instance::unload);
         self.changes.announce();
     }
 
     /// Reads from the model's engine if it is loaded, which doesn't count as using it.
-    pub fn inspect<T>(&self, model: &Arc<Loadable>, read: impl FnOnce(&Engine) -> T) -> Option<T> {
+    pub fn inspect<T>(
+        &self,
+        model: &Arc<PreparedModel>,
+        read: impl FnOnce(&Engine) -> T,
+    ) -> Option<T> {
         self.state().loaded.iter().find(|it| it.is(model)).map(|loaded| read(&loaded.engine))
     }
 
@@ -129,7 +137,7 @@ impl Residency {
             let now = Instant::now();
             let (unused, wanted) = self.state().next_chores(now);
             if !unused.is_empty() {
-                let _ = spawn_blocking(|| unused.into_iter().for_each(Loaded::unload)).await;
+                let _ = spawn_blocking(|| unused.into_iter().for_each(Instance::unload)).await;
             } else if let Some(model) = wanted {
                 self.load(model).await;
             } else {
@@ -140,9 +148,9 @@ impl Residency {
     }
 
     /// Answers every request that waits for this model.
-    async fn load(&self, model: Arc<Loadable>) {
+    async fn load(&self, model: Arc<PreparedModel>) {
         let own = Arc::clone(&model);
-        let loaded = spawn_blocking(move || Loaded::load(&own)).await;
+        let loaded = spawn_blocking(move || Instance::load(&own)).await;
         let mut state = self.state();
         let failure =
             loaded.unwrap_or_else(|panic| Err(panic.into())).map(|it| state.loaded.push(it)).err();
@@ -163,27 +171,33 @@ impl Residency {
 }
 
 impl State {
-    fn lease(&mut self, model: &Arc<Loadable>) -> Option<Lease> {
+    fn lease(&mut self, model: &Arc<PreparedModel>) -> Option<Lease> {
         let loaded = self.loaded.iter_mut().find(|it| it.is(model) && !it.is_yielding)?;
-        let _claim = (Arc::new(Instant::now()), Arc::clone(model), model.changes.clone());
-        loaded.leases.push(Arc::downgrade(&_claim.0));
-        Some(Lease { engine: loaded.engine.clone(), places: Vec::new(), _claim })
+        let began = Arc::new(Instant::now());
+        loaded.leases.push(Arc::downgrade(&began));
+        Some(Lease {
+            engine: loaded.engine.clone(),
+            permits: Vec::new(),
+            _began: began,
+            _model: Arc::clone(model),
+            _changes: model.changes.clone(),
+        })
     }
 
-    fn role(&self, loaded: &Loaded) -> Option<Role> {
+    fn role(&self, loaded: &Instance) -> Option<Role> {
         self.roles.iter().find(|(model, _)| loaded.is(model)).map(|(_, role)| *role)
     }
 
     /// Goes through the queue in order, and answers the requests that need no loading or have waited
     /// too long. Gives the models to unload, and the first that is wanted and can then be loaded.
-    fn next_chores(&mut self, now: Instant) -> (Vec<Loaded>, Option<Arc<Loadable>>) {
+    fn next_chores(&mut self, now: Instant) -> (Vec<Instance>, Option<Arc<PreparedModel>>) {
         for loaded in &mut self.loaded {
             if loaded.leases.extract_if(.., |lease| lease.strong_count() == 0).count() > 0 {
                 loaded.last_used = now;
             }
             loaded.is_yielding = false;
         }
-        let is_unused = |it: &Loaded| {
+        let is_unused = |it: &Instance| {
             self.expiry(it).is_some_and(|at| at <= now) || it.model.strong_count() == 0
         };
         let mut goes = Vec::from_iter(self.loaded.iter().map(is_unused)).into_iter();
@@ -198,8 +212,8 @@ impl State {
                 continue;
             }
             if unused.is_empty() && wanted.is_none() && !claimed.contains(&pool) {
-                match self.room_for(model) {
-                    Room::Now(idle) => {
+                match self.eviction_for(model) {
+                    Eviction::Now(idle) => {
                         let mut goes = (0..).map(|at| idle.contains(&at));
                         unused.extend(self.loaded.extract_if(.., |_| goes.next() == Some(true)));
                         wanted = Some(Arc::clone(model));
@@ -209,11 +223,11 @@ impl State {
                         let _ = waiter.reply.send(Err(ApiError::busy(cause)));
                         continue;
                     }
-                    Room::Soon(busy) => {
+                    Eviction::WhenIdle(busy) => {
                         busy.into_iter().for_each(|at| self.loaded[at].is_yielding = true);
                         claimed.push(pool);
                     }
-                    Room::NotYet => {}
+                    Eviction::NotYet => {}
                 }
             }
             self.queue.push(waiter);
@@ -221,16 +235,16 @@ impl State {
         (unused, wanted)
     }
 
-    /// The indices are those of `loaded`.
-    fn room_for(&self, model: &Arc<Loadable>) -> Room {
+    /// Chooses which of `self.loaded` to unload, so that `model` fits in its memory pool.
+    fn eviction_for(&self, model: &Arc<PreparedModel>) -> Eviction {
         let plan = &model.loader.plan;
         let taken = load::loaded_bytes().get(&plan.pool).copied().unwrap_or(0);
         let missing =
             (taken + plan.total_bytes).saturating_sub(plan.pool_bytes.unwrap_or(u64::MAX));
-        // The plan leaves no room for a model of an earlier or a later config, so for the moment
-        // that it is needed, it may take a resident model's.
+        // Around a reload, a model of the old or the new config may be wanted that the plan doesn't
+        // count. Only such a model may evict a resident one.
         let is_planned = self.roles.iter().any(|(other, _)| Arc::ptr_eq(other, model));
-        let candidate = |loaded: &Loaded| {
+        let candidate = |loaded: &Instance| {
             let (is_resident, own) =
                 (self.role(loaded) == Some(Role::Resident), loaded.engine.plan());
             let helps = own.pool == plan.pool && !(is_resident && is_planned);
@@ -242,11 +256,11 @@ impl State {
                 busy_for: loaded.busy_since().map(|at| at.elapsed()),
             }
         };
-        find_room(missing, &Vec::from_iter(self.loaded.iter().map(candidate)))
+        choose_eviction(missing, &Vec::from_iter(self.loaded.iter().map(candidate)))
     }
 
     /// When it will have been idle for `idle_unload`.
-    fn expiry(&self, loaded: &Loaded) -> Option<Instant> {
+    fn expiry(&self, loaded: &Instance) -> Option<Instant> {
         let may_go = loaded.leases.is_empty() && self.role(loaded) == Some(Role::OnDemand);
         loaded.last_used.checked_add(self.idle_unload.filter(|_| may_go)?)
     }
@@ -254,15 +268,15 @@ impl State {
     /// How long the chores that were chosen at `now` stay right, if only time passes.
     fn until_next_deadline(&self, now: Instant) -> Duration {
         let of_model =
-            |it: &Loaded| self.expiry(it).or(it.busy_since().map(|at| at + LONG_REQUEST));
+            |it: &Instance| self.expiry(it).or(it.busy_since().map(|at| at + LONG_REQUEST));
         let waiters = self.queue.iter().map(|waiter| waiter.deadline);
         let deadlines = self.loaded.iter().filter_map(of_model).chain(waiters);
         deadlines.filter_map(|at| at.checked_duration_since(now)).min().unwrap_or(Duration::MAX)
     }
 }
 
-impl Loaded {
-    fn load(model: &Arc<Loadable>) -> anyhow::Result<Self> {
+impl Instance {
+    fn load(model: &Arc<PreparedModel>) -> anyhow::Result<Self> {
         let (began, name) = (Instant::now(), model.name.clone());
         let engine =
             Engine::with_vitals(&model.source, model.loader.clone(), Arc::clone(&model.vitals))?;
@@ -278,7 +292,7 @@ impl Loaded {
         tracing::info!("Unloaded {}", self.name);
     }
 
-    fn is(&self, model: &Arc<Loadable>) -> bool {
+    fn is(&self, model: &Arc<PreparedModel>) -> bool {
         self.model.as_ptr() == Arc::as_ptr(model)
     }
 

@@ -4,19 +4,19 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::residency::{Lease, Loadable, Residency};
+use super::residency::{Lease, PreparedModel, Residency};
 use crate::config::ServerSettings;
 use crate::engine::{self, Engine, Recogniser};
 use crate::error::reject;
 use crate::families::Transcriber;
 use crate::options::TranscribeOptions;
-use crate::plan::{Plan, Task};
+use crate::plan::Plan;
 use crate::server::error::{ApiError, Result};
 use crate::server::http::request::RequestInfo;
-use crate::server::limits::admission::{Gate, Place};
+use crate::server::limits::admission::{Limit, Permit};
 use crate::text::find_language;
 
-/// Clones share their engine and their gates.
+/// Clones share their engine and their limits.
 #[derive(Clone)]
 pub struct ServedModel {
     pub name: String,
@@ -24,11 +24,11 @@ pub struct ServedModel {
     /// With any graph that fell back as it first loaded.
     pub plan: Plan,
     /// Holds as many requests as there are slots, plus the queue's length, and refuses the rest.
-    pub requests: Arc<Gate>,
+    pub requests: Arc<Limit>,
     /// Speech and live turns wait at these until one more would leave them all in real time.
     /// Recordings begin at once, and share the slots a window at a time.
-    pub streams: Arc<Gate>,
-    pub turns: Arc<Gate>,
+    pub streams: Arc<Limit>,
+    pub turns: Arc<Limit>,
     pub on_demand: bool,
     /// Decoder steps in a second of speech.
     pub token_rate: Option<f64>,
@@ -39,7 +39,7 @@ pub struct ServedModel {
     /// The languages that it speaks well, and the rate of its speech.
     pub spoken_languages: Vec<String>,
     pub sample_rate: Option<u32>,
-    pub loadable: Arc<Loadable>,
+    pub prepared: Arc<PreparedModel>,
     recogniser: Option<Recogniser>,
     clones: bool,
     residency: Arc<Residency>,
@@ -49,31 +49,31 @@ pub struct ServedModel {
 impl ServedModel {
     /// Notes what `engine` can do, so that requests are routed and checked without loading it.
     pub fn new(
-        loadable: Arc<Loadable>,
+        prepared: Arc<PreparedModel>,
         engine: &Engine,
         residency: &Arc<Residency>,
         settings: &ServerSettings,
     ) -> Self {
         let ServerSettings { max_queue, max_streams, max_sessions, .. } = *settings;
         let (slots, changes) = (engine.plan().slots(), &residency.changes);
-        let (vitals, own) = (Arc::clone(&loadable.vitals), Arc::clone(&loadable.vitals));
+        let (vitals, own) = (Arc::clone(&prepared.vitals), Arc::clone(&prepared.vitals));
         let streams = move || max_streams.unwrap_or_else(|| vitals.streams.limit()).min(slots);
         let turns = move || max_sessions.unwrap_or_else(|| own.turns.limit());
         let synthesizer = engine.synthesizer().ok();
         Self {
-            name: loadable.name.clone(),
-            family: loadable.source.family().to_owned(),
+            name: prepared.name.clone(),
+            family: prepared.source.family().to_owned(),
             plan: engine.plan().clone(),
-            requests: Gate::new(changes, move || slots.saturating_add(max_queue)).into(),
-            streams: Gate::new(changes, streams).into(),
-            turns: Gate::new(changes, turns).into(),
+            requests: Limit::new(changes, move || slots.saturating_add(max_queue)).into(),
+            streams: Limit::new(changes, streams).into(),
+            turns: Limit::new(changes, turns).into(),
             on_demand: false,
-            token_rate: loadable.source.footprint().speech_token_rate(),
+            token_rate: prepared.source.footprint().speech_token_rate(),
             default_voice: None,
             speakers: synthesizer.map(|it| it.speakers()).unwrap_or_default(),
             spoken_languages: synthesizer.map(|it| it.languages()).unwrap_or_default(),
             sample_rate: synthesizer.map(|it| it.sample_rate()),
-            loadable,
+            prepared,
             recogniser: engine.recogniser().ok(),
             clones: synthesizer.is_some_and(|it| it.clones()),
             residency: Arc::clone(residency),
@@ -86,58 +86,54 @@ impl ServedModel {
         Self { on_demand, default_voice, ..self }
     }
 
-    /// Gives the current request a place in the model's queue.
-    pub fn enqueue(&self) -> Result<Place> {
+    /// Counts the current request in the model's queue, or refuses it with a 429 if that is full.
+    pub fn enqueue(&self) -> Result<Permit> {
         let request = RequestInfo::current();
         let mut record = request.record();
         (record.model, record.queued) = (Some(self.name.clone()), Some(Instant::now()));
         let full = || ApiError::busy("the model's queue is full; try again shortly");
-        self.requests.try_enter().ok_or_else(full)
+        self.requests.try_acquire().ok_or_else(full)
     }
 
-    pub async fn admit_recording(&self, request: Place) -> Result<Lease> {
+    pub async fn admit_recording(&self, request: Permit) -> Result<Lease> {
         self.admit(Some(request), None).await
     }
 
-    pub async fn admit_speech(&self, request: Place) -> Result<Lease> {
+    pub async fn admit_speech(&self, request: Permit) -> Result<Lease> {
         self.admit(Some(request), Some(&self.streams)).await
     }
 
     /// A full queue doesn't break off a live speech.
     pub async fn admit_utterance(&self) -> Result<Lease> {
-        self.admit(self.requests.enter_anyway(), Some(&self.streams)).await
+        self.admit(self.requests.force_acquire(), Some(&self.streams)).await
     }
 
     pub async fn admit_turn(&self) -> Result<Lease> {
         self.admit(None, Some(&self.turns)).await
     }
 
-    /// Waits for the model to be loaded, and then at the gate.
-    async fn admit(&self, request: Option<Place>, gate: Option<&Gate>) -> Result<Lease> {
-        let mut lease = self.residency.lease(&self.loadable, self.queue_timeout).await?;
-        lease.places.extend(request);
-        if let Some(gate) = gate {
-            lease.places.push(gate.enter(self.queue_timeout).await?);
+    /// Waits for the model to be loaded, and then at the limit.
+    async fn admit(&self, request: Option<Permit>, limit: Option<&Limit>) -> Result<Lease> {
+        let mut lease = self.residency.lease(&self.prepared, self.queue_timeout).await?;
+        lease.permits.extend(request);
+        if let Some(limit) = limit {
+            lease.permits.push(limit.acquire(self.queue_timeout).await?);
         }
         Ok(lease)
     }
 
     /// Reads from the engine if it is loaded.
     pub fn inspect<T>(&self, read: impl FnOnce(&Engine) -> T) -> Option<T> {
-        self.residency.inspect(&self.loadable, read)
+        self.residency.inspect(&self.prepared, read)
     }
 
     pub fn is_loaded(&self) -> bool {
         self.inspect(|_| ()).is_some()
     }
 
-    pub fn supports(&self, task: Task) -> bool {
-        self.plan.tasks.contains(&task)
-    }
-
     /// Whether `id` is its checkpoint's Hugging Face id: the repository, or its file in one.
     pub fn comes_from(&self, id: &str) -> bool {
-        let (source, id) = (self.loadable.loader.bundle.source().to_lowercase(), id.to_lowercase());
+        let (source, id) = (self.prepared.loader.bundle.source().to_lowercase(), id.to_lowercase());
         let is_id = id.contains('/') && Path::new(&id).is_relative();
         is_id && Path::new(&source).starts_with(id)
     }

@@ -13,7 +13,6 @@ use crate::audio::{AudioFormat, Encoder};
 use crate::engine::Engine;
 use crate::error::NothingToSpeak;
 use crate::options::SpeakOptions;
-use crate::plan::Task;
 use crate::server::app::App;
 use crate::server::error::{ApiError, Result};
 use crate::server::http::request::RequestInfo;
@@ -76,9 +75,9 @@ impl SynthesisRequest {
     /// Waits for the model to have room, and begins.
     pub async fn start(self, app: &Arc<App>, model: &Arc<ServedModel>) -> Result<SpeechJob> {
         self.check(app)?;
-        let place = model.enqueue()?;
+        let permit = model.enqueue()?;
         let admitted = self.prepare(app, model).await?;
-        let lease = model.admit_speech(place).await?;
+        let lease = model.admit_speech(permit).await?;
         let (cancel, model) = (admitted.options.cancel.clone(), Arc::clone(model));
         Ok(BlockingJob::spawn(app, cancel, move |app, request, parts| {
             admitted.run(app, &model, lease.engine(), request, parts)
@@ -155,7 +154,7 @@ impl SynthesisRequest {
         app.metrics.record_first_audio(model, request.arrived.elapsed());
         speech.iter_mut().flatten().try_for_each(|block| output.write(block?))?;
         let summary = output.finish(speech.as_ref())?;
-        app.metrics.record_audio(model, Task::Speak, summary.seconds, began.elapsed());
+        app.metrics.speech(model).record(summary.seconds, began.elapsed());
         Ok(summary)
     }
 }

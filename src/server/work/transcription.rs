@@ -6,7 +6,6 @@ use std::time::Instant;
 use super::job::{BlockingJob, Update};
 use crate::audio::Audio;
 use crate::options::TranscribeOptions;
-use crate::plan::Task;
 use crate::server::app::App;
 use crate::server::error::Result;
 use crate::server::models::served::ServedModel;
@@ -47,7 +46,7 @@ pub async fn start(
         }
         let transcript = transcription.transcript_of(segments);
         request.record().audio = Some(transcript.duration);
-        app.metrics.record_audio(&model, Task::Transcribe, transcript.duration, began.elapsed());
+        app.metrics.recognition(&model).record(transcript.duration, began.elapsed());
         request.warnings.report(transcription.warnings());
         Ok(transcript)
     }))

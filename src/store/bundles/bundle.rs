@@ -13,9 +13,8 @@ use super::finite::{self, WeightScan};
 use crate::config::Dtype;
 use crate::error::reject;
 use crate::plan::{BundlePart, Footprint, Form, Variant};
-use crate::store::checksums;
 use crate::store::checksums::Checksums;
-use crate::store::{disk, verified};
+use crate::store::{checksums, disk, verified};
 
 pub(crate) const MANIFEST: &str = "manifest.json";
 const FORMAT_VERSION: u64 = 1;

@@ -9,9 +9,8 @@ use super::model::{BUNDLES, DESCRIPTIONS, lock_model};
 use super::source::CheckpointSource;
 use super::{catalog, hub};
 use crate::error::reject;
-use crate::store::disk;
 use crate::store::disk::FolderLock;
-use crate::store::{home, nearest};
+use crate::store::{disk, home, nearest};
 
 /// A model that is in the catalog, stored on this machine, or both.
 #[derive(Clone, Debug, Default, serde::Serialize)]

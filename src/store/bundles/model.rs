@@ -13,9 +13,8 @@ use super::hub;
 use super::source::CheckpointSource;
 use crate::error::reject;
 use crate::plan::{BundlePart, Footprint};
-use crate::store::disk;
 use crate::store::disk::FolderLock;
-use crate::store::{checksums, home};
+use crate::store::{checksums, disk, home};
 
 /// The folders of voxlet's home that hold one entry for each stored model.
 pub(super) const BUNDLES: &str = "bundles";

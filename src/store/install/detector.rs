@@ -7,11 +7,9 @@ use anyhow::{Context, Result};
 
 use super::python::Python;
 use crate::error::reject;
-use crate::store::checksums;
 use crate::store::checksums::Checksum;
-use crate::store::disk;
 use crate::store::disk::FolderLock;
-use crate::store::{home, homes};
+use crate::store::{checksums, disk, home, homes};
 
 const PACKAGE: &str = "silero-vad==6.3";
 /// The folder of a home that holds the files below. A bundle holds them directly.

@@ -9,9 +9,8 @@ use super::shared_object;
 use crate::error::reject;
 use crate::runtime::is_unreadable_engine;
 use crate::store::bundles::bundle::shell_quote;
-use crate::store::checksums;
 use crate::store::checksums::LIST;
-use crate::store::{RuntimeBuild, StandardGraph, disk, home, homes};
+use crate::store::{RuntimeBuild, StandardGraph, checksums, disk, home, homes};
 
 /// The folder of a home that NVIDIA's package is installed into.
 const PACKAGES: &str = "tensorrt";

@@ -8,12 +8,10 @@ mod npy;
 mod tests;
 mod voice;
 
-use std::fs;
-use std::io;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use anyhow::Context;
-
 pub use voice::{Codes, Reference, Voice};
 
 use self::names::{MAX_NAME_BYTES, checked_name, new_name};

@@ -6,7 +6,8 @@ pub mod subtitles;
 
 use std::io::{self, Write};
 
-use flate2::{Compression, write::ZlibEncoder};
+use flate2::Compression;
+use flate2::write::ZlibEncoder;
 use serde::{Serialize, Serializer};
 
 use crate::warning::Warning;

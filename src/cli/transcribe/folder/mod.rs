@@ -60,7 +60,7 @@ pub enum Attempt {
 }
 
 /// The name that a recording gets, and what is under that name now.
-struct Place {
+struct Location {
     stem: PathBuf,
     is_first_choice: bool,
     /// `None` if the name is free, or if its results have no record.
@@ -85,65 +85,68 @@ impl ResultFolder {
     /// Looks at a recording's results before any model is loaded.
     pub fn review(&self, request: &mut Request) -> Result<Review> {
         let content = Content::open(&request.recording.path)?;
-        let place = self.place(request, &content)?;
-        let results = place.current.iter().map(|&format| result_of(&place.stem, format));
+        let location = self.location(request, &content)?;
+        let results = location.current.iter().map(|&format| result_of(&location.stem, format));
         if !self.skips_existing {
             request.outdated = results.clone().filter_map(|result| stamp(&result)).collect();
         }
-        let mut is_done = self.wanted(request, &place).is_empty();
-        if is_done && Some(place.renewed(request, &content)?) != place.record {
+        let mut is_done = self.wanted(request, &location).is_empty();
+        if is_done && Some(location.renewed(request, &content)?) != location.record {
             // This only brings the record up to date, which a read-only folder may refuse.
-            is_done =
-                matches!(self.claim_at(&place.stem, request, &content), Ok(Attempt::Done) | Err(_));
+            is_done = matches!(
+                self.claim_at(&location.stem, request, &content),
+                Ok(Attempt::Done) | Err(_)
+            );
         }
-        Ok(Review { is_done, adopted: results.take(1).find(|_| place.record.is_none()) })
+        Ok(Review { is_done, adopted: results.take(1).find(|_| location.record.is_none()) })
     }
 
     pub fn claim(&self, request: &Request) -> Result<Attempt> {
         let content = Content::open(&request.recording.path)?;
-        self.claim_at(&self.place(request, &content)?.stem, request, &content)
+        self.claim_at(&self.location(request, &content)?.stem, request, &content)
     }
 
     fn claim_at(&self, stem: &Path, request: &Request, content: &Content) -> Result<Attempt> {
         let Some(lock) = RecordLock::try_acquire(stem)? else { return Ok(Attempt::Busy) };
         // Another run may have finished with this name since it was chosen.
-        let place = self.place(request, content)?;
-        if place.stem != stem {
+        let location = self.location(request, content)?;
+        if location.stem != stem {
             drop(lock);
-            return self.claim_at(&place.stem, request, content);
+            return self.claim_at(&location.stem, request, content);
         }
-        let (wanted, record) = (self.wanted(request, &place), place.renewed(request, content)?);
+        let (wanted, record) =
+            (self.wanted(request, &location), location.renewed(request, content)?);
         let results = wanted.iter().map(|&format| (result_of(stem, format), format));
         results.clone().try_for_each(|(result, _)| check_output(&result, &self.inputs))?;
-        if place.record.as_ref() != Some(&record) {
+        if location.record.as_ref() != Some(&record) {
             lock.write(&record)?;
         }
         let Some(&format) = wanted.first() else { return Ok(Attempt::Done) };
-        if !place.is_first_choice && place.record.is_none() {
+        if !location.is_first_choice && location.record.is_none() {
             let (file, result) = (shown(&request.recording.path), shown(&result_of(stem, format)));
             tracing::warn!("{file}: another recording has its name, so its result is {result}");
         }
         let destinations =
             results.map(|(file, format)| Destination::unopened(file, format)).collect();
-        let (stem, keeps_replaced) = (place.stem, self.skips_existing);
+        let (stem, keeps_replaced) = (location.stem, self.skips_existing);
         Ok(Attempt::Claimed(Claim { destinations, stem, record, keeps_replaced, lock }))
     }
 
-    fn wanted(&self, request: &Request, place: &Place) -> Vec<TranscriptFormat> {
+    fn wanted(&self, request: &Request, location: &Location) -> Vec<TranscriptFormat> {
         let is_done = |format: &TranscriptFormat| {
-            let stamp = stamp(&result_of(&place.stem, *format));
-            place.current.contains(format)
+            let stamp = stamp(&result_of(&location.stem, *format));
+            location.current.contains(format)
                 && stamp.is_some_and(|it| !request.outdated.contains(&it))
         };
         self.formats.iter().copied().filter(|format| !is_done(format)).collect()
     }
 
-    fn place(&self, request: &Request, content: &Content) -> Result<Place> {
+    fn location(&self, request: &Request, content: &Content) -> Result<Location> {
         let location = &request.recording.location;
         let stems = names::stems(&request.recording).into_iter().map(|stem| self.root.join(stem));
         let all: Vec<_> = stems.map(|stem| (Record::read(&stem), stem)).collect();
         let owner = |rank: usize| Some(all[rank].0.as_ref()?.location(&all[rank].1));
-        let at = |rank: usize, record: Option<&Record>, current| Place {
+        let at = |rank: usize, record: Option<&Record>, current| Location {
             stem: all[rank].1.clone(),
             is_first_choice: rank == request.first_choice,
             record: record.cloned(),
@@ -186,7 +189,7 @@ impl ResultFolder {
     }
 }
 
-impl Place {
+impl Location {
     /// The record that is true now.
     fn renewed(&self, request: &Request, content: &Content) -> Result<Record> {
         let earlier = self.record.as_ref().filter(|_| self.is_same_path).and_then(|it| it.version);

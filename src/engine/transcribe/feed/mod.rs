@@ -15,23 +15,24 @@ mod batch;
 mod tests;
 
 use std::collections::VecDeque;
-use std::sync::mpsc::{Receiver, TryRecvError, sync_channel};
+use std::sync::mpsc::{Receiver, TryRecvError};
 
 use anyhow::{Result, bail};
+use crossbeam_utils::sync::Unparker;
 use tracing::Span;
 
 pub use self::batch::ChannelBlock;
 use self::batch::{Batch, BatchReader};
 use crate::audio::{LateDecoder, Losses, Mixer, Playback, Reader};
-use crate::engine::bell::Bell;
-use crate::engine::pool::{Pool, Task};
+use crate::engine::pool::{Pending, Pool};
+use crate::engine::waking;
 
 /// A recording holds a batch for each thread, and two that wait, but no more than this.
 const MAX_BATCHES: usize = 8;
 /// How many blocks a stream's thread may be ahead.
 const PIPED_BLOCKS: usize = 32;
 
-/// It gives the channels' blocks in step, and rings the pool's bell when it may have more.
+/// It gives the channels' blocks in step, and wakes the pool's reader when it may have more.
 pub enum Feed {
     File(Box<Pipeline>),
     /// A stream can stall, so it is read on a thread of its own and never waits for a full batch.
@@ -43,7 +44,7 @@ pub struct Pipeline {
     reading: Stage<BatchReader, (Batch, LateDecoder)>,
     /// The file, once all of it has been read.
     ended: Option<Playback>,
-    decoding: VecDeque<Task<(Batch, Losses)>>,
+    decoding: VecDeque<Pending<(Batch, Losses)>>,
     losses: Losses,
     mixing: Stage<Mixer, VecDeque<ChannelBlock>>,
     /// None is empty.
@@ -53,7 +54,7 @@ pub struct Pipeline {
 /// Work whose state passes from each batch to the next. It has ended when both fields are empty.
 struct Stage<State, Output> {
     idle: Option<State>,
-    running: Option<Task<(State, Output)>>,
+    running: Option<Pending<(State, Output)>>,
 }
 
 impl Feed {
@@ -61,7 +62,7 @@ impl Feed {
         let (playback, mixer) = reader.into_stages();
         let reader = BatchReader::new(playback);
         if can_stall {
-            return Self::piped(reader, mixer, pool.bell());
+            return Self::piped(reader, mixer, pool.reader());
         }
         Ok(Self::File(Box::new(Pipeline {
             pool,
@@ -74,14 +75,12 @@ impl Feed {
         })))
     }
 
-    fn piped(reader: BatchReader, mixer: Mixer, bell: Bell) -> Result<Self> {
-        let ((sender, blocks), span) = (sync_channel(PIPED_BLOCKS), Span::current());
+    fn piped(reader: BatchReader, mixer: Mixer, unparker: Unparker) -> Result<Self> {
+        let ((sender, blocks), span) =
+            (waking::channel(PIPED_BLOCKS, Some(unparker)), Span::current());
         std::thread::Builder::new().name("reader".to_owned()).spawn(move || {
-            // Locals are dropped in reverse, so the last ring follows the channel's closing.
-            let (_entered, bell, sender) = (span.enter(), bell, sender);
-            if let Err(error) =
-                stream(reader, mixer, |block| sender.send(Ok(block)).map(|()| bell.ring()).is_ok())
-            {
+            let _entered = span.enter();
+            if let Err(error) = stream(reader, mixer, |block| sender.send(Ok(block)).is_ok()) {
                 let _ = sender.send(Err(error));
             }
         })?;
@@ -120,7 +119,7 @@ impl Pipeline {
         }
         self.mixed.extend(self.mixing.poll()?.filter(|blocks| !blocks.is_empty()));
         if self.mixing.idle.is_some()
-            && let Some((batch, losses)) = self.decoding.front().map_or(Ok(None), Task::poll)?
+            && let Some((batch, losses)) = self.decoding.front().map_or(Ok(None), Pending::poll)?
         {
             self.decoding.pop_front();
             self.losses.add(losses);
@@ -162,7 +161,7 @@ impl<State: Send + 'static, Output: Send + 'static> Stage<State, Output> {
     }
 
     fn poll(&mut self) -> Result<Option<Output>> {
-        let finished = self.running.as_ref().map_or(Ok(None), Task::poll)?;
+        let finished = self.running.as_ref().map_or(Ok(None), Pending::poll)?;
         Ok(finished.map(|(state, output)| {
             *self = Self::new(state);
             output

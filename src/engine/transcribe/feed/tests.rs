@@ -1,9 +1,10 @@
 use std::io::Cursor;
 use std::sync::Arc;
 
+use crossbeam_utils::sync::Parker;
+
 use super::*;
 use crate::audio::{Audio, AudioFormat, Channels, Clip, Encoder};
-use crate::engine::bell::Listener;
 use crate::options::TranscribeOptions;
 use crate::testing::{self, relative_error};
 use crate::warning::Warnings;
@@ -21,8 +22,9 @@ fn encoded(format: AudioFormat) -> Vec<u8> {
 
 /// Each channel's samples.
 fn feed(reader: Reader, can_stall: bool, threads: usize) -> Result<Vec<Vec<f32>>> {
-    let (listener, mut signals) = (Listener::new(), vec![Vec::new(); reader.signals()]);
-    let mut feed = Feed::new(reader, can_stall, Pool::with_threads(threads, listener.bell()))?;
+    let (parker, mut signals) = (Parker::new(), vec![Vec::new(); reader.signals()]);
+    let mut feed =
+        Feed::new(reader, can_stall, Pool::with_threads(threads, parker.unparker().clone()))?;
     let mut open = signals.len();
     while open > 0 {
         match feed.poll()? {
@@ -30,7 +32,7 @@ fn feed(reader: Reader, can_stall: bool, threads: usize) -> Result<Vec<Vec<f32>>
                 signals[channel].extend(more)
             }
             Some(_) => open -= 1,
-            None => listener.wait(),
+            None => parker.park(),
         }
     }
     Ok(signals)
@@ -114,13 +116,13 @@ fn opus_in_batches_differs_from_one_decoders_only_by_rounding() {
 #[test]
 fn a_file_that_is_not_being_taken_is_read_only_a_few_batches_ahead() {
     let endless = Audio::reader(std::io::repeat(1)).raw("s16le:8000".parse().unwrap());
-    let (listener, reader) = (Listener::new(), Reader::open(endless, 16_000).unwrap());
-    let pool = Pool::with_threads(2, listener.bell());
+    let (parker, reader) = (Parker::new(), Reader::open(endless, 16_000).unwrap());
+    let pool = Pool::with_threads(2, parker.unparker().clone());
     let Ok(Feed::File(mut pipeline)) = Feed::new(reader, false, pool) else { panic!() };
     pipeline.advance().unwrap();
     while pipeline.reading.running.is_some() || pipeline.mixed.len() < pipeline.batches() {
         assert!(pipeline.batches() <= 4);
-        listener.wait();
+        parker.park();
         pipeline.advance().unwrap();
     }
     assert_eq!(pipeline.mixed.len(), 4);

@@ -153,7 +153,7 @@ async fn start(
     let format = request.format()?;
     let mut synthesis = request.into_synthesis(format)?;
     let model = choose_model(app, headers, &mut synthesis).await?;
-    Ok((LiveSpeech::start(app, &model, &socket.seat, synthesis, false).await?, format))
+    Ok((LiveSpeech::start(app, &model, &socket.permit, synthesis, false).await?, format))
 }
 
 async fn obey(
@@ -177,7 +177,7 @@ async fn send_audio(socket: &mut Socket, bytes: &[u8]) -> Result<(), ClientLeft>
     let count = bytes.len().div_ceil(MOST_AUDIO_BYTES).max(1);
     for audio in bytes.chunks(bytes.len().div_ceil(count).next_multiple_of(2).max(2)) {
         send(socket, ServerEvent::Audio { audio }).await?;
-        socket.seat.touch();
+        socket.permit.touch();
     }
     Ok(())
 }

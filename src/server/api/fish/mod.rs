@@ -16,7 +16,6 @@ use utoipa_axum::routes;
 use super::{Routes, State, VoiceSample};
 use crate::audio::AudioFormat;
 use crate::options::{Decoding, SpeakOptions, TranscribeOptions};
-use crate::plan::Task;
 use crate::server::app::App;
 use crate::server::error::{ApiError, Result};
 use crate::server::http::payload::{Payload, Raw, Upload};
@@ -119,8 +118,8 @@ async fn choose_model(
     let name = headers.get("model").and_then(|name| name.to_str().ok());
     let model = synthesis
         .choose_model(app, |models, suits| match name.filter(|name| models.named(name).is_some()) {
-            Some(name) => models.find(Some(name), Task::Speak, suits),
-            None => models.of_family(FAMILY, Task::Speak, suits),
+            Some(name) => models.synthesizers.find(Some(name), suits),
+            None => models.synthesizers.of_family(FAMILY, suits),
         })
         .await?;
     let SpeakOptions { chunk_length, decoding, .. } = &mut synthesis.options;
@@ -183,7 +182,7 @@ async fn fish_asr(
     Payload(request): Payload<FishTranscriptionRequest>,
 ) -> Result<Json<Value>> {
     let options = TranscribeOptions { language: request.language, ..TranscribeOptions::new() };
-    let model = app.models()?.best(Task::Transcribe, |model| model.can_transcribe(&options))?;
+    let model = app.models()?.recognisers.best(|model| model.can_transcribe(&options))?;
     let open = move || Ok(request.audio.into_audio(request.raw));
     let job = transcription::start(&app, &model, options, open).await?;
     let transcript = job.into_transcript().await?;

@@ -19,7 +19,6 @@ use self::outputs::AudioCache;
 use super::{Routes, State};
 use crate::audio::AudioFormat;
 use crate::options::{Decoding, TranscribeOptions};
-use crate::plan::Task;
 use crate::server::app::App;
 use crate::server::error::{ApiError, Result};
 use crate::server::http::payload::{Payload, Raw, Upload};
@@ -77,7 +76,7 @@ async fn gpa_tts(
     synthesis.options.decoding =
         Decoding { temperature, repetition_penalty, max_new_tokens, seed, ..Decoding::new() };
     let model = synthesis
-        .choose_model(&app, |models, suits| models.of_family(FAMILY, Task::Speak, suits))
+        .choose_model(&app, |models, suits| models.synthesizers.of_family(FAMILY, suits))
         .await?;
     let (file, summary) = synthesis.start(&app, &model).await?.into_file(&app).await?;
     let spoken = summary.seconds - summary.added_silence;
@@ -141,7 +140,7 @@ async fn gpa_asr(
         (whole, Some(span)) => excerpt::cut(whole, span, most, &cancel),
         (whole, None) => Ok(whole),
     };
-    let model = app.models()?.of_family(FAMILY, Task::Transcribe, |_| true)?;
+    let model = app.models()?.recognisers.of_family(FAMILY, |_| true)?;
     let job = transcription::start(&app, &model, options, open).await?;
     let text = job.into_transcript().await?.text;
     let reply = json!({ "ok": true, "text": text, "filename": request.audio_filename });

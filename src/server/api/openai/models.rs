@@ -9,8 +9,8 @@ use utoipa_axum::routes;
 use crate::plan::Plan;
 use crate::server::api::{Routes, State};
 use crate::server::error::{ApiError, Result};
+use crate::server::models::Models;
 use crate::server::models::served::ServedModel;
-use crate::server::models::{ALIASES, Models, task_of_alias};
 
 pub fn routes() -> Routes {
     Routes::new().routes(routes!(list_models)).routes(routes!(get_model))
@@ -67,10 +67,7 @@ impl ModelCard {
 }
 
 fn cards(models: &Models) -> impl Iterator<Item = ModelCard> {
-    let aliases = ALIASES.into_iter().filter(|(alias, _)| models.named(alias).is_none());
-    let aliases = aliases.filter_map(|(alias, task)| {
-        Some(ModelCard::new(alias, &*models.best(task, |_| true).ok()?))
-    });
+    let aliases = models.aliases().map(|(alias, model)| ModelCard::new(alias, model));
     models.iter().map(|model| ModelCard::new(&model.name, model)).chain(aliases)
 }
 
@@ -89,7 +86,6 @@ async fn list_models(app: State) -> Result<Json<ModelList>> {
 async fn get_model(app: State, Path(id): Path<String>) -> Result<Json<ModelCard>> {
     let missing =
         || ApiError::not_found(format!("there is no model {id:?}")).code("model_not_found");
-    let models = app.models()?;
-    let model = models.named(&id).or_else(|| models.best(task_of_alias(&id)?, |_| true).ok());
-    Ok(Json(ModelCard::new(&id, &*model.ok_or_else(missing)?)))
+    let model = app.models()?.get(&id).ok_or_else(missing)?;
+    Ok(Json(ModelCard::new(&id, &model)))
 }

@@ -14,7 +14,6 @@ use utoipa_axum::routes;
 use super::event_stream;
 use crate::audio::AudioFormat;
 use crate::options::{Decoding, SpeakOptions};
-use crate::plan::Task;
 use crate::server::api::{Routes, State, VoiceSample};
 use crate::server::error::{ApiError, Result};
 use crate::server::http::payload::Payload;
@@ -122,7 +121,7 @@ async fn speech(app: State, Payload(mut request): Payload<SpeechRequest>) -> Res
     let (name, stream_format) = (request.model.take(), request.stream_format);
     let mut synthesis = request.into_synthesis()?;
     let model = synthesis
-        .choose_model(&app, |models, suits| models.find(name.as_deref(), Task::Speak, suits))
+        .choose_model(&app, |models, suits| models.synthesizers.find(name.as_deref(), suits))
         .await?;
     let (format, rate) = (synthesis.format, synthesis.sample_rate);
     let (characters, warnings) = (synthesis.text.chars().count(), RequestInfo::current().warnings);

@@ -13,7 +13,7 @@ use super::event::{self, Event, ReadError};
 use crate::server::app::App;
 use crate::server::error::ApiError;
 use crate::server::http::connections::Connection;
-use crate::server::limits::seats::Seat;
+use crate::server::limits::sessions::SessionPermit;
 use crate::server::live::{Ending, Expect, PROBE_INTERVAL, ending};
 
 /// How a request went, if its client is still there.
@@ -28,7 +28,7 @@ pub enum Received {
 }
 
 pub struct Client {
-    pub seat: Arc<Seat>,
+    pub permit: Arc<SessionPermit>,
     /// A stream keeps a half-read event when a wait for it is cancelled.
     events: Peekable<BoxStream<'static, Result<Event, ReadError>>>,
     writer: WriteHalf<Connection>,
@@ -38,14 +38,14 @@ pub struct Client {
 }
 
 impl Client {
-    /// A connection that gets no seat is told why.
+    /// A connection that gets no permit is told why.
     pub async fn new(
         app: Arc<App>,
         mut connection: Connection,
-        seat: Result<Arc<Seat>, ApiError>,
+        permit: Result<Arc<SessionPermit>, ApiError>,
     ) -> Result<Self> {
-        let seat = match seat {
-            Ok(seat) => seat,
+        let permit = match permit {
+            Ok(permit) => permit,
             Err(refusal) => {
                 connection.write_all(&event::error(&refusal)).await?;
                 return Err(refusal.into());
@@ -57,7 +57,7 @@ impl Client {
             Some((event::read(&app, &mut reader).await, (app, reader)))
         });
         let (events, next_probe) = (events.boxed().peekable(), Instant::now());
-        Ok(Self { seat, events, writer, next_probe, is_open: true, app })
+        Ok(Self { permit, events, writer, next_probe, is_open: true, app })
     }
 
     /// Whether it can carry another request.
@@ -80,7 +80,7 @@ impl Client {
         }
         let read = tokio::select! {
             biased;
-            ending = ending(&self.app, &self.seat, expect) => Received::Ending(ending),
+            ending = ending(&self.app, &self.permit, expect) => Received::Ending(ending),
             read = self.events.next() => match read {
                 Some(Ok(event)) => Received::Event(event),
                 Some(Err(ReadError::Invalid(refusal))) => Received::Invalid(refusal),
@@ -116,7 +116,7 @@ impl Client {
         data: &Value,
         payload: &[u8],
     ) -> Result<()> {
-        self.write(&event::encode(kind, data, payload)).await.map(|()| self.seat.touch())
+        self.write(&event::encode(kind, data, payload)).await.map(|()| self.permit.touch())
     }
 
     /// Tells the client why its request failed. The connection then closes, since Home Assistant
@@ -133,7 +133,7 @@ impl Client {
             async { while !matches!(self.events.next().await, Some(Err(ReadError::Closed))) {} };
         tokio::select! {
             _ = timeout(self.app.settings.client_timeout, discard) => {}
-            _ = ending(&self.app, &self.seat, Expect::More) => {}
+            _ = ending(&self.app, &self.permit, Expect::More) => {}
         }
         Ok(())
     }
@@ -142,7 +142,7 @@ impl Client {
         tokio::select! {
             biased;
             written = self.writer.write_all(bytes) => Ok(written?),
-            () = self.seat.dismissed() => bail!("the client read nothing, and another needed its place"),
+            () = self.permit.dismissed() => bail!("the client read nothing, and another needed its place"),
         }
     }
 }

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::client::{Client, Outcome};
-use crate::plan::Task;
 use crate::server::app::App;
 use crate::server::error::Result;
 use crate::server::models::served::ServedModel;
@@ -22,12 +21,12 @@ pub async fn answer(app: &Arc<App>, client: &mut Client) -> anyhow::Result<Outco
 /// It reads the folder of voices, so it may block.
 fn info(app: &App) -> Result<Value> {
     let models = app.models()?;
-    let recognisers = models.supporting(Task::Transcribe).map(|model| {
+    let recognisers = models.recognisers.iter().map(|model| {
         // A model that takes no language is taken to know those that it speaks.
         let listed = model.transcriber().map(|it| &it.languages).ok().filter(|it| !it.is_empty());
         entry(&model.name, model, listed.unwrap_or(&model.spoken_languages))
     });
-    let own = models.supporting(Task::Speak).map(|model| {
+    let own = models.synthesizers.iter().map(|model| {
         let mut voice = entry(&model.name, model, &model.spoken_languages);
         if model.speakers.len() > 1 {
             voice["speakers"] = model.speakers.iter().map(|name| json!({ "name": name })).collect();
@@ -35,7 +34,7 @@ fn info(app: &App) -> Result<Value> {
         voice
     });
     let mut voices = Vec::from_iter(own);
-    if let Some(model) = models.supporting(Task::Speak).find(|model| model.clones()) {
+    if let Some(model) = models.synthesizers.iter().find(|model| model.clones()) {
         let stored = app.voices.ids(Some(&models))?;
         voices.extend(stored.iter().map(|name| entry(name, model, &model.spoken_languages)));
     }

@@ -20,15 +20,15 @@ use crate::server::app::App;
 use crate::server::http::connections;
 use crate::server::http::connections::Connection;
 use crate::server::http::trace::record_other;
-use crate::server::limits::seats::{MAX_SEATS, Seats};
+use crate::server::limits::sessions::{MAX_SESSIONS, SessionLimit};
 use crate::server::live::Expect;
 
-/// Those without a seat are waiting for one.
-pub const MAX_CONNECTIONS: usize = 2 * MAX_SEATS;
+/// Those without a permit are waiting for one.
+pub const MAX_CONNECTIONS: usize = 2 * MAX_SESSIONS;
 
 pub fn listen(app: &Arc<App>, address: SocketAddr) -> Result<()> {
-    let (own, seats) = (Arc::clone(app), Arc::new(Seats::new(MAX_SEATS)));
-    let serve = move |connection| serve(Arc::clone(&own), Arc::clone(&seats), connection);
+    let (own, sessions) = (Arc::clone(app), Arc::new(SessionLimit::new(MAX_SESSIONS)));
+    let serve = move |connection| serve(Arc::clone(&own), Arc::clone(&sessions), connection);
     let address = connections::listen(app, address, MAX_CONNECTIONS, serve)
         .with_context(|| format!("can't listen for Wyoming on {address}"))?;
     tracing::info!("Listening for Wyoming on tcp://{address}");
@@ -38,8 +38,8 @@ pub fn listen(app: &Arc<App>, address: SocketAddr) -> Result<()> {
     Ok(())
 }
 
-async fn serve(app: Arc<App>, seats: Arc<Seats>, connection: Connection) -> Result<()> {
-    let mut client = Client::new(Arc::clone(&app), connection, seats.take().await).await?;
+async fn serve(app: Arc<App>, sessions: Arc<SessionLimit>, connection: Connection) -> Result<()> {
+    let mut client = Client::new(Arc::clone(&app), connection, sessions.take().await).await?;
     while client.is_open() {
         let client = &mut client;
         match client.receive(Expect::Start).await? {

@@ -8,10 +8,9 @@ use serde_json::{Value, json};
 use super::client::{Client, Outcome, Received};
 use super::event::{Event, Synthesize, Voice};
 use crate::audio::AudioFormat;
-use crate::plan::Task;
 use crate::server::app::App;
 use crate::server::error::Result;
-use crate::server::limits::seats::Seat;
+use crate::server::limits::sessions::SessionPermit;
 use crate::server::live::{Ending, Expect, LiveSpeech};
 use crate::server::models::served::ServedModel;
 use crate::server::work::synthesis::SynthesisRequest;
@@ -45,7 +44,7 @@ async fn speak(
     request: Synthesize,
     is_whole: bool,
 ) -> anyhow::Result<Outcome> {
-    let (mut speech, format) = match start(app, &client.seat, request, is_whole).await {
+    let (mut speech, format) = match start(app, &client.permit, request, is_whole).await {
         Ok(started) => started,
         Err(refusal) => return client.refuse(refusal).await,
     };
@@ -93,7 +92,7 @@ async fn speak(
 /// Gives the speech, and the format that its audio will have.
 async fn start(
     app: &Arc<App>,
-    seat: &Arc<Seat>,
+    permit: &Arc<SessionPermit>,
     request: Synthesize,
     is_whole: bool,
 ) -> Result<(LiveSpeech, Value)> {
@@ -108,9 +107,9 @@ async fn start(
     };
     let name = named.as_ref().map(|model| model.name.as_str());
     let model = synthesis
-        .choose_model(app, |all, suits| all.find(name, Task::Speak, |it| suits(it) && speaks(it)))
+        .choose_model(app, |all, suits| all.synthesizers.find(name, |it| suits(it) && speaks(it)))
         .await?;
     let rate = model.sample_rate.context("the model can't speak")?;
-    let speech = LiveSpeech::start(app, &model, seat, synthesis, is_whole).await?;
+    let speech = LiveSpeech::start(app, &model, permit, synthesis, is_whole).await?;
     Ok((speech, json!({ "rate": rate, "width": 2, "channels": 1 })))
 }

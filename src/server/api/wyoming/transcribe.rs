@@ -10,7 +10,7 @@ use crate::engine::{SessionEvent, TurnText};
 use crate::options::{LiveOptions, TranscribeOptions};
 use crate::server::app::App;
 use crate::server::error::{ApiError, Result};
-use crate::server::limits::seats::Seat;
+use crate::server::limits::sessions::SessionPermit;
 use crate::server::live::{Command, Ending, Expect, Progress, Recognition};
 
 /// `first` is `transcribe`, or the first audio event of a client that sends none.
@@ -21,7 +21,7 @@ pub async fn answer(app: &Arc<App>, client: &mut Client, first: Event) -> anyhow
         _ => (Transcribe::default(), None),
     };
     let language = request.language.clone();
-    let mut recognition = match start(app, &client.seat, request) {
+    let mut recognition = match start(app, &client.permit, request) {
         Ok(started) => started,
         Err(refusal) => return client.refuse(refusal).await,
     };
@@ -40,14 +40,14 @@ pub async fn answer(app: &Arc<App>, client: &mut Client, first: Event) -> anyhow
     client.refuse(fault).await
 }
 
-fn start(app: &Arc<App>, seat: &Arc<Seat>, request: Transcribe) -> Result<Recognition> {
+fn start(app: &Arc<App>, permit: &Arc<SessionPermit>, request: Transcribe) -> Result<Recognition> {
     let needs = TranscribeOptions { language: request.language, ..TranscribeOptions::new() };
     let name = request.name.as_deref();
     let model = app.models()?.find_transcriber(name, &needs, &[])?;
     let keywords = request.transcript_names.iter().chain(&request.transcript_terms).flatten();
     let transcribe = model.with_hints(needs, None, keywords)?;
     let options = LiveOptions::new().transcribe(transcribe).turn_silence(None);
-    Recognition::start(app, &model, seat, &options)
+    Recognition::start(app, &model, permit, &options)
 }
 
 /// Passes audio in and partial text out. Gives the text, and the fault that ended the audio early,

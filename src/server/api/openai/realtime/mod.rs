@@ -82,7 +82,7 @@ async fn realtime(
     RequestInfo::current().record().model = Some(model.name.clone());
     // A session that is open would wait for its turn, but a new one can still go to another replica.
     let limit = model.turns.limit();
-    if model.turns.inside() >= limit {
+    if model.turns.in_use() >= limit {
         return Err(ApiError::busy(format!(
             "as many live sessions are speaking as the model can keep on time ({limit}); try again shortly"
         )));
@@ -193,7 +193,7 @@ impl Session {
         match action {
             Ok(Action::Send(command)) => self.pass_on(command).await,
             Ok(Action::Update(settings, model, dialect)) => {
-                if !Arc::ptr_eq(&model.loadable, &self.model.loadable) {
+                if !Arc::ptr_eq(&model.prepared, &self.model.prepared) {
                     self.finish_recognition().await?;
                     self.model = model;
                 }
@@ -247,7 +247,7 @@ impl Session {
                 none.insert(Recognition::start(
                     &self.app,
                     &self.model,
-                    &self.socket.seat,
+                    &self.socket.permit,
                     &options,
                 )?)
             }

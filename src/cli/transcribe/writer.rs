@@ -14,7 +14,7 @@ use crate::cli::terminal::{self, one_line, shown};
 
 pub const SIGNAL_POLL: Duration = Duration::from_millis(50);
 
-pub struct FileTurn<'a> {
+pub struct FileWriter<'a> {
     pub file: &'a Path,
     /// For the progress bar.
     pub label: String,
@@ -25,7 +25,7 @@ pub struct FileTurn<'a> {
     pub destinations: &'a mut [Destination],
 }
 
-/// How one file's turn ended.
+/// How the work on one file ended.
 pub enum Outcome {
     Done,
     Skipped,
@@ -34,7 +34,7 @@ pub enum Outcome {
     Interrupted(i32),
 }
 
-impl FileTurn<'_> {
+impl FileWriter<'_> {
     /// An error is one in writing.
     pub fn follow(self, events: &Receiver<BatchEvent>, interrupt: &Interrupt) -> Result<Outcome> {
         let Self { file, label, is_long, is_shared, destinations } = self;
@@ -80,7 +80,7 @@ impl FileTurn<'_> {
         for (layout, destination) in renderings {
             if let Some(mut metadata) = so_far.clone() {
                 metadata.cut_short |= !is_whole;
-                let needs_break = is_shared && layout.has_turns();
+                let needs_break = is_shared && layout.has_speakers();
                 destination.write(&layout.finish(file, metadata, error)?)?;
                 if needs_break {
                     destination.write("\n")?;

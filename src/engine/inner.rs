@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
+use crossbeam_utils::sync::Unparker;
 
-use super::bell::Bell;
 use super::pool::Pool;
 use super::scheduler::vitals::Vitals;
 use super::scheduler::worker::Worker;
 use super::silero::Silero;
+
 use crate::audio::{Earshot, SpeechDetector};
 use crate::error::{ErrorKind, reject};
 use crate::families::{Capabilities, Synthesizer, Transcriber};
@@ -17,7 +18,7 @@ use crate::plan::Plan;
 use crate::runtime::SharedGraph;
 use crate::sampler::NonFinite;
 
-pub struct LoadedModel {
+pub struct EngineInner {
     pub name: String,
     pub plan: Plan,
     pub worker: Worker,
@@ -51,7 +52,7 @@ impl Recogniser {
     }
 }
 
-impl LoadedModel {
+impl EngineInner {
     pub fn has_live_sessions(&self) -> bool {
         Arc::strong_count(&self.live_sessions) > 1
     }
@@ -69,8 +70,8 @@ impl LoadedModel {
     }
 
     /// Where a recording is prepared.
-    pub fn pool(&self, bell: Bell) -> Pool {
-        if self.uses_pool { Pool::shared(bell) } else { Pool::inline(bell) }
+    pub fn pool(&self, reader: Unparker) -> Pool {
+        if self.uses_pool { Pool::shared(reader) } else { Pool::inline(reader) }
     }
 
     pub fn synthesizer(&self) -> Result<&dyn Synthesizer> {

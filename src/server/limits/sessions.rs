@@ -13,7 +13,7 @@ use crate::server::error::{ApiError, Result};
 
 /// For each of WebSockets and Wyoming. It is a fifth of the HTTP connections, so that sessions can
 /// never crowd out requests and probes.
-pub const MAX_SEATS: usize = 256;
+pub const MAX_SESSIONS: usize = 256;
 /// A caller who sends audio as it is spoken is never idle for this long.
 const LEAST_IDLE: Duration = Duration::from_secs(1);
 /// How long a new caller waits for a dismissed one to get its last text and go.
@@ -22,16 +22,16 @@ const HANDOVER: Duration = Duration::from_secs(5);
 /// the system once for this many.
 const RELEASE_EVERY: usize = 64;
 
-pub struct Seats {
-    places: Arc<Semaphore>,
-    taken: Mutex<Vec<Weak<Seat>>>,
+pub struct SessionLimit {
+    permits: Arc<Semaphore>,
+    taken: Mutex<Vec<Weak<SessionPermit>>>,
     arrivals: AtomicUsize,
 }
 
-/// One connection's place, and how it has been used.
-pub struct Seat {
+/// One live connection's share of the limit, and how it has been used.
+pub struct SessionPermit {
     usage: watch::Sender<Usage>,
-    _place: OwnedSemaphorePermit,
+    _permit: OwnedSemaphorePermit,
 }
 
 #[derive(Clone, Copy)]
@@ -42,19 +42,19 @@ struct Usage {
     is_dismissed: bool,
 }
 
-/// Its seat is not idle until it is dropped.
-pub struct AtWork(Arc<Seat>);
+/// Its session is not idle until it is dropped.
+pub struct AtWork(Arc<SessionPermit>);
 
-impl Seats {
+impl SessionLimit {
     pub fn new(count: usize) -> Self {
         Self {
-            places: Arc::new(Semaphore::new(count)),
+            permits: Arc::new(Semaphore::new(count)),
             taken: Mutex::default(),
             arrivals: AtomicUsize::new(1),
         }
     }
 
-    pub async fn take(&self) -> Result<Arc<Seat>> {
+    pub async fn take(&self) -> Result<Arc<SessionPermit>> {
         let make_room = async {
             let mut is_coming = self.dismiss_idlest();
             if !is_coming {
@@ -63,43 +63,45 @@ impl Seats {
             }
             sleep(if is_coming { HANDOVER } else { Duration::ZERO }).await;
         };
-        let place = tokio::select! {
+        let permit = tokio::select! {
             biased;
-            Ok(place) = Arc::clone(&self.places).acquire_owned() => place,
+            Ok(permit) = Arc::clone(&self.permits).acquire_owned() => permit,
             () = make_room => {
                 let cause = "the server has its limit of live connections, and none is idle";
                 return Err(ApiError::busy(cause));
             }
         };
         let usage = Usage { last_active: Instant::now(), at_work: 0, is_dismissed: false };
-        let seat = Arc::new(Seat { usage: watch::Sender::new(usage), _place: place });
-        self.taken().push(Arc::downgrade(&seat));
+        let permit = Arc::new(SessionPermit { usage: watch::Sender::new(usage), _permit: permit });
+        self.taken().push(Arc::downgrade(&permit));
         if self.arrivals.fetch_add(1, Ordering::Relaxed).is_multiple_of(RELEASE_EVERY) {
             spawn_blocking(release_free_memory);
         }
-        Ok(seat)
+        Ok(permit)
     }
 
     /// Says whether one had been idle for long enough.
     fn dismiss_idlest(&self) -> bool {
         let taken = self.taken();
-        let idle = taken.iter().filter_map(Weak::upgrade).filter_map(|seat| {
-            let Usage { last_active, at_work, is_dismissed } = *seat.usage.borrow();
+        let idle = taken.iter().filter_map(Weak::upgrade).filter_map(|permit| {
+            let Usage { last_active, at_work, is_dismissed } = *permit.usage.borrow();
             let may_go = at_work == 0 && !is_dismissed && last_active.elapsed() >= LEAST_IDLE;
-            may_go.then_some((last_active, seat))
+            may_go.then_some((last_active, permit))
         });
         let idlest = idle.min_by_key(|(last_active, _)| *last_active);
-        idlest.map(|(_, seat)| seat.usage.send_modify(|usage| usage.is_dismissed = true)).is_some()
+        idlest
+            .map(|(_, permit)| permit.usage.send_modify(|usage| usage.is_dismissed = true))
+            .is_some()
     }
 
-    fn taken(&self) -> MutexGuard<'_, Vec<Weak<Seat>>> {
+    fn taken(&self) -> MutexGuard<'_, Vec<Weak<SessionPermit>>> {
         let mut taken = self.taken.lock().unwrap_or_else(PoisonError::into_inner);
-        taken.retain(|seat| seat.strong_count() > 0);
+        taken.retain(|permit| permit.strong_count() > 0);
         taken
     }
 }
 
-impl Seat {
+impl SessionPermit {
     /// Notes that audio or text has passed, either way. Pings and empty messages don't count.
     pub fn touch(&self) {
         // Nobody is woken, since those who wait for idleness look again when their time is up.
@@ -145,18 +147,18 @@ mod tests {
 
     #[tokio::test]
     async fn the_longest_idle_makes_room_and_one_at_work_never_does() {
-        let seats = Seats::new(3);
+        let sessions = SessionLimit::new(3);
         let mut taken = Vec::new();
         for _ in 0..3 {
-            taken.push(seats.take().await.unwrap());
+            taken.push(sessions.take().await.unwrap());
         }
         let mut at_work = vec![taken[0].work()];
         taken[1].touch();
         let idlest = taken.pop().unwrap();
-        let (newcomer, ()) = tokio::join!(seats.take(), async move { idlest.dismissed().await });
-        assert!(taken.iter().all(|seat| seat.dismissed().now_or_never().is_none()));
+        let (newcomer, ()) = tokio::join!(sessions.take(), async move { idlest.dismissed().await });
+        assert!(taken.iter().all(|permit| permit.dismissed().now_or_never().is_none()));
 
         at_work.extend([taken[1].work(), newcomer.unwrap().work()]);
-        assert_eq!(seats.take().await.err().unwrap().status, 429);
+        assert_eq!(sessions.take().await.err().unwrap().status, 429);
     }
 }
