@@ -1,4 +1,8 @@
 //! `voxlet doctor --check`: runs a model as it is configured, and again in fp32 on the CPU.
+//!
+//! After each graph, the fp32 run continues from the first run's outputs and not from its own, so
+//! both see the same tokens. Whisper's encoder writes straight into the decoder's memory, so its
+//! error is part of the decoder's.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -2,6 +2,17 @@
 //!
 //! Each round runs at most one prompt, and then one step for all the jobs that are decoding. A prompt
 //! either starts queued jobs, or is a prefill that a running job has asked for.
+//!
+//! - Queued jobs start by [`Priority`], and in order of arrival within one. A job gets all the slots
+//!   that it needs at once, and none of its priority passes it meanwhile, so it can't starve.
+//! - Jobs at the front of the queue share a prompt if the model can join them. Nothing waits for a
+//!   batch to fill.
+//! - A job that asks for a prompt keeps its slot, and sits out the steps until that has run. Such
+//!   prompts run in the order that they were asked for, and alternate with those of queued jobs.
+//! - A stream's *lead* is how far its audio is ahead of real time. A queued job's prompt is held back
+//!   while some stream has no lead, and a running job's while some lead is under [`SAFE_LEAD`] and
+//!   smaller than its own.
+//! - A reader that falls behind pauses only its own job.
 
 pub mod activity;
 pub mod jobs;

@@ -1,4 +1,10 @@
 //! CUDA graphs: each kind of call is captured once, checked once, and replayed from then on.
+//!
+//! The check runs a call both replayed and uncaptured. If the results differ, or the capture fails,
+//! the graph runs without CUDA graphs and says so.
+//!
+//! A capture breaks if another thread allocates, so it holds a lock that all GPU work shares. While
+//! another model's session opens or closes, calls run uncaptured, so that none waits for that lock.
 
 use std::collections::HashMap;
 

@@ -1,5 +1,7 @@
 //! Builds the test decoder, with the inputs, outputs and attention nodes that
 //! `export/voxlet_export/decoder.py` gives a real one.
+//!
+//! Change both together.
 
 use anyhow::Result;
 use ort::editor::{Graph, Model, Node, ONNX_DOMAIN, Opset};
