@@ -1,7 +1,7 @@
 # An example: this image has not been built. From the project's root:
 #
-#   docker build -f configs/deploy/Dockerfile -t voxlet:0.1.0 .
-#   docker run --gpus all -p 127.0.0.1:8080:8080 -v voxlet:/data voxlet:0.1.0
+#   docker build -f configs/deploy/Dockerfile -t voxlet:0.2.0 .
+#   docker run --gpus all -p 127.0.0.1:8080:8080 -v voxlet:/data voxlet:0.2.0
 #
 # The first start puts ONNX Runtime, the CUDA libraries and the models in /data. The host needs only
 # NVIDIA's driver and container toolkit.

@@ -50,7 +50,7 @@ spec:
       securityContext: {runAsNonRoot: true, runAsUser: 10001, fsGroup: 10001}
       containers:
         - name: voxlet
-          image: voxlet:0.1.0
+          image: voxlet:0.2.0
           args: [serve, --config, /etc/voxlet/voxlet.yaml]
           env:
             - name: VOXLET_API_KEYS

@@ -8,14 +8,16 @@ from pathlib import Path
 
 from . import bundle, random_checkpoint
 from .errors import ExportError
-from .family import open_model
+from .family import graph_version, open_model
 from .source import open_source
 from .variant import Variant
 
 
 def _parser() -> argparse.ArgumentParser:
     source = argparse.ArgumentParser(add_help=False)
-    source.add_argument("source", help="a checkpoint folder, a Piper .onnx, or a Hugging Face id")
+    source.add_argument(
+        "source", help="a checkpoint folder, a Piper .onnx, or a Hugging Face ID[@REVISION]"
+    )
     source.add_argument("--cache", type=Path, help="the folder for downloads")
     source.add_argument("--offline", action="store_true", help="use only what is downloaded")
 
@@ -30,6 +32,12 @@ def _parser() -> argparse.ArgumentParser:
         action="append",
         help=f"cpu|gpu, fp32|fp16|bf16, none|int8|int4 and fused|math|standard|own, as in "
         f"{Variant()} (the default); VARIANT/GRAPH for one graph of it; may be repeated",
+    )
+
+    export.add_argument(
+        "--follow",
+        action="store_true",
+        help="keep the bundle up to date: replace another revision, and add no default variant",
     )
 
     random = commands.add_parser("random", help="write a checkpoint with random weights")
@@ -49,12 +57,14 @@ def _run(args: argparse.Namespace) -> None:
     if args.command == "describe":
         source.configs_only = True
         model = open_model(source)
-        print(json.dumps({"family": model.name, "footprint": model.footprint()}))
+        family = {"family": model.name, "graph_version": graph_version(model.name)}
+        print(json.dumps(family | {"footprint": model.footprint()}))
     else:
-        parts = [name.partition("/") for name in args.variant or [str(Variant())]]
+        default = [] if args.follow else [str(Variant())]
+        parts = [name.partition("/") for name in args.variant or default]
         whole = [Variant.parse(variant) for variant, _, graph in parts if not graph]
         single = [(Variant.parse(variant), graph) for variant, _, graph in parts if graph]
-        bundle.export(source, args.out, whole, single)
+        bundle.export(source, args.out, whole, single, follow=args.follow)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -62,7 +72,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         _run(_parser().parse_args(arguments))
     except (ExportError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
-        return 2
+        return getattr(error, "status", ExportError.status)
     except KeyboardInterrupt:
         return 130
     return 0

@@ -16,7 +16,7 @@ from typing import Any
 from . import array_file, checksums, standard
 from .array_file import Part
 from .errors import ExportError
-from .family import Family, open_model
+from .family import Family, graph_version, open_model
 from .graph import Graph, Value
 from .source import Hub, Source
 from .staging import MANIFEST, locked, staged
@@ -35,33 +35,56 @@ def export(
     out: Path,
     variants: Sequence[Variant],
     graphs: Sequence[tuple[Variant, str]] = (),
+    *,
+    follow: bool = False,
 ) -> None:
     """Make `out` a bundle that holds these whole variants and single graphs, beside what it has.
 
-    Any file of it that is damaged is written again.
+    Any file of it that is damaged is written again. So is all of it, if the family's graphs have
+    changed since, or if it is to `follow` the source to another revision.
     """
     out = out.resolve()
     with locked(out):
-        manifest = _existing_manifest(out, source)
+        manifest = _existing_manifest(out, source, follow)
+        outdated = {}
+        if manifest and not _is_current(manifest, source):
+            print(f"{out} is out of date, so all its variants are exported again", file=sys.stderr)
+            outdated, manifest = manifest, {}
         damaged = checksums.damaged_files(out, manifest.get("files", {}))
         if manifest and not damaged and not _missing(manifest, variants, graphs):
             return
         model = open_model(source)
         with staged(out) as folder:
             writer = _Writer(folder, manifest)
-            if not manifest:
+            if outdated:
+                writer.renew(model, outdated)
+            elif not manifest:
                 writer.add_model(model)
             elif damaged:
                 writer.repair(model, damaged)
             for variant, names in _missing(writer.manifest, variants, graphs).items():
                 writer.add_graphs(model, variant, names)
             writer.finish()
+        # Only what the folder itself lists: a name in a manifest could lead out of it.
+        unused = outdated.get("files", {}).keys() - writer.manifest["files"].keys()
+        for file in out.iterdir():
+            if file.name in unused:
+                file.unlink()
+
+
+def _is_current(manifest: dict[str, Any], source: Source) -> bool:
+    made_from = manifest.get("graph_version"), manifest["source"]["revision"]
+    return made_from == (graph_version(manifest["family"]), source.revision())
+
+
+def _graph_names(manifest: dict[str, Any]) -> list[str]:
+    return [graph["name"] for graph in manifest["footprint"]["graphs"]]
 
 
 def _missing(
     manifest: dict[str, Any], variants: Sequence[Variant], graphs: Sequence[tuple[Variant, str]]
 ) -> dict[Variant, set[str]]:
-    every = [graph["name"] for graph in manifest["footprint"]["graphs"]]
+    every = _graph_names(manifest)
     missing: dict[Variant, set[str]] = {}
     for variant, name in [*itertools.product(variants, every), *graphs]:
         if name not in every:
@@ -71,7 +94,7 @@ def _missing(
     return missing
 
 
-def _existing_manifest(out: Path, source: Source) -> dict[str, Any]:
+def _existing_manifest(out: Path, source: Source, follow: bool) -> dict[str, Any]:
     if not (out / MANIFEST).exists():
         return {}
     content = (out / MANIFEST).read_bytes()
@@ -93,9 +116,9 @@ def _existing_manifest(out: Path, source: Source) -> dict[str, Any]:
         print(f"{out / MANIFEST} is damaged, so the bundle is written anew", file=sys.stderr)
         return {}
     origin = manifest["source"]
-    if isinstance(source, Hub) and origin["name"] == source.name:
-        source.commit = origin["revision"]
-    if origin["revision"] != source.revision():
+    if isinstance(source, Hub) and origin["name"] == source.name and not source.requested:
+        source.requested = origin["revision"]
+    if origin["revision"] != source.revision() and not follow:
         raise ExportError(
             f"{out} holds another checkpoint ({origin['name']}, revision {origin['revision']}); "
             "remove it or export to another folder"
@@ -112,6 +135,7 @@ class _Writer:
         source = model.source
         self.manifest |= {
             "family": model.name,
+            "graph_version": graph_version(model.name),
             "source": {"name": source.name, "revision": source.revision()},
             "footprint": model.footprint(),
             "model": model.model_config(),
@@ -145,6 +169,16 @@ class _Writer:
             self.add_graphs(model, Variant.parse(variant), set(graphs))
         if lost := sorted(damaged - self.manifest["files"].keys()):
             raise ExportError(f"this exporter writes no {lost[0]}; export to a new folder")
+
+    def renew(self, model: Family, outdated: dict[str, Any]) -> None:
+        """Export the variants of an `outdated` manifest, whose graphs may have had other names."""
+        self.add_model(model)
+        # As in `repair`, stored voices go by this name.
+        self.manifest["source"]["name"] = outdated["source"]["name"]
+        before, now = set(_graph_names(outdated)), set(_graph_names(self.manifest))
+        for variant, graphs in outdated["variants"].items():
+            if names := now if before <= graphs.keys() else now & graphs.keys():
+                self.add_graphs(model, Variant.parse(variant), names)
 
     def finish(self) -> None:
         self._write(MANIFEST, checksums.sealed(self.manifest))

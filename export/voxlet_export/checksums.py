@@ -1,4 +1,4 @@
-"""The CRC-32s that catch a damaged copy of a bundle, as `src/store/bundle.rs` checks them."""
+"""The CRC-32s that catch a damaged copy of a bundle, as `src/store/bundles` checks them."""
 
 import json
 import zlib

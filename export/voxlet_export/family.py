@@ -10,13 +10,17 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, ClassVar, get_args
 
-from . import families, safetensors
+import yaml
+
+from . import families, foreign, safetensors
 from .errors import ExportError
 from .footprint import CacheShape, Task, Tolerance
 from .graph import Graph
 from .source import Source
 from .tensors import Tensor
 from .variant import Variant
+
+VERSIONS = Path(__file__).with_name("versions.yaml")
 
 
 class Family(ABC):
@@ -88,6 +92,11 @@ class Family(ABC):
         safetensors.write(path, tensors)
 
 
+def graph_version(family: str) -> str:
+    """Changes whenever what the family exports does; `versions.yaml` says how."""
+    return str(yaml.safe_load(VERSIONS.read_bytes()).get(family, "0-"))
+
+
 def all_families() -> dict[str, type[Family]]:
     for module in pkgutil.iter_modules(families.__path__):
         importlib.import_module(f"{families.__name__}.{module.name}")
@@ -99,6 +108,7 @@ def open_model(source: Source) -> Family:
     for family in known.values():
         if family.recognises(source):
             return family(source)
+    foreign.refuse(source)
     kind = source.entry
     if kind == "config.json":
         kind = f"model_type {source.settings(kind).get('model_type')!r}"

@@ -11,11 +11,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from . import finite, pth, safetensors
-from .errors import ExportError
+from . import finite, foreign, pth, safetensors
+from .errors import DownloadError, ExportError
 from .tensors import Tensor, Weights
 
-_HUB_ID = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:/(.+\.onnx))?")
+_HUB_ID = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:/([^@]+\.onnx))?(?:@(.+))?")
 _CHECKPOINT_SUFFIXES = {".safetensors", ".pth", ".bin", ".onnx", ".json", ".yaml"}
 _SAFETENSORS = "model.safetensors"
 _PICKLED = "pytorch_model.bin"
@@ -73,8 +73,14 @@ class Source(ABC):
     def path(self, file: str) -> Path:
         found = self.find(file)
         if found is None:
-            raise ExportError(f"{self.name} has no {file}")
+            if file in ("config.json", _SAFETENSORS):
+                foreign.refuse(self)
+            raise self.absence(file)
         return found
+
+    def absence(self, file: str) -> ExportError:
+        """The error for a file that wasn't found."""
+        return ExportError(f"{self.name} has no {file}")
 
     def settings(self, file: str, *, optional: bool = False) -> Settings:
         if optional and self.find(file) is None:
@@ -157,11 +163,15 @@ def _entry_of(folder: Path) -> str:
 
 
 class Hub(Source):
-    def __init__(self, repo: str, graph: str | None, cache: Path | None, offline: bool) -> None:
+    def __init__(
+        self, repo: str, graph: str | None, revision: str | None, cache: Path | None, offline: bool
+    ) -> None:
         super().__init__(f"{repo}/{graph}" if graph else repo, graph or "config.json")
         self._repo, self._cache, self._offline = repo, cache, offline
+        #: A branch, a tag or a commit; by default the main branch.
+        self.requested = revision
         #: Fixed by the first download, so that all files come from one commit.
-        self.commit: str | None = None
+        self._commit: str | None = None
         self._checked: set[Path] = set()
 
     def find(self, file: str) -> Path | None:
@@ -184,14 +194,18 @@ class Hub(Source):
 
     def revision(self) -> str:
         self.path(self.entry)
-        return self.commit or ""
+        return self._commit or ""
 
-    def path(self, file: str) -> Path:
-        if self._offline and self.find(file) is None:
-            raise ExportError(f"{file} of {self._repo} has not been downloaded; run once online")
-        if self.commit is None and self.find(file) is None:
-            raise ExportError(f"Hugging Face has no model {self._repo} with a file {file}")
-        return super().path(file)
+    @property
+    def _id(self) -> str:
+        return f"{self._repo}@{self.requested}" if self.requested else self._repo
+
+    def absence(self, file: str) -> ExportError:
+        if self._offline:
+            return ExportError(f"{file} of {self._id} has not been downloaded; run once online")
+        if self._commit is None:
+            return DownloadError(f"Hugging Face has no model {self._id} with a file {file}")
+        return super().absence(file)
 
     def _download(self, file: str, cached_only: bool) -> Path | None:
         # Imported here so that a folder can be exported without the package.
@@ -201,7 +215,7 @@ class Hub(Source):
             found = hf_hub_download(
                 self._repo,
                 file,
-                revision=self.commit,
+                revision=self._commit or self.requested,
                 cache_dir=self._cache,
                 local_files_only=cached_only,
             )
@@ -211,16 +225,18 @@ class Hub(Source):
             if cached_only or (response is not None and response.status_code == 404):
                 return None
             cause = str(error.__cause__ or error).strip().splitlines()[0]
-            raise ExportError(f"can't download {self._repo} from Hugging Face: {cause}") from error
+            raise DownloadError(f"can't download {self._id} from Hugging Face: {cause}") from error
         except errors.EntryNotFoundError:
             return None
+        except errors.RevisionNotFoundError as error:
+            raise DownloadError(f"{self._repo} has no revision {self.requested}") from error
         except errors.HfHubHTTPError as error:
-            raise ExportError(
-                f"Hugging Face refused {self._repo} (HTTP {error.response.status_code}): check the "
+            raise DownloadError(
+                f"Hugging Face refused {self._id} (HTTP {error.response.status_code}): check the "
                 "id, and set HF_TOKEN if the model is private or gated"
             ) from error
         # The cache keeps a file at snapshots/COMMIT/FILE.
-        self.commit = Path(found).parents[file.count("/")].name
+        self._commit = Path(found).parents[file.count("/")].name
         return Path(found)
 
 
@@ -244,4 +260,4 @@ def open_source(name: str, cache: Path | None = None, offline: bool = False) -> 
     hub_id = _HUB_ID.fullmatch(name)
     if hub_id is None:
         raise ExportError(f"{name} is neither a folder nor a Hugging Face id (owner/model)")
-    return Hub(hub_id[1], hub_id[2], cache, offline)
+    return Hub(hub_id[1], hub_id[2], hub_id[3], cache, offline)

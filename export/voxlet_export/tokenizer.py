@@ -10,8 +10,15 @@ from .source import Settings, Source
 
 def load(source: Source) -> Settings:
     """The checkpoint's tokenizer, assembled from its older files if it has no `tokenizer.json`."""
-    if source.find("tokenizer.json") or not source.find("merges.txt"):
+    if source.find("tokenizer.json"):
         return source.settings("tokenizer.json")
+    if not (source.find("merges.txt") and source.find("vocab.json")):
+        base = source.settings(source.entry).get("_name_or_path")
+        raise ExportError(
+            f"{source.absence('tokenizer.json')}. A trainer often saves no tokenizer: put that "
+            f"file of the model that it was tuned from{f' ({base})' if base else ''} in a folder "
+            "with the weights, and give that folder"
+        )
     lines = source.path("merges.txt").read_text(encoding="utf-8").splitlines()
     merges = [line for line in lines if line and not line.startswith("#version")]
     vocabulary = source.settings("vocab.json")

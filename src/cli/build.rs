@@ -22,7 +22,7 @@ impl Args {
         if !config.mentions(Provider::TensorRt) {
             bail!("only TensorRT has engines to build; add --provider tensorrt");
         }
-        let (models, resident) = named_models(&config)?;
+        let (models, resident) = named_models(&config, ResolvedModel::resolve)?;
         let footprints = Vec::from_iter(models.iter().map(ResolvedModel::footprint));
         let host = Host::for_running(&config, &footprints)?;
         for (model, loader) in

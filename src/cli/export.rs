@@ -29,14 +29,11 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> Result<()> {
         let (name, config) = self.model.resolve(DEFAULT_RECOGNISER)?;
-        let model = ResolvedModel::resolve(&name, config.offline)?;
-        let bundle = match model.export(self.out.as_deref(), &self.parts(&model, &config)?) {
-            Err(cause) if self.out.is_none() => {
-                let stored = model.fall_back(cause)?;
-                stored.export(None, &self.parts(&stored, &config)?)?
-            }
-            exported => exported?,
+        let model = match self.out {
+            Some(_) => ResolvedModel::look_up(&name, config.offline)?,
+            None => ResolvedModel::resolve(&name, config.offline)?,
         };
+        let bundle = model.export(self.out.as_deref(), &self.parts(&model, &config)?)?;
         tracing::info!("The bundle holds {}", bundle.variants().join(", "));
         if model.footprint().transcribes() {
             self.include_detector(bundle.dir(), config.offline)?;

@@ -34,7 +34,7 @@ struct PlanReport<'a> {
 impl Args {
     pub fn run(self) -> Result<()> {
         let config = self.model.config()?;
-        let (models, resident) = named_models(&config)?;
+        let (models, resident) = named_models(&config, ResolvedModel::look_up)?;
         let footprints: Vec<_> = models.iter().map(ResolvedModel::footprint).collect();
         let machine = Host::for_planning(&config, &footprints)?.machine;
         let plans = if config.model.is_none() && config.server.entries().next().is_some() {

@@ -35,7 +35,10 @@ impl ModelArgs {
 
 /// The model that is set, or else the server's, or else the default recogniser; and how many of
 /// them come before those that load on demand.
-pub fn named_models(config: &Config) -> Result<(Vec<ResolvedModel>, usize)> {
+pub fn named_models(
+    config: &Config,
+    find: fn(&str, bool) -> Result<ResolvedModel>,
+) -> Result<(Vec<ResolvedModel>, usize)> {
     let (names, resident) = match &config.model {
         Some(model) => (vec![model.as_str()], 1),
         None if config.server.entries().next().is_none() => (vec![DEFAULT_RECOGNISER], 1),
@@ -44,7 +47,7 @@ pub fn named_models(config: &Config) -> Result<(Vec<ResolvedModel>, usize)> {
             (sources.collect(), config.server.models.len())
         }
     };
-    let models = names.into_iter().map(|name| ResolvedModel::resolve(name, config.offline));
+    let models = names.into_iter().map(|name| find(name, config.offline));
     Ok((models.collect::<Result<_>>()?, resident))
 }
 

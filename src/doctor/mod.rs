@@ -95,7 +95,7 @@ fn as_message<S: Serializer>(error: &Option<anyhow::Error>, to: S) -> Result<S::
 
 fn make_plan(config: &Config) -> Result<Plan> {
     let footprint = match &config.model {
-        Some(name) => ResolvedModel::resolve(name, config.offline)?.footprint().clone(),
+        Some(name) => ResolvedModel::look_up(name, config.offline)?.footprint().clone(),
         None => Footprint::of_any_decoder(),
     };
     let machine = Host::for_planning(config, &[&footprint])?.machine;

@@ -12,7 +12,7 @@ use super::sessions::Sessions;
 use super::{ledger, libraries};
 use crate::config::{Config, Kernels, Provider};
 use crate::error::reject;
-use crate::plan::{self, Footprint, Gpu, Machine, Plan, TENSORRT_FOR_DECODERS, Workload};
+use crate::plan::{self, Footprint, Gpu, Machine, Plan, TENSORRT_FOR_DECODERS};
 use crate::runtime::{self, Cuda, Device, Operators, Plugin, Runtime};
 use crate::store::{self, ResolvedModel, RuntimeBuild};
 
@@ -130,10 +130,7 @@ impl Host {
             Device::Cpu if plan.kernels == Kernels::Own => Some(Operators::Cpu),
             _ => None,
         };
-        let mut bundle = match model.bundle(&plan.bundle_parts()) {
-            Ok(bundle) => bundle,
-            Err(cause) => return self.replan(&model.fall_back(cause)?, &plan, config),
-        };
+        let mut bundle = model.bundle(&plan.bundle_parts())?;
         let fallbacks = plan.fallback_parts();
         if !fallbacks.iter().all(|part| bundle.has(part)) {
             // A failed export is ignored: without these variants, a graph that falls back stays in
@@ -154,19 +151,6 @@ impl Host {
             as_fp32: false,
             hides_shapes: false,
         }))
-    }
-
-    /// Loads a model whose variants have turned out to be fixed, for the same work and within the
-    /// same memory as `first`. It may need kernels that `first` gave no reason to test.
-    fn replan(&self, model: &ResolvedModel, first: &Plan, config: &Config) -> Result<Loader> {
-        let mut host = self.tested_for(config, &[model.footprint()])?;
-        // The first plan's budget already leaves out the models that are loaded.
-        host.machine.loaded_bytes.clear();
-        let within = Config { memory_limit: first.budget_bytes, ..config.clone() };
-        let workload = Workload { tasks: first.tasks.clone(), wanted_slots: first.slots };
-        let mut plan = plan::plan(&within, &host.machine, model.footprint(), &workload)?;
-        plan.pool_bytes = first.pool_bytes;
-        host.loader(model, plan, config)
     }
 
     /// The GPU that the config names, and the build of ONNX Runtime that will run on it.

@@ -53,7 +53,7 @@ pub fn verify(dir: &Path, list: &Checksums) -> Result<()> {
 /// Like [`verify`], but skips each file that has passed before and was not written to since.
 pub fn verify_once(dir: &Path, list: &Checksums) -> Result<()> {
     let files = list.iter().map(|(name, expected)| (name.as_str(), expected));
-    verified::check_once("crc32", dir, files, verify_file)
+    verified::check_once(dir, files, verify_file)
 }
 
 /// Checks that the file is there at its full size, without reading it.

@@ -14,13 +14,14 @@ use anyhow::{Context, Result};
 pub use bundles::bundle::{Bundle, Dimension, StandardGraph};
 pub use bundles::edge::add_runtime;
 #[cfg(test)]
-pub use bundles::exporter::version as exporter_version;
+pub use bundles::exporter::fingerprint as exporter_fingerprint;
 pub use bundles::exporter::write_random_checkpoint;
 pub use bundles::inventory::{ListedModel, list_models, remove_model};
 pub use bundles::model::ResolvedModel;
 pub use install::detector::{add_detector, bundled_detector, installed_detector};
+pub use install::engines::EngineCache;
 pub use install::runtime::{RuntimeBuild, installed_runtime, jetson_runtime, runtime_library};
-pub use install::tensorrt::{EngineCache, tensorrt_install_command, tensorrt_libraries};
+pub use install::tensorrt::{tensorrt_install_command, tensorrt_libraries};
 #[cfg(feature = "server")]
 pub use voices::names as voice_names;
 pub use voices::{Codes, Reference, Voice, Voices};
@@ -59,4 +60,13 @@ fn nearest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Vec
     scored.retain(|(likeness, _)| *likeness >= 0.5);
     scored.sort_by(|a, b| b.0.total_cmp(&a.0));
     scored.into_iter().map(|(_, candidate)| candidate).collect()
+}
+
+/// `text` as it must be typed to reach a command as one argument.
+fn shell_quote(text: &str) -> String {
+    if text.chars().all(|c| c.is_alphanumeric() || "/._-+@:".contains(c)) {
+        text.to_owned()
+    } else {
+        format!("'{}'", text.replace('\'', r"'\''"))
+    }
 }

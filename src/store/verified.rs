@@ -11,14 +11,13 @@ use super::{disk, home, path_variable};
 
 /// Runs `check` on each file of `dir` that hasn't passed it, or was written to since it did.
 ///
-/// Each file comes by name, with what it is checked against. `kind` names the check.
+/// Each file comes by name, with what it is checked against.
 pub fn check_once<'a, T: Debug>(
-    kind: &str,
     dir: &Path,
     files: impl IntoIterator<Item = (&'a str, T)>,
     check: impl Fn(&Path, T) -> Result<()>,
 ) -> Result<()> {
-    let name = disk::fingerprint([kind.as_bytes(), dir.as_os_str().as_encoded_bytes()]);
+    let name = disk::fingerprint([dir.as_os_str().as_encoded_bytes()]);
     let notes = Vec::from_iter(note_folders().map(|folder| folder.join(&name)));
     check_noting(&notes, dir, files, check)
 }

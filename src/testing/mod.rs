@@ -67,7 +67,7 @@ pub fn engine(model: impl AsRef<Path>, config: &Config) -> Engine {
     Engine::load(model.as_ref().to_str().unwrap(), config).unwrap()
 }
 
-/// A tiny checkpoint with random weights, written once for each version of the exporter.
+/// A tiny checkpoint with random weights, written once for each state of the exporter's code.
 pub fn random(family: &str) -> PathBuf {
     random_of_size(family, "tiny")
 }
@@ -75,7 +75,7 @@ pub fn random(family: &str) -> PathBuf {
 pub fn random_of_size(family: &str, size: &str) -> PathBuf {
     static WRITING: Mutex<()> = Mutex::new(());
     let _alone = WRITING.lock().unwrap_or_else(PoisonError::into_inner);
-    let name = format!("random-{family}-{size}-{}", store::exporter_version());
+    let name = format!("random-{family}-{size}-{}", store::exporter_fingerprint());
     let dir = store::home().unwrap().join("test-checkpoints").join(name);
     if !dir.exists() {
         let written = store::write_random_checkpoint(family, size, 0, &dir, false);

@@ -2,18 +2,11 @@
 
 import copy
 import functools
-import json
 import shutil
-import zlib
 
-import numpy as np
-import onnx
 import pytest
 
-from voxlet_export import checksums
-
 STORED = ("random/whisper", "--offline")
-DAMAGES = ["cut", "start", "middle", "end"]
 
 
 def damage(file, how):
@@ -114,12 +107,8 @@ def test_a_stored_bundle_that_cannot_be_repaired_is_named_and_kept(home, how, ob
     assert file.exists()
 
 
-@pytest.mark.parametrize("how", [*DAMAGES, "removed"])
-@pytest.mark.parametrize("by_the_release", [False, True])
-def test_a_damaged_runtime_is_named_offline_and_by_doctor(voxlet, home, how, by_the_release):
-    if by_the_release:
-        home.library.with_name("installed.json").unlink()
-        assert home.transcribe(*STORED)[0] == 0
+@pytest.mark.parametrize("how", ["cut", "start", "middle", "end", "removed"])
+def test_a_damaged_runtime_is_named_offline_and_by_doctor(voxlet, home, how):
     damage(home.library, how)
     for messages in [
         home.refusal(*STORED),
@@ -141,63 +130,8 @@ def test_a_damaged_runtime_is_installed_again(home, release):
     assert provider.read_bytes() == whole and provider.with_name("installed.json").exists()
 
 
-@pytest.mark.parametrize("how", DAMAGES)
-@pytest.mark.parametrize("is_published", [False, True])
-def test_a_damaged_library_of_the_users_is_named(voxlet, home, how, is_published, tmp_path):
-    library = tmp_path / "libonnxruntime.so"
-    library.write_bytes(home.library.read_bytes() + b"\0" * (not is_published))
-    assert home.transcribe(*STORED, ORT_DYLIB_PATH=library)[:2] == (0, home.transcript)
-    damage(library, how)
-    for messages in [
-        home.refusal(*STORED, ORT_DYLIB_PATH=library),
-        voxlet("doctor", env=home.env | {"ORT_DYLIB_PATH": library}),
-    ]:
-        assert f"{library} is damaged" in messages and "unset ORT_DYLIB_PATH" in messages
-
-
-def reseal(bundle):
-    """Makes the checksums agree with the files, as if the exporter had written them."""
-    manifest = json.loads((bundle / "manifest.json").read_text())
-    for name in manifest["files"]:
-        content = (bundle / name).read_bytes()
-        manifest["files"][name] = {"bytes": len(content), "crc32": zlib.crc32(content)}
-    (bundle / "manifest.json").write_bytes(checksums.sealed(manifest))
-
-
-@pytest.mark.parametrize(
-    "family, graph, tensor, value",
-    [
-        ("fish", "decoder", "norm.weight", np.nan),
-        ("gpa", "speech_head", ".scales", np.inf),
-        ("whisper", "encoder", ".bias", -np.inf),
-    ],
-)
-def test_a_releases_bundle_with_a_nan_is_refused(
-    voxlet, release, tmp_path, family, graph, tensor, value
-):
-    bundle = shutil.copytree(release / family, tmp_path / family)
-    model = onnx.load(bundle / f"{graph}.cpu-fp32-int8-fused.onnx", load_external_data=False)
-    weight = next(it for it in model.graph.initializer if it.name.endswith(tensor))
-    place = {entry.key: entry.value for entry in weight.external_data}
-    with (bundle / place["location"]).open("r+b") as file:
-        file.seek(int(place["offset"]) + int(place["length"]) - 4)
-        file.write(np.float32(value).tobytes())
-    reseal(bundle)
-    command = ("bench", "-m", bundle, "--provider", "cpu", "--tokens", 1)
-    for _ in range(2):
-        assert f"tensor {weight.name} of the bundle" in voxlet.fails(*command)
-
-
-def test_so_is_one_with_a_nan_in_a_table_or_in_a_piper_voice(voxlet, release, tmp_path):
-    bundles = {name: shutil.copytree(release / name, tmp_path / name) for name in ("gpa", "piper")}
-    table = bundles["gpa"] / "tokens.table"
-    table.write_bytes(table.read_bytes()[:-2] + b"\xff\xff")
-    voice = onnx.load(bundles["piper"] / "voice.onnx")
-    gain = next(weight for weight in voice.graph.initializer if weight.name == "gain")
-    gain.CopyFrom(onnx.numpy_helper.from_array(np.float32([[[np.nan]]]), "gain"))
-    onnx.save(voice, bundles["piper"] / "voice.onnx")
-
-    for name, culprit in [("gpa", "the tokens table"), ("piper", "tensor gain")]:
-        reseal(bundles[name])
-        messages = voxlet.fails("speak", "a", "-m", bundles[name], "-o", tmp_path / "a.wav")
-        assert culprit in messages and "export it to a new folder" in messages
+def test_so_is_one_that_has_no_checksums(home, release):
+    checksums = home.library.with_name("installed.json")
+    checksums.unlink()
+    assert "installs ONNX Runtime" in home.refusal(*STORED)
+    assert home.transcribe(release / "whisper")[0] == 0 and checksums.exists()

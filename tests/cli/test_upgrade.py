@@ -12,7 +12,6 @@ SHORT = ("--temperature", 0, "--max-new-tokens", 12, "--provider", "cpu")
 
 # Describes a checkpoint and fails to export it, as the exporter does once the weights are deleted.
 WITHOUT_WEIGHTS = """#!/bin/sh
-[ "$2" = describe ] && exec cat "$DESCRIPTION"
 echo "error: the weights are gone" >&2
 exit 2
 """
@@ -35,5 +34,5 @@ def test_the_releases_stored_bundle_stands_in(voxlet, release, sample, tmp_path,
     assert "that another version of voxlet stored" in messages and cause in messages
 
     voxlet("export", "-m", "whisper-tiny", "--assume-gpu", "t4", "--offline", env=env)
-    refusal = voxlet.fails(*command, "--quantize", "int4", env=env).splitlines()[-1]
-    assert "can't be exported as cpu-fp32-int4-fused" in refusal and cause in refusal
+    refusal = voxlet.fails(*command, "--quantize", "int4", env=env)
+    assert "has no cpu-fp32-int4-fused" in refusal

@@ -16,11 +16,15 @@ pub struct CatalogEntry {
     pub name: &'static str,
     /// Its Hugging Face id.
     pub source: String,
+    /// The commit that is fetched, so that every machine gets the same weights.
+    pub revision: Option<String>,
     pub family: String,
     pub description: String,
     pub licence: String,
     /// Restrictions that a user must be told of before the download.
     pub notice: Option<String>,
+    /// Where else to look, if the download fails.
+    pub if_missing: Option<String>,
 }
 
 /// Every known model, in order of name.
@@ -48,6 +52,13 @@ pub fn find(name: &str) -> Option<&'static CatalogEntry> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_pin_is_a_whole_commit() {
+        for revision in entries().iter().flat_map(|entry| &entry.revision) {
+            assert!(revision.len() == 40 && revision.chars().all(|c| c.is_ascii_hexdigit()));
+        }
+    }
 
     #[test]
     fn restricted_models_carry_a_notice_under_either_name() {

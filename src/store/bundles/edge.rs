@@ -5,8 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use crate::store::install::runtime;
-use crate::store::install::runtime::{RUNTIMES, RuntimeBuild};
+use crate::store::install::runtime::{self, RUNTIMES, RuntimeBuild};
 use crate::store::{checksums, disk};
 
 /// The licences of this program and of the crates in it, which go wherever it is copied.
@@ -28,7 +27,7 @@ pub fn add_runtime(out: &Path, build: RuntimeBuild, offline: bool) -> Result<()>
     let dir = out.join(RUNTIMES).join(disk::file_name(&installed));
     let is_whole = || {
         let verified =
-            runtime::expected_files(&dir, true).and_then(|it| checksums::verify(&dir, &it));
+            checksums::read(&dir, checksums::LIST).and_then(|it| checksums::verify(&dir, &it));
         if let (Err(damage), true) = (&verified, dir.is_dir()) {
             tracing::warn!("replacing the runtime: {damage:#}");
         }

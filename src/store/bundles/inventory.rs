@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::bundle::Bundle;
-use super::model::{BUNDLES, DESCRIPTIONS, lock_model};
+use super::checkpoint::{BUNDLES, DESCRIPTIONS, lock_model};
 use super::source::CheckpointSource;
 use super::{catalog, hub};
 use crate::error::reject;
-use crate::store::disk::FolderLock;
-use crate::store::{disk, home, nearest};
+use crate::store::disk::{self, FolderLock};
+use crate::store::{home, nearest};
 
 /// A model that is in the catalog, stored on this machine, or both.
 #[derive(Clone, Debug, Default, serde::Serialize)]
@@ -18,6 +18,8 @@ pub struct ListedModel {
     /// What [`remove_model`] takes.
     pub name: String,
     pub source: String,
+    /// The stored bundle's, or else the commit that the catalog pins.
+    pub revision: Option<String>,
     pub family: String,
     /// Empty outside the catalog.
     pub description: String,
@@ -46,6 +48,7 @@ fn list(home: &Path) -> Vec<ListedModel> {
     let known = catalog::entries().iter().map(|entry| ListedModel {
         name: entry.name.to_owned(),
         source: entry.source.clone(),
+        revision: entry.revision.clone(),
         family: entry.family.clone(),
         description: entry.description.clone(),
         licence: entry.licence.clone(),
@@ -56,11 +59,16 @@ fn list(home: &Path) -> Vec<ListedModel> {
     for dir in stored(home, BUNDLES) {
         let bundle = Bundle::open(&dir).ok();
         let hub = hub_source(&dir);
-        let name = hub.as_ref().map_or(disk::file_name(&dir), CheckpointSource::name);
+        let name = match &hub {
+            Some(source @ CheckpointSource::Hub { revision: Some(revision), .. }) => {
+                format!("{}@{revision}", source.name())
+            }
+            _ => hub.as_ref().map_or(disk::file_name(&dir), CheckpointSource::name).to_owned(),
+        };
         let at = models.iter().position(|model| model.name == name).unwrap_or_else(|| {
             let source = bundle.as_ref().map(Bundle::source).unwrap_or_default();
             models.push(ListedModel {
-                name: name.to_owned(),
+                name,
                 source: source.to_owned(),
                 family: bundle.as_ref().map_or("damaged", Bundle::family).to_owned(),
                 bytes: if hub.is_some() { downloaded(source) } else { 0 },
@@ -68,6 +76,7 @@ fn list(home: &Path) -> Vec<ListedModel> {
             });
             models.len() - 1
         });
+        models[at].revision = bundle.as_ref().and_then(Bundle::revision).map(Into::into);
         models[at].variants = bundle.iter().flat_map(Bundle::variants).map(Into::into).collect();
         models[at].bytes += disk::size(&dir);
     }
@@ -89,7 +98,7 @@ fn remove(home: &Path, name: &str) -> Result<u64> {
             FolderLock::acquire(&home.join(folder))?.remove(disk::file_name(&path))?;
         }
     }
-    if let CheckpointSource::Hub(id) = &source {
+    if let CheckpointSource::Hub { id, .. } = &source {
         freed += hub::remove(home, id)?;
     }
     if freed == 0 {
@@ -106,12 +115,16 @@ fn stored(home: &Path, folder: &str) -> impl Iterator<Item = PathBuf> + use<> {
     disk::entries(&home.join(folder)).filter(|path| !disk::file_name(path).starts_with('.'))
 }
 
-/// The Hugging Face id that a stored bundle was made from, if it was made from one.
+/// The Hugging Face id or commit that a stored bundle was asked for as. A bundle doesn't record the
+/// name of a branch or a tag.
 fn hub_source(dir: &Path) -> Option<CheckpointSource> {
-    let recorded = Bundle::open(dir).ok().map(|bundle| bundle.source().to_owned());
-    let recorded = recorded.filter(|name| Path::new(name).is_relative());
-    let ids = catalog::entries().iter().map(|entry| entry.source.clone()).chain(recorded);
-    ids.map(CheckpointSource::Hub).find(|source| disk::file_name(dir).starts_with(&source.key()))
+    let bundle = Bundle::open(dir).ok().filter(|bundle| Path::new(bundle.source()).is_relative());
+    let recorded = bundle.iter().flat_map(|bundle| {
+        let at = |revision| CheckpointSource::Hub { id: bundle.source().to_owned(), revision };
+        [at(None), at(bundle.revision().map(Into::into))]
+    });
+    let known = catalog::entries().iter().map(|entry| CheckpointSource::hub(&entry.source));
+    known.chain(recorded).find(|source| disk::file_name(dir).starts_with(&source.key()))
 }
 
 #[cfg(all(test, unix))]
@@ -123,7 +136,9 @@ mod tests {
 
     fn store(home: &Path, source: &CheckpointSource) -> PathBuf {
         let dir = home.join(BUNDLES).join(source.stored_name());
-        write_bundle(&dir, |m| m["source"]["name"] = source.argument().to_str().into());
+        write_bundle(&dir, |m| {
+            m["source"]["name"] = source.argument().to_str().unwrap().split('@').next().into();
+        });
         dir
     }
 
@@ -153,6 +168,19 @@ mod tests {
         assert_eq!(remove(home, "openai/whisper-base").unwrap(), base.bytes);
         assert!(!bundle.exists() && !blob.exists());
         assert_fails(remove(home, "whisper-base"), "nothing is stored");
+    }
+
+    #[test]
+    fn each_revision_is_listed_and_removed_by_itself() {
+        let home = tempfile::tempdir().unwrap();
+        let home = home.path();
+        let dirs = ["a/b", "a/b@abc", "a/b@v1"]
+            .map(|name| store(home, &CheckpointSource::parse(name).unwrap()));
+        for name in ["a/b", "a/b@abc", disk::file_name(&dirs[2])] {
+            assert!(list(home).iter().any(|model| model.name == name), "{name}");
+        }
+        remove(home, "a/b@v1").unwrap();
+        assert_eq!(dirs.map(|dir| dir.exists()), [true, true, false]);
     }
 
     #[test]

@@ -2,9 +2,9 @@
 
 pub mod bundle;
 pub mod catalog;
+mod checkpoint;
 pub mod edge;
 pub mod exporter;
-mod finite;
 mod hub;
 pub mod inventory;
 pub mod model;

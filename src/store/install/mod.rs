@@ -1,7 +1,8 @@
 //! What voxlet installs beside models: ONNX Runtime, TensorRT and Python packages.
 
 pub mod detector;
+pub mod engines;
+pub mod exporter_packages;
 pub mod python;
 pub mod runtime;
-mod shared_object;
 pub mod tensorrt;

@@ -1,6 +1,5 @@
 //! Installs ONNX Runtime, and the NVIDIA libraries that its CUDA provider loads.
 
-mod integrity;
 mod pins;
 
 use std::env::consts::{ARCH, OS};
@@ -9,7 +8,6 @@ use std::{fmt, fs};
 
 use anyhow::{Context, Result};
 
-pub(crate) use self::integrity::expected_files;
 use self::pins::{CPU, CUDA_12, CUDA_13, Pins};
 use super::python::Python;
 use crate::error::reject;
@@ -19,6 +17,9 @@ use crate::store::{checksums, disk, home, homes, path_variable};
 
 /// The folder of a home that holds a folder for each build.
 pub(crate) const RUNTIMES: &str = "runtime";
+
+/// The checksums that set-up takes of the libraries as it installs them.
+const INSTALLED: &str = "installed.json";
 
 /// One of the pinned builds of ONNX Runtime.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -144,9 +145,19 @@ pub fn installed_runtime(build: RuntimeBuild) -> Option<RuntimeFiles> {
     }
 }
 
-/// Whether `home` was made by `export --runtime`, so that its runtimes must have checksums.
+/// Whether `home` was made by `export --runtime`.
 fn is_edge_copy(home: &Path) -> bool {
     home.join(MANIFEST).exists()
+}
+
+fn list_of_checksums(home: &Path) -> &'static str {
+    if is_edge_copy(home) { checksums::LIST } else { INSTALLED }
+}
+
+/// A damaged library would crash the process. The error names no remedy.
+fn check(home: &Path, build: RuntimeBuild) -> Result<()> {
+    let dir = build.pins().dir(home);
+    checksums::verify_once(&dir, &checksums::read(&dir, list_of_checksums(home))?)
 }
 
 fn users_own(library: PathBuf) -> Result<RuntimeFiles> {
@@ -158,9 +169,7 @@ fn users_own(library: PathBuf) -> Result<RuntimeFiles> {
             library.display()
         );
     }
-    let library = std::path::absolute(library)?;
-    integrity::check_users(&library)?;
-    Ok(RuntimeFiles { library, preload: Vec::new() })
+    Ok(RuntimeFiles { library: std::path::absolute(library)?, preload: Vec::new() })
 }
 
 /// The build in `home` that can serve as `wanted`, whether or not it is whole.
@@ -183,10 +192,9 @@ fn obtain(home: &Path, wanted: RuntimeBuild, offline: bool) -> Result<RuntimeFil
         install(home, wanted, offline)?;
         return Ok(files(home, wanted, wanted));
     };
-    let is_copy = is_edge_copy(home);
-    if let Err(damage) = integrity::check_own(&build.pins().dir(home), is_copy) {
+    if let Err(damage) = check(home, build) {
         let refuse = |remedy: &str| Err(checksums::with_remedy(&damage, remedy));
-        if is_copy {
+        if is_edge_copy(home) {
             return refuse("copy or export the folder again");
         }
         let remedy = format!(
@@ -220,16 +228,15 @@ fn install(home: &Path, build: RuntimeBuild, offline: bool) -> Result<()> {
              `offline: true`, or set ORT_DYLIB_PATH to a libonnxruntime.so"
         );
     }
-    let (pins, is_copy) = (build.pins(), is_edge_copy(home));
+    let pins = build.pins();
     let dir = pins.dir(home);
-    let is_whole = || integrity::check_own(&dir, is_copy).is_ok();
+    let is_whole = || check(home, build).is_ok();
     disk::replace_unless(&dir, is_whole, |staged, scratch| {
         let python = Python::find(|_| false)?;
         let (size, packages) = (pins.download, pins.requirements().join(" "));
         tracing::info!("installing {build} (about {size}) in {}: {packages}", dir.display());
         pins.install(&python, staged, scratch)?;
-        checksums::seal(staged, integrity::INSTALLED)?;
-        if is_copy { checksums::seal(staged, checksums::LIST) } else { Ok(()) }
+        checksums::seal(staged, list_of_checksums(home))
     })
     .with_context(|| format!("can't install {build} (ORT_DYLIB_PATH can name a ready one)"))
 }
@@ -248,7 +255,7 @@ mod tests {
         for file in files.preload.iter().chain([&files.library, &provider]) {
             fs::write(file, "library").unwrap();
         }
-        checksums::seal(&dir, integrity::INSTALLED).unwrap();
+        checksums::seal(&dir, INSTALLED).unwrap();
         files
     }
 

@@ -1,0 +1,129 @@
+"""A family's version changes with its graphs, so that stored bundles are exported again.
+
+Run this file as a script to renew the versions: `python tests/export/test_versions.py [FAMILY]...`
+"""
+
+import hashlib
+import json
+import os
+import re
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+import yaml
+
+ROOT = Path(__file__).parents[2]
+sys.path.insert(0, str(ROOT / "export"))
+
+from voxlet_export import bundle, ops, random_checkpoint  # noqa: E402
+from voxlet_export.family import VERSIONS, all_families, graph_version  # noqa: E402
+from voxlet_export.source import open_source  # noqa: E402
+from voxlet_export.variant import Variant  # noqa: E402
+
+# Between them, every device, precision, quantization and form.
+VARIANTS = [
+    "cpu-fp32-int8-fused",
+    "gpu-bf16-int8-math",
+    "gpu-fp16-int4-own",
+    "gpu-fp16-none-fused",
+    "gpu-fp16-none-standard",
+]
+PREBUILT_VARIANTS = ["cpu-fp32-none-fused", "gpu-fp32-none-fused"]
+
+
+def checkpoint(family, folder):
+    """The family's tiny random checkpoint, or else its first model in the catalog."""
+    if all_families()[family].random_sizes:
+        random_checkpoint.write(family, "tiny", 0, folder)
+        return open_source(str(folder))
+    catalog = (yaml.safe_load(file.read_text()) for file in sorted(ROOT.glob("models/*.yaml")))
+    entry = next(entry for entry in catalog if entry["family"] == family)
+    home = Path(os.environ.get("VOXLET_HOME", ROOT / "target/test-home"))
+    return open_source(f"{entry['source']}@{entry['revision']}", home / "hub")
+
+
+def described(graph, folder):
+    """A graph's nodes and types, without the bytes that depend on ONNX's version or the CPU.
+
+    The last bits of a computed constant vary with the machine. So all the graph's floats go into
+    one rounded sum, of each tensor's size and of its direction.
+    """
+    parts, total = [], 0.0
+
+    def tensor(proto):
+        nonlocal total
+        values = onnx.numpy_helper.to_array(proto, str(folder))
+        if values.dtype.kind in "iub":
+            return values.dtype.name, values.shape, hashlib.sha256(values.tobytes()).hexdigest()
+        floats = values.astype(np.float64).ravel().clip(-1e3, 1e3)
+        if length := np.sqrt(np.square(floats).sum()):
+            total += np.log(length) + (floats * (np.arange(floats.size) % 7 - 3)).sum() / length
+        return values.dtype.name, values.shape
+
+    def attribute(proto):
+        value = onnx.helper.get_attribute_value(proto)
+        if isinstance(value, onnx.GraphProto):
+            return described(value, folder)
+        return tensor(value) if isinstance(value, onnx.TensorProto) else repr(value)
+
+    for value in [*graph.input, *graph.output]:
+        kind = value.type.tensor_type
+        dims = [dim.dim_param or dim.dim_value for dim in kind.shape.dim]
+        parts.append((value.name, kind.elem_type, dims))
+    for node in graph.node:
+        attributes = {each.name: attribute(each) for each in node.attribute}
+        parts.append((node.domain, node.op_type, [*node.input], [*node.output], attributes))
+    parts.append({each.name: tensor(each) for each in graph.initializer})
+    return parts, f"{total:.2f}"
+
+
+def digest(family):
+    """Stands for all that the family's bundle holds."""
+    with tempfile.TemporaryDirectory() as scratch:
+        source, out = checkpoint(family, Path(scratch, "checkpoint")), Path(scratch, "bundle")
+        prebuilt = all_families()[family](source).footprint().get("prebuilt")
+        bundle.export(
+            source, out, list(map(Variant.parse, PREBUILT_VARIANTS if prebuilt else VARIANTS))
+        )
+        manifest = json.loads((out / "manifest.json").read_text())
+        for name in manifest["files"]:
+            if name.endswith(".onnx"):
+                model = onnx.load(out / name, load_external_data=False)
+                opsets = {opset.domain: opset.version for opset in model.opset_import}
+                manifest["files"][name] = opsets, described(model.graph, out)
+            elif name.endswith(".weights"):
+                manifest["files"][name] = "described with its graphs"
+    for key in ("crc32", "source", "graph_version"):
+        del manifest[key]
+    return hashlib.sha256(json.dumps(manifest, sort_keys=True).encode()).hexdigest()[:8]
+
+
+@pytest.mark.parametrize("family", all_families())
+def test_the_version_is_that_of_the_graphs(family):
+    remedy = f"{family}'s graphs have changed; run `python tests/export/test_versions.py {family}`"
+    assert graph_version(family).partition("-")[2] == digest(family), remedy
+
+
+def test_a_changed_node_changes_the_digest(monkeypatch):
+    monkeypatch.setattr(ops, "gelu", lambda g, x: g.op("Relu", x))
+    assert digest("whisper") not in graph_version("whisper")
+
+
+def renew(family):
+    text = VERSIONS.read_text()
+    if not re.search(rf"^{family}:", text, re.M):
+        VERSIONS.write_text(text := f"{text}\n{family}: 0-\n")
+    count, _, recorded = graph_version(family).partition("-")
+    if (found := digest(family)) != recorded:
+        line = f"{family}: {int(count) + 1}-{found}"
+        VERSIONS.write_text(re.sub(rf"^{family}:.*", line, text, flags=re.M))
+        print(line)
+
+
+if __name__ == "__main__":
+    for family in sys.argv[1:] or all_families():
+        renew(family)
