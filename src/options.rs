@@ -2,6 +2,7 @@
 
 use std::num::NonZeroUsize;
 use std::ops::RangeInclusive;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -296,6 +297,9 @@ impl LiveOptions {
 pub struct SpeakOptions {
     pub(crate) voice: Option<Voice>,
     pub(crate) speaker: Option<String>,
+    pub(crate) speaker_file: Option<PathBuf>,
+    pub(crate) language: Option<String>,
+    pub(crate) captions: bool,
     pub(crate) speed: Option<f32>,
     pub(crate) pause_scale: Option<f32>,
     pub(crate) lexicon: Lexicon,
@@ -317,9 +321,25 @@ impl SpeakOptions {
         Self { voice: Some(voice), ..self }
     }
 
-    /// One of the model's own speakers, by name or number.
+    /// One of the model's own speakers, by name or number. Kokoro also takes a mix of them, such as
+    /// `af_bella(2)+af_sky`.
     pub fn speaker(self, speaker: impl Into<String>) -> Self {
         Self { speaker: Some(speaker.into()), ..self }
+    }
+
+    /// A Kokoro voice's `.bin` file, in place of a speaker.
+    pub fn speaker_file(self, path: impl Into<PathBuf>) -> Self {
+        Self { speaker_file: Some(path.into()), ..self }
+    }
+
+    /// The text's language, such as `es` or `en-gb`, if it is not the voice's own.
+    pub fn language(self, language: impl Into<String>) -> Self {
+        Self { language: Some(language.into()), ..self }
+    }
+
+    /// Times the text as it is spoken, for [`Speech::captions`](crate::Speech::captions).
+    pub fn captions(self, captions: bool) -> Self {
+        Self { captions, ..self }
     }
 
     /// From 0.25 to 4; 2 is twice as fast.

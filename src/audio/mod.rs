@@ -30,7 +30,7 @@ pub use mixer::Mixer;
 pub use raw::RawFormat;
 pub use reader::{Channels, Clip, Playback, Reader};
 pub use resample::{Converter, Resampler, resample};
-pub use silence::SilencePadder;
+pub use silence::{SilencePadder, audible_part};
 #[cfg(test)]
 pub use speech_window::Splice;
 pub use speech_window::{SpeechWindow, speech_in};

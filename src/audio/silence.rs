@@ -1,5 +1,7 @@
 //! Lengthens the silence between two stretches of speech to a given length.
 
+use std::ops::Range;
+
 /// Samples below -40 dB of full scale are silence.
 const AUDIBLE: f32 = 0.01;
 
@@ -43,6 +45,11 @@ impl SilencePadder {
         self.trailing = since_sound.unwrap_or(self.trailing + output.len());
         output
     }
+}
+
+/// From the first sound to the last, if there is any.
+pub fn audible_part(samples: &[f32]) -> Option<Range<usize>> {
+    Some(samples.iter().position(is_audible)?..samples.iter().rposition(is_audible)? + 1)
 }
 
 fn is_audible(sample: &f32) -> bool {

@@ -1,12 +1,12 @@
 //! What a loaded model can do, and the work before and after a job that runs on callers' threads.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::Result;
 use ndarray::Array2;
 
 use super::job::EncodedReference;
+use super::one_pass::Pronouncer;
 use crate::options::SpeakOptions;
 use crate::text::Style;
 use crate::warning::Warnings;
@@ -85,7 +85,7 @@ impl Transcriber {
     }
 }
 
-/// A text-to-speech model's voice encoder and codec.
+/// A text-to-speech model's voices, and its way from text to audio.
 pub trait Synthesizer: Send + Sync {
     fn sample_rate(&self) -> u32;
 
@@ -108,18 +108,25 @@ pub trait Synthesizer: Send + Sync {
         Vec::new()
     }
 
-    /// Whether its renderer gives this speed itself. If not, the engine time-stretches the audio.
+    /// Whether its speakers are embeddings, so that one may be a mix such as `a(2)+b`, or a file.
+    fn mixes_speakers(&self) -> bool {
+        false
+    }
+
+    /// Whether it gives this speed itself. If not, the engine time-stretches the audio.
     fn sets_speed(&self, _speed: f32) -> bool {
         false
     }
 
-    /// Checks the options, and gives their voice (or the default one) as codes, with a renderer
-    /// for the request.
-    fn begin(
-        &self,
-        options: &SpeakOptions,
-        warnings: &Warnings,
-    ) -> Result<(Vec<EncodedReference>, Box<dyn Renderer>)>;
+    /// Checks the options, and prepares their voice (or the default one) for a request.
+    fn begin(&self, options: &SpeakOptions, warnings: &Warnings) -> Result<Voicing>;
+}
+
+/// A family's part in one request for speech.
+pub enum Voicing {
+    /// The voice as codes for the decoder's prompt, and what turns the decoder's codes into audio.
+    Codes(Vec<EncodedReference>, Box<dyn Renderer>),
+    OnePass(Box<dyn Pronouncer>),
 }
 
 /// Turns one request's codes into samples.
@@ -129,17 +136,4 @@ pub trait Renderer: Send {
 
     /// Gives the rest of the piece's samples, and gets ready for another piece.
     fn end_piece(&mut self) -> Result<Vec<f32>>;
-
-    /// Whether [`Self::end_piece`] gave only a part of a long ending, and must be called again.
-    fn is_ending(&self) -> bool {
-        false
-    }
-
-    /// How long the last [`Self::end_piece`] ran the model, if renderers and not a decoder set the pace.
-    fn take_run_time(&mut self) -> Option<Duration> {
-        None
-    }
-
-    /// Goes on with a text whose first `pieces` an earlier renderer spoke.
-    fn skip(&mut self, _pieces: usize) {}
 }

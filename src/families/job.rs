@@ -7,7 +7,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 use ndarray::Array2;
 
 use super::ASR_SAMPLE_RATE;
-use crate::options::{SpeakOptions, TranscribeOptions};
+use super::one_pass::{Spoken, Utterance};
+use crate::options::{Cancel, SpeakOptions, TranscribeOptions};
 use crate::store::Codes;
 use crate::text::{Piece, Segment};
 use crate::warning::Warnings;
@@ -16,6 +17,7 @@ use crate::warning::Warnings;
 pub enum Job {
     Transcribe(TranscribeJob),
     Speak(SpeakJob),
+    Utterance(UtteranceJob),
 }
 
 /// One window of a recording. It ends with one [`JobOutput::Transcript`].
@@ -44,6 +46,14 @@ pub struct SpeakJob {
     /// `decoding.seed` is always set: the engine draws one if the caller gave none.
     pub options: SpeakOptions,
     pub carryover: Carryover,
+}
+
+/// One pass of a [`OnePassModel`](super::OnePassModel). It gives one [`JobOutput::Spoken`].
+pub struct UtteranceJob {
+    pub utterance: Utterance,
+    /// How many of its text's utterances are playing or queued before it: 0 only for the first.
+    pub rank: u32,
+    pub cancel: Cancel,
 }
 
 /// What a family passes from one job of a text to the next, so that they sound like one job. A text
@@ -78,6 +88,7 @@ pub enum JobOutput {
         /// The piece reached a token limit before the model ended it.
         cut_short: bool,
     },
+    Spoken(Spoken),
 }
 
 /// The text of one window.

@@ -47,9 +47,12 @@ pub struct Args {
     /// [default: the model's own]
     #[arg(long, value_name = "HZ")]
     sample_rate: Option<u32>,
-    /// A stored voice, or one of a Piper model's speakers by name or number
+    /// A stored voice; a model's own, by name or number; or for Kokoro a mix, or a .bin file
     #[arg(long, value_name = "NAME", alias = "speaker", conflicts_with_all = ["reference", "prompt_tokens"])]
     voice: Option<String>,
+    /// The text's language, such as es or en-gb [default: the voice's own]
+    #[arg(short, long, value_name = "CODE")]
+    language: Option<String>,
     /// A recording of the voice to clone; may be repeated for S2-Pro
     #[arg(long, value_name = "AUDIO", aliases = ["ref-audio", "ref_audio", "prompt-audio"])]
     reference: Vec<PathBuf>,
@@ -89,7 +92,7 @@ impl Args {
         let (text, format) = (self.read_text()?, self.format()?);
         let mut options = SpeakOptions {
             voice: self.referenced_voice()?,
-            speaker: None,
+            language: self.language.clone(),
             speed: self.speed,
             pause_scale: self.pause_scale,
             lexicon: self.lexicon()?,
@@ -105,6 +108,7 @@ impl Args {
             Some(name) if engine.synthesizer()?.clones() => {
                 options.voice = Some(voices::stored(&config)?.get(name)?)
             }
+            Some(file) if file.ends_with(".bin") => options.speaker_file = Some(file.into()),
             name => options.speaker.clone_from(name),
         }
         let is_stored = |name| voices::stored(&config).is_ok_and(|all| all.get(name).is_ok());

@@ -10,8 +10,9 @@ pub struct Activity {
     pub waiting: usize,
     /// KV positions that running jobs hold.
     pub cached_positions: usize,
+    /// Steps, or the passes of a voice that has none.
     pub steps: u64,
-    /// Tokens decoded: one for each job in each step.
+    /// Tokens decoded: one for each job in each step or pass.
     pub tokens: u64,
     /// Time in steps, sampling included.
     pub step_time: Duration,

@@ -99,6 +99,7 @@ impl QueuedJob {
         let cancelled = match &job {
             Job::Transcribe(job) => job.options.cancel.clone(),
             Job::Speak(job) => job.options.cancel.clone(),
+            Job::Utterance(job) => job.cancel.clone(),
         };
         let handle = JobHandle { receiver, control: Arc::default() };
         let outbox = Outbox {
@@ -145,6 +146,12 @@ impl Outbox {
     /// Adds the job's last message.
     pub fn close(&mut self, outcome: Result<()>) {
         self.unsent.push_back(outcome.map(|()| None));
+    }
+
+    /// Ends a job that has only one output.
+    pub fn answer(mut self, outcome: Result<JobOutput>) {
+        self.unsent.push_back(outcome.map(Some));
+        self.flush();
     }
 
     /// Sends as much as the channel has room for.

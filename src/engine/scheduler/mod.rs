@@ -16,6 +16,7 @@
 
 pub mod activity;
 pub mod jobs;
+mod passes;
 mod slots;
 pub mod vitals;
 pub mod worker;
@@ -306,7 +307,7 @@ impl Scheduler {
             Job::Transcribe(window) => {
                 Some(Duration::from_secs(window.sample_count as u64) / ASR_SAMPLE_RATE)
             }
-            Job::Speak(_) => None,
+            _ => None,
         };
         let running = Running {
             slots: slots.clone(),

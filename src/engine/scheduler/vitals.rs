@@ -44,8 +44,8 @@ impl Vitals {
         self.record(&self.streams, probe.max((batch as f64 * headroom) as usize));
     }
 
-    /// Notes speech that was made in one run, while the other streams waited.
-    pub(crate) fn record_utterance(&self, plays: Duration, took: Duration) {
+    /// Notes speech that was made in one pass, while the other streams waited.
+    pub(crate) fn record_pass(&self, plays: Duration, took: Duration) {
         self.record(&self.streams, (SPEECH_SHARE * plays.div_duration_f64(took)) as usize);
     }
 
@@ -118,7 +118,7 @@ mod tests {
             [(3.0, 0.3, (8, 8)), (30.0, 0.9, (28, 16)), (5.0, 9.0, (1, 1)), (1.0, 0.06, (14, 41))]
         {
             for _ in 0..8 {
-                vitals.record_utterance(ms(1e3 * length), ms(1e3 * took));
+                vitals.record_pass(ms(1e3 * length), ms(1e3 * took));
                 vitals.record_turn(ms(1e3 * length), ms(1e3 * took));
             }
             assert_eq!((vitals.streams.limit(), vitals.turns.limit()), limits);

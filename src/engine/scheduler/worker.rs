@@ -11,8 +11,9 @@ use anyhow::{Context, Result};
 use super::Scheduler;
 use super::activity::Activity;
 use super::jobs::{Control, JobHandle, Priority, QueuedJob, Submission, THREAD_STOPPED};
+use super::passes::PassScheduler;
 use super::vitals::Vitals;
-use crate::families::{Capabilities, Job, Model, TranscribeJob};
+use crate::families::{Capabilities, Job, Network, TranscribeJob};
 use crate::plan::Plan;
 
 /// A job pauses when this many of its outputs are unread, which is ten seconds or more of speech.
@@ -23,6 +24,8 @@ pub struct Worker {
     running: Option<(Sender<QueuedJob>, JoinHandle<()>)>,
     activity: Arc<Mutex<Activity>>,
     slots: usize,
+    /// The most jobs in one step or pass.
+    pub max_batch: usize,
     /// Each queued or running job holds a clone, and a running one holds one for each of its slots.
     in_flight: Arc<()>,
     /// The jobs of live sessions.
@@ -36,7 +39,7 @@ impl Worker {
         plan: &Plan,
         token_time: Option<Duration>,
         vitals: Arc<Vitals>,
-        load: impl FnOnce() -> Result<(Box<dyn Model>, Capabilities)> + Send + 'static,
+        load: impl FnOnce() -> Result<(Network, Capabilities)> + Send + 'static,
         meanwhile: impl FnOnce() -> Result<T>,
     ) -> Result<(Self, Capabilities, T)> {
         // Each caller keeps a bounded number of requests in flight, which bounds this queue.
@@ -44,27 +47,43 @@ impl Worker {
         let (report, loaded) = sync_channel(1);
         let activity = Arc::new(Mutex::new(Activity::default()));
         let (slots, shared) = (plan.slots, Arc::clone(&activity));
-        let thread =
-            std::thread::Builder::new().name("model".to_owned()).spawn(move || match load() {
-                Ok((model, capabilities)) => {
-                    let _ = report.send(Ok(capabilities));
-                    let own = Arc::clone(&vitals);
-                    let scheduler = Scheduler::new(model, slots, token_time, own, shared);
-                    if catch_unwind(AssertUnwindSafe(|| scheduler.serve(&inbox))).is_err() {
-                        vitals.fail();
-                    }
+        let serve = move || {
+            let (network, capabilities) = match load() {
+                Ok(loaded) => loaded,
+                Err(error) => return drop(report.send(Err(error))),
+            };
+            let rate = capabilities.synthesizer.as_ref().map_or(1, |it| it.sample_rate());
+            let max_batch = match &network {
+                Network::Stepped(_) => slots,
+                Network::OnePass(model) => model.max_batch().min(slots),
+            };
+            let _ = report.send(Ok((capabilities, max_batch)));
+            let own = Arc::clone(&vitals);
+            let served = catch_unwind(AssertUnwindSafe(|| match network {
+                Network::Stepped(model) => {
+                    Scheduler::new(model, slots, token_time, own, shared).serve(&inbox);
                 }
-                Err(error) => drop(report.send(Err(error))),
-            })?;
-        let worker = Self {
+                Network::OnePass(model) => {
+                    PassScheduler::new(model, max_batch, rate, own, shared).serve(&inbox);
+                }
+            }));
+            if served.is_err() {
+                vitals.fail();
+            }
+        };
+        let thread = std::thread::Builder::new().name("model".to_owned()).spawn(serve)?;
+        let mut worker = Self {
             running: Some((requests, thread)),
             activity,
             slots,
+            max_batch: 1,
             in_flight: Arc::default(),
             live_jobs: Mutex::default(),
         };
         let other = meanwhile();
-        Ok((worker, loaded.recv().context(THREAD_STOPPED)??, other?))
+        let capabilities;
+        (capabilities, worker.max_batch) = loaded.recv().context(THREAD_STOPPED)??;
+        Ok((worker, capabilities, other?))
     }
 
     /// Queues a job, which carries the current tracing span with it.

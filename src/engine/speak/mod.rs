@@ -1,39 +1,43 @@
-//! A request for speech. The model's thread gives codes, and the caller's turns them into audio.
+//! A request for speech: its text goes to the model piece by piece, and the audio gets its pauses,
+//! its speed and its captions.
 
+mod captions;
+mod codes;
 pub mod pushed_text;
 mod script;
+mod source;
+mod utterances;
 
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use tracing::Span;
 
+use self::captions::Captions;
+use self::codes::Codes;
 use self::script::Script;
 pub use self::script::TextSource;
+use self::source::Source;
+use self::utterances::Utterances;
 use super::Engine;
 use super::inner::EngineInner;
-use super::scheduler::jobs::JobHandle;
 use crate::audio::{AudioFile, AudioFormat, SilencePadder, Stretcher};
 use crate::error::{ErrorKind, reject};
-use crate::families::{Carryover, EncodedReference, Job, JobOutput, Renderer, SpeakJob};
+use crate::families::{Carryover, Voicing};
 use crate::options::SpeakOptions;
 use crate::sampler::ensure_finite;
 use crate::store::Voice;
-use crate::text::Style;
+use crate::text::{self, Segment, Style, Transcript, find_language, primary_language};
 use crate::warning::{Warning, WarningKind, Warnings};
 
-/// The most outputs that are rendered together for a reader who has fallen behind. It bounds the
-/// size of a block.
-const MAX_BATCHED_OUTPUTS: usize = 256;
 const GIVEN_BACK: &str = "the speech has given its model back";
 
 /// Mono samples from -1 to 1, block by block as they are made. Dropping it cancels the work.
 pub struct Speech {
-    /// `None` once the text so far has been spoken.
-    job: Option<JobHandle>,
     script: Script,
+    /// Whether the model has a job of pieces that are still to be spoken.
+    has_job: bool,
     /// The most pieces in one job, and the number that have been in jobs.
     job_pieces: usize,
     pieces_taken: usize,
@@ -47,29 +51,23 @@ pub struct Speech {
     /// The samples that a second of the output has before any stretching.
     samples_per_second: f32,
     sample_rate: u32,
+    /// The samples that have been given.
+    length: usize,
+    captions: Option<Captions>,
     cut_short: bool,
     options: SpeakOptions,
     carryover: Carryover,
     warnings: Warnings,
     /// The span that the request was made in. Rendering runs in it, whichever thread iterates.
     span: Span,
-    // Dropped last, so that the job is cancelled before the model's thread is joined.
     held: Option<HeldModel>,
 }
 
 /// All of a speech that keeps its model in memory.
 struct HeldModel {
-    references: Vec<EncodedReference>,
-    renderer: Box<dyn Renderer>,
+    source: Box<dyn Source>,
+    // Dropped last, so that the work is cancelled before the model's thread is joined.
     model: Arc<EngineInner>,
-}
-
-impl HeldModel {
-    fn new(model: &Arc<EngineInner>, options: &SpeakOptions, warnings: &Warnings) -> Result<Self> {
-        let begun = model.synthesizer()?.begin(options, warnings);
-        let (references, renderer) = begun.map_err(|error| model.explain(error))?;
-        Ok(Self { references, renderer, model: Arc::clone(model) })
-    }
 }
 
 pub enum SpeechProgress {
@@ -94,26 +92,29 @@ impl Speech {
         let synthesizer = model.synthesizer()?;
         let sample_rate = synthesizer.sample_rate();
         let speed = options.speed.filter(|speed| *speed != 1.0 && !synthesizer.sets_speed(*speed));
-        let held = Some(HeldModel::new(model, &options, &warnings)?);
-        warnings.extend(options.voice.iter().flat_map(Voice::warnings));
+        let samples_per_second = sample_rate as f32 * speed.unwrap_or(1.0);
         let mut speech = Self {
-            job: None,
             script,
+            has_job: false,
             job_pieces,
             pieces_taken: 0,
             is_cued: false,
             padder: SilencePadder::default(),
             pauses: Vec::new().into_iter(),
             stretcher: speed.map(|speed| Stretcher::new(sample_rate, speed)),
-            samples_per_second: sample_rate as f32 * speed.unwrap_or(1.0),
+            samples_per_second,
             sample_rate,
+            length: 0,
+            captions: options.captions.then(|| Captions::new(samples_per_second)),
             cut_short: false,
             options,
             carryover: Carryover::default(),
             warnings,
             span: Span::current(),
-            held,
+            held: None,
         };
+        speech.hold(model)?;
+        speech.warnings.extend(speech.options.voice.iter().flat_map(Voice::warnings));
         if is_whole {
             speech.submit()?;
         }
@@ -138,6 +139,24 @@ impl Speech {
                 .warning("The speech was cut short; raise `max_new_tokens`, or raise `max_seq_len`")
         });
         self.warnings.to_vec().into_iter().chain(cut_short).collect()
+    }
+
+    /// The sentences that have been spoken so far, as they were written, if the options asked for
+    /// [captions](SpeakOptions::captions). Kokoro and Piper also time each word.
+    pub fn captions(&self) -> &[Segment] {
+        self.captions.as_ref().map_or(&[], |captions| &captions.segments)
+    }
+
+    /// The [captions](Self::captions) so far, as a transcript of the speech.
+    pub fn transcript(&self) -> Transcript {
+        Transcript {
+            text: text::joined(self.captions()),
+            language: self.options.language.as_deref().map(primary_language),
+            duration: self.length as f64 / f64::from(self.sample_rate),
+            segments: self.captions().to_vec(),
+            cut_short: self.cut_short,
+            warnings: self.warnings(),
+        }
     }
 
     /// The seconds of silence that pauses have added so far, before any stretching.
@@ -165,8 +184,8 @@ impl Speech {
     pub(crate) fn advance(&mut self) -> crate::Result<SpeechProgress> {
         let _entered = self.span.clone().entered();
         self.next_block().map_err(|error| {
-            (self.job, self.script, self.stretcher) = (None, Script::default(), None);
-            match &self.held {
+            (self.has_job, self.script, self.stretcher) = (false, Script::default(), None);
+            match self.held.take() {
                 Some(held) => held.model.explain(error),
                 None => error.into(),
             }
@@ -191,30 +210,50 @@ impl Speech {
 
     /// Takes the same model again, which may have been reloaded since.
     pub(crate) fn resume(&mut self, engine: &Engine) -> Result<()> {
-        let held = self.held.insert(HeldModel::new(&engine.0, &self.options, &self.warnings)?);
-        held.renderer.skip(self.pieces_taken);
+        self.hold(&engine.0)
+    }
+
+    fn hold(&mut self, model: &Arc<EngineInner>) -> Result<()> {
+        let (options, synthesizer) = (&self.options, model.synthesizer()?);
+        let begun = synthesizer.begin(options, &self.warnings);
+        let source: Box<dyn Source> = match begun.map_err(|error| model.explain(error))? {
+            Voicing::Codes(references, renderer) => {
+                Box::new(Codes::new(references, renderer, options, &self.carryover))
+            }
+            Voicing::OnePass(pronouncer) => {
+                // A pass takes only a sentence, so even raw text is split.
+                if options.raw_text && self.pieces_taken == 0 {
+                    self.script.split_raw_text(synthesizer.style(options).max_chars)?;
+                }
+                Box::new(Utterances::new(pronouncer, options, self.pieces_taken))
+            }
+        };
+        self.held = Some(HeldModel { source, model: Arc::clone(model) });
         Ok(())
     }
 
     fn next_block(&mut self) -> Result<SpeechProgress> {
         loop {
-            let mut samples = if let Some(job) = self.job.take() {
-                self.render(job)?
+            let mut samples = if self.has_job {
+                self.speak_on()?
             } else if !self.script.is_over() {
                 if !std::mem::take(&mut self.is_cued) {
                     return Ok(SpeechProgress::NeedsText);
                 }
                 self.submit()?;
                 // With no words, the text is only a pause.
-                if self.job.is_some() { Vec::new() } else { self.padder.flush() }
+                if self.has_job { Vec::new() } else { self.padder.flush() }
             } else {
-                let last = self.stretcher.take().map(Stretcher::finish).filter(|it| !it.is_empty());
-                return Ok(last.map_or(SpeechProgress::Ended, SpeechProgress::Audio));
+                let Some(stretcher) = self.stretcher.take() else {
+                    return Ok(SpeechProgress::Ended);
+                };
+                stretcher.finish()
             };
             if let Some(stretcher) = &mut self.stretcher {
                 samples = stretcher.push(&samples);
             }
             if !samples.is_empty() {
+                self.length += samples.len();
                 return Ok(SpeechProgress::Audio(samples));
             }
         }
@@ -225,13 +264,13 @@ impl Speech {
         self.pauses = pauses.into_iter();
         self.open_next_pause();
         if !pieces.is_empty() {
-            let HeldModel { references, model, .. } = self.held.as_ref().context(GIVEN_BACK)?;
+            let HeldModel { source, model } = self.held.as_mut().context(GIVEN_BACK)?;
             let synthesizer = model.synthesizer()?;
             pieces.iter().for_each(|piece| synthesizer.check_text(&piece.text, &self.warnings));
             self.pieces_taken += pieces.len();
-            let (references, options) = (references.clone(), self.options.clone());
-            let job = SpeakJob { pieces, references, options, carryover: self.carryover.clone() };
-            self.job = Some(model.worker.submit(Job::Speak(job))?);
+            self.captions.iter_mut().for_each(|captions| captions.expect(&pieces));
+            source.start(model, pieces)?;
+            self.has_job = true;
         }
         Ok(())
     }
@@ -241,42 +280,22 @@ impl Speech {
         self.padder.pause((seconds * self.samples_per_second) as usize);
     }
 
-    /// Waits for codes, and renders them with any others that have arrived.
-    fn render(&mut self, job: JobHandle) -> Result<Vec<f32>> {
-        let HeldModel { renderer, model, .. } = self.held.as_mut().context(GIVEN_BACK)?;
-        let (mut codes, mut finished) = (Vec::new(), false);
-        let mut piece_ended = renderer.is_ending();
-        let arrived = std::iter::once_with(|| job.wait()).chain(std::iter::from_fn(|| job.poll()));
-        for output in arrived.take(if piece_ended { 0 } else { MAX_BATCHED_OUTPUTS }) {
-            match output? {
-                Some(JobOutput::Codes(more)) => codes.extend(more),
-                Some(JobOutput::PieceEnd { cut_short }) => {
-                    self.cut_short |= cut_short;
-                    piece_ended = true;
-                }
-                Some(JobOutput::Transcript(_)) => bail!("the model gave text instead of speech"),
-                None => finished = true,
-            }
-            if piece_ended || finished {
-                break;
-            }
-        }
-        let mut samples = if codes.is_empty() { Vec::new() } else { renderer.push(&codes)? };
-        if piece_ended {
-            samples.extend(renderer.end_piece()?);
-            piece_ended = !renderer.is_ending();
-        }
-        if let Some(took) = renderer.take_run_time() {
-            let plays = Duration::from_secs(samples.len() as u64) / self.sample_rate;
-            model.vitals.record_utterance(plays, took);
-        }
-        ensure_finite(&samples)?;
-        samples = self.padder.push(&samples);
-        if piece_ended || finished {
+    /// Waits for the job's next audio, and adds what the pause before it lacks.
+    fn speak_on(&mut self) -> Result<Vec<f32>> {
+        let HeldModel { source, model } = self.held.as_mut().context(GIVEN_BACK)?;
+        let Some(block) = source.next(model)? else {
+            self.has_job = false;
+            return Ok(self.padder.flush());
+        };
+        ensure_finite(&block.samples)?;
+        self.cut_short |= block.cut_short;
+        self.captions.iter_mut().for_each(|captions| captions.hear(&block));
+        let mut samples = self.padder.push(&block.samples);
+        if block.ends_piece {
             samples.extend(self.padder.flush());
+            self.captions.iter_mut().for_each(|captions| captions.end_piece(self.padder.added));
             self.open_next_pause();
         }
-        self.job = (!finished).then_some(job);
         Ok(samples)
     }
 }
@@ -305,6 +324,15 @@ fn check(model: &EngineInner, options: &SpeakOptions) -> Result<Style> {
     }
     if let Some(asked) = options.speaker.as_ref().filter(|_| synthesizer.clones()) {
         reject!(NotFound, "{name} has no speaker {asked:?} of its own; give it a voice to clone");
+    }
+    if options.speaker_file.is_some() && !synthesizer.mixes_speakers() {
+        reject!(Unsupported, "{name} can't read a speaker from a file; kokoro-82m can");
+    }
+    if let Some(asked) = options.language.as_deref() {
+        let known = synthesizer.languages();
+        if !known.is_empty() && find_language(&primary_language(asked), &known).is_none() {
+            reject!(Unsupported, "{name} can't speak {asked:?}; it speaks {}", known.join(", "));
+        }
     }
     Ok(synthesizer.style(options))
 }

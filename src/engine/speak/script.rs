@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use anyhow::Result;
 
 use super::pushed_text::{PushedText, TextQueue};
-use crate::error::reject;
+use crate::error::{NothingToSpeak, reject};
 use crate::options::SpeakOptions;
 use crate::text::{self, GrowingText, Piece, PreparedText, Style};
 use crate::warning::Warnings;
@@ -50,6 +50,15 @@ impl Script {
             }
         }
         Ok(script)
+    }
+
+    /// Cuts a raw text into its sentences, with no pauses between them.
+    pub fn split_raw_text(&mut self, max_chars: usize) -> Result<()> {
+        let sentences =
+            self.pieces.iter().flat_map(|raw| text::raw_sentences(&raw.text, max_chars));
+        self.pieces = sentences.map(|text| Piece { text }).collect();
+        self.pauses = vec![0.0; self.pieces.len() + 1].into();
+        if self.pieces.is_empty() { Err(NothingToSpeak::error()) } else { Ok(()) }
     }
 
     pub fn is_over(&self) -> bool {

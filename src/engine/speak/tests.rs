@@ -1,4 +1,5 @@
 use super::*;
+use crate::families::Renderer;
 use crate::{Config, Decoding, Engine, testing};
 
 const TEXT: &str = "Dr. Lee paid $1,234.56. Good!\n\nBye.<break time='1s'/>";
@@ -83,9 +84,13 @@ fn a_renderer_whose_thread_has_died_fails_the_model() {
         }
     }
     let (engine, options) = gpa();
-    let mut speech = engine.speak("Hi.", &options).unwrap();
+    let (mut text, mut speech) = engine.speak_live(&options).unwrap();
     let thread = crate::runtime::ThreadBound::spawn("codec", || Ok(())).unwrap();
-    speech.held.as_mut().unwrap().renderer = Box::new(Doomed(thread));
+    let begun = engine.synthesizer().unwrap().begin(&options, &speech.warnings).unwrap();
+    let Voicing::Codes(references, _) = begun else { panic!("GPA has codes") };
+    let doomed = Codes::new(references, Box::new(Doomed(thread)), &options, &speech.carryover);
+    speech.held.as_mut().unwrap().source = Box::new(doomed);
+    text.push("Hi. ").unwrap();
     assert!(!engine.0.vitals.has_failed());
     assert!(speech.next().unwrap().is_err() && engine.0.vitals.has_failed());
 }

@@ -12,7 +12,7 @@ use super::resample::resample;
 use super::vocabulary::TokenIds;
 use crate::audio::{Audio, Channels, Clip};
 use crate::error::reject;
-use crate::families::{EncodedReference, Renderer, Synthesizer};
+use crate::families::{EncodedReference, Synthesizer, Voicing};
 use crate::load::Loader;
 use crate::options::{Cancel, SpeakOptions};
 use crate::runtime::{ThreadBound, side_by_side};
@@ -143,11 +143,7 @@ impl Synthesizer for FishSynthesizer {
         Style { max_chars, pack: true, tags: true, phonemes: false, english: true }
     }
 
-    fn begin(
-        &self,
-        options: &SpeakOptions,
-        _: &Warnings,
-    ) -> Result<(Vec<EncodedReference>, Box<dyn Renderer>)> {
+    fn begin(&self, options: &SpeakOptions, _: &Warnings) -> Result<Voicing> {
         // Refuses bad settings before the request is queued.
         FrameSampler::new(&options.decoding)?;
         let references = options
@@ -155,6 +151,6 @@ impl Synthesizer for FishSynthesizer {
             .as_ref()
             .map(|voice| self.references(voice, &options.cancel))
             .transpose()?;
-        Ok((references.unwrap_or_default(), Box::new(self.vocoder.renderer())))
+        Ok(Voicing::Codes(references.unwrap_or_default(), Box::new(self.vocoder.renderer())))
     }
 }

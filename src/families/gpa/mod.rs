@@ -253,6 +253,7 @@ impl Model for Gpa {
             Job::Transcribe(job) => {
                 self.sequences[slot] = Some(self.start_transcription(slot, job)?)
             }
+            Job::Utterance(_) => bail!("GPA takes no utterances"),
             Job::Speak(job) => {
                 self.sequences[slot] = Some(self.speech_sequence(job)?);
                 self.prefill(slot)?;

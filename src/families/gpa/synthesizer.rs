@@ -9,7 +9,7 @@ use super::config::{GpaConfig, MAX_SPEECH_TOKENS};
 use super::detokenizer::{self, SharedDetokenizer};
 use super::renderer::GpaRenderer;
 use super::voice::{self, VoiceEncoder};
-use crate::families::{EncodedReference, Renderer, Synthesizer};
+use crate::families::{EncodedReference, Synthesizer, Voicing};
 use crate::load::Loader;
 use crate::options::SpeakOptions;
 use crate::runtime::{ThreadBound, side_by_side};
@@ -89,11 +89,7 @@ impl Synthesizer for GpaSynthesizer {
         }
     }
 
-    fn begin(
-        &self,
-        options: &SpeakOptions,
-        warnings: &Warnings,
-    ) -> Result<(Vec<EncodedReference>, Box<dyn Renderer>)> {
+    fn begin(&self, options: &SpeakOptions, warnings: &Warnings) -> Result<Voicing> {
         let voice = options.voice.as_ref().unwrap_or(&self.default_voice);
         // A stored voice may have several recordings for other models, so it gets no warning.
         if let (count @ 2.., None) = (voice.references().len(), voice.name()) {
@@ -108,6 +104,6 @@ impl Synthesizer for GpaSynthesizer {
         let digits = self.voices.digits(&codes.values)?;
         let renderer =
             GpaRenderer::new(Arc::clone(&self.detokenizer), self.codec, self.look_ahead, digits);
-        Ok((vec![EncodedReference { codes, text: None }], Box::new(renderer)))
+        Ok(Voicing::Codes(vec![EncodedReference { codes, text: None }], Box::new(renderer)))
     }
 }

@@ -2,9 +2,9 @@
 
 use std::sync::LazyLock;
 
-use super::parts::parts;
 use super::symbols::Symbols;
 use super::*;
+use crate::families::Pronouncer;
 use crate::testing::{self, word_error_rate};
 use crate::{Audio, Config, Decoding, Dtype, Engine, ErrorKind, Quantize, TranscribeOptions};
 
@@ -67,21 +67,34 @@ fn ids_are_those_of_pipers_own_package() {
     let loader = testing::loader(MODEL, &config());
     let symbols: Symbols = loader.bundle.model_config().unwrap();
     assert_eq!(
-        symbols.ids("nˈəʊ, ç!").unwrap(),
+        symbols.ids_of("nˈəʊ, ç!").unwrap(),
         [1, 0, 26, 0, 120, 0, 59, 0, 100, 0, 8, 0, 3, 0, 16, 0, 140, 0, 4, 0, 2]
     );
-    let mut voice = PiperVoice::load(&loader, Some("en")).unwrap();
+    let spelling = Spelling::start(loader.bundle.model_config().unwrap(), Some("en")).unwrap();
+    let spelling = Arc::new(spelling);
+    let utterances = |sentence: &str, speed| {
+        let mut pronouncer = PiperPronouncer {
+            spelling: Arc::clone(&spelling),
+            speaker: 0,
+            speed,
+            temperature: 1.0,
+            finds_words: false,
+            warnings: Warnings::default(),
+        };
+        Vec::from_iter(pronouncer.pronounce(sentence, 0).unwrap().into_iter().map(|it| it.0.ids))
+    };
     for (sentence, expected) in [
         ("Hello, world; good night: a test!", "həlˈəʊ, wˈɜːld; ɡˈʊd nˈaɪt: ɐ tˈɛst!"),
         ("\"Yes,\" he said (quietly) — and left.", "jˈɛs, hiː sˈɛd kwˈaɪətli; and lˈɛft."),
         ("\"Why?\" she asked", "wˈaɪ?|ʃiː ˈaskt"),
     ] {
-        let expected: Vec<_> = expected.split('|').map(|ipa| symbols.ids(ipa).unwrap()).collect();
-        assert_eq!(voice.utterances(sentence, 1.0).unwrap(), expected, "{sentence}");
+        let expected: Vec<_> =
+            expected.split('|').map(|ipa| symbols.ids_of(ipa).unwrap()).collect();
+        assert_eq!(utterances(sentence, 1.0), expected, "{sentence}");
     }
 
     for (speed, most_ids) in [(1.0, 1300), (0.25, 325)] {
-        let numbers = voice.utterances(&"777777777 ".repeat(30), speed).unwrap();
+        let numbers = utterances(&"777777777 ".repeat(30), speed);
         assert!(numbers.len() > 3 && numbers.iter().all(|ids| ids.len() < most_ids));
     }
 }
@@ -187,11 +200,4 @@ fn speakers_go_by_name_and_then_by_number() {
         let error = model_config.speaker_id(Some(asked)).unwrap_err().to_string();
         assert!(error.ends_with("a number from 0 to 3, or a name such as 2, ann"), "{error}");
     }
-}
-
-#[test]
-fn parts_are_bounded_and_lose_nothing() {
-    assert_eq!(parts("ab cd ef", 6).collect::<Vec<_>>(), ["ab cd ", "ef"]);
-    assert_eq!(parts("語語 a", 4).collect::<Vec<_>>(), ["語", "語 ", "a"]);
-    assert_eq!(parts("", 4).count(), 0);
 }

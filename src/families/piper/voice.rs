@@ -1,103 +1,62 @@
-//! One loaded voice: a sentence in, its samples out.
+//! Runs a voice's graph.
 
 use std::f32::consts::TAU;
 
-use anyhow::{Context, Result};
+use anyhow::{Result, bail};
 use ndarray::Ix1;
-use rand::Rng;
+use rand::{Rng, SeedableRng};
+use rand_chacha::ChaCha8Rng;
 
-use super::parts::parts;
-use super::phonemizer::Phonemizer;
-use super::symbols::Symbols;
-use crate::error::reject;
+use super::config::PiperConfig;
+use crate::families::{OnePassModel, Speaker, Spoken, Utterance};
 use crate::load::Loader;
 use crate::runtime::{Call, Graph};
 
-/// Bounds one run of the graph, and so its memory: about 25 s of speech at its natural pace. Few
-/// sentences have this much IPA, but a row of long numbers can.
-const MAX_UTTERANCE_BYTES: usize = 640;
 /// The graph reads its noise as a ring buffer. The length is prime, so that no stride repeats early.
 const NOISE_VALUES: usize = 32_771;
 
-/// How a request is to be spoken.
-#[derive(Clone, Copy)]
-pub struct SynthesisParams {
-    /// VITS's `noise_scale`, `length_scale` and `noise_w`.
-    pub scales: [f32; 3],
-    /// From 0.25 to 1.
-    pub speed: f32,
-    /// `None` for a voice with one speaker.
-    pub speaker: Option<i64>,
-}
-
-pub struct PiperVoice {
+pub struct PiperModel {
     graph: Graph,
-    /// `None` for a voice that takes letters instead of phonemes.
-    phonemizer: Option<Phonemizer>,
-    symbols: Symbols,
+    scales: [f32; 3],
+    takes_speaker: bool,
 }
 
-impl PiperVoice {
-    pub fn load(loader: &Loader, espeak_voice: Option<&str>) -> Result<Self> {
-        std::thread::scope(|scope| {
-            let phonemizer = scope.spawn(|| espeak_voice.map(Phonemizer::start).transpose());
-            let graph = loader.graph("voice");
-            let phonemizer = phonemizer.join().ok().context("espeak-ng can't be started")??;
-            Ok(Self { phonemizer, symbols: loader.bundle.model_config()?, graph: graph? })
-        })
+impl PiperModel {
+    pub fn load(loader: &Loader, config: &PiperConfig) -> Result<Self> {
+        let (scales, takes_speaker) = (config.scales, config.speaker_count > 1);
+        Ok(Self { graph: loader.graph("voice")?, scales, takes_speaker })
     }
 
-    /// The samples of one of [`Self::utterances`].
-    pub fn say(
-        &mut self,
-        ids: &[i64],
-        params: SynthesisParams,
-        rng: &mut impl Rng,
-    ) -> Result<Vec<f32>> {
-        let noise: Vec<f32> = (0..NOISE_VALUES).map(|_| normal(rng)).collect();
-        self.run(ids, &noise, params)
-    }
-
-    /// The first word that the voice skips, because it can't read its script.
-    pub fn first_unreadable(&self, sentence: &str) -> Option<String> {
-        let lacks_letters = |word: &&str| !word.is_empty() && self.symbols.ids(word).is_none();
-        let word = match &self.phonemizer {
-            Some(phonemizer) => phonemizer.first_unreadable(sentence),
-            None => sentence.split(|c: char| !c.is_alphabetic()).find(lacks_letters),
-        };
-        word.map(str::to_owned)
-    }
-
-    /// The ids for each run of the graph.
-    pub fn utterances(&mut self, sentence: &str, speed: f32) -> Result<Vec<Vec<i64>>> {
-        let spelled = match &mut self.phonemizer {
-            Some(phonemizer) => phonemizer.utterances(sentence)?,
-            None => vec![sentence.to_owned()],
-        };
-        tracing::debug!("{sentence:?} is spoken as {spelled:?}");
-        let max_bytes = (MAX_UTTERANCE_BYTES as f32 * speed) as usize;
-        let bounded = spelled.iter().flat_map(|symbols| parts(symbols, max_bytes));
-        let utterances: Vec<_> = bounded.filter_map(|part| self.symbols.ids(part)).collect();
-        let is_skipped = || self.phonemizer.is_some() && self.first_unreadable(sentence).is_some();
-        if utterances.is_empty() && !is_skipped() {
-            reject!(InvalidInput, "this voice can't pronounce any of {sentence:?}");
-        }
-        Ok(utterances)
-    }
-
-    fn run(&mut self, ids: &[i64], noise: &[f32], params: SynthesisParams) -> Result<Vec<f32>> {
-        let (length, speed) = ([ids.len() as i64], [params.speed]);
+    fn say(&mut self, utterance: &Utterance) -> Result<Spoken> {
+        let Utterance { ids, speaker, speed, temperature, seed } = utterance;
+        let Speaker::Id(speaker) = speaker else { bail!("a Piper voice takes a speaker's id") };
+        let mut rng = ChaCha8Rng::seed_from_u64(*seed);
+        let noise: Vec<f32> = (0..NOISE_VALUES).map(|_| normal(&mut rng)).collect();
+        let [noise_scale, length_scale, length_noise] = self.scales;
+        let scales = [noise_scale * temperature, length_scale, length_noise * temperature];
+        let (length, speed, speaker) = ([ids.len() as i64], [*speed], [*speaker]);
         let mut call = Call::new()
             .input("input", &[1, ids.len()], ids)
             .input("input_lengths", &[1], &length)
-            .input("scales", &[3], &params.scales)
+            .input("scales", &[3], &scales)
             .input("speed", &[1], &speed)
-            .input("noise", &[noise.len()], noise)
+            .input("noise", &[noise.len()], &noise)
             .fetch("samples");
-        if params.speaker.is_some() {
-            call = call.input("sid", &[1], params.speaker.as_slice());
+        if self.takes_speaker {
+            call = call.input("sid", &[1], &speaker);
         }
-        Ok(self.graph.run(&call)?.floats::<Ix1>("samples")?.to_vec())
+        // A bundle from before 0.2.0 has no durations.
+        let is_timed = self.graph.has_output("durations");
+        let mut outputs = self.graph.run(&if is_timed { call.fetch("durations") } else { call })?;
+        let mut values = |name| outputs.floats::<Ix1>(name).map(|values| values.to_vec());
+        let durations = if is_timed { values("durations")? } else { Vec::new() };
+        Ok(Spoken { samples: values("samples")?, durations })
+    }
+}
+
+impl OnePassModel for PiperModel {
+    fn run(&mut self, batch: &[Utterance]) -> Result<Vec<Spoken>> {
+        batch.iter().map(|utterance| self.say(utterance)).collect()
     }
 }
 

@@ -348,7 +348,7 @@ impl Model for Whisper {
     fn slots_needed(&self, job: &Job) -> NonZeroUsize {
         match job {
             Job::Transcribe(job) => job.options.beams(),
-            Job::Speak(_) => NonZeroUsize::MIN,
+            _ => NonZeroUsize::MIN,
         }
     }
 

@@ -128,6 +128,10 @@ impl Graph {
         self.runner.inputs().map(|input| input.name())
     }
 
+    pub fn has_output(&self, name: &str) -> bool {
+        self.runner.outputs().any(|output| output.name() == name)
+    }
+
     /// An input's type and shape, with 0 for a dimension that varies.
     pub fn input(&self, name: &str) -> Result<(Element, Vec<usize>)> {
         let found = self.runner.inputs().find(|input| input.name() == name);

@@ -49,6 +49,10 @@ impl Runner {
     pub fn inputs(&self) -> impl Iterator<Item = &Outlet> {
         self.session.iter().flat_map(Session::inputs)
     }
+
+    pub fn outputs(&self) -> impl Iterator<Item = &Outlet> {
+        self.session.iter().flat_map(Session::outputs)
+    }
 }
 
 impl Drop for Runner {

@@ -102,7 +102,6 @@ impl Segment {
     }
 }
 
-#[cfg(test)]
 impl Word {
     pub(crate) fn certain(start: f64, end: f64, text: &str) -> Self {
         Self { start, end, text: text.into(), probability: 1.0, first_token: 0 }

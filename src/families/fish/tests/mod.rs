@@ -101,7 +101,7 @@ fn speak(model: &mut Fish, jobs: Vec<Job>) -> Vec<Vec<Spoken>> {
                         chunk.frames.push(bytemuck::cast_slice(&codes).to_vec())
                     }
                     JobOutput::PieceEnd { cut_short } => chunk.cut_short = cut_short,
-                    JobOutput::Transcript(_) => panic!("speech gave text"),
+                    _ => panic!("speech gave no codes"),
                 }
             }
             if next == Next::Done {

@@ -25,18 +25,26 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
 /// espeak-ng synthesizes audio even with `-q`. A high speed (`-s`) shortens that wasted work.
 const ARGUMENTS: [&str; 6] = ["-q", "--ipa", "-b", "1", "-s", "400"];
 
+/// How a phoneme of several letters is written.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Notation {
+    /// `tʃ`
+    Plain,
+    /// `t^ʃ`
+    Tied,
+}
+
 pub struct Espeak {
     voice: String,
+    notation: Notation,
     /// `None` after a failure, until the next text.
     process: Option<EspeakProcess>,
 }
 
 impl Espeak {
-    pub fn start(voice: &str) -> Result<Self> {
-        Ok(Self {
-            voice: voice.to_owned(),
-            process: Some(EspeakProcess::start("espeak-ng", voice)?),
-        })
+    pub fn start(voice: &str, notation: Notation) -> Result<Self> {
+        let process = Some(EspeakProcess::start("espeak-ng", voice, notation)?);
+        Ok(Self { voice: voice.to_owned(), notation, process })
     }
 
     /// The IPA for `text`, with spaces between words and no punctuation.
@@ -88,7 +96,7 @@ impl Espeak {
                 Err(cause) => return Err(cause.context("espeak-ng failed on the text")),
             }
         }
-        let mut process = EspeakProcess::start("espeak-ng", &self.voice)?;
+        let mut process = EspeakProcess::start("espeak-ng", &self.voice, self.notation)?;
         let answer = process.ask(line).context("espeak-ng failed on the text")?;
         self.process = Some(process);
         Ok(answer)
@@ -114,9 +122,10 @@ struct EspeakProcess {
 }
 
 impl EspeakProcess {
-    fn start(program: &str, voice: &str) -> Result<Self> {
+    fn start(program: &str, voice: &str, notation: Notation) -> Result<Self> {
         let spawned = Command::new(program)
             .args(ARGUMENTS)
+            .args((notation == Notation::Tied).then_some("--tie=^"))
             .args(["-v", voice])
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
@@ -127,7 +136,7 @@ impl EspeakProcess {
         let child = match spawned {
             Err(error) if error.kind() == io::ErrorKind::NotFound => reject!(
                 Unsupported,
-                "Piper voices need the program espeak-ng, which isn't installed: run \
+                "this voice needs the program espeak-ng, which isn't installed: run \
                  `sudo apt install espeak-ng` (or `dnf install`, or `brew install`)"
             ),
             spawned => spawned.context("starting espeak-ng")?,
@@ -218,7 +227,7 @@ mod tests {
             ("espeak-ng-is-absent", "en", "apt install espeak-ng"),
             ("espeak-ng", "xx-none", "espeak-ng --voices"),
         ] {
-            let error = EspeakProcess::start(program, voice).err().unwrap();
+            let error = EspeakProcess::start(program, voice, Notation::Plain).err().unwrap();
             assert_eq!(ErrorKind::of(&error), ErrorKind::Unsupported);
             assert!(error.to_string().contains(remedy), "{error}");
         }
@@ -226,7 +235,7 @@ mod tests {
 
     #[test]
     fn any_text_stays_text_and_answers_stay_in_step() {
-        let mut espeak = Espeak::start("en").unwrap();
+        let mut espeak = Espeak::start("en", Notation::Plain).unwrap();
         let cat = espeak.phonemes("cat").unwrap();
         assert_eq!(cat, "kˈat");
         for text in ["[[cat]]", "\0cat", "\n\ncat\r\n", "--cat", "ｃａｔ"] {
@@ -242,13 +251,13 @@ mod tests {
 
     #[test]
     fn foreign_words_lose_their_marks() {
-        let ipa = Espeak::start("ru").unwrap().phonemes("да world").unwrap();
+        let ipa = Espeak::start("ru", Notation::Plain).unwrap().phonemes("да world").unwrap();
         assert!(ipa.ends_with(" wˈɜːld"), "{ipa}");
     }
 
     #[test]
     fn a_death_while_idle_fails_no_text() {
-        let mut espeak = Espeak::start("en").unwrap();
+        let mut espeak = Espeak::start("en", Notation::Plain).unwrap();
         let child = &mut espeak.process.as_mut().unwrap().child;
         child.kill().and_then(|()| child.wait()).unwrap();
         assert_eq!(espeak.phonemes("cat").unwrap(), "kˈat");

@@ -10,3 +10,15 @@ pub fn parts(mut text: &str, max_bytes: usize) -> impl Iterator<Item = &str> {
         (!part.is_empty()).then_some(part)
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn parts_are_bounded_and_lose_nothing() {
+        assert_eq!(parts("ab cd ef", 6).collect::<Vec<_>>(), ["ab cd ", "ef"]);
+        assert_eq!(parts("語語 a", 4).collect::<Vec<_>>(), ["語", "語 ", "a"]);
+        assert_eq!(parts("", 4).count(), 0);
+    }
+}

@@ -1,19 +1,30 @@
 //! From a sentence to its IPA: espeak-ng's for the words, around any `[[phonemes]]` that it gives.
 
+mod clauses;
+mod espeak;
+mod language;
+mod parts;
+mod words;
+
+use std::sync::{Mutex, PoisonError};
+
 use anyhow::Result;
 
-use super::espeak::Espeak;
-use super::{clauses, language};
+use self::espeak::Espeak;
+pub use self::espeak::Notation;
+pub use self::parts::parts;
+pub use self::words::word_starts;
 use crate::text::{self, Alphabet};
 
+/// Threads take turns with its one process.
 pub struct Phonemizer {
-    espeak: Espeak,
+    espeak: Mutex<Espeak>,
     alphabet: Alphabet,
 }
 
 impl Phonemizer {
-    pub fn start(espeak_voice: &str) -> Result<Self> {
-        let espeak = language::start_espeak(espeak_voice)?;
+    pub fn start(espeak_voice: &str, notation: Notation) -> Result<Self> {
+        let espeak = Mutex::new(language::start_espeak(espeak_voice, notation)?);
         Ok(Self { espeak, alphabet: language::alphabet(espeak_voice)? })
     }
 
@@ -22,11 +33,14 @@ impl Phonemizer {
         text::split_phonemes(sentence).find_map(|(words, _)| self.alphabet.first_foreign(words))
     }
 
-    pub fn utterances(&mut self, sentence: &str) -> Result<Vec<String>> {
-        clauses::phonemize(sentence, |clause| self.clause(clause))
+    /// The sentence's IPA with its punctuation, cut after each question and exclamation.
+    pub fn utterances(&self, sentence: &str) -> Result<Vec<String>> {
+        clauses::phonemize(sentence, |clause| self.words(clause))
     }
 
-    fn clause(&mut self, clause: &str) -> Result<String> {
+    /// The IPA of a clause or less, with spaces between words and no punctuation.
+    pub fn words(&self, clause: &str) -> Result<String> {
+        let mut espeak = self.espeak.lock().unwrap_or_else(PoisonError::into_inner);
         let mut parts: Vec<String> = Vec::new();
         for (mut words, given) in text::split_phonemes(clause) {
             if let (Some(owner), Some(rest)) = (parts.last_mut(), after_possessive(words)) {
@@ -36,8 +50,8 @@ impl Phonemizer {
             let words = self.alphabet.without_foreign(words);
             parts.push(match given {
                 _ if words.trim().is_empty() => String::new(),
-                Some(next) => self.espeak.phonemes_before_word(&words, starts_with_vowel(next))?,
-                None => self.espeak.phonemes(&words)?,
+                Some(next) => espeak.phonemes_before_word(&words, starts_with_vowel(next))?,
+                None => espeak.phonemes(&words)?,
             });
             parts.extend(given.map(|ipa| ipa.trim().to_owned()));
         }
@@ -70,7 +84,7 @@ mod tests {
 
     #[test]
     fn given_phonemes_take_a_words_place() {
-        let mut phonemizer = Phonemizer::start("en").unwrap();
+        let phonemizer = Phonemizer::start("en", Notation::Plain).unwrap();
         for (sentence, expected) in [
             ("I saw a [[θˈɪŋ]].", "aɪ sˈɔː ɐ θˈɪŋ."),
             ("[[ʃɪvˈɔːn]]'s cat, [[mˈaks]]’s dog!", "ʃɪvˈɔːnz kˈat, mˈaksɪz dˈɒɡ!"),
@@ -83,8 +97,14 @@ mod tests {
     }
 
     #[test]
+    fn ties_join_the_letters_of_one_phoneme() {
+        let phonemizer = Phonemizer::start("en-us", Notation::Tied).unwrap();
+        assert_eq!(phonemizer.utterances("A choice, [[deɪ]]?").unwrap(), ["ɐ t^ʃˈɔ^ɪs, deɪ?"]);
+    }
+
+    #[test]
     fn another_script_is_skipped_and_not_spelled_out() {
-        let mut phonemizer = Phonemizer::start("en").unwrap();
+        let phonemizer = Phonemizer::start("en", Notation::Plain).unwrap();
         assert_eq!(phonemizer.utterances("Cat 你好 dog.").unwrap(), ["kˈat dˈɒɡ."]);
         assert_eq!(phonemizer.first_unreadable("Cat 你好 dog."), Some("你好"));
     }

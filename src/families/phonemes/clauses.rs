@@ -1,4 +1,4 @@
-//! Puts back the punctuation that espeak-ng's phonemes leave out, as the voices had it in training:
+//! Puts back the punctuation that espeak-ng's phonemes leave out, as voices have it in training:
 //! `həlˈəʊ, wˈɜːld!`
 
 use anyhow::Result;
@@ -29,7 +29,7 @@ pub fn phonemize(
 }
 
 /// Turns each `[[phonemes]]` into a word of as many bytes, so that its marks end no clause.
-fn with_phonemes_masked(sentence: &str) -> String {
+pub fn with_phonemes_masked(sentence: &str) -> String {
     let mask = |ipa: Option<&str>| "x".repeat(ipa.map_or(0, |ipa| ipa.len() + "[[]]".len()));
     text::split_phonemes(sentence).map(|(words, ipa)| words.to_owned() + &mask(ipa)).collect()
 }

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::espeak::Espeak;
+use super::espeak::{Espeak, Notation};
 use crate::error::reject;
 use crate::text::Alphabet;
 
@@ -52,8 +52,9 @@ pub fn alphabet(espeak_voice: &str) -> Result<Alphabet> {
 }
 
 /// Starts an espeak-ng that gives this voice its own phonemes, or else says how to get one.
-pub fn start_espeak(espeak_voice: &str) -> Result<Espeak> {
-    let (mut espeak, language) = (Espeak::start(espeak_voice)?, language_of(espeak_voice));
+pub fn start_espeak(espeak_voice: &str, notation: Notation) -> Result<Espeak> {
+    let (mut espeak, language) =
+        (Espeak::start(espeak_voice, notation)?, language_of(espeak_voice));
     let Some(probe) = PROBES.iter().find(|it| it.languages.contains(&language.as_str())) else {
         return Ok(espeak);
     };
@@ -75,7 +76,7 @@ mod tests {
     use crate::ErrorKind;
 
     fn phonemes(voice: &str, text: &str) -> Result<String> {
-        start_espeak(voice)?.phonemes(text)
+        start_espeak(voice, Notation::Plain)?.phonemes(text)
     }
 
     #[test]
