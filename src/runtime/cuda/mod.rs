@@ -2,6 +2,7 @@
 //! binary starts on a machine without a driver.
 #![allow(unsafe_code)]
 
+mod graph;
 mod launch;
 mod slice;
 mod wait;
@@ -14,6 +15,7 @@ use std::sync::{Mutex, OnceLock, PoisonError, RwLock};
 use anyhow::Result;
 use libloading::Library;
 
+pub(super) use self::graph::CudaGraph;
 pub(super) use self::launch::Function;
 pub(super) use self::wait::Forecast;
 use crate::error::{ErrorKind, reject};
@@ -89,7 +91,6 @@ driver_api! {
     finish_context = "cuCtxSynchronize" ();
     create_stream = "cuStreamCreate" (*mut Handle, u32);
     poll_stream = "cuStreamQuery" (Handle);
-    set_stream_attribute = "cuStreamSetAttribute" (Handle, c_int, *const [u64; 8]);
     finish_stream = "cuStreamSynchronize" (Handle);
     memory = "cuMemGetInfo_v2" (*mut usize, *mut usize);
     allocate = "cuMemAlloc_v2" (*mut u64, usize);
@@ -100,6 +101,12 @@ driver_api! {
     copy_2d = "cuMemcpy2DAsync_v2" (*const Copy2d, Handle);
     fill = "cuMemsetD8Async" (u64, u8, usize, Handle);
     fill_2d = "cuMemsetD2D8Async" (u64, usize, u8, usize, usize, Handle);
+    begin_capture = "cuStreamBeginCapture_v2" (Handle, c_int);
+    end_capture = "cuStreamEndCapture" (Handle, *mut Handle);
+    instantiate = "cuGraphInstantiateWithFlags" (*mut Handle, Handle, u64);
+    launch_graph = "cuGraphLaunch" (Handle, Handle);
+    destroy_graph = "cuGraphDestroy" (Handle);
+    destroy_executable = "cuGraphExecDestroy" (Handle);
     load_module = "cuModuleLoadData" (*mut Handle, *const c_void);
     function = "cuModuleGetFunction" (*mut Handle, Handle, *const c_char);
     launch = "cuLaunchKernel"
@@ -282,7 +289,7 @@ impl Cuda {
     }
 
     /// Captures a graph while no other thread uses a GPU.
-    pub(super) fn exclusive<T>(capture: impl FnOnce() -> T) -> T {
+    fn exclusive<T>(capture: impl FnOnce() -> T) -> T {
         let _guard = CAPTURE.write().unwrap_or_else(PoisonError::into_inner);
         capture()
     }

@@ -16,12 +16,6 @@ const NOT_READY: Status = 600;
 const POLLING: Duration = Duration::from_micros(300);
 /// How long before the forecast end a sleep stops. It covers the lateness of the system's timer.
 const EARLY: Duration = Duration::from_micros(250);
-/// A replay that takes less than this, with its wait, is not worth blocking for.
-const SHORT: Duration = Duration::from_millis(1);
-
-const STREAM_ATTRIBUTE_SYNC_POLICY: i32 = 3;
-const SYNC_POLICY_SPIN: u64 = 2;
-const SYNC_POLICY_BLOCK: u64 = 4;
 
 impl Cuda {
     /// Waits for this thread's stream.
@@ -46,32 +40,6 @@ impl Cuda {
         Ok(())
     }
 
-    /// Runs a replay, and has any wait inside it spin if the latest were short. ONNX Runtime 1.26
-    /// waits there for each CUDA graph, where later releases only queue it.
-    pub(in crate::runtime) fn spinning_if_short<T>(
-        &self,
-        forecast: &mut Forecast,
-        replay: impl FnOnce() -> Result<T>,
-    ) -> Result<T> {
-        let (began, spins) = (Instant::now(), forecast.shortest() < SHORT);
-        if spins {
-            self.set_sync_policy(SYNC_POLICY_SPIN)?;
-        }
-        let result = replay();
-        forecast.record(began.elapsed(), false);
-        let restored = if spins { self.set_sync_policy(SYNC_POLICY_BLOCK) } else { Ok(()) };
-        result.and_then(|result| restored.map(|()| result))
-    }
-
-    fn set_sync_policy(&self, policy: u64) -> Result<()> {
-        // A `CUstreamAttrValue` is a union of 64 bytes.
-        let value = [policy, 0, 0, 0, 0, 0, 0, 0];
-        // SAFETY: the stream is live, and the call only reads the value.
-        self.queue(|api, stream| unsafe {
-            (api.set_stream_attribute)(stream, STREAM_ATTRIBUTE_SYNC_POLICY, &value)
-        })
-    }
-
     fn is_idle(&self) -> Result<bool> {
         let mut status = 0;
         self.queue(|api, stream| {
@@ -89,12 +57,8 @@ impl Cuda {
 pub struct Forecast([Duration; 8]);
 
 impl Forecast {
-    fn shortest(&self) -> Duration {
-        self.0.into_iter().min().unwrap_or_default()
-    }
-
     fn sleep(&self) -> Duration {
-        self.shortest().saturating_sub(EARLY)
+        self.0.into_iter().min().unwrap_or_default().saturating_sub(EARLY)
     }
 
     /// If the thread `overslept`, the work took some unknown part of the wait.

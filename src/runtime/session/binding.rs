@@ -8,12 +8,14 @@ use std::ffi::CString;
 use std::ptr::{self, NonNull};
 
 use anyhow::{Context, Result, bail, ensure};
+use ort::logging::LogLevel;
 use ort::memory::{AllocationDevice, Allocator, AllocatorType, MemoryInfo, MemoryType};
 use ort::session::{IoBinding, RunOptions, Session};
 use ort::value::{DynValue, TensorElementType, ValueType};
 use ort::{AsPointer, sys};
 
-use super::call::{Call, HostInput, Signature, Values};
+use super::call::{Call, HostInput, Outputs, Signature, Values};
+use crate::runtime::cuda::{Cuda, CudaGraph, Forecast};
 use crate::runtime::memory::{Buffer, Device, Element, View, address_of};
 
 /// Calls a function of the C API, inside an `unsafe` block, and gives its status as a `Result`.
@@ -38,23 +40,27 @@ pub fn run_once(
     binding.fetch(call.fetches.len())
 }
 
-/// A call whose host inputs and outputs pass through buffers of its own, so that every address
-/// is the same on each run, as a CUDA graph needs.
-pub struct FixedBinding {
-    binding: Binding,
+/// A call as a CUDA graph. Its host inputs and outputs pass through buffers of its own, so that
+/// every address is the same on each run. It must not outlive its session.
+pub struct RecordedCall {
+    cuda: Cuda,
+    graph: CudaGraph,
     signature: Signature,
     inputs: Vec<Buffer>,
     outputs: Vec<(Element, Vec<usize>, Buffer)>,
+    /// Of the wait for the outputs.
+    wait: Forecast,
 }
 
-impl FixedBinding {
+impl RecordedCall {
     /// `fetched` is what [`run_once`] gave for this call, and supplies the outputs' shapes.
     pub fn new(
-        session: &Session,
-        device: Device,
+        session: &mut Session,
+        cuda: Cuda,
         call: &Call,
         fetched: &[(Element, Values)],
     ) -> Result<Self> {
+        let device = Device::Cuda(cuda);
         let mut binding = Binding::new(session)?;
         let (mut inputs, mut outputs) = (Vec::new(), Vec::new());
         for input in &call.inputs {
@@ -71,28 +77,46 @@ impl FixedBinding {
             outputs.push((*element, shape, buffer));
         }
         binding.views(call)?;
-        Ok(Self { binding, signature: call.signature(), inputs, outputs })
+        // Kernels are launched with the values of the inputs that stay on the host.
+        upload(&inputs, call)?;
+        let mut options = run_options()?;
+        options.set("disable_synchronize_execution_providers", "1")?;
+        // SAFETY: `call` borrows its views, and the buffers are here.
+        let graph = cuda.capture(|| unsafe { binding.run(session, &options) })?;
+        let (signature, wait) = (call.signature(), Forecast::default());
+        Ok(Self { cuda, graph, signature, inputs, outputs, wait })
     }
 
-    /// Copies the call's host inputs in.
-    pub fn upload(&self, call: &Call) -> Result<()> {
-        let mut inputs = self.inputs.iter().zip(&call.inputs);
-        inputs
-            .try_for_each(|(to, input)| to.view(0, input.element, &input.shape)?.write(input.bytes))
-    }
-
-    pub fn run(&self, session: &mut Session, options: &RunOptions, call: &Call) -> Result<()> {
-        ensure!(call.signature() == self.signature, "a fixed binding was run with other tensors");
-        // SAFETY: `self` owns its buffers, and `call` borrows views of the same places as before. The
-        // run may go on after this returns, but the driver waits for it before it frees memory.
-        unsafe { self.binding.run(session, options) }
-    }
-
-    /// Waits for the run, if it has outputs for the host.
-    pub fn download(&self) -> Result<Vec<Values>> {
+    /// Waits only for outputs that the host reads, and so may return while the graph still runs.
+    pub fn replay(&mut self, call: &Call) -> Result<Outputs> {
+        ensure!(call.signature() == self.signature, "a CUDA graph was given other tensors");
+        upload(&self.inputs, call)?;
+        // SAFETY: `self` owns its buffers, `call` borrows views of the same places as before, and the
+        // session's arena never shrinks. The driver waits for the run before it frees memory.
+        unsafe { self.graph.launch()? };
+        if !self.outputs.is_empty() {
+            self.cuda.finish_as_forecast(&mut self.wait)?;
+        }
         let outputs = self.outputs.iter();
-        outputs.map(|(element, shape, from)| Values::of(&from.view(0, *element, shape)?)).collect()
+        let values = outputs.map(|(element, shape, it)| Values::of(&it.view(0, *element, shape)?));
+        Ok(Outputs::of(call, values.collect::<Result<Vec<_>>>()?))
     }
+}
+
+/// Copies a call's host inputs to their buffers.
+fn upload(buffers: &[Buffer], call: &Call) -> Result<()> {
+    let mut inputs = buffers.iter().zip(&call.inputs);
+    inputs.try_for_each(|(to, input)| to.view(0, input.element, &input.shape)?.write(input.bytes))
+}
+
+/// The options of every run.
+pub fn run_options() -> Result<RunOptions> {
+    let mut options = RunOptions::new()?;
+    // The runtime itself captures nothing.
+    options.set("gpu_graph_id", "-1")?;
+    // A session whose nodes were counted logs verbosely, and its runs would too.
+    options.set_log_level(LogLevel::Warning)?;
+    Ok(options)
 }
 
 /// The inputs and outputs of a run. It holds addresses, not borrows.

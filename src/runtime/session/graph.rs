@@ -147,7 +147,7 @@ impl Graph {
 
     /// Like [`Self::run`], through a CUDA graph for each distinct set of shapes and buffers.
     ///
-    /// The first calls with a given set run more than once, so running `call` twice must leave the
+    /// The second call with a given set runs more than once, so running `call` twice must leave the
     /// same result as running it once. A call that fetches nothing may return while it still runs.
     pub fn replay(&mut self, call: &Call) -> Result<Outputs> {
         let Some(replays) = &mut self.replays else { return self.run(call) };

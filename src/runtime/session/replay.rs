@@ -9,12 +9,11 @@
 use std::collections::HashMap;
 
 use anyhow::{Context, Result, bail, ensure};
-use ort::session::RunOptions;
 
-use super::binding::FixedBinding;
+use super::binding::RecordedCall;
 use super::call::{Call, Outputs, Signature};
 use super::runner::Runner;
-use crate::runtime::cuda::{Cuda, Forecast};
+use crate::runtime::cuda::Cuda;
 use crate::runtime::memory::Device;
 
 /// Each capture keeps a little device memory; further kinds of call run uncaptured.
@@ -24,12 +23,8 @@ const MAX_CAPTURES: usize = 128;
 pub struct Replays(HashMap<Signature, Capture>);
 
 struct Capture {
-    binding: FixedBinding,
-    options: RunOptions,
+    recorded: RecordedCall,
     checked: bool,
-    /// Of a whole replay, and of the wait for its outputs once ONNX Runtime has returned.
-    whole: Forecast,
-    wait: Forecast,
 }
 
 impl Replays {
@@ -38,10 +33,10 @@ impl Replays {
         let Some(capture) = self.0.get_mut(&signature) else {
             let fetched = runner.run(call)?;
             if self.0.len() < MAX_CAPTURES && !Cuda::capture_would_stall() {
-                let device = runner.device;
-                let binding = FixedBinding::new(runner.session()?, device, call, &fetched)?;
-                let capture = Capture::record(runner, call, binding, self.0.len() + 1);
-                self.0.insert(signature, capture.context("the capture failed")?);
+                let Device::Cuda(cuda) = runner.device else { bail!("only a GPU replays graphs") };
+                let recorded = RecordedCall::new(runner.session()?, cuda, call, &fetched);
+                let recorded = recorded.context("the capture failed")?;
+                self.0.insert(signature, Capture { recorded, checked: false });
             }
             return Ok(Outputs::of(call, fetched.into_iter().map(|(_, values)| values)));
         };
@@ -49,41 +44,12 @@ impl Replays {
         // The second call has other input values, so this check also catches an input whose value
         // was frozen at capture.
         if !capture.checked {
-            let replayed = capture.replay(runner, call)?.with_device_results(call)?;
+            let replayed = capture.recorded.replay(call)?.with_device_results(call)?;
             let expected = runner.run(call)?.into_iter().map(|(_, values)| values);
             let agree = replayed.matches(&Outputs::of(call, expected).with_device_results(call)?);
             ensure!(agree, "a replay gave other results than an uncaptured run");
             capture.checked = true;
         }
-        capture.replay(runner, call)
-    }
-}
-
-impl Capture {
-    fn record(runner: &mut Runner, call: &Call, binding: FixedBinding, id: usize) -> Result<Self> {
-        let mut options = RunOptions::new()?;
-        options.set("gpu_graph_id", id.to_string())?;
-        binding.upload(call)?;
-        runner.device.finish()?;
-        Cuda::exclusive(|| binding.run(runner.session()?, &options, call))?;
-        // A replay is only queued, so the host prepares the next graph's run meanwhile.
-        options.set("disable_synchronize_execution_providers", "1")?;
-        Ok(Self {
-            binding,
-            options,
-            checked: false,
-            whole: Forecast::default(),
-            wait: Forecast::default(),
-        })
-    }
-
-    fn replay(&mut self, runner: &mut Runner, call: &Call) -> Result<Outputs> {
-        self.binding.upload(call)?;
-        let Device::Cuda(cuda) = runner.device else { bail!("only a GPU replays graphs") };
-        cuda.spinning_if_short(&mut self.whole, || {
-            Cuda::shared(|| self.binding.run(runner.session()?, &self.options, call))?;
-            if call.fetches.is_empty() { Ok(()) } else { cuda.finish_as_forecast(&mut self.wait) }
-        })?;
-        Ok(Outputs::of(call, self.binding.download()?))
+        capture.recorded.replay(call)
     }
 }

@@ -3,7 +3,6 @@
 use std::marker::PhantomData;
 
 use anyhow::{Context, Result};
-use ort::logging::LogLevel;
 use ort::session::{RunOptions, Session};
 use ort::value::Outlet;
 
@@ -17,16 +16,13 @@ pub struct Runner {
     session: Option<Session>,
     pub device: Device,
     uncaptured: RunOptions,
-    /// A session runs on its thread's stream, and ONNX Runtime keeps captured graphs by thread.
+    /// A session runs on its thread's stream, and ONNX Runtime keeps cuBLAS's handles by thread.
     _not_send: PhantomData<*const ()>,
 }
 
 impl Runner {
     pub fn new(session: Session, device: Device) -> Result<Self> {
-        let mut uncaptured = RunOptions::new()?;
-        uncaptured.set("gpu_graph_id", "-1")?;
-        // A session whose nodes were counted logs verbosely, and its runs would too.
-        uncaptured.set_log_level(LogLevel::Warning)?;
+        let uncaptured = binding::run_options()?;
         Ok(Self { session: Some(session), device, uncaptured, _not_send: PhantomData })
     }
 

@@ -184,7 +184,7 @@ impl SessionSpec {
         let provider = CUDA::default()
             .with_device_id(cuda.ordinal())
             .with_attention_backend(kernels)
-            // A graph with nodes on the CPU can't be captured.
+            // The runtime then does nothing that a capture forbids, and refuses nodes on the CPU.
             .with_cuda_graph(self.cuda_graphs && !cpu_fallback)
             // The default doubles the arena each time, which wastes gigabytes on a large model.
             .with_arena_extend_strategy(ArenaExtendStrategy::SameAsRequested)
