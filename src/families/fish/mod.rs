@@ -63,6 +63,23 @@ impl Fish {
             voices: vec![Vec::new(); loader.plan.slots],
         })
     }
+
+    /// Leaves a free slot with the KV of `voice`, if it or any other has that, and otherwise empty.
+    fn recall_voice(&mut self, slot: usize, voice: &[Column]) -> Result<bool> {
+        if std::mem::take(&mut self.voices[slot]) == voice {
+            return Ok(true);
+        }
+        self.decoder.release(slot)?;
+        let holds = |&other: &usize| self.voice_in(other) == voice;
+        let Some(holder) = (0..self.sequences.len()).find(holds) else { return Ok(false) };
+        self.decoder.copy_prefix(holder, slot, voice.len()).map(|()| true)
+    }
+
+    /// The voice whose KV a slot holds, whether it is free or busy. Empty if there is none.
+    fn voice_in(&self, slot: usize) -> &[Column] {
+        let voice = self.sequences[slot].as_ref().map_or(&*self.voices[slot], FishSequence::voice);
+        if voice.len() <= self.decoder.length(slot) { voice } else { &[] }
+    }
 }
 
 impl Model for Fish {
@@ -77,11 +94,8 @@ impl Model for Fish {
         let capacity = self.decoder.capacity();
         let mut sequence =
             FishSequence::new(job, &self.vocabulary, capacity, self.frames_per_second)?;
-        let kept_voice = std::mem::take(&mut self.voices[slot]);
-        if kept_voice == sequence.voice() {
-            sequence.cached = kept_voice;
-        } else {
-            self.decoder.release(slot)?;
+        if self.recall_voice(slot, sequence.voice())? {
+            sequence.cached = sequence.voice().to_vec();
         }
         let sequence = self.sequences[slot].insert(sequence);
         let kept = sequence.open_chunk(&self.vocabulary)?;
@@ -135,11 +149,8 @@ impl Model for Fish {
     }
 
     fn release(&mut self, slot: usize) -> Result<()> {
-        let sequence = self.sequences[slot].take();
-        let voice = sequence.as_ref().map(FishSequence::voice);
-        let fed = voice.filter(|voice| voice.len() <= self.decoder.length(slot));
-        self.voices[slot] = fed.unwrap_or_default().to_vec();
-        sequence.into_iter().for_each(FishSequence::suspend);
+        self.voices[slot] = self.voice_in(slot).to_vec();
+        self.sequences[slot].take().into_iter().for_each(FishSequence::suspend);
         self.decoder.release_after(slot, self.voices[slot].len())
     }
 }

@@ -89,11 +89,12 @@ impl Cache {
         })
     }
 
-    /// Gives slot `to` the length of slot `from`, and its entries from position `start` on.
-    pub fn copy_after(&mut self, from: usize, to: usize, start: usize) -> Result<()> {
-        self.lengths[to] = self.lengths[from];
+    /// Gives slot `to` these positions of slot `from`, and makes them its last.
+    pub fn copy(&mut self, from: usize, to: usize, positions: Range<usize>) -> Result<()> {
+        let Range { start, end } = positions;
+        self.lengths[to] = end;
         let (skipped, pitch) = (self.layout.head_bytes(start), self.layout.head_bytes(self.bucket));
-        let width = self.layout.head_bytes(self.lengths[from]) - skipped;
+        let width = self.layout.head_bytes(end) - skipped;
         (0..self.layout.tensors).filter(|_| width > 0).try_for_each(|tensor| {
             let rows = |slot| Rows { offset: self.offset(tensor, slot) + skipped, pitch };
             self.pool.copy_rows(rows(to), rows(from), width, self.layout.kv_heads)

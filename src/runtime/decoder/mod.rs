@@ -137,7 +137,13 @@ impl Decoder {
 
     /// Makes `to` hold what `from` holds. They differ only in `from`'s last `differing` positions.
     pub fn branch(&mut self, from: usize, to: usize, differing: usize) -> Result<()> {
-        self.feeds.cache.copy_after(from, to, self.length(from).saturating_sub(differing))
+        let length = self.length(from);
+        self.feeds.cache.copy(from, to, length.saturating_sub(differing)..length)
+    }
+
+    /// Gives the empty slot `to` the first `length` positions of `from`, as many as it has.
+    pub fn copy_prefix(&mut self, from: usize, to: usize, length: usize) -> Result<()> {
+        self.feeds.cache.copy(from, to, 0..length.min(self.length(from)))
     }
 
     /// The hidden states that these slots' next tokens are drawn from.

@@ -66,6 +66,22 @@ fn a_slot_keeps_its_voice_and_gives_it_to_no_other() {
 }
 
 #[test]
+fn a_voice_is_copied_from_any_slot_that_holds_it() {
+    let (mut model, loader) = load(&Config { slots: Some(3), ..testing::config() });
+    let in_voice = |frames| {
+        let voice = EncodedReference { codes: codes(10, frames), text: Some("Said.".into()) };
+        job(&["Two."], vec![voice], exactly(6, 2))
+    };
+    // The third finds its voice in the first one's slot, which is still busy.
+    let spoken = speak(&mut model, vec![in_voice(90), in_voice(80), in_voice(90)]);
+    assert!(!is_exact(&loader) || spoken[0] == spoken[2]);
+
+    let voice = model.voices[0].clone();
+    assert!(model.recall_voice(1, &voice).unwrap() && model.decoder.length(1) == voice.len());
+    assert!(!model.recall_voice(2, &voice[1..]).unwrap() && model.decoder.length(2) == 0);
+}
+
+#[test]
 fn a_seed_repeats_the_audio_of_a_cloned_voice() {
     let engine = testing::engine(testing::random(FAMILY), &testing::config());
     let mut file = tempfile::Builder::new().suffix(".flac").tempfile().unwrap();
