@@ -63,12 +63,16 @@ def parakeet(h):
 
 
 def live(h):
-    """Thirty-two callers say one sentence over and over, to Parakeet."""
+    """Thirty-two callers say one sentence over and over to Parakeet, alone and beside a file."""
     flags = ["--sms", SMS, "--quantize", "none", "--streams", 32, "--slots", 16, "--tokens", 18]
-    flags += ["-m", h.random("parakeet", "full"), ROOT / "tests/data/sample.flac", "--runs", 4]
-    for runtime in h.runtimes():
-        final = json.loads(runtime.voxlet("bench", "--live", "--json", *flags))["final_ms"]["p99"]
-        runtime.aim(final <= 800, f"p99 of final text {final:.0f} ms after the speech, against 800")
+    flags += ["-m", h.random("parakeet", "full"), ROOT / "tests/data/sample.flac", "--runs", 2]
+    for runtime in h.on_small_host().runtimes():
+        # Opus keeps all the host's threads busy.
+        for beside in ([], ["--beside", h.half_an_hour("opus")]):
+            report = json.loads(runtime.voxlet("bench", "--live", "--json", *flags, *beside))
+            final, speed = report["final_ms"]["p99"], report["beside_speed"]
+            goal = f"p99 of final text {final:.0f} ms after the speech, against 800"
+            runtime.aim(final <= 800, f"{goal}, beside a file at {speed:.0f}x" if speed else goal)
 
 
 ALL = (sliced, parakeet, live)

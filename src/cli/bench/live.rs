@@ -3,7 +3,9 @@
 use std::collections::VecDeque;
 use std::fmt;
 use std::ops::Range;
+use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::channel;
 use std::time::{Duration, Instant};
 
@@ -18,6 +20,7 @@ use crate::families::ASR_SAMPLE_RATE;
 use crate::measure::Work;
 use crate::options::{LiveOptions, TranscribeOptions};
 use crate::plan::Plan;
+use crate::runtime::side_by_side;
 
 const SECOND: usize = ASR_SAMPLE_RATE as usize;
 /// A microphone's block: 20 ms.
@@ -43,6 +46,8 @@ pub struct LiveReport {
     file_ms: Percentiles,
     /// How long after it was due each final came.
     late_ms: Percentiles,
+    /// The speed of `--beside`'s recording, in times real time.
+    beside_speed: Option<f64>,
     plan: Plan,
 }
 
@@ -66,7 +71,16 @@ pub fn measure(args: &Args, engine: &Engine, work: &Work) -> Result<LiveReport> 
         samples.extend(once.iter().cycle().skip(index).take(count).flatten());
         call(engine, &samples, options)
     };
-    let turns = Vec::from_iter(run_requests(streams, streams, caller)?.into_iter().flatten());
+    let have_ended = AtomicBool::new(false);
+    let callers = || {
+        let turns = run_requests(streams, streams, caller);
+        have_ended.store(true, Ordering::Relaxed);
+        turns
+    };
+    let repeat = |file| transcribe_until(&have_ended, engine, file, options);
+    let (turns, beside_speed) =
+        side_by_side(callers, || args.beside.as_deref().map(repeat).transpose())?;
+    let turns = Vec::from_iter(turns.into_iter().flatten());
     ensure!(!turns.is_empty(), "no speech was found in the recordings");
 
     let as_file = |turn: &Turn| {
@@ -90,8 +104,23 @@ pub fn measure(args: &Args, engine: &Engine, work: &Work) -> Result<LiveReport> 
         final_ms: Percentiles::of(turns.iter().map(|turn| 1e3 * turn.final_seconds)),
         file_ms: Percentiles::of(file_seconds.iter().map(|seconds| 1e3 * seconds)),
         late_ms: Percentiles::of(turns.iter().zip(&file_seconds).map(late).map(|it| 1e3 * it)),
+        beside_speed,
         plan: engine.plan().clone(),
     })
+}
+
+/// Transcribes a file until the first end after `stop` is set, and gives its times real time.
+fn transcribe_until(
+    stop: &AtomicBool,
+    engine: &Engine,
+    file: &Path,
+    options: &TranscribeOptions,
+) -> Result<f64> {
+    let (began, mut seconds) = (Instant::now(), 0.0);
+    while !stop.load(Ordering::Relaxed) {
+        seconds += engine.transcribe(Audio::file(file), options)?.duration;
+    }
+    Ok(seconds / began.elapsed().as_secs_f64())
 }
 
 /// Pushes each block at the moment that a microphone would have it.
@@ -137,6 +166,9 @@ impl fmt::Display for LiveReport {
         let Plan { provider, dtype, quantize, .. } = &self.plan;
         writeln!(f, "{model} on {provider}: {dtype}, quantize {quantize}")?;
         writeln!(f, "{turns} turns and {partials} partials, from {streams} callers at a time\n")?;
+        if let Some(speed) = self.beside_speed {
+            writeln!(f, "the file beside   {speed:.0}x real time")?;
+        }
         writeln!(f, "turn              {:.1} s", self.turn_seconds)?;
         writeln!(f, "final text        {} ms after the speech", self.final_ms)?;
         writeln!(f, "as a file         {} ms", self.file_ms)?;

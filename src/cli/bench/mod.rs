@@ -63,6 +63,9 @@ pub struct Args {
     /// Speak the recordings in real time, as live callers, and time each turn's final text
     #[arg(long, conflicts_with_all = ["url", "task", "no_vad", "load_all"])]
     live: bool,
+    /// With --live, transcribe this recording again and again meanwhile
+    #[arg(long, value_name = "FILE", requires = "live")]
+    beside: Option<PathBuf>,
     /// Print one line of JSON
     #[arg(long)]
     json: bool,
