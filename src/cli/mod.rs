@@ -20,12 +20,17 @@ mod voices;
 use std::io::{self, Write};
 use std::path::Path;
 use std::process::ExitCode;
+use std::sync::OnceLock;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
+use crate::engine::Engine;
+
 const DEFAULT_RECOGNISER: &str = "whisper-base";
 const DEFAULT_SPEAKER: &str = "piper-ljspeech";
+
+static LEFT_OPEN: OnceLock<Engine> = OnceLock::new();
 
 #[derive(Parser)]
 #[command(version, about, max_term_width = 100)]
@@ -81,14 +86,27 @@ pub fn main() -> ExitCode {
         _ => false,
     };
     terminal::start_log(verbose, quiet, as_json);
-    match command.run() {
-        Ok(()) => ExitCode::SUCCESS,
+    let status = match command.run() {
+        Ok(()) => 0,
         // The reader has all that it wants, as with `| head`.
-        Err(error) if is_broken_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) if is_broken_pipe(&error) => 0,
         Err(error) => {
             tracing::error!("{error:#}");
-            ExitCode::FAILURE
+            1
         }
+    };
+    if LEFT_OPEN.get().is_some() {
+        let _ = io::stdout().flush();
+        crate::runtime::exit_at_once(status);
+    }
+    ExitCode::from(status)
+}
+
+/// For a command's only model. On a GPU it is never closed, since that frees its weights one by one,
+/// and the end of the process frees them all at once.
+fn leave_open(engine: &Engine) {
+    if engine.plan().provider.is_gpu() {
+        LEFT_OPEN.get_or_init(|| engine.clone());
     }
 }
 

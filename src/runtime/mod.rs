@@ -25,7 +25,7 @@ pub use kernels::{Operators, OwnKernels, TOLERANCE as KERNEL_TOLERANCE};
 pub use library::messages::is_unreadable_engine;
 pub use library::providers::{Hardware, Options, Plugin, TENSORRT_PROVIDER};
 pub use library::{
-    Runtime, RuntimeFiles, load_tensorrt, lower_thread_priority, release_of,
+    Runtime, RuntimeFiles, exit_at_once, load_tensorrt, lower_thread_priority, release_of,
     set_process_environment,
 };
 pub use matrix::{Matrix, Selection};

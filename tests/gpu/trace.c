@@ -33,5 +33,6 @@ int InitializeInjection(void) {
   cuptiActivityRegisterCallbacks(give_buffer, take_buffer);
   cuptiActivityEnable(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL);
   atexit(flush);
+  at_quick_exit(flush);
   return 1;
 }

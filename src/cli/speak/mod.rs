@@ -104,6 +104,7 @@ impl Args {
         options.check()?;
 
         let engine = Engine::load_alone(Task::Speak, &model, &config)?;
+        super::leave_open(&engine);
         match &self.voice {
             Some(name) if engine.synthesizer()?.clones() => {
                 options.voice = Some(voices::stored(&config)?.get(name)?)

@@ -125,6 +125,7 @@ impl Args {
         let engine = Engine::load_workload(&model, &config, |host| {
             workload(host, windows, options.beams().get())
         })?;
+        super::leave_open(&engine);
         engine.check_transcription(&options)?;
 
         let interrupt = Interrupt::watch()?;

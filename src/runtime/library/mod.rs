@@ -5,6 +5,6 @@ mod open;
 pub mod providers;
 
 pub use open::{
-    Runtime, RuntimeFiles, load_tensorrt, lower_thread_priority, release_of,
+    Runtime, RuntimeFiles, exit_at_once, load_tensorrt, lower_thread_priority, release_of,
     set_process_environment,
 };

@@ -171,6 +171,16 @@ pub fn set_process_environment() {
     }
 }
 
+/// Ends the process without the libraries' destructors, which must not run under an open model.
+pub fn exit_at_once(status: u8) -> ! {
+    // SAFETY: the signature is that of `stdlib.h`, and of `_exit` in `unistd.h`.
+    unsafe extern "C" {
+        #[cfg_attr(not(target_os = "linux"), link_name = "_exit")]
+        safe fn quick_exit(status: std::ffi::c_int) -> !;
+    }
+    quick_exit(status.into())
+}
+
 /// Gives the calling thread a third of another's share when they compete for a core.
 pub fn lower_thread_priority() {
     // Elsewhere, it would apply to the whole process.
