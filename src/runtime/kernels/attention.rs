@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use ort::value::TensorElementType;
 
-use super::operator::{Address, Addresses, F16, Launch, Node, Operator, Queue};
+use super::operator::{Address, Addresses, F16, I32, Launch, Node, Operator, Queue};
 use super::programs::Program;
 
 /// The width of the kernels that take heads of this size.
@@ -40,6 +40,7 @@ pub struct FlashParameters {
     pub by_distance: Address,
     pub by_key: Address,
     pub last_positions: Address,
+    pub lengths: Address,
     pub last: i32,
     pub causal: i32,
     pub length: i32,
@@ -81,6 +82,7 @@ impl Operator for EncoderAttention {
         ("bias", F16),
         ("by_distance", F16),
         ("by_key", F16),
+        ("lengths", I32),
     ];
     const ATTRIBUTES: &'static [&'static str] = &["heads"];
 
@@ -95,6 +97,7 @@ impl Operator for EncoderAttention {
             node.require("values", batch * length * width)?;
         }
         node.allow("bias", 3 * heads * width / parts)?;
+        node.allow("lengths", batch)?;
         if node.has("by_distance") || node.has("by_key") {
             node.require("by_distance", batch * heads * length * 2 * length)?;
             node.require("by_key", batch * length)?;
@@ -121,12 +124,12 @@ impl Operator for EncoderAttention {
             value_bias: at.input("bias").skip(2 * width),
             by_distance: at.input("by_distance"),
             by_key: at.input("by_key"),
+            lengths: at.input("lengths"),
             length: self.length as i32,
             heads: self.heads as i32,
             group: 1,
             size: self.size as i32,
             query_stride: stride as i32,
-            positions: self.length as i32,
             kv_row_stride: (self.length * stride) as i32,
             kv_head_stride: self.size as i32,
             kv_position_stride: stride as i32,

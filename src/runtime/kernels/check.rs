@@ -7,7 +7,7 @@ use ort::operator::OperatorDomain;
 use ort::value::{DynValue, Tensor, TensorElementType};
 use prost::Message;
 
-use super::cases::{Case, Fusion, Heads, PositionEncoding};
+use super::cases::{Case, Fusion, Heads, Input, PositionEncoding};
 use super::domain::{self, DOMAIN};
 use super::matmul::TILE;
 use super::operator::{F16, Launcher};
@@ -89,36 +89,52 @@ pub fn load_cases(heads: Heads) -> Result<Vec<Case>> {
     cases.extend([Case::attention([1, 140, 2, 64], true)?, Case::bias_gelu(9, 24)?]);
     cases.extend([Case::relative_attention([2, 70, 2, 128])?, Case::gated_conv([2, 40, 24], 9)?]);
     cases.extend([Case::subsample([2, 6, 4, 1], 16)?, Case::subsample([2, 6, 4, 16], 16)?]);
-    cases.push(Case::silu(9, 24)?);
+    cases.extend([Case::silu(9, 24)?, Case::lstm(&[5, 2, 4], 32)?]);
+    cases.push(Case::conv_input(&[270, 9], 8, Input::NormAndSnake)?);
+    cases.push(Case::conv_input(&[4, 9], 10, Input::LeakyRelu)?);
+    cases.extend([Case::ragged_conv(&[3, 140], 32, 3)?, Case::ragged_attention(&[9, 40], 1, 16)?]);
     Ok(cases)
 }
 
-/// Runs the cases side by side in one graph, and gives each one's error; infinite for a NaN.
+/// Each case's error; infinite for a NaN.
 pub fn errors(spec: &SessionSpec, operators: OperatorDomain, cases: &[Case]) -> Result<Vec<f32>> {
+    let error = |(case, actual): (&Case, Vec<Vec<f32>>)| {
+        let outputs = actual.iter().zip(&case.expected);
+        outputs.map(|(actual, expected)| relative_error(actual, expected)).fold(0.0, f32::max)
+    };
+    Ok(cases.iter().zip(results(spec, operators, cases)?).map(error).collect())
+}
+
+/// Runs the cases side by side in one graph, and gives the values of each one's outputs.
+pub fn results(
+    spec: &SessionSpec,
+    operators: OperatorDomain,
+    cases: &[Case],
+) -> Result<Vec<Vec<Vec<f32>>>> {
     let (model, feeds) = graph_of(cases)?;
     spec.device.enter(|| {
         let builder = spec.builder(false, None)?.with_operators(operators);
         let mut session =
             builder.map_err(ort::Error::<()>::from)?.commit_from_memory(&model.encode_to_vec())?;
         let outputs = session.run(feeds)?;
-        let mut errors = vec![0f32; cases.len()];
-        for (index, case) in cases.iter().enumerate() {
-            for (output, expected) in case.expected.iter().enumerate() {
-                let actual = outputs[format!("{index}.{output}")].try_extract_tensor::<f16>()?.1;
-                errors[index] = errors[index].max(relative_error(&actual.to_f32_vec(), expected));
-            }
-        }
-        Ok(errors)
+        let read = |name: String| Ok(outputs[name].try_extract_tensor::<f16>()?.1.to_f32_vec());
+        let of_case = |(index, case): (usize, &Case)| {
+            (0..case.expected.len()).map(|output| read(format!("{index}.{output}"))).collect()
+        };
+        cases.iter().enumerate().map(of_case).collect()
     })
 }
 
+/// Where `expected` has filler, `actual` may have anything.
 pub fn relative_error(actual: &[f32], expected: &[f32]) -> f32 {
-    if actual.len() != expected.len() || actual.iter().any(|value| value.is_nan()) {
+    let is_lost = |(actual, expected): (&f32, &f32)| actual.is_nan() && !expected.is_nan();
+    if actual.len() != expected.len() || actual.iter().zip(expected).any(is_lost) {
         return f32::INFINITY;
     }
+    // `f32::max` passes over NaN.
     let largest = |values: &mut dyn Iterator<Item = f32>| values.map(f32::abs).fold(0.0, f32::max);
     largest(&mut actual.iter().zip(expected).map(|(a, b)| a - b))
-        / largest(&mut expected.iter().copied())
+        / largest(&mut expected.iter().copied()).max(f32::MIN_POSITIVE)
 }
 
 /// The graph, and the values of its inputs. Case N has the inputs `N.NAME` and outputs `N.0` on.

@@ -10,8 +10,8 @@ use ort::value::{DynTensorValueType, ValueRef, ValueRefMut};
 
 use super::operator::{Address, Addresses, F16, Launcher, Node, Operator, Stream};
 use super::{
-    attention, bias_gelu, cached_attention, cross_attention, depthwise, gated_conv, matmul, silu,
-    snake, subsample,
+    attention, bias_gelu, cached_attention, conv_input, cross_attention, depthwise, gated_conv,
+    lstm, matmul, silu, snake, subsample,
 };
 use crate::runtime::memory::address_of;
 
@@ -31,9 +31,11 @@ fn domain(place: Backend) -> Result<OperatorDomain> {
         .add(CustomOp::<attention::EncoderAttention>(place, PhantomData))?
         .add(CustomOp::<bias_gelu::BiasGelu>(place, PhantomData))?
         .add(CustomOp::<cached_attention::CachedAttention>(place, PhantomData))?
+        .add(CustomOp::<conv_input::ConvInput>(place, PhantomData))?
         .add(CustomOp::<cross_attention::CrossAttention>(place, PhantomData))?
         .add(CustomOp::<depthwise::Depthwise>(place, PhantomData))?
         .add(CustomOp::<gated_conv::GatedConv>(place, PhantomData))?
+        .add(CustomOp::<lstm::Lstm>(place, PhantomData))?
         .add(CustomOp::<matmul::MatMul>(place, PhantomData))?
         .add(CustomOp::<silu::Silu>(place, PhantomData))?
         .add(CustomOp::<snake::Snake>(place, PhantomData))?

@@ -4,7 +4,7 @@
 use anyhow::{Context, Result, ensure};
 use ort::value::TensorElementType;
 
-use super::operator::{Address, Addresses, F16, F32, Launch, Node, Operator, Queue, U8};
+use super::operator::{Address, Addresses, F16, F32, I32, Launch, Node, Operator, Queue, U8};
 use super::programs::Program;
 
 /// Outputs in a tile and in a panel, and inputs in a step.
@@ -65,6 +65,8 @@ pub struct MatMul {
     pub residual_margin: usize,
     /// It has a norm that is a kernel of its own, whose result is the second output.
     pub norms_apart: bool,
+    /// Each row rounds the same way however many there are, since only `gemm` runs.
+    pub is_batch_invariant: bool,
 }
 
 #[repr(C)]
@@ -78,6 +80,7 @@ struct Parameters {
     gain_scale: Address,
     alpha: Address,
     residual: Address,
+    lengths: Address,
     y: Address,
     rows: i32,
     inputs: i32,
@@ -86,7 +89,8 @@ struct Parameters {
     x_stride: i32,
     gap: i32,
     run_steps: Divisor,
-    signal_rows: Divisor,
+    signal_rows: i32,
+    by_signal_rows: Divisor,
     x_between: i32,
     residual_between: i32,
     activation: Activation,
@@ -133,6 +137,7 @@ impl Operator for MatMul {
         ("residual", F16),
         ("tail_codes", U8),
         ("tail_scales", F16),
+        ("lengths", I32),
     ];
     /// A node with a norm has a second output, which is scratch space for the normalized rows.
     const OUTPUTS: usize = 2;
@@ -146,6 +151,7 @@ impl Operator for MatMul {
         "stride",
         "dilation",
         "residual_margin",
+        "batch_invariant",
     ];
 
     fn new(node: &Node) -> Result<Self> {
@@ -170,13 +176,15 @@ impl Operator for MatMul {
         }
         let activations =
             [Activation::None, Activation::Gelu, Activation::Swiglu, Activation::Snake];
-        let rows = leading.iter().product();
+        let (rows, is_batch_invariant) =
+            (leading.iter().product(), node.count("batch_invariant") > 0);
         let matmul = Self {
             matrices,
             rows,
             signals: leading.iter().rev().skip(1).product(),
             signal_length,
-            norms_apart: node.has("gains") && rows > FUSED_NORM_ROWS,
+            norms_apart: node.has("gains") && (rows > FUSED_NORM_ROWS || is_batch_invariant),
+            is_batch_invariant,
             leading,
             channels,
             kernel,
@@ -211,6 +219,7 @@ impl Operator for MatMul {
                 gain_scale: at.input("gain_scale"),
                 alpha: at.input("alpha"),
                 residual: at.input("residual").skip(self.residual_margin * self.width()),
+                lengths: at.input("lengths"),
                 y: at.output(0).skip(first),
                 rows: self.rows as i32,
                 inputs: self.inputs() as i32,
@@ -219,7 +228,8 @@ impl Operator for MatMul {
                 x_stride: (self.stride * self.channels) as i32,
                 gap: ((self.dilation - 1) * self.channels) as i32,
                 run_steps: Divisor::new(self.channels / STEP),
-                signal_rows: Divisor::new(self.signal_rows()),
+                signal_rows: self.signal_rows() as i32,
+                by_signal_rows: Divisor::new(self.signal_rows()),
                 x_between: (self.signal_length * self.channels) as i32
                     - (self.signal_rows() * self.stride * self.channels) as i32,
                 residual_between: (2 * self.residual_margin * self.width()) as i32,
@@ -240,6 +250,11 @@ impl MatMul {
 
     pub fn outputs(&self) -> usize {
         self.matrices.iter().map(|matrix| matrix.outputs).sum()
+    }
+
+    /// Only `gemm` skips a dilation's gaps, and sums in one order whatever the sizes.
+    pub fn needs_gemm(&self) -> bool {
+        self.dilation > 1 || self.is_batch_invariant
     }
 
     /// The values in a row of the result.
@@ -289,6 +304,7 @@ impl MatMul {
             }
         }
         node.allow("bias", outputs)?;
+        node.allow("lengths", self.signals)?;
         if node.has("gains") {
             ensure!(
                 [self.kernel, self.stride, self.dilation] == [1; 3],
@@ -307,7 +323,7 @@ impl MatMul {
         let clashes = has_residual && (is_activated || has_tail || node.has("gains"));
         ensure!(!(clashes || has_tail && is_activated), "these parts can't be fused together");
         let is_gated = self.activation == Activation::Swiglu;
-        let needs_pairs = has_tail || has_residual || is_gated || self.dilation > 1;
+        let needs_pairs = has_tail || has_residual || is_gated || self.needs_gemm();
         ensure!(self.dilation == 1 || !has_tail, "a dilated convolution can't have a tail");
         ensure!(!needs_pairs || first.outputs.is_multiple_of(2), "the outputs must be even");
         Ok(())

@@ -11,10 +11,12 @@ mod bias_gelu;
 mod cached_attention;
 mod cases;
 mod check;
+mod conv_input;
 mod cross_attention;
 mod depthwise;
 mod domain;
 mod gated_conv;
+mod lstm;
 mod matmul;
 mod nvrtc;
 #[cfg(test)]

@@ -9,9 +9,11 @@ use anyhow::Result;
 use super::attention::EncoderAttention;
 use super::bias_gelu::BiasGelu;
 use super::cached_attention::CachedAttention;
+use super::conv_input::ConvInput;
 use super::cross_attention::CrossAttention;
 use super::depthwise::Depthwise;
 use super::gated_conv::GatedConv;
+use super::lstm::Lstm;
 use super::matmul::{MatMul, WeightMatrix};
 use super::operator::{Address, Addresses, Launch, Node, Operator, Queue, WARP};
 use super::programs::Program;
@@ -64,6 +66,7 @@ pub fn assert_launches_fit(resources: &HashMap<Program, Resources>) {
     recorder.decoders();
     recorder.codecs();
     recorder.encoders();
+    recorder.kokoro();
     for (node, launch) in recorder.nodes.take() {
         let (resident, with_shared_memory) = resources[&launch.program].blocks(&launch);
         let (blocks, warps) = (launch.grid.iter().product::<usize>(), resident * launch.warps);
@@ -175,6 +178,19 @@ impl Recorder {
             self.node::<Depthwise>(&[], &[("x", &x), ("taps", &[7, 384]), ("bias", &[384])]);
             self.matmul(16, [rows, 2048, 384], 1);
             self.matmul(16, [rows, 384, 2048], 1);
+        }
+    }
+
+    /// One sentence of 2 s, and eight of 7 s.
+    fn kokoro(&self) {
+        for [signals, frames] in [[1, 80], [8, 280]] {
+            let gates: &[usize] = &[signals, frames, 2048];
+            self.node::<Lstm>(&[], &[("gates", gates), ("codes", &[2 * 2048 * 256])]);
+            for [channels, rate, kernel] in [[1024, 1, 3], [256, 20, 7], [128, 120, 11]] {
+                let (x, style) = ([signals, frames * rate, channels], [signals, channels]);
+                self.node::<ConvInput>(&[], &[("x", &x), ("gain", &style), ("shift", &style)]);
+                self.matmul(16, [signals * frames * rate, channels, channels], kernel);
+            }
         }
     }
 

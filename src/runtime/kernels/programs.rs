@@ -24,6 +24,7 @@ const HEADERS: &[SourceFile] = &[
     source!("cache.cuh"),
     source!("matmul.cuh"),
     source!("ptx.cuh"),
+    source!("signal.cuh"),
 ];
 
 /// The tiles of 16 outputs and of 8 rows that a block of `matvec` can take.
@@ -88,6 +89,9 @@ pub enum Program {
     GatedConv,
     Silu,
     Subsample,
+    ChannelSums,
+    ConvInput,
+    Lstm,
 }
 
 impl Program {
@@ -114,6 +118,7 @@ impl Program {
         }
         all.extend([Self::Append, Self::BiasGelu, Self::RmsNorm, Self::Snake, Self::Depthwise]);
         all.extend([Self::GatedConv, Self::Silu, Self::Subsample]);
+        all.extend([Self::ChannelSums, Self::ConvInput, Self::Lstm]);
         all
     }
 
@@ -146,6 +151,9 @@ impl Program {
             Self::GatedConv => (source!("gated_conv.cu"), vec![]),
             Self::Silu => (source!("silu.cu"), vec![]),
             Self::Subsample => (source!("subsample.cu"), vec![]),
+            Self::ChannelSums => (source!("channel_sums.cu"), vec![]),
+            Self::ConvInput => (source!("conv_input.cu"), vec![]),
+            Self::Lstm => (source!("lstm.cu"), vec![("BITS", 16)]),
         }
     }
 

@@ -5,7 +5,9 @@
 
 use std::collections::HashSet;
 
-use super::cases::{Case, Fusion, Heads, PositionEncoding};
+use ort::operator::OperatorDomain;
+
+use super::cases::{Case, Fusion, Heads, Input, PositionEncoding};
 use super::check::{self, TOLERANCE};
 use super::domain;
 use super::matmul::MatMul;
@@ -24,8 +26,8 @@ fn device() -> Device {
     testing::loader(testing::random("whisper"), &testing::config()).device()
 }
 
-/// Each case's error, with grids for GPUs of several sizes, since those pick different kernels.
-fn errors(cases: &[Case]) -> Vec<f32> {
+/// The operators with grids for GPUs of several sizes, since those pick different kernels.
+fn operators() -> (SessionSpec, Vec<OperatorDomain>) {
     let device = device();
     let spec = SessionSpec::new(Runtime::loaded().unwrap(), device);
     let domains = match device {
@@ -41,8 +43,13 @@ fn errors(cases: &[Case]) -> Vec<f32> {
                 .into()
         }
     };
-    let runs =
-        domains.into_iter().map(|domain| check::errors(&spec, domain.unwrap(), cases).unwrap());
+    (spec, domains.into_iter().map(Result::unwrap).collect())
+}
+
+/// Each case's largest error.
+fn errors(cases: &[Case]) -> Vec<f32> {
+    let (spec, domains) = operators();
+    let runs = domains.into_iter().map(|domain| check::errors(&spec, domain, cases).unwrap());
     runs.reduce(|a, b| a.into_iter().zip(b).map(|(a, b)| a.max(b)).collect()).unwrap()
 }
 
@@ -130,6 +137,46 @@ fn a_conformers_kernels_are_right_for_padded_windows() {
     ]);
 }
 
+fn ragged_cases(lengths: &[usize]) -> Vec<Case> {
+    let long = Vec::from_iter(lengths.iter().map(|length| length * length + length / 2));
+    let cases = [
+        Case::conv_input(&long, 8, Input::NormAndSnake),
+        Case::conv_input(lengths, 136, Input::NormAndSnake),
+        Case::conv_input(lengths, 66, Input::NormAndLeakyRelu),
+        Case::conv_input(lengths, 1, Input::LeakyRelu),
+        Case::ragged_conv(lengths, 160, 1),
+        Case::ragged_conv(lengths, 32, 11),
+        Case::ragged_attention(lengths, 2, 64),
+        Case::lstm(lengths, 32),
+        Case::lstm(&Vec::from_iter(lengths.iter().map(|length| length.div_ceil(16))), 256),
+    ];
+    cases.map(Result::unwrap).into()
+}
+
+#[test]
+fn signals_of_unequal_lengths_are_right() {
+    for lengths in [&[1][..], &[95, 0, 33], &[3, 9, 1, 8, 2, 7, 7, 4, 5, 17]] {
+        assert_right(ragged_cases(lengths).into_iter().map(Ok));
+    }
+}
+
+#[test]
+fn a_signal_gives_the_same_bits_in_any_batch_and_on_any_size_of_gpu() {
+    let mut firsts = Vec::new();
+    for lengths in [&[21][..], &[21, 99, 4]] {
+        let (cases, (spec, domains)) = (ragged_cases(lengths), operators());
+        for domain in domains {
+            let results = check::results(&spec, domain, &cases).unwrap();
+            firsts.push(Vec::from_iter(results.into_iter().map(|mut it| it.swap_remove(0))));
+        }
+    }
+    for results in &firsts[1..] {
+        for (case, (result, alone)) in results.iter().zip(&firsts[0]).enumerate() {
+            assert!(result.starts_with(alone), "case {case}");
+        }
+    }
+}
+
 #[test]
 fn cached_attention_is_right_for_ragged_lengths() {
     let shapes = [
@@ -167,7 +214,7 @@ fn encoder_and_cross_attention_are_right() {
 fn the_load_test_passes_and_fails_each_wrong_answer() {
     let mut cases = check::load_cases(GPA).unwrap();
     for case in &cases {
-        for expected in &case.expected {
+        for expected in case.expected.iter().filter(|it| !it.iter().all(|it| it.is_nan())) {
             let (zeroed, halved) =
                 (vec![0.0; expected.len()], expected.iter().map(|it| it / 2.0).collect());
             let shifted = [&expected[..1], &expected[..expected.len() - 1]].concat();

@@ -48,11 +48,11 @@ impl GemmBlock {
 impl MatMul {
     pub fn tiling(&self, matrix: &WeightMatrix, multiprocessors: usize) -> Launch {
         let (bits, size) = (matrix.bits, [self.rows, matrix.outputs]);
-        // Only `gemm` skips a dilation's gaps, and only `matvec` stores an odd number of outputs.
-        let block = match self.dilation {
+        // Only `matvec` stores an odd number of outputs.
+        let block = match self.needs_gemm() {
             _ if !self.outputs().is_multiple_of(2) => None,
-            1 => GemmBlock::for_size(bits, size, multiprocessors),
-            _ => Some(GemmBlock::fastest(bits, size, multiprocessors)),
+            false => GemmBlock::for_size(bits, size, multiprocessors),
+            true => Some(GemmBlock::fastest(bits, size, multiprocessors)),
         };
         match block {
             Some(block) => {

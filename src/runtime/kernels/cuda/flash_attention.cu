@@ -27,9 +27,11 @@ struct FlashAttention {
   const half *by_distance, *by_key;
   // [batch]: under `causal`, the position of each row's last query. If null, it is `last`.
   const int* last_positions;
+  // [batch], or null: without `causal`, the positions that each row has before its filler.
+  const int* lengths;
   int last, causal;
   int length, heads, group, size, query_stride;
-  // How many keys there are, or under `causal` how many the cache can hold.
+  // Under `causal`, how many keys the cache can hold.
   int positions;
   int kv_row_stride, kv_head_stride, kv_position_stride;
 };
@@ -56,9 +58,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) flash_attention(const F
   // Query i sees the keys before `seen_by(i)`.
   const int last = p.last_positions ? p.last_positions[row] : p.last;
   const int past = max(min(last + 1, p.positions) - p.length, 0);
-  const auto seen_by = [&](int query) {
-    return p.causal ? past + min(query + 1, p.length) : p.positions;
-  };
+  const int length = own_length(p.lengths, row, p.length);
+  const auto seen_by = [&](int query) { return p.causal ? past + min(query + 1, length) : length; };
   const int end = seen_by(block_query + BLOCK_QUERIES - 1);
 
   half8 next_keys[RUNS], next_values[RUNS];
@@ -82,7 +83,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) flash_attention(const F
 #pragma unroll
     for (int j = 0; j < WIDTH / 8; j++) {
       const int at = head * p.size + 8 * j + column;
-      if (query_of(i) >= p.length || 8 * j >= p.size) continue;
+      if (query_of(i) >= length || 8 * j >= p.size) continue;
       queries[i][j] = add(load2(query + at), p.query_bias ? load2(p.query_bias + at) : 0);
     }
   }
@@ -209,7 +210,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) flash_attention(const F
 #pragma unroll
     for (int j = 0; j < WIDTH / 8; j++) {
       const int at = head * p.size + 8 * j + column;
-      if (query_of(i) >= p.length || 8 * j >= p.size) continue;
+      if (query_of(i) >= length || 8 * j >= p.size) continue;
       // The weights sum to one, so the values' bias can be added to their mean.
       const float2 bias = to_floats(p.value_bias ? load2(p.value_bias + at) : 0);
       const float* sums = &mixed[i / 2][j][i % 2 * 2];

@@ -98,6 +98,12 @@ INLINE void store_all(const MatMul& p, const Sums& sums, int lane_row, int lane_
   }
 }
 
+// Whether all of a block's rows lie in one signal's filler.
+INLINE bool is_filler(const MatMul& p, int first_row) {
+  const int signal = first_row / p.by_signal_rows, row = first_row - signal * p.signal_rows;
+  return p.lengths && row >= p.lengths[signal] && row + ROWS <= p.signal_rows;
+}
+
 extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS) gemm(const MatMul p) {
   // One is written while the other is read.
   __shared__ Stage stages[2];
@@ -105,6 +111,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS) gemm(const Mat
   const int lane_row = first_row + 2 * lane_in_quad();
   const int lane_output = first_tile * 16 + 2 * quad_index();
   const unsigned steps = p.inputs / STEP;
+  if (is_filler(p, first_row)) return;
 
   // A tile, a row or a step past the last stands for the last, and is not used.
   Tiles<TILES> tiles;

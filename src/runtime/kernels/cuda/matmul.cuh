@@ -52,7 +52,9 @@ struct MatMul {
   const float* gain_scale;
   const float* alpha;    // [outputs], for SNAKE
   const half* residual;  // [rows, y_stride]; never together with a norm or an activation
-  half* y;               // [rows, y_stride]
+  // [signals], or null: the rows of y before each one's filler, which `gemm` may leave unwritten.
+  const int* lengths;
+  half* y;  // [rows, y_stride]
   int rows, inputs, outputs, y_stride;
   // Row r starts at x[r * x_stride]. In a convolution it is a window over a signal. A dilated
   // one, which only `gemm` takes, skips `gap` values after each `run_steps` steps.
@@ -60,18 +62,19 @@ struct MatMul {
   Divisor run_steps;
   // There may be several signals, which give `signal_rows` rows each. Between two of them, x and
   // the residual skip so many values.
-  Divisor signal_rows;
+  int signal_rows;
+  Divisor by_signal_rows;
   int x_between, residual_between;
   Activation activation;
   float epsilon;
 };
 
 INLINE unsigned x_start(const MatMul& p, int row) {
-  return row * p.x_stride + row / p.signal_rows * p.x_between;
+  return row * p.x_stride + row / p.by_signal_rows * p.x_between;
 }
 
 INLINE const half* residual_row(const MatMul& p, int row) {
-  return p.residual + (row * p.y_stride + row / p.signal_rows * p.residual_between);
+  return p.residual + (row * p.y_stride + row / p.by_signal_rows * p.residual_between);
 }
 
 constexpr int STEP = 32;

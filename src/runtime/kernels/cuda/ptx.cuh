@@ -175,6 +175,11 @@ INLINE void load_words(unsigned* to, const unsigned* from) {
 
 INLINE void prefetch_to_l2(const void* at) { asm volatile("prefetch.global.L2 [%0];" ::"l"(at)); }
 
+// The rows that one of several signals has before its filler. With no `lengths` it has no filler.
+INLINE int own_length(const int* lengths, int signal, int rows) {
+  return lengths ? min(max(lengths[signal], 0), rows) : rows;
+}
+
 // The shared memory whose size the launch gives.
 extern __shared__ float2 launch_shared[];
 

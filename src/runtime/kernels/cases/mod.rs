@@ -1,5 +1,7 @@
 //! Nodes with random inputs and their right answers, for testing the kernels.
 
+mod ragged;
+
 use std::cell::OnceCell;
 
 use anyhow::Result;
@@ -8,6 +10,7 @@ use ort::value::TensorElementType;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
+pub use self::ragged::Input;
 use super::attention::EncoderAttention;
 use super::bias_gelu::BiasGelu;
 use super::cached_attention::CachedAttention;
