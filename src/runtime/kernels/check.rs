@@ -91,7 +91,9 @@ pub fn load_cases(heads: Heads) -> Result<Vec<Case>> {
     cases.extend([Case::subsample([2, 6, 4, 1], 16)?, Case::subsample([2, 6, 4, 16], 16)?]);
     cases.extend([Case::silu(9, 24)?, Case::lstm(&[5, 2, 4], 32)?]);
     cases.push(Case::conv_input(&[270, 9], 8, Input::NormAndSnake)?);
-    cases.push(Case::conv_input(&[4, 9], 10, Input::LeakyRelu)?);
+    for input in [Input::LeakyRelu, Input::NormAndLeakyRelu] {
+        cases.push(Case::conv_input(&[4, 9], 10, input)?);
+    }
     cases.extend([Case::ragged_conv(&[3, 140], 32, 3)?, Case::ragged_attention(&[9, 40], 1, 16)?]);
     Ok(cases)
 }
