@@ -14,4 +14,4 @@ piper: 1-6e3bda61
 
 whisper: 1-3f793444
 
-kokoro: 1-442f5564
+kokoro: 2-f0871f20

@@ -10,6 +10,7 @@ pub mod coverage;
 mod fish;
 mod gpa;
 mod job;
+mod kokoro;
 mod model;
 mod one_pass;
 mod parakeet;
@@ -45,6 +46,7 @@ pub fn load(loader: &Loader) -> Result<(Network, Capabilities)> {
     match loader.bundle.family() {
         "fish" => fish::load(loader).map(stepped),
         "gpa" => gpa::load(loader).map(stepped),
+        "kokoro" => kokoro::load(loader).map(one_pass),
         "parakeet" => parakeet::load(loader).map(stepped),
         "piper" => piper::load(loader).map(one_pass),
         "whisper" => whisper::load(loader).map(stepped),

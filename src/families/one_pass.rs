@@ -4,9 +4,14 @@
 //! queue with those of other requests, and the model's thread runs them through the
 //! [`OnePassModel`].
 
+use std::f32::consts::TAU;
+
 use anyhow::Result;
+use rand::{Rng, SeedableRng};
+use rand_chacha::ChaCha8Rng;
 
 /// The input of one pass: a sentence, or a part of a long one.
+#[derive(Clone)]
 pub struct Utterance {
     /// The model's ids of the phonemes or letters, with any pads.
     pub ids: Vec<i64>,
@@ -19,9 +24,20 @@ pub struct Utterance {
     pub seed: u64,
 }
 
+impl Utterance {
+    /// Standard normal values from its seed, by the Box-Muller transform.
+    pub fn noise(&self) -> impl Iterator<Item = f32> + use<> {
+        let mut rng = ChaCha8Rng::seed_from_u64(self.seed);
+        std::iter::repeat_with(move || {
+            let radius = (-2.0 * (1.0 - rng.random::<f32>()).ln()).sqrt();
+            radius * (TAU * rng.random::<f32>()).cos()
+        })
+    }
+}
+
+#[derive(Clone)]
 pub enum Speaker {
     Id(i64),
-    #[expect(dead_code)]
     Embedding(Vec<f32>),
 }
 

@@ -49,7 +49,7 @@ fn path_variable(name: &str) -> Option<PathBuf> {
 }
 
 /// The candidates that `name` may be a misspelling of, the likeliest first.
-fn nearest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Vec<&'a str> {
+pub fn nearest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Vec<&'a str> {
     let name = name.to_lowercase();
     let likeness = |candidate: &str| {
         let candidate = candidate.to_lowercase();

@@ -1,11 +1,7 @@
 //! Runs a voice's graph.
 
-use std::f32::consts::TAU;
-
 use anyhow::{Result, bail};
 use ndarray::Ix1;
-use rand::{Rng, SeedableRng};
-use rand_chacha::ChaCha8Rng;
 
 use super::config::PiperConfig;
 use crate::families::{OnePassModel, Speaker, Spoken, Utterance};
@@ -28,10 +24,9 @@ impl PiperModel {
     }
 
     fn say(&mut self, utterance: &Utterance) -> Result<Spoken> {
-        let Utterance { ids, speaker, speed, temperature, seed } = utterance;
+        let Utterance { ids, speaker, speed, temperature, .. } = utterance;
         let Speaker::Id(speaker) = speaker else { bail!("a Piper voice takes a speaker's id") };
-        let mut rng = ChaCha8Rng::seed_from_u64(*seed);
-        let noise: Vec<f32> = (0..NOISE_VALUES).map(|_| normal(&mut rng)).collect();
+        let noise = Vec::from_iter(utterance.noise().take(NOISE_VALUES));
         let [noise_scale, length_scale, length_noise] = self.scales;
         let scales = [noise_scale * temperature, length_scale, length_noise * temperature];
         let (length, speed, speaker) = ([ids.len() as i64], [*speed], [*speaker]);
@@ -58,10 +53,4 @@ impl OnePassModel for PiperModel {
     fn run(&mut self, batch: &[Utterance]) -> Result<Vec<Spoken>> {
         batch.iter().map(|utterance| self.say(utterance)).collect()
     }
-}
-
-/// A standard normal value, by the Box-Muller transform.
-fn normal(rng: &mut impl Rng) -> f32 {
-    let radius = (-2.0 * (1.0 - rng.random::<f32>()).ln()).sqrt();
-    radius * (TAU * rng.random::<f32>()).cos()
 }

@@ -16,7 +16,11 @@ SIZES = {"tiny": Sizes(128, 32, 64, 2, 128, 2, 128, 32), "full": Sizes()}
 
 _SYMBOLS = '$;:,.!?—…"()“” AIOQSTWYabdefhijklmnopstuvwzæðŋɐɑɒɔəɛɜɡɪɹɾʃʊʌʒʤʧˈˌːθᵊᵻ'
 _VOICES = ("af_heart", "af_sky", "bm_george", "ef_dora")
-#: The lexicon has only letters, so other words need espeak-ng.
+#: The lexicon has the letters, and the words that `bench` and `doctor` say. Others need espeak-ng.
+_WORDS = (
+    "ferry leaves harbour at dawn and crosses sound under hour so we can be on island well before "
+    "market opens"
+)
 _LETTERS = "A bi si di i ɛf ʤi Aʧ I ʤA kA ɛl ɛm ɛn O pi kju ɑɹ ɛs ti ju vi dʌbᵊlju ɛks wI zi"
 
 
@@ -28,9 +32,10 @@ def write(folder: Path, size: str, model_type: str) -> None:
     save("tokenizer.json", {"model": {"vocab": {s: at for at, s in enumerate(_SYMBOLS)}}})
     (folder / lexicons.FOLDER).mkdir()
     letters = {chr(ord("A") + at): f"ˈ{name}" for at, name in enumerate(_LETTERS.split())}
+    words = {word: word.translate(str.maketrans("cry", "kɹi")) for word in _WORDS.split()}
     for dialect in lexicons.DIALECTS:
         save(f"{lexicons.FOLDER}/{dialect}_gold.json", letters)
-        save(f"{lexicons.FOLDER}/{dialect}_silver.json", {})
+        save(f"{lexicons.FOLDER}/{dialect}_silver.json", words)
     (folder / "voices").mkdir()
     for seed, name in enumerate(_VOICES):
         rows = np.random.default_rng(seed).normal(0, 0.15, voices.SHAPE)

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from ... import finite
-from ...errors import ExportError
+from ...errors import DownloadError
 from ...source import Hub, Source
 from . import checkpoint
 from .sizes import MAX_TOKENS, STYLE_WIDTH
@@ -46,8 +46,8 @@ def load(source: Source) -> dict[str, bytes]:
     try:
         with ThreadPoolExecutor(_DOWNLOADS_AT_ONCE) as pool:
             paths = list(pool.map(source.find, (f"voices/{name}.bin" for name in names)))
-    except ExportError as error:
-        raise ExportError(
+    except DownloadError as error:
+        raise DownloadError(
             f"the voices can't be fetched: {error}. Try again, or give -m a folder that has the "
             f"hub's config.json, tokenizer.json, {checkpoint.FILE} and voices/NAME.bin"
         ) from error
