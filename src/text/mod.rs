@@ -15,10 +15,11 @@ pub(crate) use speech::alphabet::Alphabet;
 pub(crate) use speech::growing::GrowingText;
 pub use speech::lexicon::Lexicon;
 pub(crate) use speech::passages::HeldEnding;
-pub(crate) use speech::pieces::{
-    MAX_TEXT_CHARS, Piece, PreparedText, Style, check_size, prepare, raw_sentences,
-};
+pub(crate) use speech::piece::Piece;
+pub(crate) use speech::prepared::{MAX_TEXT_CHARS, PreparedText, check_size};
+pub(crate) use speech::style::Style;
 pub(crate) use speech::tags::split_phonemes;
+pub(crate) use speech::{prepare, raw_sentences};
 pub(crate) use transcript::agreement::{Agreement, rest_after};
 pub use transcript::subtitle_writer::SubtitleWriter;
 pub use transcript::subtitles::SubtitleFormat;

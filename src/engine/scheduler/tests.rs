@@ -149,7 +149,7 @@ impl Harness {
     }
 
     fn submit_with(&mut self, text: &str, options: SpeakOptions, max_unread: usize) -> JobHandle {
-        let pieces = vec![Piece { text: text.to_owned() }];
+        let pieces = vec![Piece::new(text.to_owned())];
         let job = Job::Speak(SpeakJob {
             pieces,
             references: Vec::new(),

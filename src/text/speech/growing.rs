@@ -6,13 +6,14 @@
 
 use anyhow::Result;
 
+use super::document::{self, MarkupReader, TextBlock};
 use super::english::EnglishDetector;
 use super::lexicon::Lexicon;
-use super::markdown::{self, TextBlock};
-use super::markup::MarkupReader;
+use super::packer::Packer;
 use super::passages::{HeldEnding, PassageCutter};
 use super::pause::Pause;
-use super::pieces::{Packer, PreparedText, Style};
+use super::prepared::PreparedText;
+use super::style::Style;
 
 /// A private-use character, which is removed from the text itself.
 const SEAM: char = '\u{10FFFD}';
@@ -84,7 +85,7 @@ impl GrowingText {
     fn prepare(&mut self, passage: &str) -> Result<()> {
         let (blocks, last_pause) = self.parse(passage)?;
         if !blocks.is_empty() {
-            let texts = blocks.iter().map(|block| block.text.as_str());
+            let texts = blocks.iter().map(|block| block.words.text.as_str());
             let language = self.language.get_or_insert_with(|| EnglishDetector::new(texts));
             self.packer.push_blocks(&blocks, language, &self.lexicon, &self.markup.warnings)?;
         }
@@ -99,17 +100,18 @@ impl GrowingText {
     fn parse(&mut self, passage: &str) -> Result<(Vec<TextBlock>, Pause)> {
         if !self.context.is_empty() {
             let joined = format!("{} {SEAM}.{passage}", self.context);
-            let (mut blocks, last_pause) = markdown::blocks(&joined, &mut self.markup)?;
+            let (mut blocks, last_pause) = document::blocks(&joined, &mut self.markup)?;
             // The seam is lost if a flush came inside something that isn't spoken, such as a link.
-            if let Some(at) = blocks.iter().position(|block| block.text.contains(SEAM)) {
-                let after = blocks[at].text.rsplit(SEAM).next().unwrap_or_default();
-                let text = after.strip_prefix('.').unwrap_or(after).trim().to_owned();
-                let rest = (!text.is_empty()).then_some(TextBlock { pause: Pause::None, text });
+            if let Some(at) = blocks.iter().position(|block| block.words.text.contains(SEAM)) {
+                let after = blocks[at].words.text.rsplit(SEAM).next().unwrap_or_default();
+                let words = blocks[at].words.part(after.strip_prefix('.').unwrap_or(after).trim());
+                let rest =
+                    (!words.text.is_empty()).then_some(TextBlock { pause: Pause::None, words });
                 blocks.splice(..=at, rest);
                 return Ok((blocks, last_pause));
             }
         }
-        markdown::blocks(passage, &mut self.markup)
+        document::blocks(passage, &mut self.markup)
     }
 
     fn remember(&mut self, passage: &str) {

@@ -11,10 +11,13 @@ use anyhow::{Context, Result};
 use unicode_normalization::UnicodeNormalization;
 use unicode_segmentation::UnicodeSegmentation;
 
-use super::{tags, unspoken};
+use super::document::without_emoji;
+use super::piece::Edit;
+use super::style::Style;
+use super::tags;
 use crate::error::{ErrorKind, reject};
+use crate::text::Encoding;
 use crate::text::clean::{clean, single_spaced};
-use crate::text::{Encoding, Style};
 use crate::warning::Warnings;
 
 const MAX_FILE_BYTES: u64 = 4 << 20;
@@ -81,27 +84,25 @@ impl Lexicon {
         self.entries.is_empty()
     }
 
-    /// Replaces the words of a single-spaced sentence that have an entry. Tags stay as they are.
-    pub(super) fn apply(&self, sentence: &str, style: &Style, warnings: &Warnings) -> String {
-        if self.is_empty() {
-            return sentence.to_owned();
-        }
-        let (mut out, mut rest) = (String::new(), sentence);
-        while let Some(first) = words(rest).next() {
-            let tag = tags::leading(rest, style.tags);
-            let (length, reading) = match (tag, self.longest_entry(rest)) {
-                (Some(tag), _) => (tag.len(), tag),
+    /// Respells the words of a single-spaced sentence that have an entry. Tags stay as they are.
+    pub(super) fn edits(&self, sentence: &str, style: &Style, warnings: &Warnings) -> Vec<Edit> {
+        let (mut edits, mut at) = (Vec::new(), 0);
+        while let Some(first) = words(&sentence[at..]).next().filter(|_| !self.is_empty()) {
+            let rest = &sentence[at..];
+            at += match (tags::leading(rest, style.tags), self.longest_entry(rest)) {
+                (Some(tag), _) => tag.len(),
                 (_, Some((length, reading))) if reading.contains("[[") && !style.phonemes => {
                     warnings.no_phonemes(&rest[..length]);
-                    (length, &rest[..length])
+                    length
                 }
-                (_, Some(entry)) => entry,
-                (_, None) => (first.len(), first),
+                (_, Some((length, reading))) => {
+                    edits.push((at..at + length, reading.to_owned()));
+                    length
+                }
+                (_, None) => first.len(),
             };
-            out += reading;
-            rest = &rest[length..];
         }
-        out
+        edits
     }
 
     /// The bytes at the start of `text` that an entry covers, and their reading.
@@ -139,7 +140,7 @@ fn entry(line: &str) -> Result<(String, String)> {
     if word.is_empty() || !reading.contains(char::is_alphanumeric) {
         return Err(bad());
     }
-    if unspoken::without_emoji(&word) != word {
+    if without_emoji(&word) != word {
         reject!(InvalidInput, "emoji are never spoken, so {word:?} can't have an entry");
     }
     if tags::split_phonemes(&reading).any(|(text, _)| text.contains("[[") || text.contains("]]")) {
@@ -182,6 +183,7 @@ fn folded(word: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::text::speech::piece::edited;
 
     const STYLE: Style =
         Style { max_chars: 200, pack: false, tags: true, phonemes: true, english: true };
@@ -201,7 +203,10 @@ mod tests {
             ("ИРИНА 在重庆市", "Irina 在chong2 qing4市"),
             ("[new voice] [[new]] <|new|>", "[new voice] [[new]] <|new|>"),
         ] {
-            assert_eq!(lexicon.apply(text, &STYLE, &Warnings::default()), expected);
+            assert_eq!(
+                edited(text, |text| lexicon.edits(text, &STYLE, &Warnings::default())),
+                expected
+            );
         }
     }
 
@@ -209,7 +214,10 @@ mod tests {
     fn a_model_without_phonemes_reads_the_written_word_and_warns() {
         let (lexicon, warnings) = (ENTRIES.parse::<Lexicon>().unwrap(), Warnings::default());
         let style = Style { phonemes: false, ..STYLE };
-        assert_eq!(lexicon.apply("new Siobhan", &style, &warnings), "knew Siobhan");
+        assert_eq!(
+            edited("new Siobhan", |text| lexicon.edits(text, &style, &warnings)),
+            "knew Siobhan"
+        );
         assert!(warnings.mention("takes no phonemes"));
     }
 

@@ -65,7 +65,7 @@ fn is_exact(loader: &Loader) -> bool {
 }
 
 fn job(texts: &[&str], references: Vec<EncodedReference>, options: SpeakOptions) -> Job {
-    let piece = |text: &&str| Piece { text: (*text).to_owned() };
+    let piece = |text: &&str| Piece::new((*text).to_owned());
     let pieces = texts.iter().map(piece).collect();
     Job::Speak(SpeakJob { pieces, references, options, carryover: Default::default() })
 }

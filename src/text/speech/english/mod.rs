@@ -20,6 +20,7 @@ pub(in crate::text) use calendar::qualifies_time;
 use cursor::Cursor;
 pub(in crate::text) use detect::EnglishDetector;
 
+use super::piece::Edit;
 use super::tags;
 
 /// Gives the reading of what is at the cursor and moves past it, or `None` if the rule doesn't
@@ -62,12 +63,12 @@ const AT_MARK: &[Rule] = &[
 ];
 
 /// Writes a single-spaced sentence out in words. With `styles`, `[style]` tags stay as they are.
-pub(super) fn expand(sentence: &str, styles: bool) -> String {
-    let mut out = String::with_capacity(sentence.len());
+pub(super) fn readings(sentence: &str, styles: bool) -> Vec<Edit> {
+    let mut edits = Vec::<Edit>::new();
     let mut cursor = Cursor::new(sentence);
     while let Some(first) = cursor.rest().chars().next() {
         if let Some(verbatim) = tags::leading(cursor.rest(), styles).or_else(|| address(cursor)) {
-            out += cursor.take(verbatim.len());
+            cursor.take(verbatim.len());
             continue;
         }
         let rules = match first {
@@ -77,21 +78,24 @@ pub(super) fn expand(sentence: &str, styles: bool) -> String {
             _ if first == ' ' || first.is_alphabetic() => &[],
             _ => AT_MARK,
         };
-        let Some(reading) = rules.iter().find_map(|rule| cursor.attempt(rule)) else {
-            out += cursor.token();
+        let before = cursor.before();
+        let Some(mut reading) = rules.iter().find_map(|rule| cursor.attempt(rule)) else {
+            cursor.token();
             continue;
         };
-        if out.ends_with(|c: char| c.is_alphanumeric() || c == ',') {
-            out.push(' ');
+        let adjoining = edits.last().filter(|(span, _)| span.end == before.len());
+        let spoken_before = adjoining.map_or(before, |(_, reading)| reading);
+        if spoken_before.ends_with(|c: char| c.is_alphanumeric() || c == ',') {
+            reading.insert(0, ' ');
         }
-        out += &reading;
         if cursor.attempt(symbols::range_dash).is_some() {
-            out += " to ";
+            reading += " to ";
         } else if cursor.rest().starts_with(char::is_alphanumeric) {
-            out.push(' ');
+            reading.push(' ');
         }
+        edits.push((before.len()..cursor.before().len(), reading));
     }
-    out
+    edits
 }
 
 /// The web or email address that starts at the cursor.

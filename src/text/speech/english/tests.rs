@@ -1,16 +1,21 @@
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 
-use super::expand;
+use super::readings;
 use crate::text::clean::single_spaced;
 use crate::text::jumble;
+use crate::text::speech::piece::edited;
+
+fn expand(sentence: &str) -> String {
+    edited(sentence, |text| readings(text, false))
+}
 
 /// Checks a table with a row of `written => spoken` on each line. A row with no arrow stays as is.
 fn check(table: &str) {
     let rows = table.trim().lines().map(str::trim);
     let wrong: Vec<_> = rows
         .map(|row| row.split_once(" => ").unwrap_or((row, row)))
-        .map(|(written, expected)| (expand(written, false), expected))
+        .map(|(written, expected)| (expand(written), expected))
         .filter(|(spoken, expected)| spoken != expected)
         .collect();
     assert!(wrong.is_empty(), "{wrong:#?}");
@@ -207,7 +212,7 @@ fn any_figures_become_words_and_no_word_is_lost() {
     for _ in 0..5000 {
         let [a, b] = [(); 2].map(|()| jumble(&mut rng, &parts, 8));
         let written = single_spaced(&format!("alpha {a} beta {b} gamma"));
-        let spoken = expand(&written, false);
+        let spoken = expand(&written);
         assert!(!spoken.contains(|c: char| c.is_ascii_digit()), "{written} => {spoken}");
         let kept: Vec<_> =
             spoken.split(' ').filter(|word| ["alpha", "beta", "gamma"].contains(word)).collect();

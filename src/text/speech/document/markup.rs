@@ -6,16 +6,19 @@ use std::time::Duration;
 use anyhow::Result;
 use regex::{Captures, Regex};
 
-use super::pause::Pause;
-use super::tags::{self, MAX_PHONEME_CHARS};
 use crate::error::reject;
-use crate::text::{Style, listed};
+use crate::text::listed;
+use crate::text::speech::pause::Pause;
+use crate::text::speech::style::Style;
+use crate::text::speech::tags::{self, MAX_PHONEME_CHARS};
 use crate::warning::Warnings;
 
 /// Stands for a `<` that may start a tag. The `<` of code and of `&lt;` starts none.
 pub(super) const TAG_START: char = '\u{FDD0}';
+/// Comes before a written word, between that and what is spoken in its place, and after that.
+pub(super) const ALIAS_MARK: &str = "\u{FDD5}";
 /// The limit on a break, and on breaks with no words between them.
-pub(super) const MAX_BREAK: Duration = Duration::from_secs(10);
+pub const MAX_BREAK: Duration = Duration::from_secs(10);
 const MAX_ATTRIBUTES: usize = 16;
 
 const INLINE_HTML: &str = "a b i u s em strong span code kbd sub sup small mark del ins font";
@@ -43,7 +46,7 @@ static ATTRIBUTE: LazyLock<Regex> = LazyLock::new(|| {
 });
 
 /// Reads a text's blocks in order.
-pub(super) struct MarkupReader {
+pub struct MarkupReader {
     /// The model takes `[[phonemes]]`.
     phonemes: bool,
     /// Tags such as `<p>` and `<td>` make pauses, and not only spaces.
@@ -59,6 +62,8 @@ enum Meaning {
     Pause(Pause),
     /// Text that replaces everything up to the closing tag.
     Replacement(String),
+    /// Everything up to the closing tag is passed over.
+    Unspoken,
 }
 
 impl MarkupReader {
@@ -88,10 +93,14 @@ impl MarkupReader {
                 }
                 Some(Meaning::Pause(_)) => open.1.push(' '),
                 Some(Meaning::Replacement(text)) => {
-                    open.1 += &text;
-                    if !found[3].ends_with('/') {
-                        rest = after_closing(&found[2], rest)?;
-                    }
+                    let (inside, after) = inside_and_after(&found, rest)?;
+                    let written = MARKUP.replace_all(inside, "");
+                    open.1.extend([ALIAS_MARK, &written, ALIAS_MARK, &text, ALIAS_MARK]);
+                    rest = after;
+                }
+                Some(Meaning::Unspoken) => {
+                    open.1.push(' ');
+                    rest = inside_and_after(&found, rest)?.1;
                 }
             }
         }
@@ -137,7 +146,7 @@ impl MarkupReader {
             "phoneme" if opens => self.phoneme(attributes)?,
             "s" if is_ssml => Meaning::Pause(Pause::Sentence),
             // These describe the document or a recording, and SSML doesn't speak them.
-            "metadata" | "desc" if is_ssml && opens => Meaning::Replacement(" ".to_owned()),
+            "metadata" | "desc" if is_ssml && opens => Meaning::Unspoken,
             "td" | "th" => Meaning::Pause(Pause::Cell),
             "li" | "tr" | "div" | "summary" => Meaning::Pause(Pause::Item),
             "p" | "ul" | "ol" | "table" | "blockquote" | "pre" | "details" => {
@@ -203,13 +212,17 @@ fn bracketed(ipa: &str) -> Result<String> {
     Ok(format!("[[{ipa}]]"))
 }
 
-/// The text after the next `</name>`.
-fn after_closing<'a>(name: &str, text: &'a str) -> Result<&'a str> {
+/// Cuts the `text` that follows an opening tag at its closing one.
+fn inside_and_after<'a>(opening: &Captures, text: &'a str) -> Result<(&'a str, &'a str)> {
+    if opening[3].ends_with('/') {
+        return Ok(("", text));
+    }
+    let name = &opening[2];
     let closes = |tag: &Captures| {
         tag.get(2).is_some_and(|it| it.as_str().eq_ignore_ascii_case(name) && &tag[1] == "/")
     };
     match MARKUP.captures_iter(text).find(closes) {
-        Some(tag) => Ok(&text[tag.get_match().end()..]),
+        Some(tag) => Ok((&text[..tag.get_match().start()], &text[tag.get_match().end()..])),
         None => reject!(InvalidInput, "a <{name}> has no </{name}> in its paragraph"),
     }
 }

@@ -95,7 +95,7 @@ pub(super) fn starts_with_emoji(text: &str) -> bool {
         && EMOJI.find(&start).is_some_and(|it| it.start() == 0)
 }
 
-pub(super) fn without_emoji(text: &str) -> Cow<'_, str> {
+pub fn without_emoji(text: &str) -> Cow<'_, str> {
     if text.is_ascii() {
         return text.into();
     }
