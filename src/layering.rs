@@ -93,21 +93,40 @@ fn no_layer_imports_one_beside_or_above_it() {
     assert!(upward.is_empty(), "{upward:#?}");
 }
 
-/// A module and its own submodules may.
+/// The imports that are on a circle of imports, or on a path from one circle to another.
+fn in_circles<T: Ord + Copy>(mut edges: BTreeSet<(T, T)>) -> BTreeSet<(T, T)> {
+    loop {
+        let (importers, imported): (BTreeSet<_>, BTreeSet<_>) = edges.iter().copied().unzip();
+        let count = edges.len();
+        edges.retain(|(from, to)| imported.contains(from) && importers.contains(to));
+        if edges.len() == count {
+            return edges;
+        }
+    }
+}
+
+/// A file may import the modules that it is inside, although they import it.
 #[test]
-fn no_two_files_import_each_other() {
+fn no_files_import_each_other_in_a_circle() {
     let imports = imports();
     let file_of = |path: &ModulePath| {
         (1..=path.len()).rev().find_map(|end| Some(imports.get_key_value(&path[..end])?.0))
     };
-    let edges: BTreeSet<_> = imports
+    let edges = imports
         .iter()
         .flat_map(|(from, paths)| paths.iter().filter_map(file_of).map(move |to| (from, to)))
-        .collect();
-    let pairs = edges.iter().filter(|(a, b)| a < b && !b.starts_with(a) && edges.contains(&(b, a)));
-    let pairs: Vec<_> =
-        pairs.map(|(a, b)| format!("{} and {}", a.join("::"), b.join("::"))).collect();
-    assert!(pairs.is_empty(), "{pairs:?}");
+        .filter(|(from, to)| !from.starts_with(to));
+    let circles = in_circles(edges.collect()).into_iter();
+    let circles: Vec<_> =
+        circles.map(|(a, b)| format!("{} imports {}", a.join("::"), b.join("::"))).collect();
+    assert!(circles.is_empty(), "{circles:#?}");
+}
+
+#[test]
+fn a_circle_of_any_length_is_found() {
+    let circle = [(1, 2), (2, 3), (3, 4), (4, 1)];
+    let edges = circle.into_iter().chain([(0, 1), (3, 5), (5, 6), (0, 6)]);
+    assert_eq!(in_circles(edges.collect()), circle.into());
 }
 
 #[test]

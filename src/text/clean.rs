@@ -5,15 +5,21 @@ use unicode_normalization::UnicodeNormalization;
 /// Stands for any no-break or thin space between groups of digits, which makes them one number.
 pub(super) const GROUP_SPACE: &str = "\u{202F}";
 
+/// Ends a line that its writer ended, and that was not just wrapped.
+pub(super) const LINE_END: char = '\u{2028}';
+
 /// Drops control and invisible characters and terminal colours, and composes accents (NFC). The
-/// only white space left is `' '`, `'\n'` and [`GROUP_SPACE`].
+/// only white space left is `' '`, `'\n'`, [`LINE_END`] and [`GROUP_SPACE`].
 pub(super) fn clean(text: &str) -> String {
     let mut out = String::with_capacity(text.len());
     let mut chars = text.chars().peekable();
     while let Some(c) = chars.next() {
         match c {
             '\r' if chars.peek() == Some(&'\n') => {}
-            '\n' | '\r' | '\x0B' | '\u{85}' | '\u{2028}' => out.push('\n'),
+            '\n' | '\r' | '\x0B' | '\u{85}' => out.push('\n'),
+            LINE_END => out.push(c),
+            // A soft hyphen shows where a line breaks at it.
+            '\u{AD}' if chars.clone().find(|&c| c != ' ') == Some('\n') => out.push('-'),
             '\x0C' | '\u{2029}' => out.push_str("\n\n"),
             '\x1B' if chars.next_if_eq(&'[').is_some() => {
                 while chars.next_if(|c| matches!(c, '0'..='9' | ';')).is_some() {}

@@ -12,6 +12,8 @@ pub(crate) use encoding::{Decoder, Encoding, WrongEncoding};
 pub(crate) use language::{find_language, primary_language};
 pub(crate) use script::{joiner, spoken_length};
 pub(crate) use speech::alphabet::Alphabet;
+#[allow(unused_imports)]
+pub(crate) use speech::english::{WordClass, word_class};
 pub(crate) use speech::growing::GrowingText;
 pub use speech::lexicon::Lexicon;
 pub(crate) use speech::passages::HeldEnding;

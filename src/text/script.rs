@@ -87,12 +87,18 @@ pub(super) fn is_wide(c: char) -> bool {
 /// Chinese or Japanese, which put no spaces between words.
 pub(super) fn is_unspaced(c: char) -> bool {
     is_wide_mark(c)
-        || matches!(c,
+        || !is_unit(c)
+            && matches!(c,
             '\u{2E80}'..='\u{312F}' // radicals, kana, bopomofo
             | '\u{31F0}'..='\u{9FFF}' // Han
             | '\u{F900}'..='\u{FAFF}'
             | '\u{FF00}'..='\u{FF9F}' // full-width forms, half-width kana
             | '\u{20000}'..='\u{3FFFF}')
+}
+
+/// A unit's symbol in one square, such as `㎡`. It is among the Chinese characters, and in no language.
+pub(super) fn is_unit(c: char) -> bool {
+    matches!(c, '㍱'..='㍺' | '㎀'..='㏟')
 }
 
 /// Full-width punctuation, whose glyph includes the space beside it.

@@ -3,7 +3,7 @@
 use unicode_segmentation::UnicodeSegmentation;
 
 use super::listed;
-use super::script::{Gap, is_closer, is_opener, is_stop, is_wide, width};
+use super::script::{Gap, is_closer, is_opener, is_pause, is_stop, is_wide, width};
 use super::speech::english::Abbreviation;
 use super::speech::{english, tags};
 
@@ -69,7 +69,8 @@ pub(super) fn ends_sentence(before: &str, marks: &str, after: &str) -> bool {
         return !(marks.ends_with(['」', '』']) && after.starts_with(['と', 'っ']));
     }
     let Some(after) = after.strip_prefix(' ') else {
-        return before.ends_with(is_wide) && after.starts_with(is_wide) && !marks.contains('…');
+        return before.ends_with(is_wide) && after.starts_with(is_wide) && !marks.contains('…')
+            || lacks_its_space(before, marks, after);
     };
     let after = after.trim_start_matches(|c| c != '[' && is_opener(c) || c == '"' || c == '\'');
     // Phonemes have no capital with which to start a sentence.
@@ -81,6 +82,35 @@ pub(super) fn ends_sentence(before: &str, marks: &str, after: &str) -> bool {
         return false;
     }
     marks != "." || full_stop_ends_sentence(before, after)
+}
+
+/// Whether two sentences were run together, as in `up.The shop`. The dots of `ann.org`, `Node.JS`,
+/// `Console.Write` and `list.Add(x)` are inside names.
+fn lacks_its_space(before: &str, marks: &str, after: &str) -> bool {
+    let is_in_word = |c: char| c.is_alphanumeric() || matches!(c, '\'' | '’' | '-');
+    if !after.starts_with(char::is_uppercase) || marks.starts_with("..") {
+        return false;
+    }
+    let (head, last) = before.split_at(before.trim_end_matches(is_in_word).len());
+    let (first, rest) = after.split_at(after.find(|c| !is_in_word(c)).unwrap_or(after.len()));
+    let stands_alone = (last.starts_with(char::is_numeric)
+        || !head.ends_with(['.', '/', '\\', '@', '_', '=']))
+        && rest
+            .trim_start_matches(|c| is_pause(c) || is_closer(c))
+            .chars()
+            .next()
+            .is_none_or(|c| c == ' ');
+    let is_word = !first.chars().skip(1).any(|c| c.is_uppercase() || c.is_numeric());
+    let is_sure = marks != "."
+        || english::opens_sentence(after) && (first.len() > 1 || rest.starts_with(' '));
+    let is_likely = first.len() > 2
+        && !last.is_empty()
+        && !last.contains(char::is_uppercase)
+        && !listed("Com Org Net Edu Gov", first);
+    stands_alone
+        && is_word
+        && (is_sure || is_likely)
+        && (marks != "." || full_stop_ends_sentence(before, after))
 }
 
 /// Whether `before` ends in a title, an initial or the like, which belongs with the words `after`.
@@ -109,7 +139,7 @@ fn full_stop_ends_sentence(before: &str, after: &str) -> bool {
         None => true,
         Some(Abbreviation::Leading) => false,
         Some(Abbreviation::BeforeNumber) if word == "no" && english::is_answer(head, after) => true,
-        Some(Abbreviation::BeforeNumber) => !after.starts_with(|c: char| c.is_ascii_digit()),
+        Some(Abbreviation::BeforeNumber) => !english::starts_with_number(after),
         Some(Abbreviation::Anywhere) => english::opens_sentence(after),
         Some(Abbreviation::Trailing) => {
             after.starts_with(char::is_uppercase) && !english::qualifies_time(after)
@@ -186,6 +216,9 @@ mod tests {
             "“Stop.” |He did. |\"Why?\" she asked. |(Nobody knew.) |I didn't. |Bob did.",
             "Well... maybe. |Wait . . . |No!",
             "all lower case. |ask dr. smith.",
+            "Look that up.|The shop opens.|Bring $5.|I left!|Go to Paris.|It rained.",
+            "See ann.org, Amazon.Com, Node.JS, Console.Write, list.Add(x), jo.Smith@a.org, Mr.Lee.",
+            "Open Mon. to Fri. |Closed Sat. Dec. 5 and Sun. |See Vol. II now.",
             "Film in 4K. |Bob can.",
             "1. Visit example.com today. |He was 25. |Ann was not.",
             "你好。|他说：“走吧！”|好吗？|好",

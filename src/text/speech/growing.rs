@@ -6,7 +6,7 @@
 
 use anyhow::Result;
 
-use super::document::{self, MarkupReader, TextBlock};
+use super::document::{self, LineReader, MarkupReader, TextBlock};
 use super::english::EnglishDetector;
 use super::lexicon::Lexicon;
 use super::packer::Packer;
@@ -22,7 +22,10 @@ const MAX_CONTEXT_BYTES: usize = 1024;
 const PLAIN_CONTEXT: &str = "x";
 
 pub(crate) struct GrowingText {
+    lines: LineReader,
     cutter: PassageCutter,
+    /// The characters that have been pushed, and are in no passage yet.
+    held_chars: usize,
     /// The end of the text that has been prepared, as it was written.
     context: String,
     markup: MarkupReader,
@@ -35,7 +38,9 @@ pub(crate) struct GrowingText {
 impl GrowingText {
     pub fn new(style: &Style, lexicon: Lexicon, pause_scale: f32) -> Self {
         Self {
+            lines: LineReader::default(),
             cutter: PassageCutter::default(),
+            held_chars: 0,
             context: String::new(),
             markup: MarkupReader::new(style, pause_scale > 0.0),
             language: None,
@@ -45,8 +50,20 @@ impl GrowingText {
     }
 
     pub fn push(&mut self, text: &str) -> Result<()> {
+        let mut settled = String::new();
         for c in text.chars().filter(|c| *c != SEAM) {
+            self.held_chars += 1;
+            self.lines.push(c, &mut settled)?;
+            self.cut(&settled)?;
+            settled.clear();
+        }
+        Ok(())
+    }
+
+    fn cut(&mut self, text: &str) -> Result<()> {
+        for c in text.chars() {
             if let Some(passage) = self.cutter.push(c) {
+                self.held_chars = self.held_chars.min(self.cutter.held_chars);
                 self.prepare(&passage)?;
             }
         }
@@ -55,17 +72,21 @@ impl GrowingText {
 
     /// Prepares the text that is held, whether or not its sentence has ended.
     pub fn flush(&mut self) -> Result<()> {
+        let mut settled = String::new();
+        self.lines.flush(&mut settled)?;
+        self.cut(&settled)?;
         let passage = self.cutter.flush();
+        self.held_chars = self.held_chars.min(self.cutter.held_chars);
         if passage.is_empty() { Ok(()) } else { self.prepare(&passage) }
     }
 
     /// The characters that wait for the end of their sentence.
     pub fn held_chars(&self) -> usize {
-        self.cutter.held_chars
+        self.held_chars
     }
 
     pub fn held_ending(&self) -> HeldEnding {
-        self.cutter.ending()
+        if self.lines.holds_words() { HeldEnding::Open } else { self.cutter.ending() }
     }
 
     pub fn ready_pieces(&self) -> usize {
@@ -163,10 +184,50 @@ mod tests {
             "- Loose one.\n\n- Loose two\n\nIt ended. [2] Then\nit wrapped.\r\n\r\nRun:\n```\na = 1. B\n```\nDone.",
             "<speak>One. <p>Two. <odd x>Three.</p> <break time='1s'/> Four.<break time='2s'/></speak>",
             "<|speaker:0|>[soft. Low] Take 2. Again.\n\nMore. <|speaker:1|>No. Never.",
+            "Report\r\nIt opened.\r\nWe grew\r\n•\tPeas\r\no\tSnow peas\r\nAll did.\r\nheat: 2 °C\nair: 5 hPa",
+            "The council agreed on Monday to re-\nduce a well-\nknown cost. It told Mayor\nJones of the U.S.\nArmy.\nNext",
+            "Look that up.The PIN is 1905... OR IS IT? Open Mon. to Fri. Closed Sat. Dec. 5 (all day).",
             "Das ist nicht 1. Kapitel 3. It is 2. 我有3个。好吗？好",
         ] {
             let whole = prepare(text, &STYLE, &Lexicon::default(), 1.0).unwrap();
             assert_eq!(grown(text), outline(whole));
+        }
+    }
+
+    #[test]
+    fn any_mixture_of_lines_is_read_as_the_whole_is() {
+        let parts: Vec<_> = "Spring Report|It opened in May.|and it went on for a very long time with Anna|The end|re-|duce|\
+                             •\tPeas|o\tKale|heat: 21 °C|2. Two|He asked Dr.|12 came,|".split('|').collect();
+        let mut rng = ChaCha8Rng::seed_from_u64(8);
+        for _ in 0..500 {
+            let lines = (0..rng.random_range(1..8)).map(|_| jumble(&mut rng, &parts, 1) + "\n");
+            let text = lines.collect::<String>() + "Done.";
+            assert_eq!(
+                grown(&text),
+                outline(prepare(&text, &STYLE, &Lexicon::default(), 1.0).unwrap()),
+                "{text:?}"
+            );
+        }
+    }
+
+    /// The `^` follows the character that makes each piece ready.
+    #[test]
+    fn no_sentence_waits_for_the_next_line() {
+        for marked in [
+            "Hi.\n^Go. ^On",
+            "Title\nIt began. ^So",
+            "Buy:\n- ^eggs\n•\tm^ilk",
+            "# A\n^b\n\n^c",
+            "好。^\n好。^",
+        ] {
+            let (mut growing, mut found) =
+                (GrowingText::new(&STYLE, Lexicon::default(), 1.0), String::new());
+            for c in marked.replace('^', "").chars() {
+                growing.push(&c.to_string()).unwrap();
+                found
+                    .extend([c].into_iter().chain(growing.take(false).pieces.first().map(|_| '^')));
+            }
+            assert_eq!(found, marked);
         }
     }
 

@@ -137,6 +137,7 @@ fn entry(line: &str) -> Result<(String, String)> {
     let [(word, reading)] = <[_; 1]>::try_from(Vec::from_iter(map)).map_err(|_| bad())?;
     // Escapes such as `\n` have become characters since the line was cleaned.
     let [word, reading] = [word, reading].map(|text| single_spaced(&clean(&text)));
+    let reading = single_spaced(&without_emoji(&reading));
     if word.is_empty() || !reading.contains(char::is_alphanumeric) {
         return Err(bad());
     }
@@ -189,7 +190,7 @@ mod tests {
         Style { max_chars: 200, pack: false, tags: true, phonemes: true, english: true };
     const ENTRIES: &str = "\u{FEFF}---\r\n# Names\r\nSiobhan: \"[[ʃɪvˈɔːn]]\"\r\n\r\n\
         New York: the city # a comment\nnew: knew\nC++: see plus plus\nO'Neil: oh kneel\n\
-        don: dawn\nno: 007\n1984:\tthe book\nИрина: Irina\n重庆: chong2 qing4\nNEW: knew\nArc: ark";
+        don: dawn\nno: 007\n1984:\tthe book\nИрина: Irina\n重庆: chong2 qing4\nNEW: knew 👍\nArc: ark";
 
     #[test]
     fn whole_words_match_in_any_case_and_the_longest_entry_wins() {

@@ -12,6 +12,7 @@ pub mod lexicon;
 mod packer;
 pub mod passages;
 mod pause;
+mod phrasing;
 pub mod piece;
 pub mod prepared;
 pub mod style;
@@ -41,7 +42,7 @@ pub(crate) fn prepare(
 ) -> Result<PreparedText> {
     check_size(text)?;
     let mut markup = MarkupReader::new(style, pause_scale > 0.0);
-    let (blocks, last_pause) = document::blocks(text, &mut markup)?;
+    let (blocks, last_pause) = document::read(text, &mut markup)?;
     let mut language = EnglishDetector::new(blocks.iter().map(|block| block.words.text.as_str()));
     let mut packer = Packer::new(style, pause_scale);
     packer.push_blocks(&blocks, &mut language, lexicon, &markup.warnings)?;

@@ -9,7 +9,7 @@ use super::pause::Pause;
 use super::piece::{Edit, Piece};
 use super::prepared::PreparedText;
 use super::style::Style;
-use super::tags;
+use super::{phrasing, tags};
 use crate::error::{NothingToSpeak, reject};
 use crate::text::clean::GROUP_SPACE;
 use crate::text::script::joiner;
@@ -67,13 +67,16 @@ impl Packer {
                     let mut sentence = block.words.part(written);
                     sentence.rewrite(|text| lexicon.edits(text, &style, warnings));
                     if style.english && language.is_english(written) {
-                        sentence.rewrite(|text| english::readings(text, style.tags));
+                        english::read(&mut sentence, style.tags);
                     }
                     sentence.rewrite(plain_spaces);
+                    sentence.rewrite(|text| phrasing::commas(text, style.tags));
                     if style.tags {
                         sentence.unwrite_tags();
                     }
-                    self.push(&sentence)?;
+                    for phrase in phrasing::phrases(&sentence.text, style.tags) {
+                        self.push(&sentence.part(phrase))?;
+                    }
                 }
             }
         }

@@ -116,7 +116,9 @@ impl PassageCutter {
         } else if self.text_end < self.held.len() {
             None
         } else if is_marker(&self.line) {
-            Some(self.last_line_end)
+            // A number other than 1 may end a wrapped sentence. If not, a blank line comes before it.
+            let is_item = !self.line.ends_with(['.', ')']) || matches!(&*self.line, "1." | "1)");
+            if is_item { Some(self.last_line_end) } else { self.after_word() }
         } else {
             self.after_word()
         }
@@ -216,7 +218,7 @@ impl PassageCutter {
 /// Whether a line that has this and then a space is a heading or a list item.
 fn is_marker(start: &str) -> bool {
     let is_run = |text: &str, of: fn(char) -> bool| !text.is_empty() && text.chars().all(of);
-    matches!(start, "-" | "*" | "+" | "•")
+    matches!(start, "-" | "*" | "+")
         || is_run(start, |c| c == '#')
         || start.strip_suffix(['.', ')']).is_some_and(|it| is_run(it, |c| c.is_ascii_digit()))
 }

@@ -229,6 +229,26 @@ fn every_word_is_spoken_once_and_in_order_within_the_bound() {
     }
 }
 
+#[test]
+fn an_ellipsis_a_dash_and_a_parenthesis_make_pauses() {
+    for (text, expected) in [
+        ("I thought so... but no…never", "I thought so...·but no…·never"),
+        ("It was - as ever - late—very late -- so", "It was, as ever, late, very late, so"),
+        ("We left (all of us) at two (or so).", "We left, (all of us), at two, (or so)."),
+        ("...so file(s) use --all, [[a - b]]", "...so file(s) use --all, [[a - b]]"),
+    ] {
+        assert_eq!(outline(text, PLAIN, 1.0), expected);
+    }
+}
+
+#[test]
+fn a_units_symbol_is_in_no_language() {
+    assert_eq!(
+        spoken("12 µg, 2 kΩ, 5㎡", PLAIN),
+        ["twelve micrograms, two kilo-ohms, five square meters"]
+    );
+}
+
 /// Each written word, and after a `=` its reading if that differs. A `/` ends a piece.
 fn captions(text: &str, style: Style, lexicon: &str) -> String {
     let pieces = prepare(text, &style, &lexicon.parse().unwrap(), 1.0).unwrap().pieces;

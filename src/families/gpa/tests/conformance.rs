@@ -91,7 +91,7 @@ fn start_speaking(kit: &Kit, model: &mut Gpa, case: &str) {
     let penalty = kit.get(&format!("tts/{case}/repetition_penalty"));
     let job = SpeakJob {
         carryover: Default::default(),
-        pieces: vec![Piece::new(kit.get(&format!("tts/{case}/text")))],
+        pieces: vec![Piece::new(kit.get::<String>(&format!("tts/{case}/text")))],
         references: vec![EncodedReference { codes, text: None }],
         options: SpeakOptions::new().decoding(greedy().repetition_penalty(penalty)),
     };

@@ -2,9 +2,7 @@
 
 use super::unspoken;
 
-const BULLETS: [char; 6] = ['•', '◦', '‣', '●', '▪', '⁃'];
-
-/// Rewrites such lists and tables as Markdown. A bullet or an emoji at the start of a line becomes
+/// Rewrites such lists and tables as Markdown. An emoji at the start of a line becomes
 /// a list's dash, and a tab between two numbers becomes a bar.
 pub(super) fn with_marks(text: &str) -> String {
     let mut out = String::with_capacity(text.len());
@@ -13,14 +11,13 @@ pub(super) fn with_marks(text: &str) -> String {
         let start = line.trim_start_matches([' ', '\t', '\u{FEFF}']);
         // One emoji at the start of a paragraph makes no list.
         let next_has_emoji = |next: &&str| unspoken::starts_with_emoji(next.trim_start());
-        let has_bullet = start.starts_with(BULLETS)
-            || unspoken::starts_with_emoji(start)
-                && (!starts_paragraph || lines.peek().is_some_and(next_has_emoji));
+        let has_bullet = unspoken::starts_with_emoji(start)
+            && (!starts_paragraph || lines.peek().is_some_and(next_has_emoji));
         starts_paragraph = start.trim_end().is_empty();
-        // With no words, the line is an ornament such as `• • •`.
+        // With no words, the line is an ornament such as `🌸 🌸 🌸`.
         if has_bullet && start.contains(char::is_alphanumeric) {
             out.push_str("- ");
-            line = start.strip_prefix(BULLETS).unwrap_or(start).trim_start_matches([' ', '\t']);
+            line = start;
         }
         let mut cells = line.split('\t').filter(|cell| !cell.is_empty()).peekable();
         if line.starts_with('\t') {

@@ -9,6 +9,7 @@ use super::{TextBlock, layout, unspoken};
 use crate::error::reject;
 use crate::text::clean::{clean, single_spaced};
 use crate::text::script::{is_closer, is_pause, is_unspaced, joiner};
+use crate::text::speech::english;
 use crate::text::speech::pause::Pause;
 use crate::text::speech::piece::Piece;
 
@@ -74,7 +75,10 @@ impl<'a> MarkdownReader<'a> {
             Event::SoftBreak | Event::HardBreak if self.in_loose_row => {
                 self.end_sentence(Pause::Item)?;
             }
-            Event::SoftBreak | Event::HardBreak => self.wrapped = true,
+            Event::SoftBreak => self.wrapped = true,
+            Event::HardBreak => {
+                self.end_sentence(if self.in_item { Pause::Item } else { Pause::Paragraph })?;
+            }
             Event::Start(Tag::CodeBlock(_)) => {
                 self.end_block(Pause::Item)?;
                 self.in_code = true;
@@ -114,9 +118,22 @@ impl<'a> MarkdownReader<'a> {
 
     fn push(&mut self, text: &str) {
         if std::mem::take(&mut self.wrapped) {
-            self.line.push_str(joiner(&self.line, text));
+            self.join_to(text);
         }
         self.line.push_str(text);
+    }
+
+    /// Prepares the end of a wrapped line for the `next`.
+    fn join_to(&mut self, next: &str) {
+        let is_gap = |c: char| !c.is_alphanumeric() && c != '-';
+        let stem =
+            self.line.strip_suffix(['-', '‐']).filter(|it| it.ends_with(char::is_alphanumeric));
+        let (kept, between) =
+            match stem.and_then(|it| it.rsplit(is_gap).next()).zip(next.split(is_gap).next()) {
+                Some((first, last)) => (stem.map_or(0, str::len), english::joint(first, last)),
+                None => (self.line.len(), joiner(&self.line, next)),
+            };
+        self.line.replace_range(kept.., between);
     }
 
     /// Tags, phonemes and footnote marks stay in the line until [`Self::end_block`] reads them.

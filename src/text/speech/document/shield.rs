@@ -4,6 +4,7 @@
 //! stand-in characters.
 
 use super::markup::TAG_START;
+use crate::text::clean::LINE_END;
 use crate::text::speech::tags;
 
 /// Marks and their stand-ins: non-characters, which cleaning has removed from the text.
@@ -21,10 +22,12 @@ pub(super) fn reveal(c: char) -> char {
     STAND_INS.iter().find(|pair| pair.1 == c).map_or(c, |pair| pair.0)
 }
 
-/// Hides the marks that are meant as text, and removes the indents that would make prose code.
+/// Hides the marks that are meant as text, and removes the indents that would make prose code. A
+/// [`LINE_END`] becomes a hard line break.
 pub(super) fn shield(text: &str) -> String {
     let mut out = String::with_capacity(text.len());
-    for line in text.lines().map(str::trim) {
+    for line in text.lines() {
+        let (is_typed, line) = (line.ends_with(LINE_END), line.trim());
         // `~~~ Part Two ~~~` is an ornament, not the start of a code block.
         let is_ornament = line.starts_with("~~~") && line.ends_with('~') && line.contains(' ');
         let line = if is_ornament { line.trim_matches(['~', ' ']) } else { line };
@@ -45,7 +48,7 @@ pub(super) fn shield(text: &str) -> String {
             };
             out.push(if is_text || at < token_end { hide(c) } else { c });
         }
-        out.push('\n');
+        out += if is_typed { "  \n" } else { "\n" };
     }
     out
 }

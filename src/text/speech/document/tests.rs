@@ -7,7 +7,7 @@ const STYLE: Style =
 
 /// The blocks, with the [`Pause::sign`] of each pause after the first block.
 fn outline_with(text: &str, markup: &mut MarkupReader) -> Result<String> {
-    let (blocks, last) = blocks(text, markup)?;
+    let (blocks, last) = read(text, markup)?;
     let signed: String =
         blocks.iter().map(|block| block.pause.sign() + &block.words.text).collect();
     Ok(signed.trim_start_matches(['¦', '/', '¶', '§']).to_owned() + &last.sign())
@@ -57,7 +57,79 @@ fn structure_becomes_pauses() {
     }
     let unpaused = |text| outline_with(text, &mut MarkupReader::new(&STYLE, false)).unwrap();
     assert_eq!(unpaused("| A | B |\n|-|-|\n| x | z |\n\n1 | 2<p>3"), "A, B./x, z.¶1 | 2 3¶");
-    assert_eq!(unpaused("• 1\t2\n• 3|4"), "• 1 2 • 3|4¶");
+    assert_eq!(unpaused("• 1\t2\n• 3|4"), "1 2./3|4.¶");
+}
+
+#[test]
+fn a_line_that_was_ended_by_hand_is_a_paragraph() {
+    for (text, expected) in [
+        (
+            "Report\r\nIt opened in May.\r\nWho we are\r\nWe grow",
+            "Report.¶It opened in May.¶Who we are.¶We grow¶",
+        ),
+        (
+            "•\tPeas\no\tSnow\no Mange\n\u{F0B7} Beans\n§\tKale\nAll grew.",
+            "Peas./Snow./Mange./Beans./Kale./All grew.¶",
+        ),
+        ("Buy:\neggs\nrye bread\nmilk", "Buy: eggs.¶rye bread.¶milk¶"),
+        ("Steps\ra)\tdig\rb)\tsow", "Steps.¶a) dig.¶b) sow¶"),
+        (
+            "heat: 21 °C\nair quality: good\nBattery 80%",
+            "heat: 21 °C.¶air quality: good.¶Battery 80%¶",
+        ),
+        ("**Summary**\n12 Main St.\nSpringfield", "Summary.¶12 Main St.¶Springfield¶"),
+    ] {
+        assert_eq!(outline(text), expected);
+    }
+}
+
+#[test]
+fn wrapped_lines_are_joined_wherever_they_break() {
+    let text = "The council met on Monday to hear a report from Mayor Jones, who said that the \
+                budget of Lake County had grown by 20 percent since June. Dr. Lee asked for more \
+                time, and I agreed. The U.S. Army will help Anna Smith with 15 trucks.";
+    for width in 36..100 {
+        let lines = text.split(' ').fold(String::new(), |mut lines, word| {
+            let used = lines.rsplit('\n').next().unwrap().len();
+            lines.extend([if used + word.len() >= width { "\n" } else { " " }, word]);
+            lines
+        });
+        assert_eq!(outline(&lines), format!("{text}¶"), "{lines}");
+        assert!(outline(&format!("{lines}\nNext steps\nVote")).ends_with("Next steps.¶Vote¶"));
+    }
+    assert_eq!(outline("Vimos\no Brasil"), "Vimos o Brasil¶");
+    assert_eq!(outline("<speak>\nHello\nAnn\n</speak>"), "Hello Ann¶");
+}
+
+#[test]
+fn a_hyphen_at_a_lines_end_stays_only_if_it_belongs_to_its_word() {
+    for word in ["re|duce", "main|tenance", "high|er", "Thurs|day", "MAIN|TAIN", "ver|kaufen"] {
+        for hyphen in ["-\n", "- \r\n", "\u{AD}\n", "‐\n"] {
+            assert_eq!(outline(&word.replace('|', hyphen)), word.replace('|', "") + "¶");
+        }
+    }
+    for word in
+        "well-|known twenty-|five mother-in-|law Anglo-|Saxon COVID-|19 e-|mail 5-|year".split(' ')
+    {
+        assert_eq!(outline(&word.replace('|', "\n")), word.replace('|', "") + "¶");
+    }
+    assert_eq!(outline("pre-\nand post-war re-sign"), "pre- and post-war re-sign¶");
+}
+
+#[test]
+fn rtf_and_subtitles_are_refused() {
+    for (text, cause) in [
+        (r"{\rtf1\ansi Hello}", "RTF"),
+        ("\u{FEFF}1\r\n00:00:01,000 --> 00:00:02,000\r\nHello", "subtitle"),
+        ("WEBVTT\n\n00:01.000 --> 00:02.000\nHello", "subtitle"),
+        ("0:00:01.000,0:00:02.000\nHello", "subtitle"),
+        ("[Script Info]\nTitle: Hello", "subtitle"),
+    ] {
+        let error = outline_with(text, &mut MarkupReader::new(&STYLE, true)).unwrap_err();
+        assert_eq!(ErrorKind::of(&error), ErrorKind::InvalidInput);
+        assert!(error.to_string().contains(cause), "{text}: {error}");
+    }
+    assert!(outline("A cue starts:\n00:00:01,000 --> 00:00:02,000").starts_with("A cue"));
 }
 
 #[test]

@@ -24,6 +24,11 @@ impl<'a> Cursor<'a> {
         &self.text[self.at..]
     }
 
+    /// The text from an earlier cursor to this one.
+    pub fn since(self, start: Self) -> &'a str {
+        &self.text[start.at..self.at]
+    }
+
     /// Whether this is the start of the sentence or follows a space.
     pub fn after_space(self) -> bool {
         self.at == 0 || self.before().ends_with(' ')
@@ -32,6 +37,12 @@ impl<'a> Cursor<'a> {
     /// The letters and digits before the space behind the cursor.
     pub fn previous_word(self) -> &'a str {
         let before = self.before().strip_suffix(' ').unwrap_or_default();
+        &before[before.trim_end_matches(char::is_alphanumeric).len()..]
+    }
+
+    /// The same, past the dot of an abbreviation.
+    pub fn previous_word_or_abbreviation(self) -> &'a str {
+        let before = self.before().strip_suffix(' ').unwrap_or_default().trim_end_matches('.');
         &before[before.trim_end_matches(char::is_alphanumeric).len()..]
     }
 
@@ -58,6 +69,11 @@ impl<'a> Cursor<'a> {
         let taken = &self.rest()[..bytes];
         self.at += bytes;
         taken
+    }
+
+    pub fn take_char(&mut self, wanted: impl Fn(char) -> bool) -> Option<&'a str> {
+        let next = self.rest().chars().next().filter(|&c| wanted(c))?;
+        Some(self.take(next.len_utf8()))
     }
 
     fn take_while(&mut self, wanted: impl Fn(char) -> bool) -> &'a str {
@@ -135,7 +151,7 @@ impl<'a> Cursor<'a> {
             }
         }
         if self.at == start {
-            self.at += self.rest().chars().next().map_or(0, char::len_utf8);
+            self.take_char(|_| true);
         }
         &self.text[start..self.at]
     }

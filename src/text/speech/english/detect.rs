@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
+use super::{Cursor, units};
 use crate::text::script::{is_wide, width};
 use crate::text::speech::tags;
 
@@ -119,10 +120,11 @@ fn uncased_words_are_names(text: &str) -> bool {
         && (lengths.len() <= 1 || lengths.len() <= most())
 }
 
-/// Phonemes are in no language.
+/// Phonemes and units such as `µg` are in no language.
 fn words(text: &str) -> impl Iterator<Item = &str> {
     let written = tags::split_phonemes(text).map(|(written, _)| written);
-    written.flat_map(|it| it.split(|c: char| !c.is_alphabetic())).filter(|word| !word.is_empty())
+    let words = written.flat_map(|it| it.split(|c: char| !c.is_alphabetic()));
+    words.filter(|word| !word.is_empty() && (word.is_ascii() || !units::is_next(Cursor::new(word))))
 }
 
 fn is_latin(c: char) -> bool {

@@ -1,6 +1,6 @@
 //! The marks inside a number, which may also stand between separate numbers.
 
-use super::{Cursor, amounts};
+use super::{Cursor, currencies, units};
 use crate::text::clean::GROUP_SPACE;
 
 /// A number with more groups than this is too large to have a name.
@@ -9,8 +9,10 @@ const MAX_GROUPS: usize = 9;
 /// Steps over the groups that follow a number's first digits, which run from `start` to `c`.
 pub(super) fn thousands<'a>(start: Cursor<'a>, c: &mut Cursor<'a>) -> Vec<&'a str> {
     let is_short = start.rest().len() - c.rest().len() <= 2;
-    groups(c, ",", 3)
-        .or_else(|| groups(c, GROUP_SPACE, 3))
+    // The Swiss write 1'250.
+    [",", GROUP_SPACE, "'", "’"]
+        .into_iter()
+        .find_map(|mark| groups(c, mark, 3))
         .or_else(|| c.attempt(|c| indian(c).filter(|_| is_short && !continues(start, ","))))
         .or_else(|| c.attempt(|c| spaced(start, c, is_short)))
         // 1.234,56 €
@@ -31,7 +33,7 @@ pub(super) fn decimal_comma<'a>(start: Cursor<'a>, c: &mut Cursor<'a>) -> Option
         c.one_of(&["-", "–"]).and_then(|_| c.digits(1..))?;
         Some(c.attempt(|c| c.eat(",").and_then(|()| c.digits(1..))))
     });
-    let is_amount = amounts::is_money(start, end) || amounts::is_before_unit(end);
+    let is_amount = currencies::is_money(start, end) || units::is_next(end);
     (is_amount && !continues(start, ",") && !goes_on(*c, ",")).then_some(decimals)
 }
 
@@ -47,7 +49,7 @@ fn spaced<'a>(start: Cursor<'a>, c: &mut Cursor<'a>, is_short: bool) -> Option<V
     let starts_another = groups(&mut { *c }, ",", 3).is_some() || c.next_word() == "times";
     let stands_alone = !continues(start, " ") && !goes_on(*c, " ");
     let is_one_number = found.contains(&"000")
-        || amounts::is_money(start, *c) && !starts_another
+        || currencies::is_money(start, *c) && !starts_another
         || stands_alone && is_short && (found.len() > 1 || found[0].starts_with('0'));
     is_one_number.then_some(found)
 }

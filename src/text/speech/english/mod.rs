@@ -6,22 +6,46 @@
 mod abbreviations;
 mod amounts;
 mod calendar;
+mod capitals;
+mod clock;
+mod codes;
+mod currencies;
 mod cursor;
 mod detect;
 mod figures;
+mod grammar;
 mod grouping;
+mod hyphens;
+mod names;
+mod notation;
 mod numbers;
+mod respellings;
+mod roman;
 mod symbols;
+mod table;
 #[cfg(test)]
 mod tests;
+mod units;
+#[allow(dead_code)]
+mod word_class;
 
-pub(in crate::text) use abbreviations::{Abbreviation, abbreviation, is_answer, opens_sentence};
-pub(in crate::text) use calendar::qualifies_time;
+pub(in crate::text) use abbreviations::{
+    Abbreviation, abbreviation, is_answer, starts_with_number,
+};
 use cursor::Cursor;
-pub(in crate::text) use detect::EnglishDetector;
+pub(super) use detect::EnglishDetector;
+pub(in crate::text) use grammar::{Role, opens_sentence, role};
+pub(super) use hyphens::joint;
+pub(in crate::text) use names::qualifies_time;
+pub(in crate::text) use table::Table;
+#[allow(unused_imports)]
+pub(crate) use word_class::{WordClass, word_class};
 
-use super::piece::Edit;
+use unicode_normalization::UnicodeNormalization;
+
+use super::piece::{Edit, Piece};
 use super::tags;
+use crate::text::script::is_unit;
 
 /// Gives the reading of what is at the cursor and moves past it, or `None` if the rule doesn't
 /// match.
@@ -30,12 +54,13 @@ type Rule = fn(&mut Cursor) -> Option<String>;
 const AT_DIGIT: &[Rule] = &[
     calendar::numeric_date,
     calendar::day_first_date,
-    calendar::time,
-    figures::phone_number,
+    clock::time,
+    codes::phone_number,
     figures::dotted,
     calendar::decade,
     figures::ordinal,
     amounts::money,
+    codes::code,
     amounts::measure,
     amounts::height,
     figures::scientific,
@@ -43,27 +68,64 @@ const AT_DIGIT: &[Rule] = &[
     calendar::year,
     figures::plain,
 ];
-const AT_SMALL_LETTER: &[Rule] = &[figures::version, abbreviations::expand, symbols::operator];
+const AT_SMALL_LETTER: &[Rule] = &[
+    figures::version,
+    abbreviations::expand,
+    symbols::operator,
+    amounts::money,
+    units::alone,
+    respellings::noun,
+];
 const AT_CAPITAL: &[Rule] = &[
     calendar::month_first_date,
+    names::month_or_day,
+    clock::zone,
     amounts::money,
-    figures::roman,
+    roman::numeral,
     abbreviations::street_or_title,
     abbreviations::expand,
+    units::alone,
+    respellings::noun,
+    capitals::shouted_word,
 ];
 const AT_MARK: &[Rule] = &[
     amounts::money,
-    figures::phone_number,
+    codes::phone_number,
     calendar::decade,
     symbols::operator,
     symbols::prefix,
     amounts::measure,
     figures::plain,
+    units::alone,
     symbols::standalone,
 ];
 
 /// Writes a single-spaced sentence out in words. With `styles`, `[style]` tags stay as they are.
-pub(super) fn readings(sentence: &str, styles: bool) -> Vec<Edit> {
+pub(super) fn read(sentence: &mut Piece, styles: bool) {
+    sentence.rewrite(plain_letters);
+    sentence.rewrite(|text| readings(text, styles));
+}
+
+/// Spells out the characters that stand for ordinary ones, such as `㎡`, `℃`, `Ⅳ`, `ﬁ` and `𝐁`.
+fn plain_letters(sentence: &str) -> Vec<Edit> {
+    let stands_for_others = |c: char| {
+        is_unit(c) || matches!(c, '℃' | '℉' | 'ℓ' | 'Ⅰ'..='Ⅿ' | 'ﬀ'..='ﬆ' | '％' | '𝐀'..='𝟿')
+    };
+    let plain = |(at, form): (usize, &str)| {
+        let letters = form.nfkc().collect::<String>().replace('∕', "/");
+        (
+            at..at + form.len(),
+            if form.starts_with(is_unit) {
+                letters.replace('2', "²").replace('3', "³")
+            } else {
+                letters
+            },
+        )
+    };
+    sentence.match_indices(stands_for_others).map(plain).collect()
+}
+
+fn readings(sentence: &str, styles: bool) -> Vec<Edit> {
     let mut edits = Vec::<Edit>::new();
     let mut cursor = Cursor::new(sentence);
     while let Some(first) = cursor.rest().chars().next() {
@@ -73,12 +135,12 @@ pub(super) fn readings(sentence: &str, styles: bool) -> Vec<Edit> {
         }
         let rules = match first {
             '0'..='9' => AT_DIGIT,
-            'a'..='z' => AT_SMALL_LETTER,
+            'a'..='z' | 'µ' | 'μ' => AT_SMALL_LETTER,
             'A'..='Z' => AT_CAPITAL,
             _ if first == ' ' || first.is_alphabetic() => &[],
             _ => AT_MARK,
         };
-        let before = cursor.before();
+        let (start, before) = (cursor, cursor.before());
         let Some(mut reading) = rules.iter().find_map(|rule| cursor.attempt(rule)) else {
             cursor.token();
             continue;
@@ -88,7 +150,8 @@ pub(super) fn readings(sentence: &str, styles: bool) -> Vec<Edit> {
         if spoken_before.ends_with(|c: char| c.is_alphanumeric() || c == ',') {
             reading.insert(0, ' ');
         }
-        if cursor.attempt(symbols::range_dash).is_some() {
+        let written = cursor.since(start);
+        if cursor.attempt(|c| symbols::range_dash(c, written, &reading)).is_some() {
             reading += " to ";
         } else if cursor.rest().starts_with(char::is_alphanumeric) {
             reading.push(' ');

@@ -1,12 +1,25 @@
 //! Marks that stand for words.
 
-use super::Cursor;
+use super::{Cursor, Table, currencies, names};
 
-/// The dash of `10-20` or `9 AM – 5 PM`, straight after a reading.
-pub(super) fn range_dash(c: &mut Cursor) -> Option<()> {
+static OPERATORS: Table = Table::new(
+    "= ==: equals, +: plus, <=: is at most, >=: is at least, !=: is not equal to, \
+     <: is less than, >: is greater than, * × x: times, ^: to the power of, /: divided by, \
+     - −: minus",
+);
+static PREFIXES: Table =
+    Table::new("- − –: minus, +: plus, #: number, ~: about, <: less than, >: more than");
+static SIGNS: Table = Table::new(
+    "& &&: and, %: percent, ±: plus or minus, ÷: divided by, ≈: about, ≤: at most, ≥: at least, \
+     ≠: is not equal to, §: section, ©: copyright, №: number",
+);
+
+/// The dash of `10-20`, `9 AM – 5 PM` or `Mon-Fri`, straight after what was `written` and is `spoken`.
+pub(super) fn range_dash(c: &mut Cursor, written: &str, spoken: &str) -> Option<()> {
     let dash = c.one_of(&["-", "–", " – ", " - "])?;
     let is_subtraction = dash == " - " && is_equation(*c);
-    (starts_amount(c.rest()) && !is_subtraction).then_some(())
+    let is_between_amounts = written.contains(char::is_numeric) && starts_amount(c.rest());
+    (is_between_amounts && !is_subtraction || names::continues_range(spoken, *c)).then_some(())
 }
 
 /// A sign between two values: `2 * 3`, `a < b`, `1+1=2`.
@@ -21,28 +34,17 @@ pub(super) fn operator(c: &mut Cursor) -> Option<String> {
     let left = start.before().trim_end().chars().rev();
     let right = c.rest().trim_start().chars();
     let between_values = is_value(left) && is_value(right);
-    let words = match sign {
-        "=" | "==" if spaced || between_values => "equals",
-        "+" if spaced || between_values => "plus",
-        _ if !between_values => return None,
-        "<=" => "is at most",
-        ">=" => "is at least",
-        "!=" => "is not equal to",
-        "<" => "is less than",
-        ">" => "is greater than",
-        "*" | "×" => "times",
-        "^" => "to the power of",
-        "x" if spaced
-            && c.before_number()
-            && start.previous_word().starts_with(|c: char| c.is_ascii_digit()) =>
-        {
-            if is_equation(*c) { "times" } else { "by" }
-        }
-        "/" if spaced => "divided by",
-        "-" | "−" if spaced && (sign == "−" || is_equation(*c)) => "minus",
-        _ => return None,
+    let is_between_numbers =
+        c.before_number() && start.previous_word().starts_with(char::is_numeric);
+    let fits = match sign {
+        "=" | "==" | "+" => spaced || between_values,
+        "x" => spaced && is_between_numbers,
+        "/" | "−" => spaced && between_values,
+        "-" => spaced && between_values && is_equation(*c),
+        _ => between_values,
     };
-    Some(words.into())
+    let is_size = sign == "x" && !is_equation(*c);
+    OPERATORS.get(sign).filter(|_| fits).map(|words| if is_size { "by" } else { words }.into())
 }
 
 /// A sign before a number: `-5`, `#1`, `~20`, `<10`.
@@ -50,25 +52,12 @@ pub(super) fn prefix(c: &mut Cursor) -> Option<String> {
     if !c.after_space() && !c.before().ends_with(['(', '[', '"', '“', '=']) {
         return None;
     }
-    let words = match c.one_of(&["-", "−", "–", "+", "#", "~", "<", ">"])? {
-        "+" => "plus",
-        "#" => "number",
-        "~" => "about",
-        "<" => "less than",
-        ">" => "more than",
-        _ => "minus",
-    };
+    let words = PREFIXES.get(c.take_char(|_| true)?)?;
     starts_amount(c.rest()).then(|| words.into())
 }
 
 /// A sign that reads the same wherever it is.
 pub(super) fn standalone(c: &mut Cursor) -> Option<String> {
-    #[rustfmt::skip]
-    const SIGNS: [(&str, &str); 12] = [
-        ("&&", "and"), ("&", "and"), ("%", "percent"), ("±", "plus or minus"), ("÷", "divided by"),
-        ("≈", "about"), ("≤", "at most"), ("≥", "at least"), ("≠", "is not equal to"),
-        ("§", "section"), ("©", "copyright"), ("№", "number"),
-    ];
     let after_digit = c.before().ends_with(|c: char| c.is_ascii_digit());
     if after_digit && c.whole("+").is_some() {
         return Some("plus".into());
@@ -76,11 +65,11 @@ pub(super) fn standalone(c: &mut Cursor) -> Option<String> {
     if c.after_space() && c.rest().starts_with("@ ") {
         return c.eat("@").map(|()| "at".into());
     }
-    SIGNS.iter().find(|(sign, _)| c.skip(sign)).map(|&(_, words)| words.into())
+    SIGNS.get(c.one_of(&["&&"]).or_else(|| c.take_char(|_| true))?).map(String::from)
 }
 
 fn starts_amount(text: &str) -> bool {
-    let digits = text.strip_prefix(['$', '£', '€', '¥', '₹']).unwrap_or(text);
+    let digits = text.strip_prefix(currencies::is_symbol).unwrap_or(text);
     digits.starts_with(|c: char| c.is_ascii_digit())
 }
 

@@ -1,13 +1,15 @@
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 
-use super::readings;
+use super::{WordClass, read, word_class};
 use crate::text::clean::single_spaced;
 use crate::text::jumble;
-use crate::text::speech::piece::edited;
+use crate::text::speech::piece::Piece;
 
 fn expand(sentence: &str) -> String {
-    edited(sentence, |text| readings(text, false))
+    let mut sentence = Piece::new(sentence);
+    read(&mut sentence, false);
+    sentence.text
 }
 
 /// Checks a table with a row of `written => spoken` on each line. A row with no arrow stays as is.
@@ -174,6 +176,165 @@ fn abbreviations_and_symbols() {
         <|bicodec_global_0|>
     ",
     );
+}
+
+#[test]
+fn any_prefix_with_any_unit() {
+    check(
+        "
+        1013 hPa, 300 lx => one thousand thirteen hectopascals, three hundred lux
+        12 µg/m³ or 1 ug/m3 => twelve micrograms per cubic meter or one microgram per cubic meter
+        25㎡, 3 ㎞, 21℃ => twenty-five square meters, three kilometers, twenty-one degrees Celsius
+        2 kΩ, 10 pF, 1 GWh, 2 TiB => two kilo-ohms, ten picofarads, one gigawatt hour, two tebibytes
+        5 mmol/L, 9 m/s², 2 mg/kg/day => five millimoles per liter, nine meters per second squared, two milligrams per kilogram per day
+        10 N·m or 3 m·s⁻¹ => ten newton meters or three meters per second
+        6 L/100km => six liters per hundred kilometers
+        5 A at 2700K => five amps at two thousand seven hundred kelvin
+        8 million km => eight million kilometers
+        per kWh, in µg/m³ => per kilowatt hour, in micrograms per cubic meter
+        seat 12A, 5 N Main, 4K, 2 TV sets => seat twelve A, five N Main, four K, two TV sets
+        5 as well, 7 pH => five as well, seven pH
+        N/A, w/o, iOS, mRNA, eBay
+    ",
+    );
+}
+
+#[test]
+fn currencies_by_code_and_prefix() {
+    check(
+        "
+        CHF 1'250.50 => one thousand two hundred fifty francs and fifty centimes
+        R$ 30, R$1,01 => thirty reais, one real and one centavo
+        MX$200 or $20 MXN => two hundred Mexican pesos or twenty Mexican pesos
+        100 SEK, 20 zł, Rs. 5, ₽1 => one hundred Swedish kronor, twenty zlotys, five rupees, one ruble
+        PHP 8 costs PHP 500 => PHP eight costs five hundred Philippine pesos
+    ",
+    );
+}
+
+#[test]
+fn zones_and_short_names() {
+    check(
+        "
+        2026-02-02T17:00:00+00:00 => February second, twenty twenty-six at seventeen hundred UTC
+        2026-02-02 09:30:00.125-0500 => February second, twenty twenty-six at nine thirty UTC minus five
+        UTC+05:30 => UTC plus five thirty
+        9:00-11:00 => nine o'clock to eleven o'clock
+        25-Dec-2025 => the twenty-fifth of December twenty twenty-five
+        25-DEC-25 => the twenty-fifth of December twenty-five
+        Dec 25-Jan 3 => December twenty-fifth to January third
+        Jan–Mar, or in Dec => January to March, or in December
+        Mon-Fri 9-5, Sat & Sun => Monday to Friday nine to five, Saturday and Sunday
+        Tue, 3 Mar or on Sat => Tuesday, the third of March or on Saturday
+        Sun 9am => Sunday nine AM
+    ",
+    );
+}
+
+#[test]
+fn codes_are_digits() {
+    check(
+        "
+        Your code is 482913. => Your code is four eight two nine one three.
+        PIN: 1905 => PIN: one nine zero five
+        Code 482 913 expires => Code four eight two, nine one three expires
+        1200 is your door code => one two zero zero is your door code
+        The code for Acme is 5512 => The code for Acme is five five one two
+        Springfield, IL 62704 => Springfield, IL six two seven zero four
+        Order #12000 => Order number one two zero zero zero
+        The code is 500 lines => The code is five hundred lines
+        The tax code of 1986 => The tax code of nineteen eighty-six
+    ",
+    );
+}
+
+#[test]
+fn roman_numerals() {
+    check(
+        "
+        Rocky I and II, Episode IV => Rocky one and two, Episode four
+        ADVENTURE I. => Adventure one.
+        Super Bowl LVIII, Psalm CXIX, Vol. II => Super Bowl fifty-eight, Psalm one hundred nineteen, volume two
+        Louis XIV's son, Elizabeth I of England => Louis the fourteenth's son, Elizabeth the first of England
+        a Phase I trial => a Phase one trial
+        Malcolm X, John V. Smith, Size XL, Part D, Washington DC
+        Start IV fluids
+    ",
+    );
+}
+
+#[test]
+fn capitals_are_words_only_in_a_sentence_of_them() {
+    check(
+        r#"
+        IT WAS THE BEST DAY FOR US ALL. => It was the best day for us all.
+        STOP IT! => Stop it!
+        I'M SURE THE US TEAM HAS A TV => I'm sure the US team has a TV
+        PAY USD 3 BY 5 PM ON DEC 3 => Pay three dollars by five PM on December third
+        He yelled "GIVE IT TO US" => He yelled "give it to us"
+        NASA JPL
+        US GDP
+    "#,
+    );
+}
+
+#[test]
+fn what_only_looks_like_a_reading_stays() {
+    check(
+        "
+        1905 => nineteen oh five
+        5,000 people => five thousand people
+        the US team and the IT desk
+        I
+        So do I. Today I left. In this chapter I explain. Henry I think left.
+        Sat down
+        The Sun is hot
+        Dec said so, and Ant and Dec asked Jan
+        the lead singer
+        a lead pipe => a led pipe
+    ",
+    );
+}
+
+/// Each word before a slash has the class after it: Noun, Adjective, Verb or Past.
+#[test]
+fn neighbours_tell_words_that_are_spelt_alike_apart() {
+    let marked = "
+        Close/V the door. Please close/V garage door. Close/V window. Alexa, close/V all blinds.
+        OK, I'll close/V it. Should I open or close/V them? Don't forget to close/V up.
+        The doors close/V at nine. Did the door close/V? Let it close/V. Shops that close/V early.
+        Stay close/A to me. It was a close/A call. We are very close/A. Is it close/A? Keep it close/A.
+        Close/A friends came. Close/A to home. It drew to a close/N. She is John's close/A friend.
+        Wind/V the clock. The wind/N is strong. Wind/N speed is low. A cold wind/N blew. Wind/V down.
+        Strong wind/N this evening. He wound/P the clock. It wound/P up here. A deep wound/N.
+        I live/V here. Where does Ann live/V? People live/V in cities. She lives/V alone.
+        My sister lives/V in Rome. It saved many lives/N. Their daily lives/N changed.
+        Listen to live/A music. We go live/A at six. Live/A music tonight. I want to live/V well.
+        Use/V the key. Use/V code five. It is of no use/N. Energy use/N rose. The app uses/V little.
+        It has many uses/N. For use/N in cars. We often use/V butter. Let her use/V it. Ease of use/N.
+        Record/V a message. Record/V video. Play the record/N. A world record/N. Medical records/N.
+        A device that records/V sound. Record/N high today. The camera records/V the street.
+        They present/V awards. I got a present/N. Everyone was present/A. The content/N is new.
+        I am content/A. Project/N update. We project/V growth. I object/V! The object/N moved.
+        Excuse/V me. A poor excuse/N. Increase/V volume. A price increase/N. Separate/V the eggs.
+        Two separate/A rooms. Update/N available. Can you update/V Bob? They were housed/V here.
+        She read/P the book yesterday. I have already read/P it. It was read/P aloud. Read/V the news.
+        Have you read/P it? Did she read/V it? I read/V every day. I read/P your email. I'll read/V it.
+        Tom read/P a story. He sat down and read/P. I like to sit and read/V. Children read/V books.
+        They read/P it last week. A good read/N. The sign read/P: stop. You've not read/P this.
+        Can Tom read/V? Let me read/V that. If you read/V this, call.";
+    let mut wrong = Vec::new();
+    for marked in marked.split_inclusive(['.', '?', '!']).map(str::trim) {
+        let (before, after) = marked.split_once('/').unwrap();
+        let word = before.rfind(' ').map_or(0, |space| space + 1)..before.len();
+        let class: Option<WordClass> = word_class(&[before, &after[1..]].concat(), word);
+        wrong.extend(
+            (!format!("{class:?}").contains(&format!("({}", &after[..1])))
+                .then_some((marked, class)),
+        );
+    }
+    assert!(wrong.is_empty(), "{wrong:?}");
+    assert_eq!(word_class("A read-only file", 2..6), None);
 }
 
 #[test]
