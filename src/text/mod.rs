@@ -12,12 +12,11 @@ pub(crate) use encoding::{Decoder, Encoding, WrongEncoding};
 pub(crate) use language::{find_language, primary_language};
 pub(crate) use script::{joiner, spoken_length};
 pub(crate) use speech::alphabet::Alphabet;
-#[allow(unused_imports)]
 pub(crate) use speech::english::{WordClass, word_class};
 pub(crate) use speech::growing::GrowingText;
 pub use speech::lexicon::Lexicon;
 pub(crate) use speech::passages::HeldEnding;
-pub(crate) use speech::piece::Piece;
+pub(crate) use speech::piece::{Piece, WrittenWord};
 pub(crate) use speech::prepared::{MAX_TEXT_CHARS, PreparedText, check_size};
 pub(crate) use speech::style::Style;
 pub(crate) use speech::tags::split_phonemes;

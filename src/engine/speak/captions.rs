@@ -5,21 +5,7 @@ use std::ops::Range;
 
 use super::source::Block;
 use crate::audio::audible_part;
-use crate::text::{Piece, Segment, Word, joiner, spoken_length};
-
-struct WrittenWord {
-    text: String,
-    spoken: Range<usize>,
-}
-
-fn words_of(piece: &Piece) -> Vec<WrittenWord> {
-    let mut end = 0;
-    let word = |text: &str| {
-        end += text.len();
-        WrittenWord { text: text.trim().into(), spoken: end - text.len()..end }
-    };
-    piece.text.split_inclusive(' ').map(word).collect()
-}
+use crate::text::{Piece, Segment, Word, WrittenWord, joiner, spoken_length};
 
 /// Places are counted in the samples that the model has made, until a piece ends.
 pub struct Captions {
@@ -48,7 +34,7 @@ impl Captions {
     }
 
     pub fn expect(&mut self, pieces: &[Piece]) {
-        self.pieces.extend(pieces.iter().map(words_of));
+        self.pieces.extend(pieces.iter().map(Piece::words));
     }
 
     pub fn hear(&mut self, block: &Block) {

@@ -56,7 +56,7 @@ impl Script {
     pub fn split_raw_text(&mut self, max_chars: usize) -> Result<()> {
         let sentences =
             self.pieces.iter().flat_map(|raw| text::raw_sentences(&raw.text, max_chars));
-        self.pieces = sentences.map(|text| Piece { text }).collect();
+        self.pieces = sentences.map(Piece::new).collect();
         self.pauses = vec![0.0; self.pieces.len() + 1].into();
         if self.pieces.is_empty() { Err(NothingToSpeak::error()) } else { Ok(()) }
     }

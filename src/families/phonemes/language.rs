@@ -39,7 +39,7 @@ const CURE: &str = "install espeak-ng 1.52 or later. On Linux, you can instead r
                     ESPEAK_DATA_PATH to DIR/espeakng_loader";
 
 /// `espeak_voice` is such as `de`, `en-us` or `gmw/en`.
-fn language_of(espeak_voice: &str) -> String {
+pub fn language_of(espeak_voice: &str) -> String {
     let name = espeak_voice.rsplit('/').next().unwrap_or_default();
     name.split(['-', '_', '+']).next().unwrap_or_default().to_lowercase()
 }

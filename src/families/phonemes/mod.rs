@@ -2,16 +2,18 @@
 
 mod clauses;
 mod espeak;
+mod homographs;
 mod language;
 mod parts;
 mod words;
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::Result;
 
 use self::espeak::Espeak;
 pub use self::espeak::Notation;
+use self::homographs::Homographs;
 pub use self::parts::parts;
 pub use self::words::word_starts;
 use crate::text::{self, Alphabet};
@@ -20,34 +22,41 @@ use crate::text::{self, Alphabet};
 pub struct Phonemizer {
     espeak: Mutex<Espeak>,
     alphabet: Alphabet,
+    /// `None` unless the voice is English.
+    homographs: Option<Mutex<Homographs>>,
 }
 
 impl Phonemizer {
     pub fn start(espeak_voice: &str, notation: Notation) -> Result<Self> {
         let espeak = Mutex::new(language::start_espeak(espeak_voice, notation)?);
-        Ok(Self { espeak, alphabet: language::alphabet(espeak_voice)? })
+        let homographs = (language::language_of(espeak_voice) == "en").then(Mutex::default);
+        Ok(Self { espeak, alphabet: language::alphabet(espeak_voice)?, homographs })
     }
 
-    /// The first word that [`Self::utterances`] skips for its script.
+    /// The first word in a script that the voice can read only by its Latin spelling.
     pub fn first_unreadable<'a>(&self, sentence: &'a str) -> Option<&'a str> {
         text::split_phonemes(sentence).find_map(|(words, _)| self.alphabet.first_foreign(words))
     }
 
     /// The sentence's IPA with its punctuation, cut after each question and exclamation.
     pub fn utterances(&self, sentence: &str) -> Result<Vec<String>> {
-        clauses::phonemize(sentence, |clause| self.words(clause))
+        let mut ipa = clauses::phonemize(sentence, |clause| self.words(clause))?.join("\n");
+        if let Some(homographs) = &self.homographs {
+            lock(homographs).correct(sentence, &mut ipa, &mut lock(&self.espeak))?;
+        }
+        Ok(ipa.lines().map(str::to_owned).collect())
     }
 
     /// The IPA of a clause or less, with spaces between words and no punctuation.
     pub fn words(&self, clause: &str) -> Result<String> {
-        let mut espeak = self.espeak.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut espeak = lock(&self.espeak);
         let mut parts: Vec<String> = Vec::new();
         for (mut words, given) in text::split_phonemes(clause) {
             if let (Some(owner), Some(rest)) = (parts.last_mut(), after_possessive(words)) {
                 owner.push_str(possessive_ending(owner));
                 words = rest;
             }
-            let words = self.alphabet.without_foreign(words);
+            let words = self.alphabet.transliterate(words);
             parts.push(match given {
                 _ if words.trim().is_empty() => String::new(),
                 Some(next) => espeak.phonemes_before_word(&words, starts_with_vowel(next))?,
@@ -58,6 +67,10 @@ impl Phonemizer {
         parts.retain(|part| !part.is_empty());
         Ok(parts.join(" "))
     }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// By itself, the `'s` after given phonemes would be read as the letter's name.
@@ -103,9 +116,9 @@ mod tests {
     }
 
     #[test]
-    fn another_script_is_skipped_and_not_spelled_out() {
+    fn another_script_is_read_by_its_latin_spelling() {
         let phonemizer = Phonemizer::start("en", Notation::Plain).unwrap();
-        assert_eq!(phonemizer.utterances("Cat 你好 dog.").unwrap(), ["kˈat dˈɒɡ."]);
+        assert_eq!(phonemizer.utterances("Cat Анна dog.").unwrap(), ["kˈat ˈanə dˈɒɡ."]);
         assert_eq!(phonemizer.first_unreadable("Cat 你好 dog."), Some("你好"));
     }
 }

@@ -86,7 +86,7 @@ mod tests {
                 "In 1984 — é? [[nˈəʊ wˈeɪ]]!",
                 "ɪn|nˈaɪntiːnhˈʌndɹɪdən ˈeɪti fˈɔː|ˌiːɐkjˈuːt|nˈəʊ wˈeɪ",
             ),
-            ("Cat 你好  dog", "kˈat|dˈɒɡ"),
+            ("Cat Анна  dog", "kˈat|ˈanə|dˈɒɡ"),
         ] {
             let ipa = Vec::from_iter(phonemizer.utterances(sentence).unwrap().concat().chars());
             let starts = word_starts(sentence, &ipa, |word| phonemizer.words(word)).unwrap();

@@ -44,7 +44,11 @@ pub(super) fn phrases(sentence: &str, styles: bool) -> Vec<&str> {
         };
         let end = at + mark.len();
         let after = sentence[end..].trim_start();
-        if at > start && starts_word(after) && sentence[start..at].contains(char::is_alphanumeric) {
+        if at > start
+            && starts_word(after)
+            && !after.starts_with('/')
+            && sentence[start..at].contains(char::is_alphanumeric)
+        {
             phrases.push(&sentence[start..end]);
             start = sentence.len() - after.len();
         }

@@ -35,7 +35,6 @@ impl Piece {
 
     /// The written words, in order. A mark that stands alone goes with its neighbour, and a
     /// Chinese or Japanese character is a word.
-    #[allow(dead_code)]
     pub fn words(&self) -> Vec<WrittenWord> {
         let (mut words, mut start) = (Vec::<WrittenWord>::new(), 0);
         while start < self.text.len() {
@@ -53,12 +52,6 @@ impl Piece {
             }
         }
         words
-    }
-
-    /// The whole piece as it was written.
-    #[allow(dead_code)]
-    pub fn written(&self) -> String {
-        self.written_at(0..self.text.len()).trim().to_owned()
     }
 
     /// Applies the edits that `step` finds for the text, which are in order and don't overlap.

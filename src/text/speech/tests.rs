@@ -298,9 +298,7 @@ fn the_written_words_are_the_text_and_their_spans_rise() {
             let words = piece.words();
             assert!(words.is_sorted_by(|a, b| a.spoken.end <= b.spoken.start), "{text}");
             assert!(words.iter().all(|word| !piece.text[word.spoken.clone()].is_empty()), "{text}");
-            let joined: String = words.into_iter().map(|word| word.text).collect();
-            assert_eq!(letters(&joined), letters(&piece.written()), "{text}");
-            written += &joined;
+            written.extend(words.into_iter().map(|word| word.text));
         }
         assert_eq!(letters(&written), letters(&text), "{text}");
     }

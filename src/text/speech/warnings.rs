@@ -20,8 +20,8 @@ impl Warnings {
     }
 
     pub fn skipped_script(&self, example: &str) {
-        let topic = "Text in a script that this voice can't read is skipped; respell it in a \
-                     lexicon, or choose a model for its language";
+        let topic = "Text in a script that this voice can't read is spoken by its Latin \
+                     spelling, or else skipped; respell it in a lexicon, or choose a model for its language";
         self.add_first(UnreadText, topic, example);
     }
 

@@ -36,7 +36,7 @@ pub struct LineReader {
     is_flowing: bool,
     /// The line before, until the start of this one shows how it ends.
     previous: Option<String>,
-    /// The length of the latest line that was surely wrapped.
+    /// The length of the latest lines that were surely wrapped.
     width: Option<usize>,
     has_words: bool,
     has_bullets: bool,
@@ -197,7 +197,8 @@ impl LineReader {
             || !is_cased && !has_stop(line)
         {
             if WIDTHS.contains(&length) && !has_stop(line) && !line.ends_with(',') {
-                self.width = Some(length);
+                // One short line narrows the width only a little.
+                self.width = Some(length.max(self.width.unwrap_or(0) * 9 / 10));
             }
             return false;
         }
@@ -251,7 +252,8 @@ fn is_unfinished(line: &str, next: &str) -> bool {
         Some(Role::Article | Role::Preposition | Role::Conjunction | Role::Be | Role::Have)
     );
     // A heading may end so too: "Who we are". A title may start with an article: "in The Times".
-    let is_new_sentence = starts_sentence(line, next) && !next.starts_with("The ");
+    let is_new_sentence =
+        line.len() < USUAL_WIDTH && starts_sentence(line, next) && !next.starts_with("The ");
     line.ends_with([',', ';', '-', '‐', '\u{AD}', '–', '—', '(', '“', '&', '/'])
         || dangles && !is_new_sentence
         // An address ends with its `St.`

@@ -128,11 +128,13 @@ impl<'a> MarkdownReader<'a> {
         let is_gap = |c: char| !c.is_alphanumeric() && c != '-';
         let stem =
             self.line.strip_suffix(['-', '‐']).filter(|it| it.ends_with(char::is_alphanumeric));
-        let (kept, between) =
-            match stem.and_then(|it| it.rsplit(is_gap).next()).zip(next.split(is_gap).next()) {
-                Some((first, last)) => (stem.map_or(0, str::len), english::joint(first, last)),
-                None => (self.line.len(), joiner(&self.line, next)),
-            };
+        let (kept, between) = match stem
+            .and_then(|it| recent(it).rsplit(is_gap).next())
+            .zip(next.split(is_gap).next())
+        {
+            Some((first, last)) => (stem.map_or(0, str::len), english::joint(first, last)),
+            None => (self.line.len(), joiner(&self.line, next)),
+        };
         self.line.replace_range(kept.., between);
     }
 
@@ -219,6 +221,11 @@ impl<'a> MarkdownReader<'a> {
         (self.in_code, self.in_item) = (false, false);
         self.end_block(pause)
     }
+}
+
+/// The end of `line`, which holds any real word.
+fn recent(line: &str) -> &str {
+    &line[line.ceil_char_boundary(line.len().saturating_sub(64))..]
 }
 
 /// The single-spaced words of a stretch that the markup's reader gave.

@@ -11,12 +11,14 @@ static BEFORE_EARLY_YEAR: Table = Table::new("from to by of");
 static ERAS: Table = Table::new("AD BC CE BCE");
 static BEFORE_DECADE: Table = Table::new("the my your his her our their early mid late and or");
 
-/// `2024-03-03`, `12/25/2024`, `25.12.2024`. Where day and month could be either way round, the
+/// `2024-03-03`, `2024-Mar-03`, `12/25/2024`, `25.12.2024`. Where day and month could be either way round, the
 /// numbers are read as they stand.
 pub(super) fn numeric_date(c: &mut Cursor) -> Option<String> {
     let first = c.digits(1..=4)?;
     let separator = c.one_of(&["-", "/", "."])?;
-    let second = c.integer(1..=2, 1..=31)?;
+    let named = |c: &mut Cursor| names::month(c).filter(|_| first.len() == 4);
+    let named = c.attempt(named).and_then(|name| MONTHS.iter().zip(1..).find(|it| *it.0 == name));
+    let second = named.map(|(_, month)| month).or_else(|| c.integer(1..=2, 1..=31))?;
     c.eat(separator)?;
     let third = c.digits(1..=4)?;
     let is_before_time =

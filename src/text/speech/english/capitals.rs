@@ -25,8 +25,8 @@ pub(super) fn shouted_word(c: &mut Cursor) -> Option<String> {
     c.boundary().filter(|()| is_word(word) && !is_dotted && word != "I")?;
 
     let is_upper = |word: &&str| !word.contains(char::is_lowercase);
-    let before: Vec<_> = words(start.before().rsplit(' ')).collect();
-    let after: Vec<_> = words(c.rest().split(' ')).collect();
+    let before: Vec<_> = words(start.behind().rsplit(' ')).collect();
+    let after: Vec<_> = words(c.ahead().split(' ')).collect();
     let sides = [&before, &after].map(|side| side.iter().copied().take_while(is_upper));
     let run: Vec<_> = sides.into_iter().flatten().chain([word]).collect();
     let is_common = |word: &&str| role(word).is_some() && !matches!(*word, "US" | "IT" | "A" | "I");

@@ -26,8 +26,8 @@ pub(super) fn code<'a>(c: &mut Cursor<'a>) -> Option<String> {
     c.number_end().filter(|()| !units::is_next(*c) && !is_plural(c.next_word()))?;
     let digits = c.since(start).bytes().filter(u8::is_ascii_digit).count();
 
-    let before = nearest(start.before().rsplit(' ').skip(usize::from(start.after_space())));
-    let after = nearest(c.rest().split(' ').skip(1));
+    let before = nearest(start.behind().rsplit(' ').skip(usize::from(start.after_space())));
+    let after = nearest(c.ahead().split(' ').skip(1));
     let links = before.iter().take_while(|word| LINKS.has(word)).count();
     let names = |table: &Table, words: &[String]| words.iter().any(|word| table.has(word));
     let announcing = &before[..before.len().min(links + 1)];
@@ -45,16 +45,16 @@ pub(super) fn code<'a>(c: &mut Cursor<'a>) -> Option<String> {
 fn nearest<'a>(words: impl Iterator<Item = &'a str>) -> Vec<String> {
     let bare =
         |word: &str| word.trim_matches(|c: char| !c.is_alphanumeric() && c != '#').to_lowercase();
-    words.take(REACH).map(bare).collect()
+    words.take(REACH).map(|word| bare(word.trim_end_matches("'s"))).collect()
 }
 
 /// Whether a state comes before the cursor: two capitals, or a name after a town and its comma.
 fn follows_place(c: Cursor) -> bool {
     let state = c.previous_word();
-    let mut names =
-        c.before().rsplit(' ').skip(1).take(3).take_while(|it| it.starts_with(char::is_uppercase));
+    let names =
+        c.behind().rsplit(' ').skip(1).take(3).take_while(|it| it.starts_with(char::is_uppercase));
     state.len() == 2 && state.bytes().all(|it| it.is_ascii_uppercase())
-        || !state.is_empty() && names.any(|name| name.ends_with(','))
+        || names.skip(1).any(|name| name.ends_with(','))
 }
 
 fn in_groups(groups: &[&str]) -> String {

@@ -4,6 +4,9 @@ use std::ops::RangeBounds;
 
 use crate::text::script::is_closer;
 
+/// How far a rule looks, so that a text with no spaces takes no longer than any other.
+const NEAR_BYTES: usize = 100;
+
 /// Cheap to copy: look ahead by stepping a copy.
 #[derive(Clone, Copy)]
 pub(super) struct Cursor<'a> {
@@ -22,6 +25,16 @@ impl<'a> Cursor<'a> {
 
     pub fn rest(self) -> &'a str {
         &self.text[self.at..]
+    }
+
+    /// The end of the text behind the cursor, for a rule that reads several words of it.
+    pub fn behind(self) -> &'a str {
+        &self.before()[self.text.ceil_char_boundary(self.at.saturating_sub(NEAR_BYTES))..]
+    }
+
+    /// The same, ahead of the cursor.
+    pub fn ahead(self) -> &'a str {
+        &self.rest()[..self.rest().floor_char_boundary(NEAR_BYTES)]
     }
 
     /// The text from an earlier cursor to this one.

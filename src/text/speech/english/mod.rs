@@ -17,6 +17,7 @@ mod grammar;
 mod grouping;
 mod hyphens;
 mod names;
+mod neighbours;
 mod notation;
 mod numbers;
 mod respellings;
@@ -26,7 +27,6 @@ mod table;
 #[cfg(test)]
 mod tests;
 mod units;
-#[allow(dead_code)]
 mod word_class;
 
 pub(in crate::text) use abbreviations::{
@@ -38,7 +38,6 @@ pub(in crate::text) use grammar::{Role, opens_sentence, role};
 pub(super) use hyphens::joint;
 pub(in crate::text) use names::qualifies_time;
 pub(in crate::text) use table::Table;
-#[allow(unused_imports)]
 pub(crate) use word_class::{WordClass, word_class};
 
 use unicode_normalization::UnicodeNormalization;
@@ -70,6 +69,7 @@ const AT_DIGIT: &[Rule] = &[
 ];
 const AT_SMALL_LETTER: &[Rule] = &[
     figures::version,
+    roman::numeral,
     abbreviations::expand,
     symbols::operator,
     amounts::money,
@@ -109,7 +109,8 @@ pub(super) fn read(sentence: &mut Piece, styles: bool) {
 /// Spells out the characters that stand for ordinary ones, such as `㎡`, `℃`, `Ⅳ`, `ﬁ` and `𝐁`.
 fn plain_letters(sentence: &str) -> Vec<Edit> {
     let stands_for_others = |c: char| {
-        is_unit(c) || matches!(c, '℃' | '℉' | 'ℓ' | 'Ⅰ'..='Ⅿ' | 'ﬀ'..='ﬆ' | '％' | '𝐀'..='𝟿')
+        is_unit(c)
+            || matches!(c, '℃' | '℉' | 'ℓ' | 'Ⅰ'..='Ⅿ' | 'ﬀ'..='ﬆ' | '₀'..='₉' | '％' | '𝐀'..='𝟿')
     };
     let plain = |(at, form): (usize, &str)| {
         let letters = form.nfkc().collect::<String>().replace('∕', "/");

@@ -81,7 +81,7 @@ pub(super) fn month_or_day(c: &mut Cursor) -> Option<String> {
 
     let is_name =
         |word: &&str| word.starts_with(char::is_uppercase) && full_name(word, names).is_some();
-    let is_listed = [neighbour(start.before().rsplit(is_gap)), neighbour(c.rest().split(is_gap))];
+    let is_listed = [neighbour(start.behind().rsplit(is_gap)), neighbour(c.ahead().split(is_gap))];
     let is_listed = is_listed.iter().flatten().any(is_name);
     let is_announced = cues.has_in_any_case(start.previous_word())
         && !c.next_word().starts_with(char::is_uppercase);

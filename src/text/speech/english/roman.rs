@@ -1,5 +1,7 @@
 //! Roman numerals.
 
+use std::borrow::Cow;
+
 use super::grammar::{Role, role};
 use super::numbers::{cardinal, ordinal};
 use super::{Cursor, Table};
@@ -31,13 +33,15 @@ static NOT_NUMBERED: Table = Table::new(
 /// `Chapter IV`, `Rocky II`, `Henry VIII`, and the heading `ADVENTURE I`.
 pub(super) fn numeral(c: &mut Cursor) -> Option<String> {
     let start = *c;
-    let numeral = c.word();
-    let value = value_of(numeral)?;
+    let written = c.word();
+    let is_small = written.len() > 1 && written.chars().all(|c| "ivx".contains(c));
+    let numeral = &*if is_small { Cow::Owned(written.to_uppercase()) } else { written.into() };
+    let value = value_of(numeral).filter(|_| !start.before().ends_with(['.', '/']))?;
     let is_contracted = numeral == "I" && c.rest().starts_with(['\'', '’']);
     c.boundary().filter(|()| !is_contracted && !c.rest().starts_with(['/', '&']))?;
 
     let (name, next) = (start.previous_word_or_abbreviation(), c.next_word());
-    let before_name = start.before().rsplit(' ').nth(2).unwrap_or_default();
+    let before_name = start.behind().rsplit(' ').nth(2).unwrap_or_default();
     let is_name = name.starts_with(char::is_uppercase) && role(name).is_none();
     let is_label =
         LABELS.has_in_any_case(name) && (is_name || numeral.len() > 1 || next.is_empty());

@@ -10,7 +10,7 @@ static OPERATORS: Table = Table::new(
 static PREFIXES: Table =
     Table::new("- − –: minus, +: plus, #: number, ~: about, <: less than, >: more than");
 static SIGNS: Table = Table::new(
-    "& &&: and, %: percent, ±: plus or minus, ÷: divided by, ≈: about, ≤: at most, ≥: at least, \
+    "& &&: and, %: percent, ±: plus or minus, ×: times, ÷: divided by, ≈: about, ≤: at most, ≥: at least, \
      ≠: is not equal to, §: section, ©: copyright, №: number",
 );
 

@@ -190,6 +190,7 @@ fn any_prefix_with_any_unit() {
         10 N·m or 3 m·s⁻¹ => ten newton meters or three meters per second
         6 L/100km => six liters per hundred kilometers
         5 A at 2700K => five amps at two thousand seven hundred kelvin
+        2 l, 3 t, 72 F => two liters, three tonnes, seventy-two degrees Fahrenheit
         8 million km => eight million kilometers
         per kWh, in µg/m³ => per kilowatt hour, in micrograms per cubic meter
         seat 12A, 5 N Main, 4K, 2 TV sets => seat twelve A, five N Main, four K, two TV sets
@@ -221,6 +222,7 @@ fn zones_and_short_names() {
         UTC+05:30 => UTC plus five thirty
         9:00-11:00 => nine o'clock to eleven o'clock
         25-Dec-2025 => the twenty-fifth of December twenty twenty-five
+        2025-Dec-25 => December twenty-fifth, twenty twenty-five
         25-DEC-25 => the twenty-fifth of December twenty-five
         Dec 25-Jan 3 => December twenty-fifth to January third
         Jan–Mar, or in Dec => January to March, or in December
@@ -256,6 +258,7 @@ fn roman_numerals() {
         ADVENTURE I. => Adventure one.
         Super Bowl LVIII, Psalm CXIX, Vol. II => Super Bowl fifty-eight, Psalm one hundred nineteen, volume two
         Louis XIV's son, Elizabeth I of England => Louis the fourteenth's son, Elizabeth the first of England
+        chapter iv, (ii) => chapter four, (two)
         a Phase I trial => a Phase one trial
         Malcolm X, John V. Smith, Size XL, Part D, Washington DC
         Start IV fluids
@@ -322,6 +325,8 @@ fn neighbours_tell_words_that_are_spelt_alike_apart() {
         Have you read/P it? Did she read/V it? I read/V every day. I read/P your email. I'll read/V it.
         Tom read/P a story. He sat down and read/P. I like to sit and read/V. Children read/V books.
         They read/P it last week. A good read/N. The sign read/P: stop. You've not read/P this.
+        I'll send you updates/N. Give the new project/N a name.
+        Mark as read/P. The band plays live/A on Friday. Roads wind/V through it.
         Can Tom read/V? Let me read/V that. If you read/V this, call.";
     let mut wrong = Vec::new();
     for marked in marked.split_inclusive(['.', '?', '!']).map(str::trim) {

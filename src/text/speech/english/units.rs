@@ -20,9 +20,9 @@ static METRIC: Table = Table::new(
      bps: bit~ per second",
 );
 static OTHERS: Table = Table::new(
-    "%: percent, ‰: per mille, ¢: cent~, °: degree~, °C ºC ˚C: degree~ Celsius, \
-     °F ºF ˚F: degree~ Fahrenheit, mi: mile~, yd yds: yard~, ft: foot|feet, ha: hectare~, \
-     lb lbs: pound~, oz: ounce~, mcg: microgram~, gal: gallon~, tsp: teaspoon~, tbsp: tablespoon~, \
+    "%: percent, ‰: per mille, ¢: cent~, °: degree~, °C ºC ˚C C: degree~ Celsius, \
+     °F ºF ˚F F: degree~ Fahrenheit, mi: mile~, yd yds: yard~, ft: foot|feet, ha: hectare~, \
+     lb lbs: pound~, oz: ounce~, t: tonne~, mcg: microgram~, gal: gallon~, tsp: teaspoon~, tbsp: tablespoon~, \
      h hr hrs: hour~, min mins: minute~, sec secs: second~, wk wks: week~, mo: month~, \
      yr yrs: year~, mph: mile~ per hour, kph kmh: kilometer~ per hour, kn kt kts: knot~, \
      rpm RPM: revolution~ per minute, bpm BPM: beat~ per minute, fps: frame~ per second, \
@@ -34,9 +34,9 @@ static OTHERS: Table = Table::new(
 );
 /// What the tables would read as units, and more often is a word, a label or an initial.
 static NOT_UNITS: Table =
-    Table::new("B C F H S T l Da kat am as pm dam hm um us al El fl pl pH Ms Rs rs QB RB RW");
+    Table::new("B H S T Da kat am as pm dam hm um us al El fl pl pH Ms Rs rs QB RB RW");
 /// These are labels too, as in `seat 12A`, `5 N Main St` and `4K`.
-static LETTERS: Table = Table::new("A J K N");
+static LETTERS: Table = Table::new("A C F J K N t");
 const SIGNS: &str = "%‰¢";
 
 /// Steps over a unit such as `hPa`, `sq ft` or `µg/m³`, and gives its name.
