@@ -8,7 +8,7 @@ use voxlet::{Config, Engine, ErrorKind, Provider, SpeakOptions};
 fn engines_share_the_memory_limit_until_they_are_dropped() {
     let release = tempfile::tempdir().unwrap();
     let mut tar = Command::new("tar");
-    tar.args(["-xzf", "tests/stored_data/release.tar.gz", "-C"]).arg(release.path());
+    tar.args(["-xzf", "tests/stored_data/65880b9.tar.gz", "-C"]).arg(release.path());
     assert!(tar.status().unwrap().success());
     let load = |memory_limit| {
         let mut config = Config::default();

@@ -1,5 +1,7 @@
 //! The reference that quantized graphs are compared with. `tests/cli` runs the whole check.
 
+use std::path::Path;
+use std::process::Command;
 use std::sync::Arc;
 
 use super::check::observe;
@@ -47,22 +49,36 @@ fn where_quantization_loses_nothing_the_reference_equals_the_fp32_variant() {
     }
 }
 
-/// Every graph of every family, with each of voxlet's operators computed in plain Rust. The
-/// families' conformance tests do the same for int8 and int4.
+/// Every graph of a model, with each of voxlet's operators computed in plain Rust.
+fn assert_own_form_equals_stock(family: &str, model: &Path) {
+    let own = testing::own_graphs_on_cpu(model, Quantize::None);
+    let stock = testing::gpu_graphs_on_cpu(model, Dtype::Fp16, Quantize::None).in_fp32();
+    let model = ResolvedModel::resolve(model.to_str().unwrap(), false).unwrap();
+    let observer = Arc::new(Observer::default());
+    observe(&model, own, &observer, Mode::Record).unwrap();
+    observe(&model, stock, &observer, Mode::Compare).unwrap();
+    let stats = observer.stats();
+    assert!(stats[if family == "parakeet" { "encoder" } else { DECODER }].error().is_some());
+    for (graph, error) in stats.iter().filter_map(|(name, it)| Some((name, it.error()?))) {
+        assert!(error < 0.003, "{family}'s {graph}: {error}");
+    }
+}
+
+/// The families' conformance tests do the same for int8 and int4.
 #[test]
 fn graphs_for_own_kernels_compute_what_the_stock_graphs_do() {
     for family in ["whisper", "parakeet", "gpa", "fish"] {
-        let checkpoint = testing::random(family);
-        let model = ResolvedModel::resolve(checkpoint.to_str().unwrap(), false).unwrap();
-        let own = testing::own_graphs_on_cpu(&checkpoint, Quantize::None);
-        let stock = testing::gpu_graphs_on_cpu(&checkpoint, Dtype::Fp16, Quantize::None).in_fp32();
-        let observer = Arc::new(Observer::default());
-        observe(&model, own, &observer, Mode::Record).unwrap();
-        observe(&model, stock, &observer, Mode::Compare).unwrap();
-        let stats = observer.stats();
-        assert!(stats[if family == "parakeet" { "encoder" } else { DECODER }].error().is_some());
-        for (graph, error) in stats.iter().filter_map(|(name, it)| Some((name, it.error()?))) {
-            assert!(error < 0.003, "{family}'s {graph}: {error}");
-        }
+        assert_own_form_equals_stock(family, &testing::random(family));
+    }
+}
+
+#[test]
+fn so_do_those_that_a_release_stored() {
+    let release = tempfile::tempdir().unwrap();
+    let mut tar = Command::new("tar");
+    tar.args(["-xzf", "tests/stored_data/cba770b.tar.gz", "-C"]).arg(release.path());
+    assert!(tar.status().unwrap().success());
+    for family in ["whisper", "parakeet", "gpa", "fish"] {
+        assert_own_form_equals_stock(family, &release.path().join(family));
     }
 }

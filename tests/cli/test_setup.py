@@ -12,6 +12,7 @@ from safetensors.numpy import load_file, save_file
 needs_no_gpu = pytest.mark.skipif(bool(shutil.which("nvidia-smi")), reason="this machine has a GPU")
 
 
+@pytest.mark.slow
 def test_the_first_run_sets_up_and_the_second_needs_no_python(voxlet, sample, tmp_path):
     fresh = {"VOXLET_HOME": tmp_path, "VOXLET_PYTHON": None, "ORT_DYLIB_PATH": None}
     command = ("transcribe", sample, "-m", "whisper-tiny", "--provider", "cpu")
@@ -85,6 +86,19 @@ def test_flags_beat_variables_which_beat_the_file(voxlet, random_whisper, tmp_pa
     assert plan(VOXLET_MAX_SEQ_LEN=200)["kv_capacity"] == 200
     assert plan("--max-seq-len", 300, VOXLET_MAX_SEQ_LEN=200)["kv_capacity"] == 300
     assert plan("--device", "cpu", "--attn-impl", "eager")["attention"] == "math"
+    assert plan("--device", "cuda:0", VOXLET_PROVIDER="cpu")["provider"] == "cuda"
+    assert plan("--half", VOXLET_DTYPE="fp32")["dtype"] == "fp16"
+    assert plan(VOXLET_PLACEMENT="head=tensorrt")["placements"]["head"]["provider"] == "tensorrt"
+
+
+def test_variables_choose_the_home(voxlet, tmp_path):
+    def home(**env):
+        unset = {"VOXLET_HOME": None, "XDG_DATA_HOME": None}
+        return json.loads(voxlet.run("doctor", "--json", env=unset | env)[1])["home"]
+
+    assert home(VOXLET_HOME=tmp_path) == str(tmp_path)
+    assert home(XDG_DATA_HOME=tmp_path) == f"{tmp_path}/voxlet"
+    assert home(HOME=tmp_path) == f"{tmp_path}/.local/share/voxlet"
 
 
 def test_empty_variables_count_as_unset_and_auto_is_no_key(voxlet):

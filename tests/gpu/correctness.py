@@ -58,7 +58,7 @@ def doctor(h):
 def load_test(h):
     """ONNX Runtime 1.26's unfused attention is wrong, so a model that is given it must not load."""
     release, unfused = h.work / "release", h.work / "unfused.yaml"
-    shutil.unpack_archive(ROOT / "tests/stored_data/release.tar.gz", release)
+    shutil.unpack_archive(ROOT / "tests/stored_data/65880b9.tar.gz", release)
     unfused.write_text("cuda_options: {sdpa_kernel: 16}")
 
     def check(runtime, family, *flags):

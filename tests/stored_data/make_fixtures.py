@@ -1,4 +1,4 @@
-"""Has release 65880b9 write the bundles and voices in `release.tar.gz`. See README.md."""
+"""Has a release write bundles and voices, and answer with them: `make_fixtures.py BINARY NAME`."""
 
 import json
 import os
@@ -16,7 +16,7 @@ OWNER, COMMIT = "random-weights", "0" * 40
 
 
 def voxlet(*arguments):
-    subprocess.run([sys.argv[1], *map(str, arguments)], check=True)
+    return subprocess.check_output([sys.argv[1], *map(str, arguments)])
 
 
 def edit(file, change):
@@ -27,7 +27,7 @@ def edit(file, change):
 
 def shrink_random_checkpoints():
     """Make the release's `tiny` sizes smaller still. Only dimensions change."""
-    from voxlet_export.families import fish, gpa, whisper
+    from voxlet_export.families import fish, gpa, parakeet, whisper
     from voxlet_export.families.gpa import speaker
 
     def after_configs(family, change):
@@ -37,9 +37,11 @@ def shrink_random_checkpoints():
             edit(folder / "config.json", change),
         )
 
-    whisper._RANDOM_SIZES["tiny"] = (16, 1, 1, 80, 300)
+    whisper._RANDOM_SIZES["tiny"] = (32, 1, 1, 80, 300)
     heads = {"encoder_attention_heads": 1, "decoder_attention_heads": 1}
     after_configs(whisper.Whisper, lambda config: config.update(heads))
+
+    parakeet.random_configs.SIZES["tiny"] = (32, 2, 1, 8, 32, 256)
 
     sizes = gpa.random_configs
     sizes._SEMANTIC_COUNT, sizes._LEVELS, sizes._GLOBAL_COUNT = 64, [4] * 3, 4**3
@@ -57,7 +59,7 @@ def shrink_random_checkpoints():
     sizes.SIZES["tiny"] = ((32, 32, 4, 2, 16), 1, 1, 300, codec)
 
     def shorten(config):
-        config["text_config"]["max_seq_len"] = 512
+        config["text_config"]["max_seq_len"] = 1024
         config["audio_decoder_config"]["num_codebooks"] = 3
 
     after_configs(fish.Fish, shorten)
@@ -76,9 +78,9 @@ def anonymous(member):
     return member.replace(mtime=0, uid=0, gid=0, uname="", gname="", deep=False)
 
 
-def snapshot(cache, name):
+def snapshot(cache, name, owner=OWNER):
     """A folder in a Hugging Face cache, so that a bundle names an id and no path."""
-    repository = cache / f"models--{OWNER}--{name}"
+    repository = cache / f"models--{owner}--{name}"
     (repository / "refs").mkdir(parents=True)
     (repository / "refs/main").write_text(COMMIT)
     return repository / "snapshots" / COMMIT
@@ -90,6 +92,7 @@ def main(scratch):
     # The first use of the exporter unpacks it from the binary.
     voxlet("random", "whisper", "--out", scratch / "unused")
     sys.path[:0] = [str(next(home.glob("exporter/[!.]*"))), str(TESTS / "support")]
+    import releases
     import toy_voice
 
     from voxlet_export import random_checkpoint
@@ -97,7 +100,7 @@ def main(scratch):
     shrink_random_checkpoints()
     draw = random_checkpoint._draw
     random_checkpoint._draw = lambda *arguments: coarsened(draw(*arguments))
-    for family in ("whisper", "gpa", "fish"):
+    for family in ("whisper", "parakeet", "gpa", "fish"):
         random_checkpoint.write(family, "tiny", 0, snapshot(cache, family))
         export = ("export", "-m", f"{OWNER}/{family}", "--offline", "--out", out / family)
         voxlet(*export, "--assume-gpu", "t4")
@@ -106,6 +109,20 @@ def main(scratch):
     folder.mkdir(parents=True)
     toy_voice.write(folder)
     voxlet("export", "-m", f"{OWNER}/piper/toy.onnx", "--offline", "--out", out / "piper")
+    ids = {symbol: [index] for index, symbol in enumerate("_^$ .ˈɐkæb")}
+    phonemes = {"phoneme_type": "espeak", "espeak": {"voice": "en-us"}, "phoneme_id_map": ids}
+    toy_voice.write(folder, "espeak", **phonemes, num_symbols=len(ids))
+    voxlet("export", "-m", f"{OWNER}/piper/espeak.onnx", "--offline", "--out", out / "piper-espeak")
+
+    # The names under which the release stores two of the catalog's models.
+    random_checkpoint.write("whisper", "tiny", 0, snapshot(cache, "whisper-tiny", "openai"))
+    folder = snapshot(cache, "piper-voices", "rhasspy") / "en/en_US/ljspeech/medium"
+    folder.mkdir(parents=True)
+    toy_voice.write(folder, "en_US-ljspeech-medium")
+    names = {
+        model: Path(voxlet("export", "-m", model, "--offline").decode().strip()).name
+        for model in ("whisper-tiny", "piper-ljspeech")
+    }
 
     os.environ["VOXLET_VOICES_DIR"] = str(out / "voices")
     clip = scratch / "clip.flac"
@@ -115,9 +132,15 @@ def main(scratch):
         voxlet(*add, "-m", out / model)
     np.save(scratch / "codes.npy", np.arange(32))
     voxlet("voices", "import", scratch / "codes.npy", "--name", "codes")
+
+    answers = {name: releases.ask(voxlet, out, name) for name in releases.REQUESTS}
+    answers = {"stored names": names} | answers
+    lines = (f"{json.dumps(name)}: {json.dumps(answer)}" for name, answer in answers.items())
+    (releases.FOLDER / f"{sys.argv[2]}.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+
     (out / "voices/.lock").unlink()
 
-    with tarfile.open(TESTS / "compat/release.tar.gz", "w:gz") as archive:
+    with tarfile.open(releases.FOLDER / f"{sys.argv[2]}.tar.gz", "w:gz") as archive:
         for folder in sorted(out.iterdir()):
             archive.add(folder, folder.name, filter=anonymous)
 

@@ -1,8 +1,8 @@
+"""Runs the real binary."""
+
 import os
 import subprocess
 from pathlib import Path
-
-import pytest
 
 ROOT = Path(__file__).parents[2]
 
@@ -35,20 +35,3 @@ class Voxlet:
         code, _, messages = self.run(*arguments, **options)
         assert code in (1, 2), (code, messages)
         return messages
-
-
-@pytest.fixture(scope="session")
-def voxlet():
-    return Voxlet()
-
-
-@pytest.fixture(scope="session")
-def sample():
-    return ROOT / "tests/data/sample.flac"
-
-
-@pytest.fixture(scope="session")
-def random_whisper(voxlet, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("checkpoint") / "whisper"
-    voxlet("random", "whisper", "--out", folder)
-    return folder
