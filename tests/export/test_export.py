@@ -14,7 +14,7 @@ import onnx
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from voxlet_export import pth
+from voxlet_export import checksums, pth
 from voxlet_export.__main__ import main
 from voxlet_export.tensors import Tensor
 
@@ -174,3 +174,45 @@ def test_two_exports_at_once_both_land(original, tmp_path):
     processes = [start(original, tmp_path / "out", variant) for variant in variants]
     assert [process.wait() for process in processes] == [0, 0]
     assert set(whole_manifest(tmp_path / "out")["variants"]) == variants
+
+
+@pytest.mark.parametrize(
+    "removed, added, remedy",
+    [
+        ("*", {"config.json": {"lang_ids": []}, "model.bin": 0}, "Transformers checkpoint"),
+        ("model.*", {"model.bin": 0, "vocabulary.json": []}, "Transformers checkpoint"),
+        ("*", {"adapter_config.json": {"base_model_name_or_path": "a/b"}}, "adapter for a/b"),
+        ("model.*", {"adapter_config.json": {}}, "merge_and_unload"),
+        ("tokenizer.json", {}, "no tokenizer.json. A trainer often saves no tokenizer"),
+    ],
+)
+def test_what_other_tools_save_gets_its_remedy(
+    checkpoint, tmp_path, capsys, removed, added, remedy
+):
+    for file in checkpoint.glob(removed):
+        file.unlink()
+    for name, content in added.items():
+        (checkpoint / name).write_text(json.dumps(content))
+    assert export(checkpoint, tmp_path / "out") == 2
+    assert remedy in capsys.readouterr().err
+
+
+def test_a_bundle_of_other_graphs_is_replaced_only_by_a_whole_one(checkpoint, tmp_path):
+    out, variants = tmp_path / "out", ["cpu-fp32-int8-fused", "gpu-fp16-none-standard/head"]
+    export(checkpoint, out, *variants)
+    current = whole_manifest(out)
+    (out / "notes.txt").write_text("the user's")
+    (out / "retired.weights").write_bytes(b"")
+    files = current["files"] | {"retired.weights": {"bytes": 0, "crc32": 0}}
+    outdated = checksums.sealed(current | {"graph_version": "0-other", "files": files})
+    (out / "manifest.json").write_bytes(outdated)
+
+    assert export(checkpoint, out, "cpu-fp32-int8-fused/no-such-graph") == 2
+    assert (out / "manifest.json").read_bytes() == outdated and whole_manifest(out)
+    assert export(checkpoint, out, variants[0]) == 0
+    assert whole_manifest(out) == current
+    assert {file.name for file in out.iterdir()} == {
+        *current["files"],
+        "manifest.json",
+        "notes.txt",
+    }
