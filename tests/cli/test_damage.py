@@ -45,15 +45,15 @@ class Home:
 
 
 @pytest.fixture(scope="module")
-def clean_home(voxlet, sample, random_whisper, release, tmp_path_factory):
+def clean_home(voxlet, sample, random_whisper, installed_home, tmp_path_factory):
     """With a random checkpoint as the download of `random/whisper`, and its stored bundle."""
     home = Home(voxlet, sample, tmp_path_factory.mktemp("home"))
     repository = home.folder / "hub/models--random--whisper"
     shutil.copytree(random_whisper, repository / "snapshots" / ("0" * 40))
     (repository / "refs").mkdir()
     (repository / "refs/main").write_text("0" * 40)
-    # This run installs the runtime.
-    assert home.transcribe(release / "whisper")[0] == 0
+    for folder in ("runtime", "detector"):
+        shutil.copytree(installed_home / folder, home.folder / folder)
     code, home.transcript, messages = home.transcribe(*STORED)
     assert code == 0 and home.transcript.strip(), messages
     return home
@@ -118,6 +118,7 @@ def test_a_damaged_runtime_is_named_offline_and_by_doctor(voxlet, home, how):
         assert str(home.library) in messages and "installs ONNX Runtime" in messages
 
 
+@pytest.mark.slow
 def test_a_damaged_runtime_is_installed_again(home, release):
     provider = home.library.with_name("libonnxruntime_providers_shared.so")
     whole = provider.read_bytes()
@@ -130,6 +131,7 @@ def test_a_damaged_runtime_is_installed_again(home, release):
     assert provider.read_bytes() == whole and provider.with_name("installed.json").exists()
 
 
+@pytest.mark.slow
 def test_so_is_one_that_has_no_checksums(home, release):
     checksums = home.library.with_name("installed.json")
     checksums.unlink()

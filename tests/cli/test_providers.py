@@ -24,7 +24,11 @@ def webgpu(monkeypatch, tmp_path):
     import onnxruntime_ep_webgpu
 
     monkeypatch.setenv("ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER", "1")
-    monkeypatch.setenv("VK_ICD_FILENAMES", "/usr/lib/chromium/vk_swiftshader_icd.json")
+    # It lies beside the browser, which the command on the PATH is, or starts from a `lib` folder.
+    command, name = Path(shutil.which("chromium")).resolve(), "vk_swiftshader_icd.json"
+    drivers = [*command.parent.glob(name), *command.parents[1].glob(f"lib*/chromium*/{name}")]
+    assert drivers, f"{command} came without {name}"
+    monkeypatch.setenv("VK_ICD_FILENAMES", str(drivers[0]))
     monkeypatch.setenv("XDG_RUNTIME_DIR", str(tmp_path))
     return onnxruntime_ep_webgpu.get_library_path()
 
@@ -201,6 +205,7 @@ def test_the_check_names_a_graph_that_computes_something_else(voxlet, random_whi
     assert "head is 1." in shifted and "head chooses other tokens" in shifted
 
 
+@pytest.mark.slow
 def test_a_copy_runs_with_no_network_and_no_python_and_damage_is_caught(voxlet, sample, tmp_path):
     flags = ("--assume-gpu", "t4", "--runtime", "cpu", "--out", tmp_path / "made")
     voxlet("export", "-m", "whisper-tiny", *flags)

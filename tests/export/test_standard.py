@@ -40,6 +40,7 @@ def test_every_graph_has_a_form_that_onnx_itself_accepts(bundle):
         assert {node.domain for node in model.graph.node} == {""}
 
 
+@pytest.mark.slow
 def test_every_graph_builds_into_an_engine(bundle):
     import engines
 
@@ -53,6 +54,7 @@ def test_every_graph_builds_into_an_engine(bundle):
     assert len(sizes) >= 2 and all(sizes)
 
 
+@pytest.mark.slow
 def test_the_builder_refuses_the_fused_form(bundle):
     import engines
 

@@ -7,7 +7,7 @@ use super::{
     transcribing,
 };
 use crate::audio::Audio;
-use crate::config::{Config, Quantize};
+use crate::config::{Config, Dtype, Quantize};
 use crate::engine::{Engine, Speech};
 use crate::error::ErrorKind;
 use crate::options::{Decoding, SpeakOptions};
@@ -32,9 +32,10 @@ fn a_mixed_batch_gives_each_request_its_own_result() {
     let kit = Kit::open();
     for config in attention_forms() {
         let config = Config { slots: Some(4), quantize: Quantize::None, ..config };
-        let engine = testing::engine(&kit.checkpoint, &config);
+        let mut engine = testing::engine(&kit.checkpoint, &config);
         if !has_exact_ids(engine.plan()) {
-            return;
+            // bf16's rounding changes the kit's greedy tokens, and fp16's doesn't.
+            engine = testing::engine(&kit.checkpoint, &Config { dtype: Dtype::Fp16, ..config });
         }
         let imported = Voice::from_npy(kit.dir.join("reference_global_tokens.npy")).unwrap();
         let start = |case| {
