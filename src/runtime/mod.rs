@@ -3,7 +3,7 @@
 //! It is told what to open by a [`SessionSpec`], and knows nothing of plans, settings or where
 //! files are kept. This is the only module that names `ort`. `unsafe` is confined to `cuda` (the
 //! driver), `kernels::nvrtc` (the compiler), `memory` (raw buffers), `binding` (tensors over those
-//! buffers) and `library` (loading shared libraries, and a thread's priority).
+//! buffers) and `library` (loading shared libraries, their variables, and a thread's priority).
 
 mod check;
 mod cuda;

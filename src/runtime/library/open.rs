@@ -13,6 +13,7 @@ use ort::environment::{Environment, GlobalThreadPoolOptions};
 use ort::logging::LogLevel;
 use sysinfo::{CpuRefreshKind, RefreshKind, System};
 
+use super::environment::set_runtime_environment;
 use super::messages::log;
 use crate::error::{ErrorKind, reject};
 
@@ -70,7 +71,7 @@ impl Runtime {
     }
 
     fn load(files: &RuntimeFiles, threads: usize) -> Result<Self> {
-        set_process_environment();
+        set_runtime_environment();
         files.load_cuda_libraries()?;
         let library = std::path::absolute(&files.library)?;
         let builder = ort::init_from(&library).map_err(|cause| {
@@ -149,26 +150,6 @@ pub fn load_tensorrt(files: &[PathBuf]) -> Result<u32> {
     // SAFETY: the signature is that of `NvInferRuntimeBase.h`.
     let version = unsafe { library.get::<unsafe extern "C" fn() -> i32>("getInferLibVersion")?() };
     Ok(version.unsigned_abs())
-}
-
-/// Sets the variables that ONNX Runtime reads as it loads. Call it before starting threads if you
-/// can; after that it changes nothing.
-pub fn set_process_environment() {
-    // XQA would replace the attention kernel that the plan chose on recent GPUs, where cuBLAS
-    // would also take 32 MiB of workspace for each of its handles.
-    let workspace = std::env::var("CUBLAS_WORKSPACE_CONFIG").unwrap_or(":4096:2".to_owned());
-    let variables = [
-        ("ORT_DISABLE_TELEMETRY", "1"),
-        ("ORT_ENABLE_XQA", "0"),
-        ("CUBLAS_WORKSPACE_CONFIG", &workspace),
-    ];
-    for (name, value) in variables {
-        if std::env::var_os(name).is_none_or(|set| set != value) {
-            // SAFETY: Rust's own readers take a lock. C code that reads the environment on another
-            // thread could race with this, but these settings have no other switch.
-            unsafe { std::env::set_var(name, value) };
-        }
-    }
 }
 
 /// Ends the process without the libraries' destructors, which must not run under an open model.
