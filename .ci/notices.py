@@ -1,4 +1,4 @@
-"""Writes NOTICES: the licences of the crates that are linked into the `voxlet` program.
+"""Writes NOTICES: the licences of the crates that are linked into the program and the wheel.
 
 With --check, fails if the file is out of date instead.
 """
@@ -14,8 +14,8 @@ from typing import Any
 ROOT = Path(__file__).parent.parent
 TARGETS = ["x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"]
 PREFACE = """\
-The voxlet program contains Rust's standard library (MIT OR Apache-2.0) and the crates below. Each
-is unmodified, and its source is at the address given.
+The voxlet program and its Python module contain Rust's standard library (MIT OR Apache-2.0) and
+crates from the list below. Each is unmodified, and its source is at the address given.
 
 Where a crate offers the Apache License 2.0 as a choice, it is used under that licence, whose text
 is voxlet's own LICENSE. The other licences, and the crates' notices, follow the list.
@@ -29,7 +29,7 @@ def cargo(*arguments: str) -> str:
 def linked_crates() -> list[dict[str, Any]]:
     """The metadata of each crate, leaving out those that only build or test the program."""
     targets = [f"--target={target}" for target in TARGETS]
-    tree = cargo("tree", "--edges=normal,no-proc-macro", "--prefix=none", *targets)
+    tree = cargo("tree", "--workspace", "--edges=normal,no-proc-macro", "--prefix=none", *targets)
     linked = set(re.findall(r"^(\S+) v(\S+)", tree, re.MULTILINE))
     crates = json.loads(cargo("metadata", "--format-version=1"))["packages"]
     crates = [crate for crate in crates if (crate["name"], crate["version"]) in linked]

@@ -7,7 +7,7 @@ use regex::Regex;
 
 /// The crate's modules from the bottom up. Each may import only those in earlier rows.
 const LAYERS: &[&[&str]] = &[
-    &["error", "sample", "warning"],
+    &["cancel", "error", "sample", "warning"],
     &["audio", "runtime", "sampler", "text"],
     &["config"],
     &["plan"],

@@ -23,6 +23,7 @@
 #![cfg_attr(not(feature = "server"), allow(dead_code, unused_imports))]
 
 mod audio;
+mod cancel;
 #[cfg(feature = "cli")]
 mod cli;
 mod config;
@@ -49,17 +50,26 @@ mod testing;
 mod text;
 mod warning;
 
-pub use audio::{Audio, RawFormat};
+pub use audio::{Audio, AudioFormat, RawFormat};
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub use cli::main as run_command_line;
 pub use config::{Attention, Config, Dtype, Kernels, Provider, Quantize};
 pub use engine::{
-    AudioInput, Engine, LiveEvent, LiveTranscription, Speech, TextInput, Transcription, TurnText,
+    AudioInput, Batch, Engine, LiveEvent, LiveTranscription, LoadOptions, Speech, TextInput,
+    Transcription, TurnText,
 };
 pub use error::{Error, ErrorKind, Result};
-pub use options::{Decoding, LiveOptions, SpeakOptions, TranscribeOptions};
+pub use options::{Cancel, Decoding, LiveOptions, SpeakOptions, TranscribeOptions};
 pub use plan::{Plan, Task};
 pub use store::{Voice, Voices};
-pub use text::{Lexicon, Segment, Transcript, Word};
+pub use text::{Lexicon, Segment, SubtitleFormat, Transcript, Word};
 pub use warning::{Warning, WarningKind};
+
+/// What the Python package needs in order to be the command too. It may change in any release.
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod command {
+    pub use crate::cli::{Coordinator, Worker, report, run};
+    pub use crate::store::use_python;
+}

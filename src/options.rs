@@ -3,12 +3,11 @@
 use std::num::NonZeroUsize;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::Result;
 
+pub use crate::cancel::Cancel;
 use crate::error::reject;
 use crate::sampler::Sampling;
 use crate::store::Voice;
@@ -100,26 +99,6 @@ impl Decoding {
     }
 }
 
-/// Stops a request from any thread, even while the request's own is waiting for the model.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Cancel(Arc<AtomicBool>);
-
-impl Cancel {
-    pub fn set(&self) {
-        self.0.store(true, Ordering::Relaxed);
-    }
-
-    pub fn is_set(&self) -> bool {
-        self.0.load(Ordering::Relaxed)
-    }
-
-    /// Fails once it is set. Long work outside the scheduler calls this between its parts.
-    pub fn check(&self) -> Result<()> {
-        anyhow::ensure!(!self.is_set(), "the request was cancelled");
-        Ok(())
-    }
-}
-
 /// Options for [`Engine::transcribe`](crate::Engine::transcribe).
 #[derive(Clone, Debug, Default)]
 #[must_use]
@@ -195,6 +174,11 @@ impl TranscribeOptions {
     /// been loaded with at least as many `slots`. A temperature above 0 samples instead.
     pub fn beam_size(self, beams: usize) -> Self {
         Self { beam_size: Some(beams), ..self }
+    }
+
+    /// Lets another thread stop the request.
+    pub fn cancel(self, cancel: Cancel) -> Self {
+        Self { cancel, ..self }
     }
 
     pub(crate) fn check(&self) -> Result<()> {
@@ -366,6 +350,11 @@ impl SpeakOptions {
     /// How tokens are chosen.
     pub fn decoding(self, decoding: Decoding) -> Self {
         Self { decoding, ..self }
+    }
+
+    /// Lets another thread stop the request.
+    pub fn cancel(self, cancel: Cancel) -> Self {
+        Self { cancel, ..self }
     }
 
     pub(crate) fn check(&self) -> Result<()> {

@@ -28,7 +28,7 @@ pub(super) enum Origin {
     File(PathBuf),
     Bytes(Arc<[u8]>),
     Reader(Box<dyn Read + Send>),
-    Samples { samples: Vec<f32>, rate: u32 },
+    Samples { samples: Vec<f32>, channels: usize, rate: u32 },
 }
 
 impl Audio {
@@ -56,7 +56,12 @@ impl Audio {
 
     /// Mono samples between -1 and 1, at `rate` Hz.
     pub fn samples(samples: Vec<f32>, rate: u32) -> Self {
-        Self::new(Origin::Samples { samples, rate })
+        Self::interleaved(samples, 1, rate)
+    }
+
+    /// Like [`Audio::samples`], with one sample of each channel after another.
+    pub fn interleaved(samples: Vec<f32>, channels: usize, rate: u32) -> Self {
+        Self::new(Origin::Samples { samples, channels, rate })
     }
 
     /// Reads the bytes as headerless PCM. This has no effect on [`Audio::samples`].
@@ -80,6 +85,11 @@ impl Audio {
     /// Adds what is wrong with the recording to a list that exists already.
     pub(crate) fn reporting_to(self, warnings: &Warnings) -> Self {
         Self { warnings: warnings.clone(), ..self }
+    }
+
+    /// What a message calls it.
+    pub(crate) fn name(&self) -> String {
+        self.origin.to_string()
     }
 
     /// Whether a read may wait for as long as another program likes.

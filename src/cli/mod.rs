@@ -17,6 +17,7 @@ mod terminal;
 mod transcribe;
 mod voices;
 
+use std::ffi::OsString;
 use std::io::{self, Write};
 use std::path::Path;
 use std::process::ExitCode;
@@ -25,6 +26,8 @@ use std::sync::OnceLock;
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
+use self::terminal::Verbosity;
+pub use self::transcribe::cluster::{Coordinator, Worker};
 use crate::engine::Engine;
 
 const DEFAULT_RECOGNISER: &str = "whisper-base";
@@ -37,12 +40,8 @@ static LEFT_OPEN: OnceLock<Engine> = OnceLock::new();
 struct Cli {
     #[command(subcommand)]
     command: Command,
-    /// Also print details, ONNX Runtime's messages among them
-    #[arg(short, long, global = true, conflicts_with = "quiet")]
-    verbose: bool,
-    /// Print only warnings and errors beside the results
-    #[arg(short, long, global = true)]
-    quiet: bool,
+    #[command(flatten)]
+    verbosity: Verbosity,
 }
 
 #[derive(Subcommand)]
@@ -78,28 +77,25 @@ enum Command {
 
 /// Runs the command that this process was started with.
 pub fn main() -> ExitCode {
+    run(std::env::args_os().skip(1).collect()).into()
+}
+
+/// Runs the command with these arguments, and gives its exit status.
+pub fn run(arguments: Vec<OsString>) -> u8 {
     crate::runtime::set_process_environment();
-    let Cli { command, verbose, quiet } = Cli::parse();
+    let Cli { command, verbosity } = Cli::parse_from(with_name("voxlet", arguments));
     let as_json = match &command {
         #[cfg(feature = "server")]
         Command::Serve(args) => args.logs_json(),
         _ => false,
     };
-    terminal::start_log(verbose, quiet, as_json);
-    let status = match command.run() {
-        Ok(()) => 0,
-        // The reader has all that it wants, as with `| head`.
-        Err(error) if is_broken_pipe(&error) => 0,
-        Err(error) => {
-            tracing::error!("{error:#}");
-            1
-        }
-    };
+    terminal::start_log(&verbosity, as_json);
+    let status = command.run().map_or_else(report, |()| 0);
     if LEFT_OPEN.get().is_some() {
         let _ = io::stdout().flush();
         crate::runtime::exit_at_once(status);
     }
-    ExitCode::from(status)
+    status
 }
 
 /// For a command's only model. On a GPU it is never closed, since that frees its weights one by one,
@@ -108,6 +104,21 @@ fn leave_open(engine: &Engine) {
     if engine.plan().provider.is_gpu() {
         LEFT_OPEN.get_or_init(|| engine.clone());
     }
+}
+
+/// Prints the error that ends a command, and gives its exit status.
+pub fn report(error: impl Into<crate::Error>) -> u8 {
+    let error = error.into().into_inner();
+    // The reader has all that it wants, as with `| head`.
+    if is_broken_pipe(&error) {
+        return 0;
+    }
+    tracing::error!("{error:#}");
+    1
+}
+
+fn with_name(name: &str, arguments: Vec<OsString>) -> impl Iterator<Item = OsString> {
+    std::iter::once(name.into()).chain(arguments)
 }
 
 impl Command {

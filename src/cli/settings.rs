@@ -54,11 +54,7 @@ pub fn named_models(
 /// Reads `file`, or else the one that `VOXLET_CONFIG` names, and applies the `VOXLET_*` variables
 /// over it.
 pub fn read_config(file: Option<&Path>) -> Result<Config> {
-    let named = std::env::var_os("VOXLET_CONFIG").filter(|name| !name.is_empty());
-    let file = file.or(named.as_deref().map(Path::new));
-    let mut config = file.map(Config::from_file).transpose()?.unwrap_or_default();
-    config.apply_env()?;
-    Ok(config)
+    Ok(file.map_or_else(Config::from_env, |file| Config::from_file(file)?.with_env())?)
 }
 
 /// Values stay text here, so that the config parses flags, variables and files alike.

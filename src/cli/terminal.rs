@@ -20,7 +20,17 @@ use super::hints::with_flags;
 /// Draws only on a terminal.
 static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
-pub fn start_log(verbose: bool, quiet: bool, as_json: bool) {
+#[derive(clap::Args)]
+pub struct Verbosity {
+    /// Also print details, ONNX Runtime's messages among them
+    #[arg(short, long, global = true, conflicts_with = "quiet")]
+    pub verbose: bool,
+    /// Print only warnings and errors beside the results
+    #[arg(short, long, global = true)]
+    quiet: bool,
+}
+
+pub fn start_log(&Verbosity { verbose, quiet }: &Verbosity, as_json: bool) {
     let level = match (verbose, quiet) {
         (true, _) => Level::DEBUG,
         (_, true) => Level::WARN,

@@ -7,7 +7,6 @@ use anyhow::{Context, Result};
 use super::hints::with_encoding_flag;
 use super::settings::{ModelArgs, read_config};
 use super::terminal;
-use crate::config::Config;
 use crate::engine::Engine;
 use crate::options::SpeakOptions;
 use crate::plan::Task;
@@ -72,13 +71,8 @@ pub struct Folder {
 
 impl Folder {
     fn open(self) -> Result<Voices> {
-        stored(&read_config(self.config.as_deref())?)
+        Ok(Voices::for_config(&read_config(self.config.as_deref())?)?)
     }
-}
-
-/// The voices that a server with this config would have.
-pub fn stored(config: &Config) -> Result<Voices> {
-    Ok(config.server.voices_dir.as_ref().map_or_else(Voices::open, |dir| Ok(Voices::at(dir)))?)
 }
 
 impl VoicesCommand {
@@ -88,9 +82,9 @@ impl VoicesCommand {
                 let config = model.config()?;
                 let voice =
                     text.into_iter().fold(Voice::from_file(&audio)?, Voice::with_transcript);
-                voice.check_audio().with_context(|| audio.display().to_string())?;
+                voice.check().with_context(|| audio.display().to_string())?;
                 voice.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
-                let voice = stored(&config)?.add(&name, &voice, force)?;
+                let voice = Voices::for_config(&config)?.add(&name, &voice, force)?;
                 tracing::info!("Stored the voice {name:?}");
                 if let Some(name) = &model.model {
                     let engine = Engine::load_alone(Task::Speak, name, &config)?;

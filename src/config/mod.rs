@@ -104,14 +104,22 @@ impl Config {
         Ok(file::read(path.as_ref())?)
     }
 
-    /// Whether the provider list or a placement names `provider`.
-    pub(crate) fn mentions(&self, provider: Provider) -> bool {
-        self.provider.iter().chain(self.placement.values()).any(|named| *named == provider)
+    /// The settings that the command would have with no flags: those of the file that
+    /// `VOXLET_CONFIG` names, if any, [with the variables](Self::with_env) over them.
+    pub fn from_env() -> crate::Result<Self> {
+        let file = std::env::var_os("VOXLET_CONFIG").filter(|name| !name.is_empty());
+        file.map(Self::from_file).transpose()?.unwrap_or_default().with_env()
     }
 
     /// Overrides each key whose `VOXLET_<KEY>` variable is set and not empty.
-    pub(crate) fn apply_env(&mut self) -> Result<()> {
-        self.apply_variables(|name| std::env::var_os(name))
+    pub fn with_env(mut self) -> crate::Result<Self> {
+        self.apply_variables(|name| std::env::var_os(name))?;
+        Ok(self)
+    }
+
+    /// Whether the provider list or a placement names `provider`.
+    pub(crate) fn mentions(&self, provider: Provider) -> bool {
+        self.provider.iter().chain(self.placement.values()).any(|named| *named == provider)
     }
 
     fn apply_variables(&mut self, get: impl Fn(&str) -> Option<OsString>) -> Result<()> {

@@ -38,8 +38,8 @@ macro_rules! section {
         }
 
         impl $name {
-            /// Sets one key from the text of a flag or variable.
-            pub(crate) fn set(&mut self, key: &str, value: &str) -> anyhow::Result<()> {
+            /// Sets one key from text, as a flag or a variable spells it.
+            pub fn set(&mut self, key: &str, value: &str) -> crate::Result<()> {
                 let parsed: Self = section::with_one_key(key, value)?;
                 let key = parse::keyword(key);
                 $(if key == stringify!($key) {

@@ -1,5 +1,6 @@
 //! A loaded model and the requests made of it.
 
+mod batch;
 mod inner;
 mod live;
 mod planning;
@@ -13,9 +14,10 @@ mod waking;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use batch::Batch;
 pub use inner::Recogniser;
 pub use live::{AudioInput, LiveEvent, LiveTranscription, SessionEvent, SessionThread, TurnText};
-pub use planning::{loaders, plan_together};
+pub use planning::{LoadOptions, loaders, plan_together};
 pub use scheduler::activity::Activity;
 pub use scheduler::vitals::Vitals;
 pub use speak::pushed_text::{TextInput, TextQueue};
@@ -32,7 +34,7 @@ use crate::families::{self, Synthesizer, Transcriber};
 use crate::load::{self, Host, Loader, Reservation};
 use crate::options::{LiveOptions, SpeakOptions, TranscribeOptions};
 use crate::plan::{self, Plan, Task, Workload};
-use crate::store::ResolvedModel;
+use crate::store::{ResolvedModel, Voices};
 use crate::text::Transcript;
 
 /// A model that is loaded and ready.
@@ -54,18 +56,21 @@ impl Engine {
     /// [`Config::memory_limit`] covers this model together with all that the process has loaded on
     /// the same device. A model's share is free again once its engines and requests are dropped.
     pub fn load(model: &str, config: &Config) -> Result<Self> {
-        Self::load_tasks(Vec::new(), model, config)
+        Self::load_with(model, config, &LoadOptions::new())
     }
 
     /// Like [`Engine::load`], but with only the graphs that one task needs.
     pub fn load_for(task: Task, model: &str, config: &Config) -> Result<Self> {
-        Self::load_tasks(vec![task], model, config)
+        Self::load_with(model, config, &LoadOptions::new().task(task))
     }
 
-    fn load_tasks(tasks: Vec<Task>, model: &str, config: &Config) -> Result<Self> {
+    /// Like [`Engine::load`], for the work that `options` describe.
+    pub fn load_with(model: &str, config: &Config, options: &LoadOptions) -> Result<Self> {
         let model = ResolvedModel::resolve(model, config.offline)?;
         load::keep_gpu_available(config, model.footprint());
-        Self::load_workload(&model, config, |_| Workload { tasks, wanted_slots: 1 })
+        Self::load_workload(&model, config, |host| {
+            options.workload(model.footprint(), &host.machine)
+        })
     }
 
     /// Like [`Engine::load_for`], in a process that will load no other model.
@@ -192,6 +197,22 @@ impl Engine {
     pub fn speak_live(&self, options: &SpeakOptions) -> Result<(TextInput, Speech)> {
         let (input, queue) = TextQueue::new();
         Ok((input, Speech::start(&self.0, TextSource::Pushed(queue), options.clone(), usize::MAX)?))
+    }
+
+    /// Sets the voice as `voxlet speak --voice` does. For a model that clones, `name` is one of
+    /// [the config's](Voices::for_config) stored voices; for any other, one of its own speakers,
+    /// or the path of a Kokoro voice's `.bin` file.
+    pub fn with_named_voice(
+        &self,
+        options: SpeakOptions,
+        name: &str,
+        config: &Config,
+    ) -> Result<SpeakOptions> {
+        Ok(match self.synthesizer()?.clones() {
+            true => options.voice(Voices::for_config(config)?.get(name)?),
+            false if name.ends_with(".bin") => options.speaker_file(name),
+            false => options.speaker(name),
+        })
     }
 
     /// Speaks a piece of the text at a time, so that the model can be given back between any two.

@@ -1,10 +1,10 @@
-//! Several models in one process, under one plan.
+//! The work that a model is planned for, alone or with others under one budget.
 
 use anyhow::{Context, Result};
 
 use crate::config::Config;
 use crate::load::{Host, Loader};
-use crate::plan::{self, Footprint, Machine, Plan, Workload};
+use crate::plan::{self, Footprint, Machine, Plan, Task, Workload};
 use crate::store::ResolvedModel;
 
 /// Slots that a model asks for; the plan gives as many of them as fit.
@@ -16,6 +16,50 @@ const CPU_SPEAKER_SLOTS: usize = 4;
 const CPU_RECOGNISER_SLOTS: usize = 6;
 /// With no decoder a slot costs nothing, and only bounds the callers who take turns.
 const SLOTS_WITHOUT_DECODER: usize = 8;
+/// A library's model leaves memory for the rest of its program, and a speaker's slots are large.
+const LIBRARY_SPEAKER_SLOTS: usize = 4;
+
+/// What a model is loaded for: [`Engine::load_with`](crate::Engine::load_with).
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct LoadOptions {
+    task: Option<Task>,
+    batched: bool,
+}
+
+impl LoadOptions {
+    /// All of the model's tasks, for one request at a time.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Loads only the graphs that one task needs.
+    pub fn task(self, task: Task) -> Self {
+        Self { task: Some(task), ..self }
+    }
+
+    /// Takes as many slots as a batch gains from and memory holds, unless [`Config::slots`] is set.
+    pub fn batched(self, batched: bool) -> Self {
+        Self { batched, ..self }
+    }
+
+    pub(super) fn workload(&self, footprint: &Footprint, machine: &Machine) -> Workload {
+        let batch = wanted_slots(footprint, Some(LIBRARY_SPEAKER_SLOTS), machine.gpu.is_ok());
+        let wanted_slots = if self.batched { batch } else { 1 };
+        Workload { tasks: Vec::from_iter(self.task), wanted_slots }
+    }
+}
+
+impl Plan {
+    /// How [`Engine::load_with`](crate::Engine::load_with) would run a model, whether or not it
+    /// [fits](Self::fits). No weights are fetched or loaded, and no runtime is installed.
+    pub fn for_model(model: &str, config: &Config, options: &LoadOptions) -> crate::Result<Self> {
+        let model = ResolvedModel::look_up(model, config.offline)?;
+        let footprint = model.footprint();
+        let machine = Host::for_planning(config, &[footprint])?.machine;
+        Ok(plan::plan(config, &machine, footprint, &options.workload(footprint, &machine))?)
+    }
+}
 
 /// A loader for each of `models`, with its bundle exported, as [`plan_together`] plans them.
 pub fn loaders(

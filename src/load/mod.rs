@@ -19,4 +19,4 @@ pub use host::Host;
 pub use ledger::{Reservation, loaded_bytes};
 pub use libraries::load_tensorrt;
 pub use loader::Loader;
-pub use runtime_choice::keep_gpu_available;
+pub use runtime_choice::{allows_gpu, keep_gpu_available};

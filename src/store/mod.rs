@@ -20,6 +20,7 @@ pub use bundles::inventory::{ListedModel, list_models, remove_model};
 pub use bundles::model::ResolvedModel;
 pub use install::detector::{add_detector, bundled_detector, installed_detector};
 pub use install::engines::EngineCache;
+pub use install::environment::use_python;
 pub use install::runtime::{RuntimeBuild, installed_runtime, jetson_runtime, runtime_library};
 pub use install::tensorrt::{tensorrt_install_command, tensorrt_libraries};
 #[cfg(feature = "server")]

@@ -35,9 +35,7 @@ pub fn shared(relative: &str) -> PathBuf {
 
 /// The CPU in fp32, unless `VOXLET_*` variables say otherwise: the GPU checks are these same tests.
 pub fn config() -> Config {
-    let mut config = cpu_config();
-    config.apply_env().unwrap();
-    config
+    cpu_config().with_env().unwrap()
 }
 
 /// The CPU in fp32, whatever the variables say.

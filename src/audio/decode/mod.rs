@@ -91,11 +91,11 @@ impl AudioDecoder {
             Origin::File(path) => Rewindable::open(&path)?,
             Origin::Bytes(bytes) => Rewindable::Bytes(bytes),
             Origin::Reader(reader) => Rewindable::pipe(reader),
-            Origin::Samples { samples, rate } => {
+            Origin::Samples { samples, channels, rate } => {
                 track.check(1)?;
                 return Self::start(
                     &warnings,
-                    Raw::from_samples(samples, rate)?,
+                    Raw::from_samples(samples, channels, rate)?,
                     Progress::default(),
                 );
             }

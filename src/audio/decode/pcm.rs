@@ -9,8 +9,8 @@ use symphonia::core::io::MediaSource;
 
 use super::codec::PacketDecoder;
 use super::{Block, FormatDecoder, Progress, ReadUpTo, Source, source};
-use crate::audio::check_rate;
 use crate::audio::raw::{Encoding, RawFormat};
+use crate::audio::{check_channels, check_rate};
 
 pub fn parameters(codec: AudioCodecId, rate: u32, channels: usize) -> AudioCodecParameters {
     let mut parameters = AudioCodecParameters::new();
@@ -33,8 +33,12 @@ impl Raw {
         Ok(Box::new(Self { source, decoder, frame_size: format.frame_size(), rate }))
     }
 
-    /// Mono samples in memory, read in place. Every supported machine is little-endian.
-    pub fn from_samples(samples: Vec<f32>, rate: u32) -> Result<Box<dyn FormatDecoder>> {
+    /// Samples in memory, read in place. Every supported machine is little-endian.
+    pub fn from_samples(
+        samples: Vec<f32>,
+        channels: usize,
+        rate: u32,
+    ) -> Result<Box<dyn FormatDecoder>> {
         struct Bytes(Vec<f32>);
         impl AsRef<[u8]> for Bytes {
             fn as_ref(&self) -> &[u8] {
@@ -42,9 +46,10 @@ impl Raw {
             }
         }
         check_rate(rate)?;
+        check_channels(channels)?;
         let encoding = Encoding { codec: id::CODEC_ID_PCM_F32LE, width: 4 };
         let source = source::new(Cursor::new(Bytes(samples)));
-        Self::open(source, RawFormat { encoding, rate, channels: 1 })
+        Self::open(source, RawFormat { encoding, rate, channels })
     }
 }
 

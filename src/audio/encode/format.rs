@@ -2,6 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fmt;
+use std::path::Path;
 use std::str::FromStr;
 
 use crate::error::{Error, reject};
@@ -35,6 +36,19 @@ impl AudioFormat {
             "pcm" | "raw" => Some(Self::Pcm),
             _ => None,
         }
+    }
+
+    /// The format that a file's name asks for.
+    pub fn of(path: impl AsRef<Path>) -> Result<Self, Error> {
+        let path = path.as_ref();
+        let Some(format) = path.extension().and_then(Self::from_extension) else {
+            reject!(
+                InvalidInput,
+                "{} should end in .wav, .flac, .mp3, .opus or .pcm",
+                path.display()
+            );
+        };
+        Ok(format)
     }
 
     /// The media type, as for an HTTP `Content-Type` header.

@@ -34,6 +34,16 @@ pub struct Ending {
     pub header: Option<Vec<u8>>,
 }
 
+impl Ending {
+    /// The whole file, given all the bytes that came before the end.
+    pub fn complete(self, mut bytes: Vec<u8>) -> Vec<u8> {
+        bytes.extend(self.tail);
+        let header = self.header.unwrap_or_default();
+        bytes.splice(..header.len(), header);
+        bytes
+    }
+}
+
 trait FormatEncoder: Send {
     /// Returns the bytes that are ready, which start with the header.
     fn push(&mut self, samples: &[f32]) -> Result<Vec<u8>>;

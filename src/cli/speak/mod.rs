@@ -12,13 +12,13 @@ use anyhow::{Context, Result, bail};
 use self::input::{Text, read_bounded};
 use super::inputs::InputFiles;
 use super::settings::{DecodingArgs, ModelArgs};
-use super::{DEFAULT_SPEAKER, is_dash, terminal, voices};
+use super::{DEFAULT_SPEAKER, is_dash, terminal};
 use crate::audio::{AudioFile, AudioFormat, Encoder};
 use crate::engine::Engine;
 use crate::error::ErrorKind;
 use crate::options::SpeakOptions;
 use crate::plan::Task;
-use crate::store::{Reference, Voice};
+use crate::store::{Reference, Voice, Voices};
 use crate::text::{self, Encoding, Lexicon, WrongEncoding};
 
 const STDIN_FAILED: &str = "can't read standard input";
@@ -105,14 +105,10 @@ impl Args {
 
         let engine = Engine::load_alone(Task::Speak, &model, &config)?;
         super::leave_open(&engine);
-        match &self.voice {
-            Some(name) if engine.synthesizer()?.clones() => {
-                options.voice = Some(voices::stored(&config)?.get(name)?)
-            }
-            Some(file) if file.ends_with(".bin") => options.speaker_file = Some(file.into()),
-            name => options.speaker.clone_from(name),
+        if let Some(name) = &self.voice {
+            options = engine.with_named_voice(options, name, &config)?;
         }
-        let is_stored = |name| voices::stored(&config).is_ok_and(|all| all.get(name).is_ok());
+        let is_stored = |name| Voices::for_config(&config).is_ok_and(|all| all.get(name).is_ok());
         let (report, read_failure) = channel();
         let started = match text {
             Text::Whole(text) => engine.speak(&text, &options),

@@ -5,6 +5,8 @@ use std::sync::mpsc::{Receiver, SendError, Sender, channel, sync_channel};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::JoinHandle;
 
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
 use super::queue::{Action, Job, Queue};
 use crate::audio::Audio;
 use crate::engine::Engine;
@@ -17,12 +19,23 @@ const MAX_AHEAD: usize = 64;
 
 /// What a recording's thread reports. A `Transcript` in an event holds only metadata, such as the
 /// language and the duration, and no text or segments.
+#[derive(Serialize, Deserialize)]
 pub enum BatchEvent {
     Segment(Segment, FileProgress),
     End(Transcript),
+    #[serde(serialize_with = "as_message", deserialize_with = "from_message")]
     Failure(crate::Error),
 }
 
+fn as_message<S: Serializer>(error: &crate::Error, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(error)
+}
+
+fn from_message<'de, D: Deserializer<'de>>(deserializer: D) -> Result<crate::Error, D::Error> {
+    Ok(anyhow::Error::msg(String::deserialize(deserializer)?).into())
+}
+
+#[derive(Serialize, Deserialize)]
 pub struct FileProgress {
     pub metadata: Transcript,
     /// Seconds, as the file's header claims.
@@ -72,7 +85,7 @@ impl Batch {
     }
 }
 
-fn transcribe(
+pub fn transcribe(
     engine: &Engine,
     audio: Audio,
     options: &TranscribeOptions,

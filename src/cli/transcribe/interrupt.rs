@@ -17,7 +17,8 @@ const PIPE_BYTES: usize = 64 * 1024;
 /// After a signal, a stream that gives nothing for this long has ended.
 const DRAIN_TIMEOUT: Duration = Duration::from_millis(250);
 
-#[derive(Clone)]
+/// The default one watches for nothing.
+#[derive(Clone, Default)]
 pub struct Interrupt {
     /// The number of a signal that hasn't been taken, or 0.
     received: Arc<AtomicUsize>,

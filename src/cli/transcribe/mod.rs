@@ -1,6 +1,7 @@
 //! `voxlet transcribe`.
 
 mod batch;
+pub mod cluster;
 mod destination;
 mod folder;
 mod interrupt;
@@ -107,7 +108,7 @@ impl Args {
         }
         let recordings = Recordings::find(&self.files, self.raw.is_some())?;
         let count = recordings.list.len();
-        let is_batch = recordings.from_folder || count > 1 || self.skip_existing;
+        let is_batch = self.is_batch(&recordings);
         let (queue, shared) = self.plan(recordings)?;
         let files = queue.files();
         let mut report = Report::new(shared, is_batch, count, files.len());
@@ -137,6 +138,11 @@ impl Args {
         }
         batch.wait()?;
         report.finish()
+    }
+
+    /// Whether a failure is only counted, and doesn't end the command.
+    fn is_batch(&self, recordings: &Recordings) -> bool {
+        recordings.from_folder || recordings.list.len() > 1 || self.skip_existing
     }
 
     /// The formats to write, each once.

@@ -77,6 +77,17 @@ impl Queue {
         self.waiting.iter().map(|request| request.recording.path.as_path()).collect()
     }
 
+    /// Empties the queue, for a caller who chooses the order and gives each to [`Self::claim`].
+    pub fn take_waiting(&mut self) -> impl Iterator<Item = Request> {
+        self.waiting.drain(..)
+    }
+
+    /// Waits while another run holds the recording.
+    pub fn claim(&mut self, request: Request) -> Option<Job> {
+        self.waiting.push_front(request);
+        self.next()
+    }
+
     fn wait_for_deferred(&mut self) -> Option<()> {
         let first = shown(&self.deferred.first()?.recording.path);
         if !std::mem::replace(&mut self.has_waited, true) {

@@ -19,6 +19,8 @@ pub struct Report {
     is_batch: bool,
     /// How many recordings were queued.
     queued: usize,
+    /// How many of them have been begun.
+    begun: usize,
     tally: Tally,
 }
 
@@ -35,6 +37,7 @@ impl Report {
             shared,
             is_batch,
             queued,
+            begun: 0,
             tally: Tally { done: 0, skipped: count - queued, failed: 0 },
         }
     }
@@ -47,9 +50,8 @@ impl Report {
         is_long: bool,
         interrupt: &Interrupt,
     ) -> Result<Option<i32>> {
-        let mut number = 0;
         loop {
-            let (Job { file, action }, events) = match batch.jobs.recv_timeout(SIGNAL_POLL) {
+            let (job, events) = match batch.jobs.recv_timeout(SIGNAL_POLL) {
                 Ok(job) => job,
                 Err(RecvTimeoutError::Disconnected) => return Ok(None),
                 Err(RecvTimeoutError::Timeout) => match interrupt.take() {
@@ -57,22 +59,41 @@ impl Report {
                     signal => return Ok(signal),
                 },
             };
-            number += 1;
-            let label = format!("{number} of {}", self.queued);
-            let is_shared = self.is_batch && self.shared.is_some();
-            let destinations = self.shared.as_mut_slice();
-            let writer = FileWriter { file: &file, label, is_long, is_shared, destinations };
-            match carry_out(action, writer, &events, interrupt)? {
-                Outcome::Done => self.tally.done += 1,
-                Outcome::Skipped => self.tally.skipped += 1,
-                Outcome::Failed(error) if !self.is_batch => bail!(about(&file, &error)),
-                Outcome::Failed(error) => {
-                    tracing::error!("{}", about(&file, &error));
-                    self.tally.failed += 1;
-                }
-                Outcome::Interrupted(signal) => return Ok(Some(signal)),
+            if let Some(signal) = self.write(job, &events, is_long, interrupt)? {
+                return Ok(Some(signal));
             }
         }
+    }
+
+    /// Like [`Self::follow`], for one job.
+    pub fn write(
+        &mut self,
+        Job { file, action }: Job,
+        events: &Receiver<BatchEvent>,
+        is_long: bool,
+        interrupt: &Interrupt,
+    ) -> Result<Option<i32>> {
+        self.begun += 1;
+        let label = format!("{} of {}", self.begun, self.queued);
+        let is_shared = self.is_batch && self.is_shared();
+        let destinations = self.shared.as_mut_slice();
+        let writer = FileWriter { file: &file, label, is_long, is_shared, destinations };
+        match carry_out(action, writer, events, interrupt)? {
+            Outcome::Done => self.tally.done += 1,
+            Outcome::Skipped => self.tally.skipped += 1,
+            Outcome::Failed(error) if !self.is_batch => bail!(about(&file, &error)),
+            Outcome::Failed(error) => {
+                tracing::error!("{}", about(&file, &error));
+                self.tally.failed += 1;
+            }
+            Outcome::Interrupted(signal) => return Ok(Some(signal)),
+        }
+        Ok(None)
+    }
+
+    /// Whether all the results go to one place, and so must come in order.
+    pub fn is_shared(&self) -> bool {
+        self.shared.is_some()
     }
 
     /// Ends a command whose only file can't be read.

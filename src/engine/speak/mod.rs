@@ -3,12 +3,12 @@
 
 mod captions;
 mod codes;
+mod output;
 pub mod pushed_text;
 mod script;
 mod source;
 mod utterances;
 
-use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -22,8 +22,8 @@ use self::source::Source;
 use self::utterances::Utterances;
 use super::Engine;
 use super::inner::EngineInner;
-use crate::audio::{AudioFile, AudioFormat, SilencePadder, Stretcher};
-use crate::error::{ErrorKind, reject};
+use crate::audio::{SilencePadder, Stretcher};
+use crate::error::reject;
 use crate::families::{Carryover, Voicing};
 use crate::options::SpeakOptions;
 use crate::sampler::ensure_finite;
@@ -162,22 +162,6 @@ impl Speech {
     /// The seconds of silence that pauses have added so far, before any stretching.
     pub(crate) fn added_silence(&self) -> f64 {
         self.padder.added as f64 / f64::from(self.sample_rate)
-    }
-
-    /// Writes the rest of the speech to a `.wav`, `.flac`, `.mp3`, `.opus` or `.pcm` file, which
-    /// appears only once it is complete.
-    pub fn save(&mut self, path: impl AsRef<Path>) -> crate::Result<()> {
-        let path = path.as_ref();
-        let format = format_of(path).ok_or_else(|| {
-            let name = path.display();
-            ErrorKind::InvalidInput
-                .error(format!("{name} should end in .wav, .flac, .mp3, .opus or .pcm"))
-        })?;
-        let mut file = AudioFile::create(path, format, self.sample_rate, None)?;
-        for block in self {
-            file.write(&block?)?;
-        }
-        Ok(file.finish()?)
     }
 
     /// Like [`Iterator::next`], but doesn't wait for text.
@@ -335,10 +319,6 @@ fn check(model: &EngineInner, options: &SpeakOptions) -> Result<Style> {
         }
     }
     Ok(synthesizer.style(options))
-}
-
-fn format_of(path: &Path) -> Option<AudioFormat> {
-    AudioFormat::from_extension(path.extension()?.to_str()?)
 }
 
 #[cfg(test)]

@@ -1,6 +1,6 @@
 use super::*;
 use crate::families::Renderer;
-use crate::{Config, Decoding, Engine, testing};
+use crate::{AudioFormat, Config, Decoding, Engine, testing};
 
 const TEXT: &str = "Dr. Lee paid $1,234.56. Good!\n\nBye.<break time='1s'/>";
 
@@ -133,4 +133,17 @@ fn only_text_that_waits_counts_towards_the_limit() {
     so_far(&mut speech);
     text.push(" so on").unwrap();
     assert!(text.push("!").is_err());
+}
+
+#[test]
+fn a_writer_gets_the_samples_of_a_whole_file_at_the_chosen_rate() {
+    let (engine, options) = gpa();
+    let speech = || engine.speak("Hello.", &options).unwrap();
+    let seconds =
+        speech().flat_map(Result::unwrap).count() as f64 / f64::from(speech().sample_rate());
+    let (whole, mut written) = (speech().encode(AudioFormat::Wav, Some(8000)).unwrap(), Vec::new());
+    speech().write_to(&mut written, AudioFormat::Pcm, Some(8000)).unwrap();
+    assert_eq!(written.len(), 2 * (8000.0 * seconds).round() as usize);
+    assert_eq!(hound::WavReader::new(&whole[..]).unwrap().len() as usize, written.len() / 2);
+    assert!(whole.ends_with(&written));
 }

@@ -64,7 +64,7 @@ impl VoiceRegistry {
             reject!(InvalidInput, "the server holds its limit of {most} voices; remove one first");
         }
         let voice = bounded(vec![sample])?;
-        voice.check_audio()?;
+        voice.check()?;
         RequestInfo::current().warnings.report(voice.warnings());
         self.stored.add(&name, &voice, overwrite)?;
         Ok(name)

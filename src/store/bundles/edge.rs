@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
+use crate::error::reject;
+use crate::store::install::environment::Environment;
 use crate::store::install::runtime::{self, RUNTIMES, RuntimeBuild};
 use crate::store::{checksums, disk};
 
@@ -23,6 +25,13 @@ pub(crate) fn own_folder() -> Option<PathBuf> {
 /// Copies a runtime, installed first if need be, and this program into the bundle `out`. The
 /// runtime brings its own `licences` folder.
 pub fn add_runtime(out: &Path, build: RuntimeBuild, offline: bool) -> Result<()> {
+    if Environment::current().is_some() {
+        reject!(
+            Unsupported,
+            "--runtime copies this program, and the wheel's needs Python; run the plain binary, \
+             which `cargo install` builds"
+        );
+    }
     let installed = runtime::own_runtime_folder(build, offline)?;
     let dir = out.join(RUNTIMES).join(disk::file_name(&installed));
     let is_whole = || {

@@ -2,6 +2,7 @@
 
 pub mod detector;
 pub mod engines;
+pub mod environment;
 pub mod exporter_packages;
 pub mod python;
 pub mod runtime;

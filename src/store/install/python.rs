@@ -7,6 +7,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
+use super::environment::Environment;
 use crate::error::reject;
 use crate::store::path_variable;
 
@@ -39,7 +40,7 @@ pub struct Python {
 impl Python {
     /// The first interpreter of 3.10 or newer that is `ready` as it is or can install packages.
     pub fn find(ready: impl Fn(&Self) -> bool) -> Result<Self> {
-        let names = path_variable("VOXLET_PYTHON").into_iter().chain(NAMES.map(PathBuf::from));
+        let names = ready_interpreter().into_iter().chain(NAMES.map(PathBuf::from));
         Self::choose(names.filter_map(|name| Self::probe(&name)), ready)
     }
 
@@ -134,6 +135,11 @@ impl Python {
         }
         Ok(scratch.join("venv/bin/python"))
     }
+}
+
+/// The interpreter that has the exporter's packages already, if one is known.
+pub fn ready_interpreter() -> Option<PathBuf> {
+    path_variable("VOXLET_PYTHON").or_else(|| Environment::current()?.interpreter.clone())
 }
 
 /// A command for `interpreter` that sends no telemetry and leaves our standard input alone.

@@ -17,6 +17,7 @@ pub use voice::{Codes, Reference, Voice};
 use self::names::{MAX_NAME_BYTES, checked_name, new_name};
 use super::disk::{self, FolderLock};
 use super::{home, nearest};
+use crate::config::Config;
 use crate::error::{ErrorKind, Result, reject};
 use crate::text::Encoding;
 
@@ -34,6 +35,11 @@ impl Voices {
     /// The voices in voxlet's home folder.
     pub fn open() -> Result<Self> {
         Ok(Self::at(home()?.join("voices")))
+    }
+
+    /// The voices that the command and the server use with this config.
+    pub fn for_config(config: &Config) -> Result<Self> {
+        config.server.voices_dir.as_ref().map_or_else(Self::open, |dir| Ok(Self::at(dir)))
     }
 
     /// The voices in `dir`, which is created when the first one is added.

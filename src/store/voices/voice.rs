@@ -11,7 +11,10 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use super::{format, npy};
-use crate::audio::{Audio, Channels, Clip, Earshot, SpeechDetector, resample};
+use crate::audio::{
+    Audio, AudioFormat, Channels, Clip, Earshot, Encoder, SpeechDetector, check_rate, finite,
+    resample,
+};
 use crate::error::reject;
 use crate::store::disk;
 use crate::warning::{Warning, Warnings};
@@ -79,8 +82,34 @@ pub(super) struct StoredAt {
 impl Voice {
     /// The voice in an audio file. The audio is decoded when a model first needs it.
     pub fn from_file(path: impl AsRef<Path>) -> crate::Result<Self> {
-        let audio = Some(read(path.as_ref())?.into());
-        Ok(Self::from_references(vec![Reference { audio, ..Reference::default() }]))
+        Self::from_bytes(read(path.as_ref())?)
+    }
+
+    /// Like [`Self::from_file`], given the file's contents.
+    pub fn from_bytes(bytes: impl Into<Arc<[u8]>>) -> crate::Result<Self> {
+        let audio = bytes.into();
+        if !(1..=MAX_FILE_MIB << 20).contains(&(audio.len() as u64)) {
+            let size = audio.len();
+            reject!(InvalidInput, "the recording has {size} bytes; a voice needs a short clip");
+        }
+        Ok(Self::from_references(vec![Reference { audio: Some(audio), ..Reference::default() }]))
+    }
+
+    /// The voice in mono samples between -1 and 1, at `rate` Hz. It keeps 16 bits of each.
+    pub fn from_samples(samples: &[f32], rate: u32) -> crate::Result<Self> {
+        check_rate(rate)?;
+        let mut encoder = Encoder::new(AudioFormat::Wav, rate, None)?;
+        let bytes = encoder.push(&Vec::from_iter(samples.iter().copied().map(finite)))?;
+        Self::from_bytes(encoder.finish()?.complete(bytes))
+    }
+
+    /// One voice from several samples of the same speaker, each with its own transcript.
+    pub fn combine<'a>(voices: impl IntoIterator<Item = &'a Self>) -> crate::Result<Self> {
+        let references = Vec::from_iter(voices.into_iter().flat_map(Self::references).cloned());
+        if references.is_empty() {
+            reject!(InvalidInput, "a voice needs at least one recording");
+        }
+        Ok(Self::from_references(references))
     }
 
     /// The voice in a NumPy file: GPA's 32 global tokens, or Fish's 10 rows of codes.
@@ -123,7 +152,7 @@ impl Voice {
     }
 
     /// Fails if a recording can't be decoded, is silent, or is far too long to be a sample of a voice.
-    pub(crate) fn check_audio(&self) -> Result<()> {
+    pub fn check(&self) -> crate::Result<()> {
         let mut recordings = self.references.iter().filter_map(|reference| reference.audio.clone());
         recordings.try_for_each(|bytes| {
             let (audio, rate) = (self.audio_of(&bytes), Clip::HIGHEST_RATE);

@@ -8,12 +8,13 @@ use std::io::{self, Write};
 
 use flate2::Compression;
 use flate2::write::ZlibEncoder;
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Serialize, Serializer};
 
+use crate::text::{SubtitleFormat, SubtitleWriter};
 use crate::warning::Warning;
 
 /// One word and the time it was spoken.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Word {
     /// Seconds from the start of the recording to the start of the word.
@@ -35,7 +36,7 @@ pub struct Word {
 ///
 /// A recording is decoded in windows of up to 30 s. The fields from `seek` on describe a window, so
 /// its segments share them.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Segment {
     /// Seconds from the start of the recording to the start of the segment.
@@ -50,7 +51,7 @@ pub struct Segment {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub speaker: Option<String>,
     /// The segment word by word; empty unless word timestamps were asked for.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub words: Vec<Word>,
     /// The spoken language as a code such as `es`, when it is known.
     pub language: Option<String>,
@@ -109,7 +110,7 @@ impl Word {
 }
 
 /// Everything that was said in a recording.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Transcript {
     /// The text of all segments, joined. With speakers, each turn is a line such as `A: Hello.`
@@ -127,6 +128,15 @@ pub struct Transcript {
     pub warnings: Vec<Warning>,
 }
 
+impl Transcript {
+    /// A whole subtitle file. Its cues are best timed if the words have times of their own.
+    pub fn subtitles(&self, format: SubtitleFormat) -> String {
+        let mut writer = SubtitleWriter::new(format);
+        let file: String = self.segments.iter().map(|it| writer.push(it.clone())).collect();
+        file + &writer.finish(self.duration)
+    }
+}
+
 /// The segments' text, run together as their script wants.
 pub fn joined(segments: &[Segment]) -> String {
     let previous = [None].into_iter().chain(segments.iter().map(Some));
@@ -141,8 +151,14 @@ pub fn compression_ratio(text: &str) -> io::Result<f32> {
     Ok(text.len() as f32 / encoder.finish()?.len() as f32)
 }
 
+/// A binary format keeps the time as it is, so that a transcript comes back the same.
 pub fn to_the_millisecond<S: Serializer>(seconds: &f64, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.serialize_f64((seconds * 1000.0).round() / 1000.0)
+    let is_rounded = serializer.is_human_readable();
+    serializer.serialize_f64(if is_rounded {
+        (seconds * 1000.0).round() / 1000.0
+    } else {
+        *seconds
+    })
 }
 
 #[cfg(test)]

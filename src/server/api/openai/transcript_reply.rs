@@ -15,7 +15,7 @@ use crate::server::error::Result;
 use crate::server::http::warnings::ReplyWarnings;
 use crate::server::work::job::Update;
 use crate::server::work::transcription::{Heard, TranscriptJob};
-use crate::text::{Segment, SubtitleFormat, SubtitleWriter, Transcript};
+use crate::text::{Segment, SubtitleFormat, Transcript};
 
 #[derive(Clone, Copy, PartialEq, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
@@ -46,10 +46,10 @@ impl TranscriptReply {
     pub fn whole(self, transcript: Transcript) -> Response {
         let fields = match self.format {
             Format::Text => return (transcript.text + "\n").into_response(),
-            Format::Srt => return subtitles(&transcript, SubtitleFormat::Srt).into_response(),
+            Format::Srt => return transcript.subtitles(SubtitleFormat::Srt).into_response(),
             Format::Vtt => {
                 let media_type = [(CONTENT_TYPE, "text/vtt; charset=utf-8")];
-                return (media_type, subtitles(&transcript, SubtitleFormat::Vtt)).into_response();
+                return (media_type, transcript.subtitles(SubtitleFormat::Vtt)).into_response();
             }
             Format::Json => json!({ "text": transcript.text, "usage": usage(&transcript) }),
             Format::DiarizedJson => diarized(&transcript, self.translated),
@@ -78,8 +78,8 @@ impl TranscriptReply {
             Update::End(transcript) => {
                 let mut event = json!({ "type": "transcript.text.done", "text": transcript.text });
                 if self.has_subtitles {
-                    event["srt"] = subtitles(&transcript, SubtitleFormat::Srt).into();
-                    event["vtt"] = subtitles(&transcript, SubtitleFormat::Vtt).into();
+                    event["srt"] = transcript.subtitles(SubtitleFormat::Srt).into();
+                    event["vtt"] = transcript.subtitles(SubtitleFormat::Vtt).into();
                 }
                 self.with_notes(event, &transcript)
             }
@@ -98,12 +98,6 @@ impl TranscriptReply {
         }
         self.warnings.add_to(fields)
     }
-}
-
-fn subtitles(transcript: &Transcript, format: SubtitleFormat) -> String {
-    let mut writer = SubtitleWriter::new(format);
-    let file: String = transcript.segments.iter().map(|it| writer.push(it.clone())).collect();
-    file + &writer.finish(transcript.duration)
 }
 
 fn usage(transcript: &Transcript) -> Value {

@@ -15,8 +15,8 @@ pub use self::package::fingerprint;
 pub use self::package::{graph_version, unpacked_fingerprints};
 use self::process::run;
 use super::hub;
+use crate::store::home;
 use crate::store::install::{exporter_packages, python};
-use crate::store::{home, path_variable};
 
 /// Writes a seeded random checkpoint of `family` into `out`.
 pub fn write_random_checkpoint(
@@ -41,7 +41,7 @@ pub struct Exporter {
 impl Exporter {
     /// Unpacks the exporter and installs its dependencies, unless that has been done.
     pub fn set_up(home: &Path, offline: bool) -> Result<Self> {
-        let mut command = match path_variable("VOXLET_PYTHON") {
+        let mut command = match python::ready_interpreter() {
             Some(interpreter) => python::command(&interpreter),
             None => exporter_packages::interpreter(home, offline)?,
         };

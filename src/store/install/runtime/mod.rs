@@ -1,5 +1,6 @@
 //! Installs ONNX Runtime, and the NVIDIA libraries that its CUDA provider loads.
 
+mod packaged;
 mod pins;
 
 use std::env::consts::{ARCH, OS};
@@ -8,6 +9,7 @@ use std::{fmt, fs};
 
 use anyhow::{Context, Result};
 
+use self::packaged::Packaged;
 use self::pins::{CPU, CUDA_12, CUDA_13, Pins};
 use super::python::Python;
 use crate::error::reject;
@@ -59,7 +61,9 @@ impl RuntimeBuild {
     pub fn or_present(self) -> Self {
         match path_variable("ORT_DYLIB_PATH") {
             Some(library) => Self::linked_by(&library),
-            None => homes().find_map(|home| self.present_in(&home)),
+            None => (Packaged::current().map(|it| it.build))
+                .filter(|build| [self, Self::Cuda12].contains(build))
+                .or_else(|| homes().find_map(|home| self.present_in(&home))),
         }
         .unwrap_or(self)
     }
@@ -107,11 +111,16 @@ impl fmt::Display for RuntimeBuild {
     }
 }
 
-/// The runtime that `ORT_DYLIB_PATH` names, or else `build`, installed first if need be.
+/// The runtime that `ORT_DYLIB_PATH` names, or else the Python environment's, or else `build`. That
+/// is installed if need be, unless the environment has a runtime, which its owner has chosen.
 pub fn runtime_library(build: RuntimeBuild, offline: bool) -> Result<RuntimeFiles> {
     match path_variable("ORT_DYLIB_PATH") {
         Some(library) => users_own(library),
-        None => own_runtime(build, offline),
+        None => match Packaged::current().map(|it| it.files(build)) {
+            Some(Ok(files)) => Ok(files),
+            Some(unsuited) if installed_runtime(build).is_none() => unsuited,
+            _ => own_runtime(build, offline),
+        },
     }
 }
 
@@ -141,7 +150,8 @@ fn own_runtime(build: RuntimeBuild, offline: bool) -> Result<RuntimeFiles> {
 pub fn installed_runtime(build: RuntimeBuild) -> Option<RuntimeFiles> {
     match path_variable("ORT_DYLIB_PATH") {
         Some(library) => users_own(library).ok(),
-        None => homes().find_map(|home| Some(files(&home, find(&home, build)?, build))),
+        None => (Packaged::current().and_then(|it| it.files(build).ok()))
+            .or_else(|| homes().find_map(|home| Some(files(&home, find(&home, build)?, build)))),
     }
 }
 

@@ -1,0 +1,79 @@
+//! `voxlet.Speech`.
+
+use std::path::PathBuf;
+
+use numpy::PyArray1;
+use pyo3::prelude::*;
+use voxlet::{AudioFormat, Cancel};
+
+use crate::error::exception;
+use crate::transcript::{ResultWarning, Transcript, warnings};
+use crate::wait::Handle;
+
+type Block<'py> = Bound<'py, PyArray1<f32>>;
+
+/// Mono float32 samples, block by block as they are made. Dropping it cancels the work.
+///
+/// It is read once: `samples`, `encode` and `save` each take all that is left.
+#[pyclass(module = "voxlet", frozen)]
+pub struct Speech {
+    speech: Handle<voxlet::Speech>,
+    #[pyo3(get)]
+    sample_rate: u32,
+}
+
+impl Speech {
+    pub fn new(speech: voxlet::Speech, cancel: Cancel) -> Self {
+        Self { sample_rate: speech.sample_rate(), speech: Handle::new(speech, cancel) }
+    }
+}
+
+#[pymethods]
+impl Speech {
+    /// What the speech so far lacks, and what was left out of its text or its voice.
+    #[getter]
+    fn warnings(&self, py: Python<'_>) -> PyResult<Vec<ResultWarning>> {
+        self.speech.call(py, |speech| Ok(warnings(speech.warnings())))
+    }
+
+    /// With `captions`, the sentences that have been spoken so far, and their times.
+    fn transcript(&self, py: Python<'_>) -> PyResult<Transcript> {
+        Transcript::new(py, self.speech.call(py, |speech| Ok(speech.transcript()))?)
+    }
+
+    /// The speech as one array.
+    fn samples<'py>(&self, py: Python<'py>) -> PyResult<Block<'py>> {
+        let blocks: Vec<_> = self.speech.call(py, |speech| speech.collect())?;
+        Ok(PyArray1::from_vec(py, blocks.concat()))
+    }
+
+    /// The speech as the bytes of a "wav", "flac", "mp3", "opus" or "pcm" file.
+    #[pyo3(signature = (format="wav", *, sample_rate=None))]
+    fn encode(&self, py: Python<'_>, format: &str, sample_rate: Option<u32>) -> PyResult<Vec<u8>> {
+        let format = format.parse().map_err(exception)?;
+        self.speech.call(py, move |speech| speech.encode(format, sample_rate))
+    }
+
+    /// Writes a file, which appears only once it is whole. Its extension gives the default format.
+    #[pyo3(signature = (path, *, format=None, sample_rate=None))]
+    fn save(
+        &self,
+        py: Python<'_>,
+        path: PathBuf,
+        format: Option<&str>,
+        sample_rate: Option<u32>,
+    ) -> PyResult<()> {
+        let format =
+            format.map_or_else(|| AudioFormat::of(&path), str::parse).map_err(exception)?;
+        self.speech.call(py, move |speech| speech.save_as(path, format, sample_rate))
+    }
+
+    fn __iter__(this: Bound<'_, Self>) -> Bound<'_, Self> {
+        this
+    }
+
+    fn __next__<'py>(&self, py: Python<'py>) -> PyResult<Option<Block<'py>>> {
+        let block = self.speech.call(py, |speech| speech.next().transpose())?;
+        Ok(block.map(|block| PyArray1::from_vec(py, block)))
+    }
+}

@@ -1,0 +1,60 @@
+//! Speech as a file's bytes, on disk, in memory or down a pipe.
+
+use std::io::Write;
+use std::path::Path;
+
+use anyhow::Context;
+
+use super::Speech;
+use crate::audio::{AudioFile, AudioFormat, Encoder};
+use crate::error::Result;
+
+/// Each of these takes the rest of the speech. With no `sample_rate` it keeps its own, or gets the
+/// next that the format has.
+impl Speech {
+    /// Writes a `.wav`, `.flac`, `.mp3`, `.opus` or `.pcm` file, which appears only once it is whole.
+    pub fn save(&mut self, path: impl AsRef<Path>) -> Result<()> {
+        self.save_as(&path, AudioFormat::of(&path)?, None)
+    }
+
+    /// Like [`Self::save`], whatever the file's name.
+    pub fn save_as(
+        &mut self,
+        path: impl AsRef<Path>,
+        format: AudioFormat,
+        sample_rate: Option<u32>,
+    ) -> Result<()> {
+        let mut file = AudioFile::create(path, format, self.sample_rate(), sample_rate)?;
+        for block in self {
+            file.write(&block?)?;
+        }
+        Ok(file.finish()?)
+    }
+
+    /// The bytes that [`Self::save_as`] would write.
+    pub fn encode(&mut self, format: AudioFormat, sample_rate: Option<u32>) -> Result<Vec<u8>> {
+        let mut encoder = Encoder::new(format, self.sample_rate(), sample_rate)?;
+        let mut bytes = Vec::new();
+        for block in self {
+            bytes.extend(encoder.push(&block?)?);
+        }
+        Ok(encoder.finish()?.complete(bytes))
+    }
+
+    /// Writes and flushes each block as it is made. The header gives no length, as players accept.
+    pub fn write_to(
+        &mut self,
+        mut writer: impl Write,
+        format: AudioFormat,
+        sample_rate: Option<u32>,
+    ) -> Result<()> {
+        let mut encoder = Encoder::new(format, self.sample_rate(), sample_rate)?;
+        let mut send = |bytes: Vec<u8>| {
+            writer.write_all(&bytes).and_then(|()| writer.flush()).context("writing the speech")
+        };
+        for block in self {
+            send(encoder.push(&block?)?)?;
+        }
+        Ok(send(encoder.finish()?.tail)?)
+    }
+}
