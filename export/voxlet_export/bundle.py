@@ -153,7 +153,7 @@ class _Writer:
         for g in model.graphs(replace(variant, attention="math") if lowered else variant):
             if g.role.name in names:
                 graphs[g.role.name] = self._add_graph(standard.lower(g) if lowered else g)
-        for name, content in model.ready_graphs().items():
+        for name, content in model.ready_graphs(variant).items():
             graphs[name] = self._write(f"{name}.onnx", content)
 
     def repair(self, model: Family, damaged: set[str]) -> None:

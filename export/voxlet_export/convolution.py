@@ -10,9 +10,11 @@ whose limit has been folded into a constant vector.
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import numpy as np
 
-from . import ops, own_ops
+from . import integer_conv, ops, own_ops
 from .footprint import Role
 from .graph import Graph, Value
 from .ops import Linear
@@ -24,6 +26,16 @@ from .tensors import Array, Tensor, derive
 _WINDOW_COPIES, _SIGNAL_COPIES = 15, 5
 
 
+@dataclass(frozen=True)
+class Input:
+    """`snake(x) * mask`, as in `conv_input`, for a convolution that may take those steps itself."""
+
+    x: Value
+    alpha: Tensor | None = None
+    mask: Value | None = None
+    mask_margin: int = 0
+
+
 def codec_role(name: str, widest_signal: int) -> Role:
     """For a graph of convolutions, given the values in its largest signal."""
     windows = _WINDOW_COPIES * widest_signal
@@ -33,7 +45,7 @@ def codec_role(name: str, widest_signal: int) -> Role:
 
 def conv(
     g: Graph,
-    x: Value,
+    x: Value | Input,
     weight: Tensor,
     bias: Tensor,
     *,
@@ -48,7 +60,11 @@ def conv(
     The result goes through a snake with the alphas `snake_after`, or is added to a `residual` that
     has `residual_margin` more rows at each end.
     """
-    outputs, channels, kernel = weight.shape
+    if integer_conv.runs(g) and stride == 1 and not snake_after:
+        residuals = [] if residual is None else [crop(g, residual, residual_margin)]
+        x_fused = _fused(g, x)
+        return integer_conv.conv(g, x_fused, weight, bias, dilation=dilation, residuals=residuals)
+    x, (outputs, channels, kernel) = _computed(g, x), weight.shape
     shape = (outputs, kernel * channels)
     matrix = derive(f"{weight.name}.matrix", shape, lambda w: w.transpose(0, 2, 1), weight)
     window = ConvWindow(kernel, stride, dilation)
@@ -93,6 +109,23 @@ def conv_input(
     return x if past is None else g.op("Concat", past, x, axis=1)
 
 
+def snake_between(g: Graph, alpha: Tensor) -> tuple[Tensor | None, Tensor | None]:
+    """A snake between two convolutions, as the first one's last step and the second one's first."""
+    return (None, alpha) if integer_conv.runs(g) else (alpha, None)
+
+
+def _computed(g: Graph, x: Value | Input) -> Value:
+    if not isinstance(x, Input):
+        return x
+    return conv_input(g, x.x, x.alpha, mask=x.mask, mask_margin=x.mask_margin)
+
+
+def _fused(g: Graph, x: Value | Input) -> integer_conv.Input:
+    x = x if isinstance(x, Input) else Input(x)
+    mask = None if x.mask is None else g.cast(crop(g, x.mask, x.mask_margin), np.bool_)
+    return integer_conv.Input(x.x, alpha=x.alpha and _per_channel(x.alpha), mask=mask)
+
+
 def crop(g: Graph, x: Value, rows: int) -> Value:
     """Remove this many rows from each end."""
     if rows < 0:
@@ -107,9 +140,9 @@ def depthwise_taps(weight: Tensor) -> Tensor:
     return derive(f"{weight.name}.taps", shape, lambda w: w.reshape(channels, -1).T, weight)
 
 
-def depthwise(g: Graph, x: Value, weight: Tensor, bias: Tensor) -> Value:
+def depthwise(g: Graph, x: Value | Input, weight: Tensor, bias: Tensor) -> Value:
     """The weight is `[channels, 1, kernel]`. Only voxlet's own kernel takes several signals."""
-    channels, _, kernel = weight.shape
+    x, (channels, _, kernel) = _computed(g, x), weight.shape
     taps = depthwise_taps(weight)
     if own_ops.takes_channels(g, channels):
         return own_ops.depthwise(g, x, taps, bias)
@@ -118,12 +151,16 @@ def depthwise(g: Graph, x: Value, weight: Tensor, bias: Tensor) -> Value:
     return g.op("Add", g.reshape(total, 1, -1, channels), g.weight(bias))
 
 
-def transposed(g: Graph, x: Value, weight: Tensor, bias: Tensor, stride: int) -> Value:
+def transposed(g: Graph, x: Value | Input, weight: Tensor, bias: Tensor, stride: int) -> Value:
     """Upsample, without the `kernel - stride` outputs at each end that lack some of their terms.
 
     The weight is `[in, out, kernel]`.
     """
     channels, outputs, kernel = weight.shape
+    if integer_conv.runs(g):
+        overlap = kernel - stride
+        return integer_conv.transposed(g, _fused(g, x), weight, bias, stride=stride, crop=overlap)
+    x = _computed(g, x)
     taps, spare = -(-kernel // stride), -kernel % stride
 
     def rearrange(w: Array) -> Array:

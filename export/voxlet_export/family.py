@@ -12,7 +12,7 @@ from typing import Any, ClassVar, get_args
 
 import yaml
 
-from . import families, foreign, safetensors
+from . import families, foreign, integer_conv, safetensors
 from .errors import ExportError
 from .footprint import CacheShape, Task, Tolerance
 from .graph import Graph
@@ -63,23 +63,28 @@ class Family(ABC):
     def cache(self) -> CacheShape | None:
         return None
 
-    def ready_graphs(self) -> dict[str, bytes]:
-        """Graph files that the checkpoint brings, which serve every variant."""
+    def ready_graphs(self, variant: Variant) -> dict[str, bytes]:
+        """Graph files that the checkpoint brings. The variants that have one share it."""
         return {}
 
     def footprint(self) -> dict[str, Any]:
         cache = self.cache()
         # Only this variant tells apart the weights that take 4 bits and those that keep 8.
         narrowest = Variant(device="gpu", dtype="fp16", quantize="int4")
+        graphs = list(self.graphs(narrowest))
+        int16: dict[str, int] = {}
+        if any(g.role.takes_int16 for g in graphs):
+            fused = self.graphs(Variant(quantize="int8", attention="own"))
+            int16 = {g.role.name: integer_conv.weight_values(g) for g in fused}
         return {
             "trained_dtype": self.trained_dtype,
             "steps_per_second": self.steps_per_second,
             "cache": cache and asdict(cache),
             "graphs": [
-                asdict(g.role)
+                g.role.described(int16.get(g.role.name, 0))
                 | {f"{kind}_values": g.weight_values[kind] for kind in get_args(Tolerance)}
                 | {"large_arrays": g.large_arrays, "largest_matrix_values": g.largest_matrix}
-                for g in self.graphs(narrowest)
+                for g in graphs
             ],
         }
 

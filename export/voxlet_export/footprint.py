@@ -1,6 +1,6 @@
 """What the runtime's plan needs to know about a model; `src/plan/footprint.rs` reads it."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Literal
 
 Task = Literal["transcribe", "speak"]
@@ -42,6 +42,14 @@ class Role:
     max_batch: int = 1
     #: The fp32 values that each slot keeps on this graph's device, other than a KV cache.
     slot_values: int = 0
+    #: On the CPU, its convolutions and dense matrices may run in 16-bit integers. That suits a
+    #: graph that makes audio, and not one whose results are rounded to tokens or durations.
+    takes_int16: bool = False
+
+    def described(self, int16_values: int) -> dict[str, object]:
+        """For the runtime, which needs the count of the weights that take int16, if any do."""
+        fields = asdict(self)
+        return fields | {"int16_values": int16_values} if fields.pop("takes_int16") else fields
 
 
 @dataclass(frozen=True)

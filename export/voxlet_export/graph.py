@@ -75,7 +75,8 @@ def narrow(values: Array, dtype: np.dtype[Any], name: str) -> Array:
 class Graph:
     """Nodes, inputs and outputs. What passes to and from the host is fp32 or integer."""
 
-    def __init__(self, role: Role, variant: Variant) -> None:
+    def __init__(self, role: Role, variant: Variant, nodes: ir.Graph | None = None) -> None:
+        """`nodes` is a ready-made graph to start from."""
         self.role, self.variant = role, variant
         half = "fp16" if variant.dtype == "bf16" else variant.dtype
         self.dtype = DTYPES[
@@ -89,7 +90,7 @@ class Graph:
         self.largest_matrix = 0
         self._ranges: dict[str, list[int]] = {}
         self._constants: dict[tuple[object, ...], Value] = {}
-        self._graph = ir.Graph(
+        self._graph = nodes or ir.Graph(
             [], [], nodes=[], name=role.name, opset_imports={"": _OPSET, MICROSOFT: 1}
         )
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from . import own_ops, quantize
+from . import integer_conv, own_ops, quantize
 from .footprint import Tolerance
 from .graph import Graph, Layout, Value
 from .own_ops import Activation
@@ -95,6 +95,8 @@ def linear(g: Graph, x: Value, layer: Linear) -> Value:
     outputs, inputs = layer.weight.shape
     if can_fuse(g, layer):
         return fused_linear(g, x, layer)
+    if integer_conv.runs(g) and layer.tolerance == "dense":
+        return integer_conv.conv(g, integer_conv.Input(x), layer.weight, layer.bias)
     coarse, fine = _by_bits(g, layer)
     if fine:
         first = coarse.weight.shape[0]

@@ -43,8 +43,10 @@ class Variant:
                 raise ExportError(f"{field.name} is one of {', '.join(choices)}, not {value!r}")
         if self.attention == "standard" and self.quantize != "none":
             raise ExportError(f"the standard form has no {self.quantize} weights")
-        if self.attention == "own" and (self.device, self.dtype) != ("gpu", "fp16"):
-            raise ExportError("the own form is only for a GPU in fp16")
+        is_quantized = self.dtype == "fp32" and self.quantize != "none"
+        has_kernels = self.dtype == "fp16" if self.device == "gpu" else is_quantized
+        if self.attention == "own" and not has_kernels:
+            raise ExportError("the own form is only for a GPU in fp16, or a CPU in quantized fp32")
 
     @classmethod
     def parse(cls, name: str) -> Variant:

@@ -4,14 +4,14 @@
 # `tests/export/test_versions.py` fails when the digest is out of date, and renews it when it is run
 # as a script. For a change that the small checkpoint doesn't show, raise the count by hand.
 
-fish: 1-63c40d7e
+fish: 2-4768a7f3
 
-gpa: 1-7ad7a193
+gpa: 2-bf293f6d
 
 parakeet: 1-cd899357
 
-piper: 1-6e3bda61
+piper: 2-17314380
 
 whisper: 1-3f793444
 
-kokoro: 2-f0871f20
+kokoro: 3-907f9e0f

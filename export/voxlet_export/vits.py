@@ -23,7 +23,7 @@ from .errors import ExportError
 _INPUTS = {"input", "input_lengths", "scales"}
 
 
-def adapt(path: Path, speaker_count: int) -> bytes:
+def adapt(path: Path, speaker_count: int) -> ir.Model:
     model = _load(path, speaker_count)
     graph = model.graph
     common.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
@@ -42,8 +42,7 @@ def adapt(path: Path, speaker_count: int) -> bytes:
         common.CommonSubexpressionEliminationPass(),
         common.RemoveUnusedNodesPass(),
     )(model)
-    encoded: bytes = ir.to_proto(model).SerializeToString()
-    return encoded
+    return model
 
 
 def _load(path: Path, speaker_count: int) -> ir.Model:

@@ -9,11 +9,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from . import convolution
+from . import convolution, integer_conv
 from .graph import Graph, Value
 from .tensors import Tensor, zeros
 
@@ -85,6 +86,8 @@ def layer(
 
     `lengths` is that of `x`. There are at most two residuals, each with the result's shape.
     """
+    if integer_conv.runs(g) and (conv.transposed or conv.stride == 1):
+        return _integer_layer(g, x, conv, norm, activation, lengths, residuals, scale)
     x = layer_input(g, x, norm=norm, activation=activation, lengths=lengths)
     y = (_stock_conv if g.variant.device == "cpu" else _matmul_conv)(g, x, conv)
     for residual in residuals:
@@ -138,6 +141,32 @@ def _adain(g: Graph, x: Value, norm: AdaIn, inside: Value | None) -> Value:
     gain, shift = (g.reshape(g.widen(value), 0, 1, -1) for value in (norm.gain, norm.shift))
     y = g.op("Add", g.op("Mul", centred, g.op("Div", gain, deviation)), shift)
     return g.narrow(_without_filler(g, y, inside, np.float32))
+
+
+def _integer_layer(
+    g: Graph,
+    x: Value,
+    conv: Conv,
+    norm: AdaIn | None,
+    activation: Activation | None,
+    lengths: Value | None,
+    residuals: Sequence[Value],
+    scale: float,
+) -> Value:
+    signal = integer_conv.Input(
+        x,
+        norm=(norm.gain, norm.shift, norm.epsilon) if norm else None,
+        slope=activation.slope if isinstance(activation, LeakyRelu) else 1.0,
+        alpha=activation.alpha if isinstance(activation, Snake) else None,
+        mask=None if lengths is None else own_rows(g, x, lengths),
+    )
+    if conv.transposed:
+        node = partial(integer_conv.transposed, stride=conv.stride, crop=conv.padding)
+    else:
+        node = partial(
+            integer_conv.conv, dilation=conv.dilation, padding=conv.padding, is_whole=True
+        )
+    return node(g, signal, conv.weight, conv.bias, residuals=residuals, scale=scale)
 
 
 def _stock_conv(g: Graph, x: Value, conv: Conv) -> Value:

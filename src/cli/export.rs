@@ -66,7 +66,7 @@ impl Args {
         if self.out.is_some() {
             // The machine that runs the bundle may have what this one lacks.
             (machine.tensorrt, machine.plugin) = (Ok(TENSORRT_FOR_DECODERS), Ok(()));
-            machine.own_kernels = Ok(());
+            (machine.own_kernels, machine.instruction_set) = (Ok(()), Ok("avx2"));
         }
         let plans_for = |config: &Config| plans_for(config, &machine, model.footprint());
         let lacks_gpu = machine.gpu.is_err() && config.provider.iter().any(|it| it.is_gpu());
@@ -81,7 +81,8 @@ impl Args {
                 plans.extend(plans_for(&other).unwrap_or_default());
             }
             // Where voxlet's own kernels can't run, the stock ones take over at the same precision.
-            for own in plans.clone().iter().filter(|plan| plan.kernels == Kernels::Own) {
+            let is_own = |plan: &&Plan| plan.kernels == Kernels::Own && plan.provider.is_gpu();
+            for own in plans.clone().iter().filter(is_own) {
                 let (kernels, dtype, quantize) = (Kernels::Stock, own.dtype, own.quantize);
                 let provider = vec![Provider::Cuda];
                 let stock = Config { provider, kernels, dtype, quantize, ..config.clone() };
@@ -90,6 +91,14 @@ impl Args {
             let defaults = Config { provider: vec![Provider::Cpu], ..Config::default() };
             plans.extend(plans_for(&defaults)?);
             plans.extend(plans_for(&Config { quantize: config.quantize, ..defaults })?);
+        }
+        // So they do on a processor without AVX2.
+        let is_own = |plan: &&Plan| plan.kernels == Kernels::Own && !plan.provider.is_gpu();
+        for own in plans.clone().iter().filter(is_own).filter(|_| self.out.is_some()) {
+            let (provider, kernels) = (vec![Provider::Cpu], Kernels::Stock);
+            let quantize = model.footprint().stock_quantization(own.quantize);
+            let stock = Config { provider, kernels, quantize, ..Config::default() };
+            plans.extend(plans_for(&stock).unwrap_or_default());
         }
         let wanted = plans.iter().flat_map(|plan| [plan.bundle_parts(), plan.fallback_parts()]);
         let mut parts = Vec::from_iter(wanted.flatten());

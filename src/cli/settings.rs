@@ -88,7 +88,7 @@ pub struct EngineArgs {
     /// auto, none, int8 or int4
     #[arg(long)]
     quantize: Option<String>,
-    /// auto, own (voxlet's GPU kernels) or stock (ONNX Runtime's)
+    /// auto, own (voxlet's kernels) or stock (ONNX Runtime's)
     #[arg(long)]
     kernels: Option<String>,
     /// auto, flash, efficient or math

@@ -147,12 +147,13 @@ choice! {
 }
 
 choice! {
-    /// Whose GPU kernels run a model.
+    /// Whose kernels run a model.
     Kernels, "kernels" {
         /// voxlet's own where they can run and pass their test, and otherwise the stock ones.
         #[default]
         Auto = "auto",
-        /// voxlet's own. They need CUDA, compute capability 7.5 and NVRTC, and compute in fp16.
+        /// voxlet's own. On a GPU they need CUDA, compute capability 7.5 and NVRTC, and compute in
+        /// fp16. On the CPU they are a convolution for voices, which needs AVX2 and a quantization.
         Own = "own",
         /// ONNX Runtime's.
         Stock = "stock",

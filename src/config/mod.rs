@@ -45,7 +45,7 @@ section! {
         pub dtype: Dtype = Dtype::Auto,
         /// Weight-only quantization.
         pub quantize: Quantize = Quantize::Auto,
-        /// Whether voxlet's own GPU kernels run, or ONNX Runtime's.
+        /// Whether voxlet's own kernels run, or ONNX Runtime's.
         pub kernels: Kernels = Kernels::Auto,
         /// The stock attention kernel. Setting one turns voxlet's own kernels off.
         pub attention: Attention = Attention::Auto,

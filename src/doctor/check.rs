@@ -108,7 +108,7 @@ fn time(model: &ResolvedModel, engine: &Engine) -> Result<Vec<Speed>> {
 
 /// Times the stock kernels on the same weights as the `checked` plan's own.
 fn time_stock(model: &ResolvedModel, checked: &Plan, config: &Config) -> Result<Vec<Speed>> {
-    let (dtype, quantize) = (checked.dtype, checked.quantize);
+    let (dtype, quantize) = (checked.dtype, model.footprint().stock_quantization(checked.quantize));
     let config = Config { kernels: Kernels::Stock, dtype, quantize, ..config.clone() };
     let host = Host::for_running(&config, &[model.footprint()])?;
     let workload = Workload { tasks: Vec::new(), wanted_slots: 1 };

@@ -201,11 +201,12 @@ fn tolerance(plan: &Plan, placement: &Placement) -> f64 {
     let of_dtype: f64 = match plan.dtype {
         Dtype::Bf16 => 0.25,
         Dtype::Fp16 => 0.05,
+        _ if placement.in_int16 => 0.05,
         // TensorRT may multiply in TF32.
         _ => 0.01,
     };
     // The CPU's quantized kernels round their inputs to 8 bits, and a GPU's don't.
-    if plan.quantize != Quantize::None && !placement.provider.is_gpu() {
+    if plan.quantize != Quantize::None && !placement.provider.is_gpu() && !placement.in_int16 {
         of_dtype.max(0.15)
     } else {
         of_dtype

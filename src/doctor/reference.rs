@@ -5,7 +5,7 @@ use std::fmt;
 use anyhow::Result;
 use serde::Serialize;
 
-use crate::config::{Config, Dtype, Provider, Quantize};
+use crate::config::{Config, Dtype, Kernels, Provider, Quantize};
 use crate::load::{Host, Loader};
 use crate::plan::{self, Plan, Workload};
 use crate::store::ResolvedModel;
@@ -28,7 +28,8 @@ impl Fp32Reference {
     pub fn load(model: &ResolvedModel, checked: &Plan, config: &Config) -> Result<(Self, Loader)> {
         let config = Config {
             provider: vec![Provider::Cpu],
-            quantize: checked.quantize,
+            quantize: model.footprint().stock_quantization(checked.quantize),
+            kernels: Kernels::Stock,
             max_seq_len: Some(checked.kv_capacity).filter(|positions| *positions > 0),
             // With several slots the CPU pads a quantized batch, and both runs must pad alike.
             slots: Some(if checked.provider.is_gpu() { 1 } else { checked.slots }),
@@ -43,7 +44,7 @@ impl Fp32Reference {
         // Check the fit first, to avoid exporting gigabytes that could never be loaded.
         plan.require_fit()?;
 
-        let reference = match checked.quantize {
+        let reference = match config.quantize {
             Quantize::None => match model.bundle(&plan.bundle_parts()) {
                 Ok(_) => return Ok((Self::Fp32Variant, host.loader(model, plan, &config)?)),
                 // The same graphs would only be compared with themselves.

@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result};
 
+use super::instructions::instruction_set;
 use super::kernel_test::{
     needs_stock_attention, own_kernels, rule_out_own_kernels, rule_out_wrong_kernels, test_kernel,
     test_own_kernels,
@@ -10,7 +11,7 @@ use super::loader::Loader;
 use super::runtime_choice::{allows_gpu, any_runtime, gpu_build, gpu_runtime, wants_gpu};
 use super::sessions::Sessions;
 use super::{ledger, libraries};
-use crate::config::{Config, Kernels, Provider};
+use crate::config::{Config, Dtype, Kernels, Provider};
 use crate::error::reject;
 use crate::plan::{self, Footprint, Gpu, Machine, Plan, TENSORRT_FOR_DECODERS};
 use crate::runtime::{self, Cuda, Device, Operators, Plugin, Runtime};
@@ -61,7 +62,8 @@ impl Host {
         let assumed = config.assume_gpu.as_deref().map(Gpu::assumed).transpose()?;
         warn_of_unknown_graphs(config, models);
         if allows_gpu(config) && !wants_gpu(config, models) {
-            return Ok(Self::without_gpu(&anyhow::anyhow!("these models run on the CPU")));
+            let host = Self::without_gpu(&anyhow::anyhow!("these models run on the CPU"));
+            return host.tested_for(config, models);
         }
         let (found, has_gpu) = match Self::find_gpu(config) {
             Err(cause) => (Err(cause), false),
@@ -97,8 +99,11 @@ impl Host {
         Ok(host)
     }
 
-    /// Finds the kernels that are wrong for these models' decoders, if the GPU can be run.
+    /// Finds the kernels that are wrong for these models: the CPU's, and a GPU's if it can be run.
     fn test_kernels(&mut self, config: &Config, models: &[&Footprint]) -> Result<()> {
+        if models.iter().any(|model| model.takes_int16()) {
+            self.machine.instruction_set = instruction_set().map(|set| set.name());
+        }
         let (Some(cuda), Some(runtime)) = (self.cuda, Runtime::loaded()) else { return Ok(()) };
         // Own kernels go first for all the models, since one failure turns them off for every one.
         for model in models {
@@ -125,6 +130,9 @@ impl Host {
         let operators = match device {
             Device::Cuda(cuda) if plan.kernels == Kernels::Own => {
                 Some(Operators::Gpu(own_kernels(cuda)?))
+            }
+            Device::Cpu if plan.kernels == Kernels::Own && plan.dtype == Dtype::Fp32 => {
+                Some(Operators::Convolution(instruction_set().map_err(anyhow::Error::msg)?))
             }
             #[cfg(test)]
             Device::Cpu if plan.kernels == Kernels::Own => Some(Operators::Cpu),
@@ -222,6 +230,7 @@ impl Host {
             runtime_release: (0, 0),
             kernel_faults: Vec::new(),
             own_kernels: Ok(()),
+            instruction_set: Err(NOT_ASKED_FOR.into()),
             host_free_bytes: host_free_bytes(),
             loaded_bytes: ledger::loaded_bytes(),
             tensorrt: Err(NOT_ASKED_FOR.into()),

@@ -24,7 +24,7 @@ pub fn rule_out_own_kernels(
 ) -> Result<()> {
     // A model with no KV cache runs the other kernels, so the test takes any heads.
     let cache = footprint.cache.clone().or(Footprint::of_any_decoder().cache);
-    let Some(kv) = cache.filter(|_| gets_own(config, machine, footprint)) else {
+    let Some(kv) = cache.filter(|_| plan::gets_own_gpu_kernels(config, machine, footprint)) else {
         return Ok(());
     };
     match test(&kv) {
@@ -44,11 +44,7 @@ pub fn rule_out_own_kernels(
 /// Whether the model's decoder would run one of ONNX Runtime's attention kernels.
 pub fn needs_stock_attention(config: &Config, machine: &Machine, footprint: &Footprint) -> bool {
     let suits_own = footprint.cache.as_ref().is_some_and(CacheShape::suits_own_kernels);
-    !(suits_own && gets_own(config, machine, footprint))
-}
-
-fn gets_own(config: &Config, machine: &Machine, footprint: &Footprint) -> bool {
-    matches!(plan::choose_kernels(config, machine, footprint), Ok((Kernels::Own, _)))
+    !(suits_own && plan::gets_own_gpu_kernels(config, machine, footprint))
 }
 
 /// voxlet's own kernels, compiled on first use and then read from its home.
@@ -141,6 +137,7 @@ mod tests {
             runtime_release: (1, 31),
             kernel_faults: Vec::new(),
             own_kernels: Ok(()),
+            instruction_set: Ok("avx2"),
             host_free_bytes: None,
             loaded_bytes: Default::default(),
             tensorrt: Err(String::new()),

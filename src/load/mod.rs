@@ -6,6 +6,7 @@
 //! falls back to, and `sessions` to open it there. `ledger` counts the memory of all that is loaded.
 
 mod host;
+mod instructions;
 mod kernel_test;
 mod ledger;
 mod libraries;

@@ -47,8 +47,8 @@ impl Kernel {
     /// The form of the graphs, in which this kernel runs any attention that voxlet's own don't.
     pub fn form(self, kernels: Kernels) -> Form {
         match (self, kernels) {
-            (Self::Math, _) => Form::Math,
             (_, Kernels::Own) => Form::Own,
+            (Self::Math, _) => Form::Math,
             _ => Form::Fused,
         }
     }

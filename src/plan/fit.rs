@@ -65,7 +65,13 @@ fn settings_for(
 ) -> (Config, Vec<(&'static str, String)>) {
     let (mut own, mut reasons) = (config.clone(), Vec::new());
     if footprint.prebuilt && models.iter().any(|(other, _)| !other.prebuilt) {
-        (own.dtype, own.quantize, own.kernels) = (Dtype::Auto, Quantize::Auto, Kernels::Auto);
+        own.dtype = Dtype::Auto;
+        if own.quantize != Quantize::None {
+            own.quantize = Quantize::Auto;
+        }
+        if own.kernels == Kernels::Own {
+            own.kernels = Kernels::Auto;
+        }
     }
     if let (Some(asked), Some(cache)) = (config.max_seq_len, &footprint.cache) {
         let mut caches = models.iter().filter_map(|(other, _)| other.cache.as_ref());
@@ -111,13 +117,14 @@ impl<'a> DraftPlan<'a> {
         let attention = AttentionChoice { machine, gpu, dtype, footprint };
         let (kernel, mut why_kernel) = attention.choose(config)?;
         let (mut kernels, mut why_kernels) = choose_kernels(config, machine, footprint)?;
-        if kernels == Kernels::Own && kernel == Kernel::Math {
+        let has_own_attention = kernels == Kernels::Own && provider.is_gpu();
+        if has_own_attention && kernel == Kernel::Math {
             // Own graphs may hold fused attention nodes, for heads that voxlet's kernels don't take.
             if config.kernels == Kernels::Own {
                 reject!(Unsupported, "`kernels: own` can't be honoured: {why_kernel}");
             }
             (kernels, why_kernels) = (Kernels::Stock, "no fused attention is right here".into());
-        } else if kernels == Kernels::Own {
+        } else if has_own_attention {
             why_kernel = format!("only for heads that voxlet's own don't take; {why_kernel}");
         }
         let slots = config.slots.unwrap_or(1);
@@ -182,7 +189,9 @@ impl<'a> DraftPlan<'a> {
             loads_libraries: self.loads_libraries,
             dtype: self.attention.dtype,
             quantize: self.quantize,
+            int16: self.kernels == Kernels::Own && !self.provider.is_gpu(),
             own_kernels: self.kernels == Kernels::Own
+                && self.provider.is_gpu()
                 && self.routes.standard_decoder(self.quantize).is_none(),
             attention: self.kernel.setting(),
             unfused_decoder: self.kernel == Kernel::Unfused
@@ -198,10 +207,15 @@ impl<'a> DraftPlan<'a> {
         use Quantize::{Auto, Int4, Int8, None};
         let prebuilt = self.attention.footprint.prebuilt;
         let (quantize, reason) = match asked {
-            Auto | None if prebuilt => (None, "ready-made graphs aren't quantized"),
+            Auto | Int8 if prebuilt && self.kernels == Kernels::Own => {
+                (Int8, "only convolutions are quantized, and they keep 16 bits")
+            }
+            None if prebuilt => (None, AS_SET),
+            Auto if prebuilt => (None, "only voxlet's own kernels quantize ready-made graphs"),
             _ if prebuilt => reject!(
                 Unsupported,
-                "this model's graphs come ready-made and have no {asked} form; use `quantize: auto`"
+                "this model's graphs come ready-made and have no {asked} form here; \
+                 use `quantize: auto`"
             ),
             None | Int8 | Int4 => (asked, AS_SET),
             Auto if !self.provider.is_gpu() && self.routes.wants_dense_weights() => {

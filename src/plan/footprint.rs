@@ -8,7 +8,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use super::variant::Variant;
-use crate::config::{Dtype, parse};
+use crate::config::{Dtype, Quantize, parse};
 use crate::error::reject;
 
 /// Something that a model can be asked to do.
@@ -50,7 +50,7 @@ impl fmt::Display for Task {
 pub struct Footprint {
     /// The precision that the model was trained in.
     pub trained_dtype: Dtype,
-    /// The graphs come ready-made in fp32, so no other precision or quantization exists.
+    /// The graphs come ready-made in fp32, so no other precision exists, and no matrix is quantized.
     #[serde(default)]
     pub prebuilt: bool,
     /// Absent for a model with no transformer decoder.
@@ -79,6 +79,16 @@ impl Footprint {
     /// Whether the model's graphs can be had in this variant.
     pub fn offers(&self, variant: Variant) -> bool {
         self.only_variants.as_ref().is_none_or(|names| names.contains(&variant.to_string()))
+    }
+
+    /// Whether voxlet's own convolution for the CPU serves any of its graphs.
+    pub fn takes_int16(&self) -> bool {
+        self.graphs.iter().any(|graph| graph.int16_values > 0)
+    }
+
+    /// What the stock kernels run in place of voxlet's own with this quantization.
+    pub fn stock_quantization(&self, own: Quantize) -> Quantize {
+        if self.prebuilt { Quantize::None } else { own }
     }
 
     /// Whether the model decodes in steps, with a KV cache or with some other state.
@@ -152,8 +162,11 @@ pub struct GraphCost {
     pub matrix_values: u64,
     /// Weights that can be quantized to 8 bits, but not to 4.
     pub sensitive_values: u64,
-    /// Weights that are never quantized.
+    /// Weights that never take fewer than 16 bits.
     pub dense_values: u64,
+    /// The part of those that voxlet's own convolution for the CPU holds in 16-bit integers.
+    #[serde(default)]
+    pub int16_values: u64,
     /// Weight arrays of more than a mebibyte at 16 bits, which the driver rounds up.
     #[serde(default)]
     pub large_arrays: u64,

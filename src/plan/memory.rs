@@ -42,7 +42,10 @@ pub struct MemoryLayout<'a> {
     pub loads_libraries: bool,
     pub dtype: Dtype,
     pub quantize: Quantize,
+    /// voxlet's own kernels run on the GPU.
     pub own_kernels: bool,
+    /// Its own convolution runs on the CPU.
+    pub int16: bool,
     pub attention: Attention,
     pub unfused_decoder: bool,
     pub capacity: usize,
@@ -115,14 +118,17 @@ impl MemoryLayout<'_> {
             Quantize::Int8 => (INT8_BYTES, INT8_BYTES),
             Quantize::Int4 => (INT4_BYTES, INT8_BYTES),
         };
+        let int16 = if self.int16 { graph.int16_values } else { 0 };
         graph.matrix_values as f64 * matrix
             + graph.sensitive_values as f64 * sensitive
-            + graph.dense_values as f64 * dense
+            + graph.dense_values.saturating_sub(int16) as f64 * dense
+            + int16 as f64 * 2.0
     }
 
     fn session_bytes(&self, graph: &GraphCost) -> u64 {
         let rounding = graph.large_arrays.saturating_mul(GPU_ROUNDING_BYTES);
-        let spared = if self.own_kernels { graph.window_values } else { 0 };
+        let is_fused = self.own_kernels || self.int16 && graph.int16_values > 0;
+        let spared = if is_fused { graph.window_values } else { 0 };
         let takes_batches = self.on_gpu && (self.own_kernels || graph.many_rows);
         let batch = if takes_batches { graph.batch(self.slots) as u64 } else { 1 };
         let working = graph.working_values.saturating_sub(spared);

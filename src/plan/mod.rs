@@ -28,7 +28,7 @@ use anyhow::{Context, Result};
 pub use attention::{Kernel, KernelCase, KernelFault, decoder_kernel};
 pub use footprint::{CacheShape, Footprint, GraphCost, Precision, Task};
 pub use gpu::{Gpu, is_jetson};
-pub use kernels::choose_kernels;
+pub use kernels::gets_own_gpu_kernels;
 pub use placement::{DECODER, Placement, TENSORRT_FOR_DECODERS};
 pub use policy::choose_provider;
 use serde::Serialize;
@@ -46,8 +46,10 @@ pub struct Machine {
     /// Its major and minor version. It matters only with a GPU.
     pub runtime_release: (u32, u32),
     pub kernel_faults: Vec<KernelFault>,
-    /// Why voxlet's own kernels can't run. They are taken to run until they have been tried.
+    /// Why voxlet's own kernels can't run on the GPU. They are taken to run until they have been tried.
     pub own_kernels: Result<(), String>,
+    /// The one that voxlet's own convolution has on the CPU, or why it can't run there.
+    pub instruction_set: Result<&'static str, String>,
     pub host_free_bytes: Option<u64>,
     /// The planned bytes of the models that this process has loaded.
     pub loaded_bytes: BTreeMap<MemoryPool, u64>,
@@ -142,7 +144,7 @@ impl Plan {
         self.tasks.contains(&Task::Speak)
     }
 
-    /// Whose GPU kernels run; never `Auto`.
+    /// Whose kernels run; never `Auto`.
     pub fn kernels(&self) -> Kernels {
         self.kernels
     }

@@ -29,12 +29,16 @@ pub struct Placement {
     /// Set as the graph loads: it is on a GPU, but some of its nodes have no kernel there.
     #[serde(skip)]
     pub has_cpu_nodes: bool,
+    /// It runs voxlet's own convolution for the CPU, and has no weights of fewer bits.
+    #[serde(skip)]
+    pub in_int16: bool,
 }
 
 impl Placement {
     pub fn new(provider: Provider, variant: Variant, reason: String) -> Self {
         let (fallback_variant, fell_back) = (None, None);
-        Self { provider, variant, reason, fallback_variant, fell_back, has_cpu_nodes: false }
+        let (has_cpu_nodes, in_int16) = (false, false);
+        Self { provider, variant, reason, fallback_variant, fell_back, has_cpu_nodes, in_int16 }
     }
 
     /// Whether the graph is in ONNX's own ops.
@@ -62,6 +66,8 @@ struct GraphRoute {
     quantizable: bool,
     /// It was moved from the GPU to the CPU, where it runs in fp32.
     moved_to_host: bool,
+    /// If any of its weights are quantized, they keep 16 bits.
+    only_int16: bool,
 }
 
 impl GraphRoutes {
@@ -155,6 +161,7 @@ impl GraphRoute {
             compiled: standard && !config.standard_ops,
             quantizable: standard && quantizes && !pinned,
             moved_to_host: planned.is_gpu() && !provider.is_gpu() && !graph.on_host,
+            only_int16: graph.int16_values > 0 && !quantizes,
         })
     }
 
@@ -194,7 +201,8 @@ impl GraphRoute {
             reason += ", and not quantized";
         }
         let fallback_variant = (self.compiled && is_standard).then_some(dense);
-        Placement { fallback_variant, ..Placement::new(provider, variant, reason) }
+        let in_int16 = self.only_int16 && variant.form == Form::Own && !variant.on_gpu;
+        Placement { fallback_variant, in_int16, ..Placement::new(provider, variant, reason) }
     }
 }
 

@@ -4,7 +4,7 @@
 
 use anyhow::Result;
 
-use super::{Footprint, Gpu, Machine, Task};
+use super::{Footprint, Gpu, GraphCost, Machine, Task};
 use crate::config::{Config, Dtype, Kernels, Provider};
 use crate::error::reject;
 
@@ -60,7 +60,12 @@ pub fn provider(
         let reason = "ready-made graphs are small and suit the CPU; `provider: cuda` overrides";
         return Ok((Provider::Cpu, reason.into()));
     }
-    choose_provider(config, machine)
+    let chosen = choose_provider(config, machine)?;
+    let is_on_cpu = |graph: &GraphCost| config.placement.get(&graph.name) == Some(&Provider::Cpu);
+    if chosen.0.is_gpu() && footprint.takes_int16() && footprint.graphs.iter().all(is_on_cpu) {
+        return Ok((Provider::Cpu, "`placement` puts every graph there".into()));
+    }
+    Ok(chosen)
 }
 
 /// The tasks to load, in order and without repeats.

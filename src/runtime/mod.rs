@@ -6,6 +6,7 @@
 //! buffers) and `library` (loading shared libraries, their variables, and a thread's priority).
 
 mod check;
+mod convolution;
 mod cuda;
 mod decoder;
 mod kernels;

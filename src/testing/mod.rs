@@ -44,6 +44,11 @@ pub fn cpu_config() -> Config {
     Config { provider: vec![Provider::Cpu], quantize: Quantize::None, ..Config::default() }
 }
 
+/// The tests' config, and the CPU's default, under which codecs run in 16-bit integers.
+pub fn codec_configs() -> [Config; 2] {
+    [config(), Config { quantize: Quantize::Auto, ..cpu_config() }]
+}
+
 /// Exports a model if need be, for all its tasks.
 pub fn loader(model: impl AsRef<Path>, config: &Config) -> Loader {
     loader_with(model, config, |_| ())

@@ -11,7 +11,7 @@ from voxlet_export.variant import Variant
 STOCK_MATMULS = {"MatMul", "FusedMatMul", "MatMulNBits"}
 
 
-def nodes(folder, name, size, quantize):
+def nodes(folder, name, size, quantize, device="gpu"):
     """The count of each operator in each graph, and the decoder's layers. No weight is read."""
     family = all_families()[name]
     family.write_random_configs(folder, size)
@@ -23,7 +23,9 @@ def nodes(folder, name, size, quantize):
             f"voxlet.{node.op_type}" if node.domain == "voxlet" else node.op_type
             for node in graph.nodes
         )
-        for graph in model.graphs(Variant("gpu", "fp16", quantize, "own"))
+        for graph in model.graphs(
+            Variant(device, "fp16" if device == "gpu" else "fp32", quantize, "own")
+        )
     }
     return counts, (cache := model.cache()) and cache.layers
 
@@ -61,3 +63,15 @@ def test_parakeets_encoder_pads_and_splits_nothing(tmp_path):
 def test_a_full_size_codec_has_no_stock_snake(tmp_path, name, codec):
     counts = nodes(tmp_path, name, "full", "none")[0][codec]
     assert counts["voxlet.Snake"] and not counts["Sin"]
+
+
+@pytest.mark.parametrize(
+    "name, graph, convolutions", [("gpa", "detokenizer", 68), ("fish", "codec_decoder", 69)]
+)
+def test_only_the_graph_that_makes_audio_takes_the_cpus_convolution(
+    tmp_path, name, graph, convolutions
+):
+    graphs, _ = nodes(tmp_path, name, "full", "int8", "cpu")
+    assert {name: it["voxlet.Conv"] for name, it in graphs.items() if it["voxlet.Conv"]} == {
+        graph: convolutions
+    }

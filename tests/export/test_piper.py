@@ -3,19 +3,27 @@
 import json
 
 import numpy as np
+import onnx_ir
 import onnxruntime
 import pytest
 import toy_voice
 
 from voxlet_export import vits
 from voxlet_export.__main__ import main
+from voxlet_export.families.piper import Piper
 from voxlet_export.source import open_source
+from voxlet_export.variant import Variant
 
 LJSPEECH = "rhasspy/piper-voices/en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 
 
 def export(voice, out, variant="cpu-fp32-none-math"):
     return main(["export", str(voice), "--out", str(out), "--variant", variant])
+
+
+def adapted(path, speaker_count):
+    model = onnx_ir.to_proto(vits.adapt(path, speaker_count))
+    return onnxruntime.InferenceSession(model.SerializeToString())
 
 
 def model_config(folder, **changes):
@@ -31,14 +39,14 @@ def test_the_adapted_graph_makes_the_originals_audio():
     feed = {"input": ids, "input_lengths": np.int64([13]), "scales": np.float32([0, 1, 0])}
     (expected,) = onnxruntime.InferenceSession(path).run(None, feed)
     feed |= {"noise": np.float32([1, -1, 2]), "speed": np.float32([1])}
-    samples, durations = onnxruntime.InferenceSession(vits.adapt(path, 1)).run(None, feed)
+    samples, durations = adapted(path, 1).run(None, feed)
     assert durations.shape == (13,) and 256 * durations.sum() == samples.size
     assert np.abs(expected).max() > 0.05
     np.testing.assert_allclose(samples, expected.ravel(), atol=1e-4)
 
 
 def test_noise_comes_from_the_host_and_speed_follows_rounding(tmp_path):
-    session = onnxruntime.InferenceSession(vits.adapt(toy_voice.write(tmp_path), 3))
+    session = adapted(toy_voice.write(tmp_path), 3)
     feed = {"input": [[3, 4]], "input_lengths": [2], "sid": [1], "scales": [1, 3.5, 0]}
     samples, durations = session.run(None, feed | {"noise": [10, 20, 30], "speed": [2]})
     assert durations.tolist() == [2]
@@ -98,3 +106,14 @@ def test_broken_and_ambiguous_files_are_named(tmp_path, capsys):
 def test_there_is_no_random_voice(tmp_path, capsys):
     assert main(["random", "piper", "--out", str(tmp_path / "out")]) == 2
     assert "random checkpoints exist for" in capsys.readouterr().err
+
+
+def test_the_flow_and_the_vocoder_are_fused_and_the_durations_are_not():
+    (g,) = Piper(open_source(LJSPEECH)).graphs(Variant(quantize="int8", attention="own"))
+    own = [node for node in g.nodes if node.domain == "voxlet"]
+    stock = [node.name for node in g.nodes if not node.domain and "Conv" in node.op_type]
+    assert all(name.startswith(("/enc_p/", "/dp/")) for name in stock)
+    assert len(own) == 40 + 23
+    assert not any(node.op_type == "LeakyRelu" for node in g.nodes)
+    # Each of three stages has six residuals, and the two sums of its mean.
+    assert sum(len(node.inputs[8:]) for node in own) == 3 * 8

@@ -57,7 +57,8 @@ def described(graph, folder):
     def tensor(proto):
         nonlocal total
         values = onnx.numpy_helper.to_array(proto, str(folder))
-        if values.dtype.kind in "iub":
+        # Codes of 16 bits are fine enough to show those last bits.
+        if values.dtype.kind in "iub" and values.dtype != np.int16:
             return values.dtype.name, values.shape, hashlib.sha256(values.tobytes()).hexdigest()
         floats = values.astype(np.float64).ravel().clip(-1e3, 1e3)
         if length := np.sqrt(np.square(floats).sum()):
@@ -85,10 +86,11 @@ def digest(family):
     """Stands for all that the family's bundle holds."""
     with tempfile.TemporaryDirectory() as scratch:
         source, out = checkpoint(family, Path(scratch, "checkpoint")), Path(scratch, "bundle")
-        prebuilt = all_families()[family](source).footprint().get("prebuilt")
-        bundle.export(
-            source, out, list(map(Variant.parse, PREBUILT_VARIANTS if prebuilt else VARIANTS))
-        )
+        footprint = all_families()[family](source).footprint()
+        variants = PREBUILT_VARIANTS if footprint.get("prebuilt") else VARIANTS
+        if any("int16_values" in graph for graph in footprint["graphs"]):
+            variants = [*variants, "cpu-fp32-int8-own"]
+        bundle.export(source, out, list(map(Variant.parse, variants)))
         manifest = json.loads((out / "manifest.json").read_text())
         for name in manifest["files"]:
             if name.endswith(".onnx"):

@@ -4,7 +4,7 @@ import numpy as np
 import onnxruntime
 import pytest
 
-from voxlet_export import vocoder
+from voxlet_export import integer_conv, vocoder
 from voxlet_export.footprint import Role
 from voxlet_export.graph import Graph
 from voxlet_export.tensors import Tensor
@@ -83,3 +83,13 @@ def test_each_signal_of_a_batch_gets_what_it_would_alone(tmp_path, device, conv,
     for actual, expected, added in zip(y, alone, residual, strict=True):
         rows = len(expected)
         np.testing.assert_allclose(actual[:rows], expected / 2 + added[:rows], atol=1e-4)
+
+
+@pytest.mark.parametrize("inputs", [1, 3, 128, 4097])
+def test_rounded_weights_stay_within_the_bound_that_the_kernels_rely_on(inputs):
+    weight = np.stack([np.ones((inputs, 3)), np.zeros((inputs, 3)), 1e-6 * normal(inputs, 3)])
+    codes, scales = integer_conv.rounded(weight.astype(np.float32))
+    by_output = codes.transpose(0, 3, 2, 4, 1).reshape(16, -1, 3).astype(np.float64)
+    assert np.linalg.norm(by_output, axis=1).max() < 2**16
+    errors = np.abs(by_output[:3, :inputs] * scales[:, None, None] - weight)
+    assert (errors <= 1e-3 * np.abs(weight).max(axis=(1, 2), keepdims=True)).all()

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import asdict
 from pathlib import PurePosixPath
 from typing import Any
 
-from .. import vits
+import onnx_ir as ir
+
+from .. import vits, vits_vocoder
 from ..errors import ExportError
 from ..family import Family
 from ..footprint import Role
@@ -19,6 +20,7 @@ from ..variant import Variant
 _PAD, _START, _END = "_", "^", "$"
 _ESPEAK_VOICE = re.compile(r"\w[\w/+-]*")
 _DEFAULT_SCALES = {"noise_scale": 0.667, "length_scale": 1.0, "noise_w": 0.8}
+_IN_INT16 = Variant(quantize="int8", attention="own")
 
 #: Weights, and activations for the longest utterance. Before the graph is downloaded, only the
 #: voice's stated quality tells its size.
@@ -41,13 +43,23 @@ class Piper(Family):
         return source.entry.endswith(".onnx")
 
     def graphs(self, variant: Variant) -> Iterator[Graph]:
-        if (variant.dtype, variant.quantize) != ("fp32", "none"):
-            raise ExportError(f"a Piper voice is fp32 and unquantized, so it has no {variant}")
-        return iter(())
+        if variant == _IN_INT16:
+            g = Graph(self._role(), variant, self._adapted().graph)
+            vits_vocoder.fuse(g)
+            yield g
+        elif (variant.dtype, variant.quantize) != ("fp32", "none"):
+            raise ExportError(
+                f"a Piper voice is fp32 and unquantized, or {_IN_INT16}, so it has no {variant}"
+            )
 
-    def ready_graphs(self) -> dict[str, bytes]:
+    def ready_graphs(self, variant: Variant) -> dict[str, bytes]:
+        if variant == _IN_INT16:
+            return {}
+        return {"voice": ir.to_proto(self._adapted()).SerializeToString()}
+
+    def _adapted(self) -> ir.Model:
         path = self.source.path(self.source.entry)
-        return {"voice": vits.adapt(path, self._model_config["speaker_count"])}
+        return vits.adapt(path, self._model_config["speaker_count"])
 
     def model_config(self) -> dict[str, Any]:
         return self._model_config
@@ -57,18 +69,26 @@ class Piper(Family):
         card = self.source.find(str(PurePosixPath(self.source.entry).with_name("MODEL_CARD")))
         return {"MODEL_CARD": card.read_bytes()} if card else {}
 
-    def footprint(self) -> dict[str, Any]:
+    def _values(self) -> tuple[int, int]:
         high = self._settings.section("audio").get("quality") == "high"
-        weights, working = _HIGH_QUALITY_VALUES if high else _OTHER_VALUES
+        return _HIGH_QUALITY_VALUES if high else _OTHER_VALUES
+
+    def _role(self) -> Role:
+        return Role("voice", ("speak",), "full", self._values()[1], takes_int16=True)
+
+    def footprint(self) -> dict[str, Any]:
+        weights = self._values()[0]
         if graph := self.source.on_disk(self.source.entry):
             weights = graph.stat().st_size // 4
         sizes = {"matrix_values": 0, "sensitive_values": 0, "dense_values": weights}
+        # The flow and the vocoder have at least half of the weights.
+        cost = self._role().described(int16_values=weights // 2) | sizes
         return {
             "trained_dtype": self.trained_dtype,
             "steps_per_second": self.steps_per_second,
             "prebuilt": True,
             "cache": None,
-            "graphs": [asdict(Role("voice", ("speak",), "full", working)) | sizes],
+            "graphs": [cost],
         }
 
 

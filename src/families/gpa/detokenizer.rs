@@ -232,7 +232,7 @@ mod tests {
     fn waiting_blocks_of_one_length_share_a_run_and_sound_as_they_do_alone() {
         let (model, config) = (testing::random("gpa"), testing::config());
         let mut loader = testing::loader(&model, &config);
-        if loader.plan.kernels != crate::config::Kernels::Own {
+        if loader.plan.kernels != crate::config::Kernels::Own || !loader.plan.provider.is_gpu() {
             loader = testing::own_graphs_on_cpu(&model, Quantize::None);
         }
         loader.plan.slots = 3;

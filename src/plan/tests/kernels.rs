@@ -73,3 +73,49 @@ fn own_kernels_are_not_charged_for_windows_or_expanded_matrices() {
     assert_eq!(working(&plain, own), working(&plain, "--kernels own --quantize int8"));
     assert!(working(&plain, stock) < working(&plain, "--kernels stock --quantize int8"));
 }
+
+/// The model, with its last graph's weights in reach of the CPU's convolution.
+fn with_int16(mut model: Footprint) -> Footprint {
+    model.graphs.last_mut().into_iter().for_each(|graph| graph.int16_values = graph.dense_values);
+    model
+}
+
+#[test]
+fn the_cpu_takes_its_own_convolution_when_it_quantizes() {
+    let (voice, codec) = (with_int16(piper()), with_int16(s2_pro()));
+    for (gpu, model, flags, variant) in [
+        ("cpu", &voice, "", "cpu-fp32-int8-own"),
+        ("t4", &voice, "", "cpu-fp32-int8-own"),
+        ("t4", &voice, "--provider cuda --placement graph=cpu", "cpu-fp32-int8-own"),
+        ("cpu", &voice, "--quantize none", "cpu-fp32-none-math"),
+        ("cpu", &voice, "--kernels stock", "cpu-fp32-none-math"),
+        ("cpu", &codec, "--quantize int4", "cpu-fp32-int4-own"),
+        ("cpu", &codec, "--quantize none", "cpu-fp32-none-fused"),
+        ("cpu", &codec, "--dtype fp16", "cpu-fp16-int8-fused"),
+    ] {
+        assert_eq!(spelled(&planned(gpu, model, flags).bundle_parts()), [variant], "{flags}");
+    }
+    let weights = |flags| planned("cpu", &voice, flags).weight_bytes;
+    assert_eq!(2 * weights(""), weights("--quantize none"));
+
+    let models = [(&voice, wanting(1)), (&codec, wanting(1))];
+    for (flags, kernels) in [("--quantize none", Kernels::Stock), ("--quantize int4", Kernels::Own)]
+    {
+        let plans = plan_together(&config(flags), &machine("cpu"), &models).unwrap();
+        assert_eq!(plans[0].kernels(), kernels, "{flags}");
+    }
+}
+
+#[test]
+fn another_processor_or_an_older_bundle_keeps_the_stock_convolutions() {
+    let arm = Machine { instruction_set: Err("no AVX2".into()), ..machine("cpu") };
+    for (machine, model, variant, why) in [
+        (&arm, with_int16(piper()), "cpu-fp32-none-math", "no AVX2"),
+        (&arm, with_int16(s2_pro()), "cpu-fp32-int8-fused", "no AVX2"),
+        (&machine("cpu"), with_int16(bundle_of(&[])), "cpu-fp32-int8-fused", "the bundle has no"),
+    ] {
+        let planned = |flags| plan(&config(flags), machine, &model, &wanting(1));
+        assert_eq!(spelled(&planned("").unwrap().bundle_parts()), [variant]);
+        assert_refused(planned("--kernels own"), Unsupported, why);
+    }
+}

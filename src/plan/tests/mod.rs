@@ -31,6 +31,7 @@ fn graph(task: Task, [matrix, sensitive, dense, working]: [u64; 4], reads: f64) 
         window_values: 0,
         max_batch: 1,
         slot_values: 0,
+        int16_values: 0,
     }
 }
 
@@ -100,6 +101,7 @@ fn machine(gpu: &str) -> Machine {
         runtime_release: (1, 31),
         kernel_faults: Vec::new(),
         own_kernels: Ok(()),
+        instruction_set: Ok("avx2"),
         host_free_bytes: Some(32 << 30),
         loaded_bytes: Default::default(),
         tensorrt: Ok((10, 16)),

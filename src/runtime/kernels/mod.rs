@@ -33,6 +33,7 @@ mod tiling;
 
 use anyhow::Result;
 use ort::operator::OperatorDomain;
+use voxlet_convolution::InstructionSet;
 
 pub use self::check::TOLERANCE;
 use self::operator::Launcher;
@@ -42,6 +43,8 @@ pub use self::programs::OwnKernels;
 #[derive(Clone, Copy)]
 pub enum Operators {
     Gpu(&'static OwnKernels),
+    /// The CPU's one operator.
+    Convolution(InstructionSet),
     /// In plain Rust, so that a test can run the graphs without a GPU.
     #[cfg(test)]
     Cpu,
@@ -52,6 +55,7 @@ impl Operators {
     pub(super) fn domain(self) -> Result<OperatorDomain> {
         match self {
             Self::Gpu(kernels) => domain::on_gpu(Launcher::new(kernels)?),
+            Self::Convolution(set) => super::convolution::domain(domain::DOMAIN, set),
             #[cfg(test)]
             Self::Cpu => domain::on_cpu(),
         }

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ... import convolution, ops
+from ... import convolution, integer_conv, ops
 from ...attention import Heads
 from ...footprint import Role
 from ...graph import Graph, Value
@@ -140,7 +140,8 @@ class FishCodec:
         """`codes [1, frames, codebooks]`, each inside its codebook, to `audio [1, samples, 1]`."""
         last_width = self._decoder_width >> len(_DECODER_STRIDES)
         widest = _DECODER_HOP * FRAME_SAMPLES * last_width
-        g = Graph(convolution.codec_role("codec_decoder", widest), variant)
+        role = convolution.codec_role("codec_decoder", widest)
+        g = Graph(replace(role, takes_int16=True), variant)
         s = StreamingGraph(g, _DECODER_HOP, rate=1)
 
         width = self._latent
@@ -220,6 +221,10 @@ class FishCodec:
         bias = derive("codebooks.bias", (self._latent,), lambda *each: np.sum(each, 0), *biases)
         starts = g.constant([0, *itertools.accumulate(self.codebook_sizes[:-1])], np.int32)
         rows = g.reshape(g.op("Gather", g.weight(books), g.op("Add", codes, starts)), 0, 0, -1)
+        if integer_conv.runs(g):
+            # The stock matmul sums a single row in another order, which a join would show.
+            weight = derive(matrix.name, matrix.shape[::-1], np.transpose, matrix)
+            return ops.linear(g, rows, Linear(weight, bias, "dense"))
         return g.op("Add", g.op("MatMul", rows, g.weight(matrix)), g.weight(bias))
 
     def _quantizer_transformer(self, s: StreamingGraph, name: str, x: Value) -> Value:
@@ -271,9 +276,10 @@ def _residual_unit(
 ) -> Value:
     block = weights["block"]
     before, dilated = _alpha(block[0], width), _normed(block[1], width, width, _KERNEL)
-    after = _alpha(block[2], width)
-    y = s.conv(x, *dilated, dilation=dilation, snake_before=before, snake_after=after)
-    return convolution.conv(s.g, y, *_normed(block[3], width, width, 1), residual=x)
+    early, late = convolution.snake_between(s.g, _alpha(block[2], width))
+    y = s.conv(x, *dilated, dilation=dilation, snake_before=before, snake_after=early)
+    pointwise = _normed(block[3], width, width, 1)
+    return convolution.conv(s.g, convolution.Input(y, late), *pointwise, residual=x)
 
 
 def _conv_next(s: StreamingGraph, weights: Weights, x: Value, width: int) -> Value:

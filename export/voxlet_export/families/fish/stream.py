@@ -12,7 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from ... import attention, convolution, transformer
+from ... import attention, convolution, integer_conv, transformer
+from ...attention import Heads
+from ...convolution import Input
 from ...graph import Graph, Value
 from ...tensors import Tensor
 from ...transformer import Transformer
@@ -51,8 +53,10 @@ class StreamingGraph:
         snake_after: Tensor | None = None,
     ) -> Value:
         _, channels, kernel = weight.shape
-        x = self._after_past(x, (kernel - 1) * dilation, channels, snake_before)
-        return convolution.conv(self.g, x, weight, bias, dilation=dilation, snake_after=snake_after)
+        joined = self._after_past(x, (kernel - 1) * dilation, channels, snake_before)
+        return convolution.conv(
+            self.g, joined, weight, bias, dilation=dilation, snake_after=snake_after
+        )
 
     def down(
         self,
@@ -64,8 +68,8 @@ class StreamingGraph:
     ) -> Value:
         _, channels, kernel = weight.shape
         self._rate //= stride
-        x = self._after_past(x, kernel - stride, channels, snake_before)
-        return convolution.conv(self.g, x, weight, bias, stride=stride)
+        joined = self._after_past(x, kernel - stride, channels, snake_before)
+        return convolution.conv(self.g, joined, weight, bias, stride=stride)
 
     def up(
         self,
@@ -77,13 +81,13 @@ class StreamingGraph:
     ) -> Value:
         channels, _, kernel = weight.shape
         self._rate *= stride
-        x = self._after_past(x, kernel // stride - 1, channels, snake_before)
-        return convolution.transposed(self.g, x, weight, bias, stride)
+        joined = self._after_past(x, kernel // stride - 1, channels, snake_before)
+        return convolution.transposed(self.g, joined, weight, bias, stride)
 
     def depthwise(self, x: Value, weight: Tensor, bias: Tensor) -> Value:
         channels, _, kernel = weight.shape
-        x = self._after_past(x, kernel - 1, channels, None)
-        return convolution.depthwise(self.g, x, weight, bias)
+        joined = self._after_past(x, kernel - 1, channels, None)
+        return convolution.depthwise(self.g, joined, weight, bias)
 
     def transformer(self, x: Value, model: Transformer, window: int) -> Value:
         """Each position sees itself and the `window - 1` before it.
@@ -110,7 +114,10 @@ class StreamingGraph:
                 g.op("ms.RotaryEmbedding", y, g.ints(0), *tables, interleaved=1)
                 for y in (queries, keys)
             )
-            return attention.attend(g, heads, queries, remember(keys), remember(values), mask)[0]
+            inputs = (queries, remember(keys), remember(values), mask)
+            if integer_conv.runs(g):
+                return _attend_exactly(g, heads, *inputs)
+            return attention.attend(g, heads, *inputs)[0]
 
         return transformer.run(g, model, x, attend)
 
@@ -126,10 +133,28 @@ class StreamingGraph:
         g.output(f"{name}.out", g.slice(joined, -shape[axis], None, axis), shape, g.dtype)
         return joined
 
-    def _after_past(self, x: Value, rows: int, channels: int, alpha: Tensor | None) -> Value:
+    def _after_past(self, x: Value, rows: int, channels: int, alpha: Tensor | None) -> Input:
         """`x`, through a snake if there is an `alpha`, appended to the past's last `rows`."""
+        # The CPU's own convolution takes the snake itself, so its state is from before that. The
+        # stock form of a quantized variant does the same, since a check compares their states.
+        is_late = self.g.variant.device == "cpu" and self.g.variant.quantize != "none"
+        early, late = (None, alpha) if is_late else (alpha, None)
 
         def join(past: Value | None) -> Value:
-            return convolution.conv_input(self.g, x, alpha, past=past)
+            return convolution.conv_input(self.g, x, early, past=past)
 
-        return self._with_state((1, rows, channels), join) if rows else join(None)
+        return Input(self._with_state((1, rows, channels), join) if rows else join(None), late)
+
+
+def _attend_exactly(g: Graph, heads: Heads, *inputs: Value) -> Value:
+    """In fp64, so that the result's last bit doesn't vary with the length of a piece.
+
+    The integer layers that follow would round such a difference up to their own error.
+    """
+    queries, keys, values, mask = (g.cast(x, np.float64) for x in inputs)
+    queries = g.op("Mul", queries, g.constant(heads.size**-0.5, np.float64))
+    scores = g.op(
+        "MatMul", attention.by_head(g, queries, heads.size), g.transpose(keys, 0, 1, 3, 2)
+    )
+    mixed = g.op("MatMul", g.op("Softmax", g.op("Add", scores, mask), axis=-1), values)
+    return g.cast(g.reshape(g.transpose(mixed, 0, 2, 1, 3), 0, 0, -1), np.float32)

@@ -83,7 +83,7 @@ class Detokenizer:
         global tokens' digits, scaled to between -1 and 1.
         """
         role = convolution.codec_role("detokenizer", self._widest_signal())
-        g = Graph(replace(role, max_batch=_MAX_BATCH), variant)
+        g = Graph(replace(role, max_batch=_MAX_BATCH, takes_int16=True), variant)
         streams = "streams" if self._takes_batches(g) else 1
         tokens = g.input("tokens", [streams, "window"], np.int64)
         mask = g.from_host("inside", [streams, "window", 1])
@@ -226,9 +226,9 @@ class Detokenizer:
 def _residual_unit(signal: Signal, weights: Weights, channels: int, dilation: int) -> Signal:
     before = _alpha(weights[0], channels)
     dilated = _normed_conv(weights[1], channels, channels, _KERNEL)
-    after = _alpha(weights[2], channels)
-    branch = signal.conv(*dilated, dilation=dilation, snake_before=before, snake_after=after)
-    return signal.plus_pointwise(branch, *_normed_conv(weights[3], channels, channels, 1))
+    early, late = convolution.snake_between(signal.g, _alpha(weights[2], channels))
+    branch = signal.conv(*dilated, dilation=dilation, snake_before=before, snake_after=early)
+    return signal.plus_pointwise(branch, *_normed_conv(weights[3], channels, channels, 1), late)
 
 
 def _alpha(weights: Weights, channels: int) -> Tensor:

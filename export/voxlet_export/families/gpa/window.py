@@ -14,6 +14,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ... import convolution
+from ...convolution import Input
 from ...graph import Graph, Value
 from ...tensors import Tensor
 
@@ -49,15 +50,24 @@ class Signal:
         snake_before: Tensor | None = None,
         snake_after: Tensor | None = None,
     ) -> Signal:
-        x = self._masked(snake_before)
-        x = convolution.conv(self.g, x, weight, bias, dilation=dilation, snake_after=snake_after)
+        masked = self._masked(snake_before)
+        x = convolution.conv(
+            self.g, masked, weight, bias, dilation=dilation, snake_after=snake_after
+        )
         return replace(self, x=x, margin=self.margin - dilation * (weight.shape[2] // 2))
 
-    def plus_pointwise(self, branch: Signal, weight: Tensor, bias: Tensor) -> Signal:
+    def plus_pointwise(
+        self, branch: Signal, weight: Tensor, bias: Tensor, snake_before: Tensor | None
+    ) -> Signal:
         """This signal plus a pointwise (1x1) convolution of `branch`."""
         margin = self.margin - branch.margin
         x = convolution.conv(
-            self.g, branch.x, weight, bias, residual=self.x, residual_margin=margin
+            self.g,
+            Input(branch.x, alpha=snake_before),
+            weight,
+            bias,
+            residual=self.x,
+            residual_margin=margin,
         )
         return branch.holding(x)
 
@@ -71,6 +81,5 @@ class Signal:
         mask = g.reshape(g.op("Mul", self.mask, g.constant(np.ones(stride))), 0, -1, 1)
         return Signal(g, x, self.margin * stride - overlap // 2, mask, self.mask_margin * stride)
 
-    def _masked(self, alpha: Tensor | None) -> Value:
-        margin = self.mask_margin - self.margin
-        return convolution.conv_input(self.g, self.x, alpha, mask=self.mask, mask_margin=margin)
+    def _masked(self, alpha: Tensor | None) -> Input:
+        return Input(self.x, alpha, mask=self.mask, mask_margin=self.mask_margin - self.margin)

@@ -158,7 +158,7 @@ class Vocoder:
         signal = MAX_FRAMES * _SPECTRA * self._width // 4
         windows = _WINDOW_COPIES * signal
         working = _SIGNAL_COPIES * signal + windows
-        role = Role("vocoder", ("speak",), "half", working, window_values=windows)
+        role = Role("vocoder", ("speak",), "half", working, window_values=windows, takes_int16=True)
         g, lengths, style = begin_graph(role, variant)
         for name, factor, extra in (("frames", 1, 0), ("steps", 2, 0), ("spectra", _SPECTRA, 1)):
             g.vary(name, *(frames * factor + extra for frames in (3, MAX_FRAMES // 4, MAX_FRAMES)))

@@ -34,9 +34,13 @@ fn tolerances(plan: &Plan) -> [Tolerance; 2] {
     }
 }
 
-/// The codec computes in fp16 under both 16-bit plans, and is never quantized.
+/// The codec computes in fp16 under both 16-bit plans, and never in fewer bits.
 fn codec_tolerance(plan: &Plan) -> Tolerance {
-    if plan.dtype == Dtype::Fp32 { FP32 } else { Tolerance::Absolute(0.05) }
+    match plan.dtype {
+        _ if plan.placements["codec_decoder"].in_int16 => Tolerance::Absolute(0.006),
+        Dtype::Fp32 => FP32,
+        _ => Tolerance::Absolute(0.05),
+    }
 }
 
 fn case_options(case: &Value) -> SpeakOptions {
@@ -257,8 +261,12 @@ fn references_are_encoded_to_the_kits_codes() {
 #[test]
 #[cfg_attr(no_test_data, ignore = "needs the test data")]
 fn streamed_audio_equals_a_whole_decode_and_the_kits() {
+    testing::codec_configs().iter().for_each(check_streamed_audio);
+}
+
+fn check_streamed_audio(config: &Config) {
     let kit = Kit::open();
-    let loader = kit.loader(&testing::config());
+    let loader = kit.loader(config);
     let (model_config, tolerance) =
         (loader.bundle.model_config::<FishConfig>().unwrap().codec, codec_tolerance(&loader.plan));
     let frames = kit.positions("decode.codes");
@@ -351,6 +359,7 @@ fn the_real_model_is_planned_from_its_config_alone() {
         runtime_release: (1, 31),
         kernel_faults: Vec::new(),
         own_kernels: Ok(()),
+        instruction_set: Ok("avx2"),
         host_free_bytes: None,
         loaded_bytes: Default::default(),
     };

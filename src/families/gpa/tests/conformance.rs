@@ -288,8 +288,12 @@ fn voices_match_in_any_precision() {
 #[test]
 #[cfg_attr(no_test_data, ignore = "needs the test data")]
 fn streamed_audio_equals_whole_audio() {
+    testing::codec_configs().iter().for_each(check_streamed_audio);
+}
+
+fn check_streamed_audio(config: &Config) {
     let kit = Kit::open();
-    let loader = testing::loader(&kit.checkpoint, &testing::config());
+    let loader = testing::loader(&kit.checkpoint, config);
     let (GpaConfig { speaker, detokenizer: codec, .. }, plan) =
         (model_config(&loader), loader.plan.clone());
     let voice = speaker.digits(&kit.get::<Vec<i32>>("detok/global_tokens")).unwrap();

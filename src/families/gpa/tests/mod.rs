@@ -76,7 +76,7 @@ fn tolerance(plan: &Plan) -> Tolerance {
     if plan.dtype() == Dtype::Fp32 { FP32 } else { testing::rounding_tolerance(plan) }
 }
 
-/// The detokenizer computes in fp16 under both 16-bit plans, and is never quantized.
+/// The detokenizer computes in fp16 under both 16-bit plans, and never in fewer bits.
 fn audio_tolerance(plan: &Plan) -> Tolerance {
     if plan.dtype() == Dtype::Fp32 { FP32 } else { Tolerance::Relative(0.04) }
 }
