@@ -9,7 +9,6 @@ use super::language::{LANGUAGES, Language};
 use super::notation;
 use super::symbols::{PAD, Symbols};
 use super::voices::Voice;
-use crate::error::reject;
 use crate::families::phonemes::{Notation, Phonemizer, word_starts};
 use crate::families::{Pronouncer, Speaker, Utterance, WordStarts};
 use crate::store::Bundle;
@@ -73,44 +72,54 @@ pub struct KokoroPronouncer {
 }
 
 impl KokoroPronouncer {
-    /// The sentence in the makers' notation, and whether any of it is skipped for its script.
-    fn symbols(&self, sentence: &str) -> Result<(Vec<Placed<char>>, bool)> {
-        let (language, mut skips) = (self.language, false);
-        let mut espeak = |text: &str| {
-            let phonemizer = self.front_end.phonemizer(language)?;
-            if let Some(word) = phonemizer.first_unreadable(text) {
-                self.warnings.skipped_script(word);
-                skips = true;
-            }
-            anyhow::Ok(phonemizer)
-        };
+    /// The sentence in the makers' notation.
+    fn symbols(&self, sentence: &str) -> Result<Vec<Placed<char>>> {
+        let language = self.language;
         let mapped = |ipa: String| notation::from_espeak(&ipa, language);
-        let symbols = if language.is_english() {
-            let unlisted = |word: &str| espeak(word)?.words(word).map(mapped);
-            english::pronounce(sentence, self.front_end.lexicon(language)?, unlisted)?
-        } else {
-            let espeak = espeak(sentence)?;
-            let ipa = mapped(espeak.utterances(sentence)?.join(" "));
-            let symbols = Vec::from_iter(ipa.trim_end().chars());
-            let starts = match self.finds_words {
-                true => word_starts(sentence, &symbols, |word| espeak.words(word).map(mapped))?,
-                false => vec![None; symbols.len()],
+        if language.is_english() {
+            let unlisted = |word: &str| {
+                let ipa = self.espeak_for(word)?.words(word)?;
+                if ipa.is_empty() && word.contains(char::is_alphanumeric) {
+                    self.warn_of_skipping(word);
+                }
+                Ok(mapped(ipa))
             };
-            symbols.into_iter().zip(starts).collect()
+            return english::pronounce(sentence, self.front_end.lexicon(language)?, unlisted);
+        }
+        let espeak = self.espeak_for(sentence)?;
+        let ipa = mapped(espeak.utterances(sentence)?.join(" "));
+        let symbols = Vec::from_iter(ipa.trim_end().chars());
+        let starts = match self.finds_words {
+            true => word_starts(sentence, &symbols, |word| espeak.words(word).map(mapped))?,
+            false => vec![None; symbols.len()],
         };
-        Ok((symbols, skips))
+        Ok(symbols.into_iter().zip(starts).collect())
     }
 
+    /// Warns if the text is in another script.
+    fn espeak_for(&self, text: &str) -> Result<&Phonemizer> {
+        let phonemizer = self.front_end.phonemizer(self.language)?;
+        phonemizer.first_unreadable(text).inspect(|word| self.warnings.skipped_script(word));
+        Ok(phonemizer)
+    }
+
+    /// Empty if no symbol is a sound.
     fn ids(&self, symbols: &[Placed<char>]) -> Vec<Placed<i64>> {
-        let ids_of = |&(symbol, start): &Placed<char>| {
-            let ids = self.front_end.symbols.ids(symbol);
-            if ids.is_empty() && symbol.is_alphanumeric() {
-                let topic = "Phonemes that Kokoro lacks are skipped";
-                self.warnings.add_first(WarningKind::UnreadText, topic, &symbol.to_string());
+        let (mut ids, mut has_sound) = (Vec::new(), false);
+        for &(symbol, start) in symbols {
+            let own = self.front_end.symbols.ids(symbol);
+            if symbol.is_alphanumeric() && own.is_empty() {
+                self.warn_of_skipping(&symbol.to_string());
             }
-            ids.into_iter().map(move |id| (id, start))
-        };
-        symbols.iter().flat_map(ids_of).collect()
+            has_sound |= symbol.is_alphabetic() && !own.is_empty();
+            ids.extend(own.into_iter().map(|id| (id, start)));
+        }
+        if has_sound { ids } else { Vec::new() }
+    }
+
+    fn warn_of_skipping(&self, example: &str) {
+        let topic = "Words and phonemes that Kokoro has no sound for are skipped";
+        self.warnings.add_first(WarningKind::UnreadText, topic, example);
     }
 
     /// Halves `ids` until each part fits the model.
@@ -127,20 +136,13 @@ impl KokoroPronouncer {
 
 impl Pronouncer for KokoroPronouncer {
     fn pronounce(&mut self, sentence: &str, seed: u64) -> Result<Vec<(Utterance, WordStarts)>> {
-        let (symbols, skips) = self.symbols(sentence)?;
-        tracing::debug!(
-            "{sentence:?} is spoken as {:?}",
-            String::from_iter(symbols.iter().map(|it| it.0))
-        );
+        let symbols = self.symbols(sentence)?;
+        let spelled = || String::from_iter(symbols.iter().map(|&(symbol, _)| symbol));
+        tracing::debug!("{sentence:?} is spoken as {:?}", spelled());
         let ids = self.ids(&symbols);
-        let is_sound = |&(it, _): &Placed<char>| {
-            it.is_alphabetic() && !self.front_end.symbols.ids(it).is_empty()
-        };
-        if !symbols.iter().any(is_sound) {
-            if skips {
-                return Ok(Vec::new());
-            }
-            reject!(InvalidInput, "this voice can't pronounce any of {sentence:?}");
+        if ids.is_empty() {
+            self.warn_of_skipping(sentence);
+            return Ok(Vec::new());
         }
         let Self { speed, temperature, .. } = *self;
         let utterance = |(index, part): (u64, &[Placed<i64>])| {

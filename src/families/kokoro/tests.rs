@@ -82,8 +82,7 @@ fn a_sentence_past_510_phonemes_is_cut_between_words_and_loses_none() {
 
 #[test]
 fn what_cant_be_spoken_is_named_in_a_warning() {
-    for (sentence, example) in [("Dawn 你好.", "你好"), ("你好", "你好"), ("[[ʘˈɑ]]", "ʘ")]
-    {
+    for (sentence, example) in [("Dawn 你好.", "你好"), ("?!", "?!"), ("[[ʘˈɑ]]", "ʘ")] {
         let warnings = pronounce(sentence, &SpeakOptions::new()).1.to_vec();
         assert!(
             matches!(&warnings[..], [it] if it.kind == WarningKind::UnreadText && it.message.contains(example))

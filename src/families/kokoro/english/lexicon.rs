@@ -54,6 +54,10 @@ impl<'a> Entry<'a> {
             |tag: &&str| self.0.split('\t').find_map(|it| it.strip_prefix(*tag)?.strip_prefix('='));
         tags.iter().find_map(under).unwrap_or_else(|| self.0.split('\t').next().unwrap_or_default())
     }
+
+    pub fn varies(self) -> bool {
+        self.0.contains('\t')
+    }
 }
 
 #[cfg(test)]

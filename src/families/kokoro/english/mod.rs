@@ -15,6 +15,7 @@ use self::sounds::Ending;
 use self::tokens::{Kind, Token};
 use self::words::Context;
 use super::notation;
+use crate::text;
 
 /// A sentence's symbols, each with the byte at which its word starts. `unlisted` gives the phonemes
 /// of a word that the lexicon can't.
@@ -28,7 +29,6 @@ pub fn pronounce(
         Some(Token { kind: Kind::Word | Kind::Given(_), bytes, .. }) => &sentence[bytes.clone()],
         _ => "",
     };
-    let is_shouted = !sentence.contains(char::is_lowercase) && sentence.trim().contains(' ');
 
     // A word's sound may depend on the next one's, so they are read backwards.
     let (mut readings, mut before_vowel) = (Vec::new(), None);
@@ -43,7 +43,8 @@ pub fn pronounce(
             Kind::Word => {
                 let word = String::from_iter(word_at(at).nfkc()).replace(['‘', '’', 'ʼ'], "'");
                 let (previous, next) = (word_at(at.wrapping_sub(1)), word_at(at + 1));
-                let context = Context { previous, next, before_vowel, is_shouted };
+                let class = &|| text::word_class(sentence, token.bytes.clone());
+                let context = Context { previous, next, before_vowel, class };
                 words::phonemes(lexicon, &word, context).map_or_else(|| unlisted(&word), Ok)?
             }
         };

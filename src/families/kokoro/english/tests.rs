@@ -4,7 +4,7 @@ use rand_chacha::ChaCha8Rng;
 use super::*;
 
 const ENTRIES: &str = "A ˈA|B bˈi|C sˈi|I ˈI|P pˈi|S ˈɛs|U jˈu|Dr. dˈɑktəɹ|Dr dˈɑktəɹ|NASA nˈæsə|\
-    US ˌʌs NOUN=|us ˌʌs|apple ˈæpᵊl|box bˈɑks|cat kˈæt|city sˈɪɾi|five fˈIv|hope hˈOp|it ɪt|\
+    US ˌʌs NOUN=|IS ɪz NOUN=|us ˌʌs|apple ˈæpᵊl|box bˈɑks|cat kˈæt|city sˈɪɾi|five fˈIv|hope hˈOp|it ɪt|\
     not nˌɑt|read ɹˈid VBD=ɹˈɛd VBP=ɹˈɛd|record ɹˈɛkəɹd VERB=ɹəkˈɔɹd|stop stˈɑp|has hæz None=hˈæz|\
     to tu|twenty twˈɛnti|used jˈuzd VBD=jˈust|is ɪz|wait wˈAt|stir stˈɜː";
 
@@ -55,13 +55,24 @@ fn little_words_follow_the_next_sound() {
 }
 
 #[test]
+fn neighbours_choose_among_a_words_sounds() {
+    assert_reads(
+        false,
+        &[
+            ("The record, to record it", "ðə ɹˈɛkəɹd, tə ɹəkˈɔɹd ɪt"),
+            ("to read it, it has read it", "tə ɹˈid ɪt, ɪt hæz ɹˈɛd ɪt"),
+        ],
+    );
+}
+
+#[test]
 fn capitals_are_words_or_letters() {
     assert_reads(
         false,
         &[
             ("NASA is NOT US CPUs", "nˈæsə ɪz nˈɑt jˌuˈɛs sˌipˌijˈuz"),
             ("U.S. cats, Dr. A. B. Cat.", "jˌuˈɛs kˈæts, dˈɑktəɹ ˈA bˈi kˈæt."),
-            ("STOP US", "stˈɑp ˈʌs"),
+            ("it IS", "ɪt ˈɪz"),
             ("It is CUDA", "ˌɪt ɪz <CUDA>"),
         ],
     );

@@ -2,10 +2,15 @@
 
 use super::lexicon::Lexicon;
 use super::sounds::{self, Ending};
+use crate::text::WordClass;
 
 /// Capitals that the lexicon lacks are spelled out up to this length. espeak-ng judges longer ones.
 const LONGEST_INITIALISM: usize = 3;
-const FORMS_OF_BE: [&str; 8] = ["be", "is", "are", "was", "were", "been", "being", "often"];
+/// The lexicons spell these out as nouns, but in capitals they are far more often words with emphasis.
+const EMPHATIC: [&str; 12] =
+    ["ADD", "AH", "AS", "BE", "HE", "HI", "HMM", "IN", "IS", "ME", "OH", "OR"];
+/// After these, "used to" tells a purpose and not a habit.
+const PASSIVE: [&str; 8] = ["be", "is", "are", "was", "were", "been", "being", "often"];
 
 /// Where a word stands.
 #[derive(Clone, Copy)]
@@ -15,8 +20,7 @@ pub struct Context<'a> {
     pub next: &'a str,
     /// Whether a vowel follows; `None` before a pause.
     pub before_vowel: Option<bool>,
-    /// The sentence has no small letters, so capitals say nothing.
-    pub is_shouted: bool,
+    pub class: &'a dyn Fn() -> Option<WordClass>,
 }
 
 /// `None` if the lexicon has neither the word, nor its stem, nor all its parts.
@@ -27,8 +31,8 @@ pub fn phonemes(lexicon: &Lexicon, word: &str, context: Context) -> Option<Strin
 }
 
 fn simple(lexicon: &Lexicon, word: &str, context: Context) -> Option<String> {
-    if let Some(weak) = weak_form(lexicon, word, context) {
-        return Some(weak.to_owned());
+    if let Some(phonemes) = by_next_sound(lexicon, word, context) {
+        return Some(phonemes.to_owned());
     }
     let phonemes = listed(lexicon, word, context).or_else(|| {
         let (ending, stems) = Ending::of(word)?;
@@ -40,12 +44,12 @@ fn simple(lexicon: &Lexicon, word: &str, context: Context) -> Option<String> {
     Some(if word.starts_with(char::is_uppercase) { sounds::stressed(&phonemes) } else { phonemes })
 }
 
-/// The little words whose sound depends on what follows them.
-fn weak_form<'a>(lexicon: &'a Lexicon, word: &str, context: Context) -> Option<&'a str> {
-    let Context { previous, next, before_vowel, is_shouted, .. } = context;
+/// The words whose sound depends on what follows them.
+fn by_next_sound<'a>(lexicon: &'a Lexicon, word: &str, context: Context) -> Option<&'a str> {
+    let Context { previous, next, before_vowel, .. } = context;
     let is_letter = |word: &str| word.len() == 1 && word.starts_with(char::is_uppercase);
-    let is_article = (previous.is_empty() || is_shouted) && !is_letter(next);
-    let is_passive = FORMS_OF_BE.iter().any(|form| form.eq_ignore_ascii_case(previous));
+    let is_article = previous.is_empty() && !is_letter(next);
+    let is_passive = PASSIVE.iter().any(|form| form.eq_ignore_ascii_case(previous));
     Some(match (word, before_vowel) {
         ("a", Some(_)) => "ɐ",
         ("A", Some(_)) if is_article => "ɐ",
@@ -63,6 +67,8 @@ fn weak_form<'a>(lexicon: &'a Lexicon, word: &str, context: Context) -> Option<&
             let is_habit = next == "to" && !is_passive;
             lexicon.exact("used")?.phonemes(if is_habit { &["VBD"] } else { &[] })
         }
+        // The lexicons' "Mobile" is the town.
+        ("Mobile", Some(_)) => lexicon.exact("mobile")?.phonemes(&[]),
         _ => return None,
     })
 }
@@ -76,9 +82,16 @@ fn listed(lexicon: &Lexicon, word: &str, context: Context) -> Option<String> {
         return capitals(lexicon, word, context);
     }
     let entry = lexicon.find(word)?;
+    let by_class: &[&str] = match entry.varies().then(context.class).flatten() {
+        Some(WordClass::Noun) => &["NOUN"],
+        Some(WordClass::Adjective) => &["ADJ"],
+        Some(WordClass::Verb) => &["VERB"],
+        Some(WordClass::Past) => &["VBD", "VBN", "VERB"],
+        None => &[],
+    };
     // The makers' `None` is the form before a pause, and `DT` that of a pronoun "that".
     let by_place: &[&str] = if context.before_vowel.is_none() { &["None", "DT"] } else { &[] };
-    match entry.phonemes(by_place) {
+    match entry.phonemes(&[by_place, by_class].concat()) {
         "" => spelled(lexicon, word),
         phonemes => Some(phonemes.to_owned()),
     }
@@ -87,8 +100,8 @@ fn listed(lexicon: &Lexicon, word: &str, context: Context) -> Option<String> {
 /// An acronym, an initialism, or a word with emphasis.
 fn capitals(lexicon: &Lexicon, word: &str, context: Context) -> Option<String> {
     let as_word = || listed(lexicon, &word.to_lowercase(), context);
-    let own = || lexicon.exact(word).map(|entry| entry.phonemes(&["NOUN"]).to_owned());
-    let found = if context.is_shouted { as_word().or_else(own) } else { own() };
+    let tags: &[&str] = if EMPHATIC.contains(&word) { &[] } else { &["NOUN"] };
+    let found = lexicon.exact(word).map(|entry| entry.phonemes(tags).to_owned());
     match found.or_else(|| as_word().filter(|_| word.len() > 2)) {
         Some(phonemes) if phonemes.is_empty() => spelled(lexicon, word),
         Some(phonemes) => Some(sounds::emphasised(&phonemes)),
@@ -112,7 +125,7 @@ fn compound(lexicon: &Lexicon, word: &str, context: Context) -> Option<String> {
         spaced.extend(starts_part.then_some('-').into_iter().chain([letter]));
     }
     let parts = Vec::from_iter(spaced.split(['-', '_']).filter(|part| !part.is_empty()));
-    let inside = Context { previous: word, before_vowel: Some(false), ..context };
+    let inside = Context { previous: word, before_vowel: Some(false), class: &|| None, ..context };
     let parts = (parts.len() > 1).then_some(parts)?.into_iter();
     parts.map(|part| simple(lexicon, part, inside)).collect::<Option<_>>().map(sounds::compound)
 }
