@@ -1,7 +1,7 @@
 # Sourced from the project's root: installs the tests' tools, and points voxlet at a home of its own.
 
 missing=()
-for program in espeak-ng ffmpeg haproxy chromium systemd-analyze; do
+for program in espeak-ng ffmpeg haproxy chromium npm systemd-analyze; do
     command -v "$program" >/dev/null || missing+=("${program%-analyze}")
 done
 if ((${#missing[@]})); then

@@ -23,9 +23,21 @@ def refuse(source: Source) -> None:
             "with PEFT's `merge_and_unload()`, save the result and the tokenizer with "
             "`save_pretrained(FOLDER)`, and give that folder"
         )
+    if _is_other_kokoro(source):
+        raise ExportError(
+            f"{source.name} is Kokoro in a layout that voxlet doesn't read. Give kokoro-82m, or a "
+            "whole folder of onnx-community/Kokoro-82M-v1.0-ONNX"
+        )
     if source.on_disk("model.bin") or any(map(source.find, _CTRANSLATE2_VOCABULARIES)):
         raise ExportError(
             f"{source.name} is in CTranslate2's format, which faster-whisper uses. Give the "
             "Transformers checkpoint that it was converted from, such as openai/whisper-small for "
             "Systran/faster-whisper-small"
         )
+
+
+def _is_other_kokoro(source: Source) -> bool:
+    """A graph by itself, or the makers' PyTorch checkpoint."""
+    if source.entry.endswith(".onnx"):
+        return "kokoro" in source.name.lower()
+    return bool(source.on_disk(source.entry)) and "istftnet" in source.settings(source.entry)

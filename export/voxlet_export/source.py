@@ -73,7 +73,7 @@ class Source(ABC):
     def path(self, file: str) -> Path:
         found = self.find(file)
         if found is None:
-            if file in ("config.json", _SAFETENSORS):
+            if file in ("config.json", _SAFETENSORS, f"{self.entry}.json"):
                 foreign.refuse(self)
             raise self.absence(file)
         return found

@@ -14,4 +14,4 @@ piper: 2-17314380
 
 whisper: 1-3f793444
 
-kokoro: 3-907f9e0f
+kokoro: 4-8aef492e

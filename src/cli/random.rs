@@ -9,7 +9,7 @@ use crate::store;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// whisper, parakeet, gpa or fish; or a catalog name such as s2-pro, for its family
+    /// whisper, parakeet, kokoro, gpa or fish; or a catalog name such as s2-pro, for its family
     family: String,
     /// tiny, or full for the published model's size; Whisper also has small, tiny-v3 and tiny-turbo
     #[arg(long, default_value = "tiny")]

@@ -11,6 +11,9 @@ import onnxruntime
 import pytest
 
 from voxlet_export.__main__ import main
+from voxlet_export.errors import DownloadError
+from voxlet_export.families.kokoro import voices
+from voxlet_export.source import Hub, open_source
 
 CPU, BATCHED = "cpu-fp32-none-fused", "gpu-fp32-none-fused"
 #: Values inside the hub's graph, by the node that reads each.
@@ -147,8 +150,8 @@ def test_a_flawed_voice_is_left_out_by_name(checkpoint, tmp_path, capsys):
     for name, content in (flawed | {"mine": voice}).items():
         (checkpoint / f"voices/{name}.bin").write_bytes(content)
     assert export(checkpoint, tmp_path / "out", CPU) == 0
-    voices = json.loads((tmp_path / "out/manifest.json").read_text())["model"]["voices"]
-    assert voices == ["af_heart", "af_sky", "bm_george", "ef_dora", "mine"]
+    names = json.loads((tmp_path / "out/manifest.json").read_text())["model"]["voices"]
+    assert names == ["af_bella", "af_heart", "af_sky", "bf_emma", "bm_george", "ef_dora", "mine"]
     messages = capsys.readouterr().err
     assert all(f"{name}.bin: it" in messages for name in flawed)
 
@@ -172,3 +175,26 @@ def test_missing_lexicons_and_cut_weights_are_explained(checkpoint, tmp_path, ca
     weights.write_bytes(weights.read_bytes()[:100_000])
     assert main(command) == 2
     assert "is cut short" in capsys.readouterr().err
+
+
+def test_the_hubs_voices_come_all_or_none(tiny, monkeypatch, capsys):
+    def load(refused):
+        def download(self, file, cached_only):
+            if refused in file:
+                raise DownloadError("HTTP 403")
+            return path if (path := tiny / "checkpoint" / file).exists() else None
+
+        monkeypatch.setattr(Hub, "_download", download)
+        return voices.load(open_source(kokoro_files.REPO))
+
+    assert load("nothing")["bf_emma"] == (tiny / "checkpoint/voices/bf_emma.bin").read_bytes()
+    assert load("voices/") == {} and "HTTP 403" in capsys.readouterr().err
+    with pytest.raises(DownloadError, match="Try again, or give -m a folder"):
+        load("bf_emma")
+
+
+@pytest.mark.parametrize("file", ["kokoro-v1.0.onnx", "config.json"])
+def test_another_layout_is_refused_with_the_remedy(tmp_path, capsys, file):
+    (tmp_path / file).write_text('{"istftnet": {}}')
+    assert main(["describe", str(tmp_path / file.removesuffix("config.json"))]) == 2
+    assert "Give kokoro-82m" in capsys.readouterr().err

@@ -74,9 +74,9 @@ impl Synthesizer for KokoroSynthesizer {
         true
     }
 
-    /// A phoneme keeps at least one frame, so the model falls short of higher speeds, and slurs.
+    /// At half speed the model adds syllables. At high ones it falls short, as a phoneme keeps a frame.
     fn sets_speed(&self, speed: f32) -> bool {
-        speed <= 1.25
+        (0.75..=1.25).contains(&speed)
     }
 
     fn begin(&self, options: &SpeakOptions, warnings: &Warnings) -> Result<Voicing> {

@@ -21,6 +21,8 @@ const WIDTH: usize = 256;
 const SPARE_ROWS: usize = 2;
 /// Far above the values of any published voice.
 const LARGEST_VALUE: f32 = 100.0;
+/// Room for every voice with a weight.
+const LONGEST_MIX: usize = 1024;
 const NO_VOICES: &str = "this copy of Kokoro has no voices, because its `voices/` folder is absent \
     or couldn't be downloaded. Give a voice's file with `--voice FILE.bin`, or give `-m` a folder \
     that has the hub's config.json, tokenizer.json, onnx/model.onnx and voices/NAME.bin. The \
@@ -95,6 +97,9 @@ impl Voices {
 
 /// The names in `a(2)+b-c(0.5)`, each once, with their shares. The weights' sizes add up to 1.
 fn parse_mix(mix: &str) -> Result<Vec<(&str, f32)>> {
+    if mix.len() > LONGEST_MIX {
+        reject!(InvalidInput, "a voice or a mix takes at most {LONGEST_MIX} bytes");
+    }
     let (mut parts, mut total, mut sign) = (Vec::<(&str, f32)>::new(), 0.0, 1.0);
     // A last sign leaves an empty term after it.
     for term in mix.split_inclusive(['+', '-']).chain(mix.ends_with(['+', '-']).then_some("")) {
@@ -169,6 +174,7 @@ mod tests {
         assert_eq!(parse_mix("a").unwrap(), [("a", 1.0)]);
         assert_eq!(parse_mix("a(3) + b (1)").unwrap(), [("a", 0.75), ("b", 0.25)]);
         assert_eq!(parse_mix("a(2)-b(.5)+a(1.5)").unwrap(), [("a", 0.875), ("b", -0.125)]);
+        assert!(parse_mix(&["a"; 1000].join("+")).is_err());
         for wrong in ["", "+a", "a+", "a++b", "a(", "a(x)", "a(0)", "a-a", "a(inf)", "a(nan)+b"] {
             assert!(parse_mix(wrong).is_err(), "{wrong}");
         }

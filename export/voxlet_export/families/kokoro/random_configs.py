@@ -15,7 +15,7 @@ from .sizes import Sizes
 SIZES = {"tiny": Sizes(128, 32, 64, 2, 128, 2, 128, 32), "full": Sizes()}
 
 _SYMBOLS = '$;:,.!?—…"()“” AIOQSTWYabdefhijklmnopstuvwzæðŋɐɑɒɔəɛɜɡɪɹɾʃʊʌʒʤʧˈˌːθᵊᵻ'
-_VOICES = ("af_heart", "af_sky", "bm_george", "ef_dora")
+_VOICES = ("af_heart", "af_bella", "af_sky", "bf_emma", "bm_george", "ef_dora")
 #: The lexicon has the letters, and the words that `bench` and `doctor` say. Others need espeak-ng.
 _WORDS = (
     "ferry leaves harbour at dawn and crosses sound under hour so we can be on island well before "
@@ -45,7 +45,7 @@ def write(folder: Path, size: str, model_type: str) -> None:
 def lively(tensor: Tensor) -> Tensor:
     """Gives phonemes two or three frames, a pitch near 150 Hz, and samples that stay below 1."""
     changes = {
-        "predictor.duration_proj.linear_layer.bias": (1, -3.2),
+        "predictor.duration_proj.linear_layer.bias": (1, -4),
         "predictor.duration_proj.linear_layer.weight": (8, 0),
         "predictor.F0_proj.bias": (1, 150),
         "predictor.F0_proj.weight": (50, 0),

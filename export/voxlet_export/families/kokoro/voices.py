@@ -5,11 +5,12 @@ from __future__ import annotations
 import re
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 
 from ... import finite
-from ...errors import DownloadError
+from ...errors import DownloadError, ExportError
 from ...source import Hub, Source
 from . import checkpoint
 from .sizes import MAX_TOKENS, STYLE_WIDTH
@@ -19,7 +20,7 @@ SHAPE = (MAX_TOKENS - 2, 2 * STYLE_WIDTH)
 
 #: The hub's voices but for the Japanese and Mandarin ones, by language and sex.
 _PUBLISHED = {
-    "af": "alloy aoede bella heart jessica kore nicole nova river sarah sky",
+    "af": "heart alloy aoede bella jessica kore nicole nova river sarah sky",
     "am": "adam echo eric fenrir liam michael onyx puck santa",
     "bf": "alice emma isabella lily",
     "bm": "daniel fable george lewis",
@@ -39,27 +40,37 @@ _DOWNLOADS_AT_ONCE = 8
 def load(source: Source) -> dict[str, bytes]:
     """Each voice's file, by its name. There may be none, since a request can bring its own."""
     if isinstance(source, Hub):
-        names = [f"{kind}_{name}" for kind, names in _PUBLISHED.items() for name in names.split()]
+        paths = _download(source)
     else:
-        folder = source.path(checkpoint.FILE).parents[1] / "voices"
-        names = sorted(file.stem for file in folder.glob("[!.]*.bin"))
+        paths = list(source.path(checkpoint.FILE).parents[1].glob("voices/[!.]*.bin"))
+    voices = {}
+    for path in sorted(paths):
+        content = path.read_bytes()
+        if flaw := _flaw(path.stem, content):
+            print(f"Leaving out the voice {path}: {flaw}", file=sys.stderr)
+        else:
+            voices[path.stem] = content
+    return voices
+
+
+def _download(source: Hub) -> list[Path]:
+    """All the voices, or none if the first can't be had, as from a mirror that lacks them."""
+    first, *others = (
+        f"voices/{kind}_{name}.bin" for kind, names in _PUBLISHED.items() for name in names.split()
+    )
+    try:
+        path = source.path(first)
+    except ExportError as error:
+        print(f"Going on without Kokoro's voices: {error}", file=sys.stderr)
+        return []
     try:
         with ThreadPoolExecutor(_DOWNLOADS_AT_ONCE) as pool:
-            paths = list(pool.map(source.find, (f"voices/{name}.bin" for name in names)))
+            return [path, *filter(None, pool.map(source.find, others))]
     except DownloadError as error:
         raise DownloadError(
-            f"the voices can't be fetched: {error}. Try again, or give -m a folder that has the "
-            f"hub's config.json, tokenizer.json, {checkpoint.FILE} and voices/NAME.bin"
+            f"only some of Kokoro's voices came: {error}. Try again, or give -m a folder that has "
+            f"the hub's config.json, tokenizer.json, {checkpoint.FILE} and voices/NAME.bin"
         ) from error
-
-    voices = {}
-    for name, path in zip(names, paths, strict=True):
-        content = path.read_bytes() if path else None
-        if content is not None and (flaw := _flaw(name, content)):
-            print(f"Leaving out the voice {path}: {flaw}", file=sys.stderr)
-        elif content is not None:
-            voices[name] = content
-    return voices
 
 
 def _flaw(name: str, content: bytes) -> str | None:
@@ -67,6 +78,6 @@ def _flaw(name: str, content: bytes) -> str | None:
     if not re.fullmatch(r"\w+", name):
         return "its name may have only letters, digits and `_`, since `+` and `-` mix voices"
     # The hub's oldest voice has two rows to spare.
-    if len(content) < 4 * rows * width or len(content) % (4 * width):
+    if len(content) not in (4 * rows * width, 4 * (rows + 2) * width):
         return f"it has {len(content)} bytes, and not {rows} rows of {width} floats"
     return None if finite.all_finite(np.frombuffer(content, "<f4")) else "it holds NaN or infinity"
