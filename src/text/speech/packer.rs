@@ -70,13 +70,10 @@ impl Packer {
                         english::read(&mut sentence, style.tags);
                     }
                     sentence.rewrite(plain_spaces);
-                    sentence.rewrite(|text| phrasing::commas(text, style.tags));
                     if style.tags {
                         sentence.unwrite_tags();
                     }
-                    for phrase in phrasing::phrases(&sentence.text, style.tags) {
-                        self.push(&sentence.part(phrase))?;
-                    }
+                    self.push_phrases(&sentence)?;
                 }
             }
         }
@@ -92,6 +89,18 @@ impl Packer {
         if self.style.tags {
             speaker.clone_into(&mut self.speaker);
         }
+    }
+
+    fn push_phrases(&mut self, sentence: &Piece) -> Result<()> {
+        for (phrase, pause) in phrasing::phrases(&sentence.text, self.style.tags) {
+            let mut phrase = sentence.part(phrase);
+            if pause == Pause::Phrase {
+                phrase.rewrite(phrasing::comma);
+            }
+            self.push(&phrase)?;
+            self.pause(pause);
+        }
+        Ok(())
     }
 
     fn push(&mut self, sentence: &Piece) -> Result<()> {
@@ -122,7 +131,6 @@ impl Packer {
             self.pieces.push(piece);
             self.has_begun = true;
         }
-        self.pause(Pause::Sentence);
         Ok(())
     }
 

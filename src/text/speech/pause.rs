@@ -8,6 +8,8 @@ pub(crate) enum Pause {
     /// The start or end of the text, or a cut inside a sentence.
     #[default]
     None,
+    /// At a dash or a parenthesis.
+    Phrase,
     Sentence,
     /// Between the cells of a table's row.
     Cell,
@@ -35,6 +37,7 @@ impl Pause {
     pub fn seconds(self, scale: f32) -> f32 {
         let usual = match self {
             Self::None => 0.0,
+            Self::Phrase => 0.2,
             Self::Sentence | Self::Cell => 0.3,
             Self::Item => 0.5,
             Self::Paragraph => 0.7,
@@ -50,6 +53,7 @@ impl Pause {
     pub(super) fn sign(self) -> String {
         match self {
             Self::None => "",
+            Self::Phrase => "'",
             Self::Sentence => "·",
             Self::Cell => "¦",
             Self::Item => "/",

@@ -233,8 +233,8 @@ fn every_word_is_spoken_once_and_in_order_within_the_bound() {
 fn an_ellipsis_a_dash_and_a_parenthesis_make_pauses() {
     for (text, expected) in [
         ("I thought so... but no…never", "I thought so...·but no…·never"),
-        ("It was - as ever - late—very late -- so", "It was, as ever, late, very late, so"),
-        ("We left (all of us) at two (or so).", "We left, (all of us), at two, (or so)."),
+        ("It was - as ever - late—very late -- so", "It was,'as ever,'late,'very late,'so"),
+        ("We left (all of us) at two (or so).", "We left,'(all of us),'at two,'(or so)."),
         ("...so file(s) use --all, [[a - b]]", "...so file(s) use --all, [[a - b]]"),
     ] {
         assert_eq!(outline(text, PLAIN, 1.0), expected);
