@@ -25,6 +25,8 @@ def test_speech_is_encoded_at_a_chosen_rate(piper, tmp_path):
     info = soundfile.info(io.BytesIO(data))
     assert (info.samplerate, int.from_bytes(data[4:8], "little")) == (8000, len(data) - 8)
     assert info.duration > 2 * len(piper.speak("Hello.").samples()) / slow.sample_rate
+    with pytest.raises(ValueError, match="already"):
+        slow.save(tmp_path / "empty.wav")
     piper.speak("Hello.").save(tmp_path / "a.flac", sample_rate=16000)
     info = soundfile.info(tmp_path / "a.flac")
     assert (info.format, info.samplerate) == ("FLAC", 16000)

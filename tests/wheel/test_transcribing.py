@@ -38,8 +38,8 @@ def test_a_transcript_equals_the_commands(whisper, command, sample, tmp_path):
     word, expected = result.segments[0].words[1], written["segments"][0]["words"][1]
     assert (word.text, round(word.end, 3)) == (expected["text"], expected["end"])
     assert (result.text, result.language, result.warnings) == (written["text"], "en", [])
-    assert pickle.loads(pickle.dumps(result)).srt() == result.srt()
-    assert pickle.loads(pickle.dumps(word)).end == word.end
+    assert pickle.loads(pickle.dumps([result, word])) == [result, word]
+    assert word != result.segments[0].words[0]
 
 
 def test_every_form_of_audio_is_heard_alike(whisper, clip, heard):

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use pyo3::exceptions::PySystemExit;
 use pyo3::prelude::*;
-use voxlet::{Cancel, command};
+use voxlet::command;
 
 use crate::wait::{Handle, load};
 
@@ -69,7 +69,7 @@ impl Worker {
     #[new]
     fn new(py: Python<'_>, arguments: Vec<OsString>, threads: usize) -> PyResult<Self> {
         let worker = load(py, move || command::Worker::load(arguments, threads))?;
-        Ok(Self(Handle::new(worker, Cancel::new())))
+        Ok(Self(Handle::new(worker, None)))
     }
 
     /// The outcome for each file, which only a Coordinator reads.

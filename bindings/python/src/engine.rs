@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 use voxlet::{Cancel, Config, LiveOptions, SpeakOptions, TranscribeOptions};
@@ -16,7 +17,7 @@ use crate::plan::Plan;
 use crate::speech::Speech;
 use crate::transcript::Transcript;
 use crate::transcription::{Transcription, Transcripts};
-use crate::voices::VoiceChoice;
+use crate::voices::Voice;
 use crate::wait::{Handle, load, wait};
 
 type Given<'py> = Bound<'py, PyDict>;
@@ -49,7 +50,7 @@ impl Engine {
         let (model, config) = (model.display().to_string(), options::config(config, settings)?);
         let (name, settings, options) = (model.clone(), config.clone(), options::load(task)?);
         let engine = load(py, move || voxlet::Engine::load_with(&name, &settings, &options))?;
-        Ok(Self { engine: Handle::new(engine, Cancel::new()), config, model })
+        Ok(Self { engine: Handle::new(engine, None), config, model })
     }
 
     /// How the model runs, and why.
@@ -83,7 +84,7 @@ impl Engine {
         let (py, (reading, options, cancel)) = (audio.py(), transcribing(options)?);
         let (engine, audio) = (self.shared(py)?, reading.audio(audio)?);
         let segments = wait(py, &cancel, move || engine.transcribe_stream(audio, &options))?;
-        Ok(Transcription(Handle::new(segments, cancel)))
+        Ok(Transcription(Handle::new(segments, Some(cancel))))
     }
 
     /// Transcribes recordings side by side, and gives their transcripts in order.
@@ -130,7 +131,7 @@ impl Engine {
     #[pyo3(signature = (text, **options))]
     fn speak(&self, py: Python<'_>, text: String, options: Option<Given<'_>>) -> PyResult<Speech> {
         let (engine, cancel) = (self.shared(py)?, Cancel::new());
-        let options = self.speaking(&engine, options, &cancel)?;
+        let options = self.speaking(py, &engine, options, &cancel)?;
         Ok(Speech::new(wait(py, &cancel, move || engine.speak(&text, &options))?, cancel))
     }
 
@@ -144,7 +145,7 @@ impl Engine {
         options: Option<Given<'_>>,
     ) -> PyResult<(TextInput, Speech)> {
         let (engine, cancel) = (self.shared(py)?, Cancel::new());
-        let options = self.speaking(&engine, options, &cancel)?;
+        let options = self.speaking(py, &engine, options, &cancel)?;
         let (input, speech) = wait(py, &cancel, move || engine.speak_live(&options))?;
         Ok((TextInput::new(input), Speech::new(speech, cancel)))
     }
@@ -176,19 +177,21 @@ impl Engine {
 
     fn speaking(
         &self,
+        py: Python<'_>,
         engine: &voxlet::Engine,
         options: Option<Given<'_>>,
         cancel: &Cancel,
     ) -> PyResult<SpeakOptions> {
         Keywords::read(options, |given| {
-            let (voice, options) = (given.get("voice")?, options::speak(given, cancel)?);
-            match voice {
-                Some(VoiceChoice::Recorded(voice)) => Ok(options.voice(voice.get().0.clone())),
-                Some(VoiceChoice::Named(name)) => {
-                    engine.with_named_voice(options, &name, &self.config).map_err(exception)
-                }
-                None => Ok(options),
+            let voice = given.get::<Py<PyAny>>("voice")?;
+            let options = options::speak(given, cancel)?;
+            let Some(voice) = voice.map(|voice| voice.into_bound(py)) else { return Ok(options) };
+            if let Ok(voice) = voice.cast::<Voice>() {
+                return Ok(options.voice(voice.get().0.clone()));
             }
+            let refusal = |_| PyTypeError::new_err("`voice` must be a Voice or a name");
+            let name: String = voice.extract().map_err(refusal)?;
+            engine.with_named_voice(options, &name, &self.config).map_err(exception)
         })
     }
 }

@@ -2,7 +2,7 @@
 
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
-use voxlet::{Cancel, LiveEvent, TurnText};
+use voxlet::{LiveEvent, TurnText};
 
 use crate::audio::Samples;
 use crate::error::exception;
@@ -15,7 +15,7 @@ pub struct AudioInput(Handle<voxlet::AudioInput>);
 
 impl AudioInput {
     pub fn new(input: voxlet::AudioInput) -> Self {
-        Self(Handle::new(input, Cancel::new()))
+        Self(Handle::new(input, None))
     }
 }
 
@@ -61,7 +61,7 @@ struct Events {
 
 impl LiveTranscription {
     pub fn new(coming: voxlet::LiveTranscription) -> Self {
-        Self(Handle::new(Events { coming, arrived: None }, Cancel::new()))
+        Self(Handle::new(Events { coming, arrived: None }, None))
     }
 }
 
@@ -155,7 +155,7 @@ pub struct TextInput(Handle<voxlet::TextInput>);
 
 impl TextInput {
     pub fn new(input: voxlet::TextInput) -> Self {
-        Self(Handle::new(input, Cancel::new()))
+        Self(Handle::new(input, None))
     }
 }
 

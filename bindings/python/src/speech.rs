@@ -1,12 +1,13 @@
 //! `voxlet.Speech`.
 
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use numpy::PyArray1;
 use pyo3::prelude::*;
 use voxlet::{AudioFormat, Cancel};
 
-use crate::error::exception;
+use crate::error::{InvalidInputError, exception};
 use crate::transcript::{ResultWarning, Transcript, warnings};
 use crate::wait::Handle;
 
@@ -20,11 +21,28 @@ pub struct Speech {
     speech: Handle<voxlet::Speech>,
     #[pyo3(get)]
     sample_rate: u32,
+    has_ended: AtomicBool,
 }
 
 impl Speech {
     pub fn new(speech: voxlet::Speech, cancel: Cancel) -> Self {
-        Self { sample_rate: speech.sample_rate(), speech: Handle::new(speech, cancel) }
+        Self {
+            sample_rate: speech.sample_rate(),
+            speech: Handle::new(speech, Some(cancel)),
+            has_ended: AtomicBool::new(false),
+        }
+    }
+
+    /// Refuses a second reading, which would give silence or an empty file.
+    fn rest<R: Send + 'static>(
+        &self,
+        py: Python<'_>,
+        read: impl FnOnce(&mut voxlet::Speech) -> voxlet::Result<R> + Send + 'static,
+    ) -> PyResult<R> {
+        if self.has_ended.load(Ordering::Relaxed) {
+            return Err(InvalidInputError::new_err("the speech has been read to its end already"));
+        }
+        self.speech.call(py, read).inspect(|_| self.has_ended.store(true, Ordering::Relaxed))
     }
 }
 
@@ -43,7 +61,7 @@ impl Speech {
 
     /// The speech as one array.
     fn samples<'py>(&self, py: Python<'py>) -> PyResult<Block<'py>> {
-        let blocks: Vec<_> = self.speech.call(py, |speech| speech.collect())?;
+        let blocks: Vec<_> = self.rest(py, |speech| speech.collect())?;
         Ok(PyArray1::from_vec(py, blocks.concat()))
     }
 
@@ -51,7 +69,7 @@ impl Speech {
     #[pyo3(signature = (format="wav", *, sample_rate=None))]
     fn encode(&self, py: Python<'_>, format: &str, sample_rate: Option<u32>) -> PyResult<Vec<u8>> {
         let format = format.parse().map_err(exception)?;
-        self.speech.call(py, move |speech| speech.encode(format, sample_rate))
+        self.rest(py, move |speech| speech.encode(format, sample_rate))
     }
 
     /// Writes a file, which appears only once it is whole. Its extension gives the default format.
@@ -65,7 +83,7 @@ impl Speech {
     ) -> PyResult<()> {
         let format =
             format.map_or_else(|| AudioFormat::of(&path), str::parse).map_err(exception)?;
-        self.speech.call(py, move |speech| speech.save_as(path, format, sample_rate))
+        self.rest(py, move |speech| speech.save_as(path, format, sample_rate))
     }
 
     fn __iter__(this: Bound<'_, Self>) -> Bound<'_, Self> {
@@ -74,6 +92,7 @@ impl Speech {
 
     fn __next__<'py>(&self, py: Python<'py>) -> PyResult<Option<Block<'py>>> {
         let block = self.speech.call(py, |speech| speech.next().transpose())?;
+        self.has_ended.store(block.is_none(), Ordering::Relaxed);
         Ok(block.map(|block| PyArray1::from_vec(py, block)))
     }
 }

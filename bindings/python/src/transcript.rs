@@ -16,8 +16,7 @@ macro_rules! record {
         $($methods:tt)*
     ) => {
         $(#[$doc])*
-        #[pyclass(module = "voxlet", frozen, eq)]
-        #[derive(PartialEq)]
+        #[pyclass(module = "voxlet", frozen)]
         pub struct $name(pub $inner);
 
         #[pymethods]
@@ -27,6 +26,10 @@ macro_rules! record {
             /// As the command's JSON has it.
             fn to_dict<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
                 as_dict(py, &self.0)
+            }
+
+            fn __eq__(&self, other: &Self) -> PyResult<bool> {
+                Ok(packed(&self.0)? == packed(&other.0)?)
             }
 
             fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<Pickled<'py>> {
@@ -180,8 +183,8 @@ impl Transcript {
         Self::new(py, rmp_serde::from_slice(bytes).map_err(other)?)
     }
 
-    fn __eq__(&self, other: &Self) -> bool {
-        self.whole == other.whole
+    fn __eq__(&self, other: &Self) -> PyResult<bool> {
+        Ok(packed(&self.whole)? == packed(&other.whole)?)
     }
 
     fn __str__(&self) -> &str {
@@ -210,5 +213,10 @@ pub fn span(class: &str, start: f64, end: f64, text: &str) -> String {
 type Pickled<'py> = (Bound<'py, PyAny>, (Vec<u8>,));
 
 fn pickled<'py>(class: Bound<'py, PyType>, value: &impl Serialize) -> PyResult<Pickled<'py>> {
-    Ok((class.getattr("_unpickle")?, (rmp_serde::to_vec_named(value).map_err(other)?,)))
+    Ok((class.getattr("_unpickle")?, (packed(value)?,)))
+}
+
+/// All that Python can see of a value.
+fn packed(value: &impl Serialize) -> PyResult<Vec<u8>> {
+    rmp_serde::to_vec_named(value).map_err(other)
 }

@@ -71,7 +71,7 @@ impl Transcripts {
         }
         Ok(Self {
             capacity: batch.capacity(),
-            batch: Handle::new(batch, cancel),
+            batch: Handle::new(batch, Some(cancel)),
             recordings: recordings.try_iter()?.unbind(),
             reading,
             begun: VecDeque::new(),

@@ -15,14 +15,6 @@ use crate::wait::wait;
 #[pyclass(module = "voxlet", frozen)]
 pub struct Voice(pub voxlet::Voice);
 
-#[derive(FromPyObject)]
-pub enum VoiceChoice {
-    #[pyo3(annotation = "str")]
-    Named(String),
-    #[pyo3(annotation = "Voice")]
-    Recorded(Py<Voice>),
-}
-
 #[pymethods]
 impl Voice {
     #[new]

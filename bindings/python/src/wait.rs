@@ -4,7 +4,7 @@
 //! own, and the caller wakes now and then to look for signals.
 
 use std::sync::mpsc::{RecvTimeoutError, channel};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, TryLockError, Weak};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, OnceLock, PoisonError, TryLockError, Weak};
 use std::time::{Duration, Instant};
 use std::{mem, process, thread};
 
@@ -20,6 +20,8 @@ const EXIT_PATIENCE: Duration = Duration::from_secs(5);
 
 /// All that may still use a model.
 static OPEN: Mutex<Vec<Weak<dyn Closable>>> = Mutex::new(Vec::new());
+/// Each call's thread holds a clone.
+static RUNNING: LazyLock<Arc<()>> = LazyLock::new(Arc::default);
 /// The process that loaded the first model. A fork of it has none of the runtime's threads.
 static OWNER: OnceLock<u32> = OnceLock::new();
 
@@ -29,7 +31,7 @@ pub fn wait<R: Send + 'static>(
     cancel: &Cancel,
     work: impl FnOnce() -> voxlet::Result<R> + Send + 'static,
 ) -> PyResult<R> {
-    Handle::new((), cancel.clone()).call(py, |()| work())
+    Handle::new((), Some(cancel.clone())).call(py, |()| work())
 }
 
 /// Like [`wait`], for work that starts the runtime and can't be cancelled.
@@ -47,11 +49,12 @@ pub struct Handle<T: Send + 'static>(Arc<Shared<T>>);
 struct Shared<T> {
     /// `None` once it is closed.
     value: Mutex<Option<T>>,
-    cancel: Cancel,
+    /// Without one, an interrupted call leaves the value as good as before.
+    cancel: Option<Cancel>,
 }
 
 impl<T: Send + 'static> Handle<T> {
-    pub fn new(value: T, cancel: Cancel) -> Self {
+    pub fn new(value: T, cancel: Option<Cancel>) -> Self {
         let shared = Arc::new(Shared { value: Mutex::new(Some(value)), cancel });
         let mut open = lock(&OPEN);
         // Sweeping only when the list is full keeps this constant on average.
@@ -68,6 +71,10 @@ impl<T: Send + 'static> Handle<T> {
         py: Python<'_>,
         work: impl FnOnce(&mut T) -> voxlet::Result<R> + Send + 'static,
     ) -> PyResult<R> {
+        if self.0.cancel.as_ref().is_some_and(Cancel::is_set) {
+            // The interrupted call has taken some of the result, so what is left isn't whole.
+            return Err(VoxletError::new_err("the request was cancelled"));
+        }
         let result = self.run(py, |value| value.as_mut().map(work))?;
         result.ok_or_else(|| InvalidInputError::new_err("it has been closed"))?.map_err(exception)
     }
@@ -95,10 +102,11 @@ impl<T: Send + 'static> Handle<T> {
         // Any Python code may run a signal's handler, and `logging` is Python code.
         logging::listen(py).inspect_err(|_| self.cancel())?;
         let ((sender, mut receiver), shared) = (channel(), Arc::clone(&self.0));
-        thread::Builder::new().name("voxlet".to_owned()).spawn(move || {
-            let mut value = lock(&shared.value);
-            // What nobody waits for is dropped under the lock, so that an exit waits for that too.
-            drop(sender.send(work(&mut value)));
+        let running = Arc::clone(&RUNNING);
+        let thread = thread::Builder::new().name("voxlet".to_owned()).spawn(move || {
+            // Locals are dropped in reverse, and an interrupted call may hold a model's last handle.
+            let (_running, sender, shared) = (running, sender, shared);
+            let _ = sender.send(work(&mut lock(&shared.value)));
         })?;
         loop {
             let receiver = &mut receiver;
@@ -106,7 +114,11 @@ impl<T: Send + 'static> Handle<T> {
             let go_on = logging::deliver(py).and_then(|()| py.check_signals());
             go_on.inspect_err(|_| self.cancel())?;
             match result {
-                Ok(result) => return Ok(result),
+                Ok(result) => {
+                    // Once the thread has let go of the value, dropping the handle closes it at once.
+                    let _ = py.detach(|| thread.join());
+                    return Ok(result);
+                }
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(_) => return Err(VoxletError::new_err("voxlet's thread has stopped")),
             }
@@ -134,7 +146,7 @@ trait Closable: Send + Sync {
 
 impl<T: Send> Closable for Shared<T> {
     fn cancel(&self) {
-        self.cancel.set();
+        self.cancel.iter().for_each(Cancel::set);
     }
 
     fn try_close(&self) -> bool {
@@ -158,7 +170,8 @@ pub fn close_all(py: Python<'_>) {
         open.iter().filter_map(Weak::upgrade).for_each(|it| it.cancel());
         loop {
             open.retain(|it| it.upgrade().is_some_and(|it| !it.try_close()));
-            if open.is_empty() || began.elapsed() > EXIT_PATIENCE {
+            let is_over = open.is_empty() && Arc::strong_count(&RUNNING) == 1;
+            if is_over || began.elapsed() > EXIT_PATIENCE {
                 break;
             }
             thread::sleep(SIGNAL_POLL);
