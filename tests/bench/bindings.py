@@ -3,7 +3,7 @@
 
     bindings.py clips   50 short clips through `transcribe_many`, and through the command
     bindings.py long    one long file; --minutes 60 for an hour
-    bindings.py peer    the clips as arrays, one at a time; see `whisper.py` for --peer-model
+    bindings.py peer    the clips as arrays, greedy; see `whisper.py` for --peer-model
 
 The first two time whole processes, in turns. The command is the wheel's, unless --voxlet names one.
 """
@@ -47,14 +47,20 @@ def timed(work):
     return time.perf_counter() - began, sum(os.times()[:4]) - before, result
 
 
-def compare(name, ours, other_name, other):
-    rounds = [(timed(ours), timed(other)) for _ in range(options.rounds)]
-    for index, unit in enumerate(["s", "CPU s"]):
-        first, second = (statistics.median(pair[side][index] for pair in rounds) for side in (0, 1))
-        ratios = f"{first / second:.3f} of its time, {second / first:.2f}x"
-        print(f"{name}: {first:.2f} {unit}; {other_name}: {second:.2f}; {ratios}")
-    texts = [" ".join(side[2]).split() for side in rounds[0]]
-    print(f"words: {len(texts[0])} and {len(texts[1])}; the same: {texts[0] == texts[1]}")
+def compare(ours, other_name, other):
+    """Each of `ours`, by name, against `other`."""
+    works = {**ours, other_name: other}
+    rounds = [{name: timed(work) for name, work in works.items()} for _ in range(options.rounds)]
+    for name in ours:
+        for index, unit in enumerate(["s", "CPU s"]):
+            first, second = (
+                statistics.median(each[side][index] for each in rounds)
+                for side in (name, other_name)
+            )
+            ratios = f"{first / second:.3f} of its time, {second / first:.2f}x"
+            print(f"{name}: {first:.2f} {unit}; {other_name}: {second:.2f}; {ratios}")
+        texts = [" ".join(rounds[0][side][2]).split() for side in (name, other_name)]
+        print(f"{len(texts[0])} words and {len(texts[1])}; the same: {texts[0] == texts[1]}")
 
 
 def beside_the_command(files):
@@ -64,7 +70,7 @@ def beside_the_command(files):
     flags = ["-m", options.model, "--provider=cpu", "--language=en", "--quiet"]
     subprocess.check_output([options.voxlet, "transcribe", *flags, clips[0]])
     python = run(sys.executable, "-c", PROGRAM, options.model)
-    compare("Python", python, "the command", run(options.voxlet, "transcribe", *flags))
+    compare({"Python": python}, "the command", run(options.voxlet, "transcribe", *flags))
 
 
 def beside_the_peer():
@@ -74,6 +80,9 @@ def beside_the_peer():
     def ours(arrays):
         return [engine.transcribe(it, sample_rate=16000, language="en").text for it in arrays]
 
+    def batched():
+        return [it.text for it in engine.transcribe_many(arrays, sample_rate=16000, language="en")]
+
     def theirs(arrays):
         transcripts = (peer.transcribe(it, language="en", beam_size=1)[0] for it in arrays)
         return [segment.text for segments in transcripts for segment in segments]
@@ -82,7 +91,8 @@ def beside_the_peer():
     engine = voxlet.Engine(options.model, provider="cpu", threads=options.threads)
     peer = WhisperModel(options.peer_model, "cpu", compute_type="int8", cpu_threads=options.threads)
     ours(arrays[:1]), theirs(arrays[:1])
-    compare("voxlet", lambda: ours(arrays), "faster-whisper", lambda: theirs(arrays))
+    works = {"transcribe": lambda: ours(arrays), "transcribe_many": batched}
+    compare(works, "faster-whisper", lambda: theirs(arrays))
 
 
 rows = [line.split("\t") for line in (SPEECH / "transcripts.tsv").read_text().splitlines()]
