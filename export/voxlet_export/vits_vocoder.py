@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
@@ -75,11 +76,11 @@ def _replace(g: Graph, node: ir.Node, conv: Conv, signals: dict[Value, _Signal])
 
 
 def _as_conv(node: ir.Node) -> Conv | None:
-    """None unless it is a dense convolution over time, with equal padding at both ends."""
+    """None unless it is a dense fp32 convolution over time, with equal padding at both ends."""
     if node.op_type not in ("Conv", "ConvTranspose"):
         return None
     weight, *bias = (_constant(value) for value in node.inputs[1:] if value)
-    if not weight or len(weight.shape) != 3 or not all(bias):
+    if not weight or (weight.dtype, len(weight.shape)) != (np.float32, 3) or not all(bias):
         return None
     given = {name: attribute.value for name, attribute in node.attributes.items()}
     given.pop("kernel_shape", None)

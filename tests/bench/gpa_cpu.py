@@ -33,6 +33,7 @@ parser.add_argument("--llama", type=Path, help="the folder that holds llama-benc
 parser.add_argument("--model", type=Path, help="a GPA checkpoint (default: a random one)")
 parser.add_argument("--threads", type=int, default=1)
 parser.add_argument("--rounds", type=int, default=3)
+parser.add_argument("--stock", action="store_true", help="time the stock convolutions too")
 options = parser.parse_args()
 
 
@@ -82,8 +83,9 @@ def write_backbone(config, path):
     writer.close()
 
 
-def ours(model, quantize):
+def ours(model, quantize, kernels="auto"):
     flags = ["--provider", "cpu", "--quantize", quantize, "--threads", options.threads]
+    flags += ["--kernels", kernels]
     work = ["--task", "speak", "--tokens", SPEECH_TOKENS, "--runs", 1]
     return json.loads(run(options.voxlet, "bench", "--json", "-m", model, *work, *flags))
 
@@ -114,6 +116,10 @@ with tempfile.TemporaryDirectory() as temporary:
         speed = statistics.median(1000 / report["step_ms"] for report, _ in rounds)
         factor = statistics.median(report["real_time_factor"] for report, _ in rounds)
         line = f"{quantize}: {speed:.1f} tokens/s, real-time factor {factor:.2f} with the codec"
+        if options.stock:
+            stock = (ours(model, quantize, "stock") for _ in range(options.rounds))
+            factor = statistics.median(report["real_time_factor"] for report in stock)
+            line += f" ({factor:.2f} on the stock convolutions)"
         if options.llama:
             peer = statistics.median(peer for _, peer in rounds)
             line += f"; {speed / peer:.2f}x llama.cpp's {peer:.1f} in {form}"
