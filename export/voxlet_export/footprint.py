@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass
 from typing import Literal
 
-Task = Literal["transcribe", "speak"]
+Task = Literal["transcribe", "speak", "diarize"]
 
 #: How far `--quantize` may narrow a weight: to 4 bits, to 8 bits, or not at all.
 Tolerance = Literal["matrix", "sensitive", "dense"]

@@ -7,11 +7,12 @@ the few that describe tensors, and gets inert stand-ins for those.
 from __future__ import annotations
 
 import math
+import os
 import pickle
 import zipfile
 from collections import OrderedDict
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -29,6 +30,11 @@ _FLOAT_STORAGES = {
 }
 #: Masks and counters, which no graph needs.
 _OTHER_STORAGES = ("BoolStorage", "LongStorage")
+#: What pyannote's checkpoints record of their training, beside the tensors.
+_NOTES = {
+    ("torch.torch_version", "TorchVersion"),
+    *(("pyannote.audio.core.task", name) for name in ("Specifications", "Problem", "Resolution")),
+}
 _INDEX = "data.pkl"
 #: A training checkpoint keeps the model's tensors under this prefix, beside its discriminator's.
 _GENERATOR = "generator."
@@ -50,6 +56,16 @@ class _View(NamedTuple):
         return 0 if 0 in self.shape else 1 + sum((size - 1) * stride for size, stride in steps)
 
 
+class _Note:
+    """Stands in for any of `_NOTES`, and keeps nothing."""
+
+    def __init__(self, *arguments: object) -> None:
+        pass
+
+    def __setstate__(self, state: object) -> None:
+        pass
+
+
 class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         if (module, name) == ("collections", "OrderedDict"):
@@ -60,6 +76,8 @@ class _Unpickler(pickle.Unpickler):
             )
         if module == "torch" and name in (*_FLOAT_STORAGES, *_OTHER_STORAGES):
             return name
+        if (module, name) in _NOTES:
+            return _Note
         raise pickle.UnpicklingError(f"it names {module}.{name}, and may hold only tensors")
 
     def persistent_load(self, pid: Any) -> tuple[str, str]:
@@ -69,6 +87,8 @@ class _Unpickler(pickle.Unpickler):
 
 def read(path: Path) -> dict[str, Tensor]:
     """The floating-point tensors of the file's state dictionary."""
+    # Opening reads the whole list of entries. Forked workers must not share a file's position.
+    opened: Callable[[int], zipfile.ZipFile] = cache(lambda process: zipfile.ZipFile(path))
     try:
         with zipfile.ZipFile(path) as archive:
             indexes = [name for name in archive.namelist() if name.endswith(f"/{_INDEX}")]
@@ -78,7 +98,7 @@ def read(path: Path) -> dict[str, Tensor]:
                 state = _Unpickler(file).load()
             storages = indexes[0].removesuffix(_INDEX) + "data/"
             return {
-                name: _tensor(path, name, view, archive.getinfo(storages + view.key))
+                name: _tensor(opened, name, view, archive.getinfo(storages + view.key))
                 for name, view in _model_entries(state).items()
                 if isinstance(view, _View) and view.kind in _FLOAT_STORAGES
             }
@@ -103,25 +123,29 @@ def _model_entries(state: dict[str, Any]) -> dict[str, Any]:
     return {name.removeprefix(_GENERATOR): value for name, value in (prefixed or state).items()}
 
 
-def _tensor(path: Path, name: str, view: _View, storage: zipfile.ZipInfo) -> Tensor:
+def _tensor(
+    opened: Callable[[int], zipfile.ZipFile], name: str, view: _View, storage: zipfile.ZipInfo
+) -> Tensor:
     dtype = _FLOAT_STORAGES[view.kind]
     whole = all(isinstance(n, int) and n >= 0 for n in (view.offset, *view.shape, *view.strides))
     if not whole or (view.offset + view.span) * dtype.itemsize > storage.file_size:
         raise ValueError(f"tensor {name} lies outside its storage")
-    return Tensor(name, view.shape, dtype, partial(_load, path, storage.filename, view))
+    return Tensor(name, view.shape, dtype, partial(_load, opened, storage.filename, view))
 
 
-def _load(path: Path, storage: str, view: _View) -> Array:
-    dtype = _FLOAT_STORAGES[view.kind]
+def _load(opened: Callable[[int], zipfile.ZipFile], storage: str, view: _View) -> Array:
+    dtype, archive = _FLOAT_STORAGES[view.kind], opened(os.getpid())
     try:
-        with zipfile.ZipFile(path) as archive, archive.open(storage) as file:
+        with archive.open(storage) as file:
             file.seek(view.offset * dtype.itemsize)
             raw = file.read(view.span * dtype.itemsize)
         strides = [stride * dtype.itemsize for stride in view.strides]
         # The constructor checks that the strides stay inside the buffer.
         return np.ndarray(view.shape, dtype, raw, strides=strides).copy()
     except (zipfile.BadZipFile, EOFError, ValueError) as error:
-        raise ExportError(f"{path} is damaged at {storage}; download it again") from error
+        raise ExportError(
+            f"{archive.filename} is damaged at {storage}; download it again"
+        ) from error
 
 
 def write(path: Path, tensors: Sequence[Tensor]) -> None:

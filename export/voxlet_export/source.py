@@ -16,7 +16,9 @@ from .errors import DownloadError, ExportError
 from .tensors import Tensor, Weights
 
 _HUB_ID = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:/([^@]+\.onnx))?(?:@(.+))?")
-_CHECKPOINT_SUFFIXES = {".safetensors", ".pth", ".bin", ".onnx", ".json", ".yaml"}
+_CHECKPOINT_SUFFIXES = {".safetensors", ".pth", ".pt", ".bin", ".onnx", ".json", ".yaml"}
+#: The speaker models have no config, so this file marks their folder.
+SPEAKER_EMBEDDER = "campplus_cn_en_common.pt"
 _SAFETENSORS = "model.safetensors"
 _PICKLED = "pytorch_model.bin"
 
@@ -155,7 +157,9 @@ class Folder(Source):
 
 
 def _entry_of(folder: Path) -> str:
-    """`config.json`, unless the folder holds a Piper voice."""
+    """`config.json`, unless the folder holds a Piper voice or the speaker models."""
+    if (folder / SPEAKER_EMBEDDER).is_file():
+        return SPEAKER_EMBEDDER
     voices = sorted(file.stem for file in folder.glob("*.onnx.json"))
     if len(voices) > 1:
         raise ExportError(f"{folder} holds several voices; name one: {', '.join(voices)}")

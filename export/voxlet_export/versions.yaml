@@ -15,3 +15,5 @@ piper: 2-17314380
 whisper: 1-3f793444
 
 kokoro: 4-8aef492e
+
+speakers: 1-1f6658ac

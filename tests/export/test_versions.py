@@ -17,7 +17,9 @@ import pytest
 import yaml
 
 ROOT = Path(__file__).parents[2]
-sys.path.insert(0, str(ROOT / "export"))
+sys.path[:0] = [str(ROOT / "export"), str(ROOT / "tests/support")]
+
+import speaker_models  # noqa: E402
 
 from voxlet_export import bundle, ops, random_checkpoint  # noqa: E402
 from voxlet_export.family import VERSIONS, all_families, graph_version  # noqa: E402
@@ -37,6 +39,8 @@ PREBUILT_VARIANTS = ["cpu-fp32-none-fused", "gpu-fp32-none-fused"]
 
 def checkpoint(family, folder):
     """The family's tiny random checkpoint, or else its first model in the catalog."""
+    if family == "speakers":
+        return open_source(str(speaker_models.folder()))
     if all_families()[family].random_sizes:
         random_checkpoint.write(family, "tiny", 0, folder)
         return open_source(str(folder))
