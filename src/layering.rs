@@ -13,7 +13,7 @@ const LAYERS: &[&[&str]] = &[
     &["plan"],
     &["store"],
     &["load", "options"],
-    &["families"],
+    &["families", "helpers"],
     &["engine"],
     &["measure"],
     &["doctor", "server"],

@@ -32,6 +32,7 @@ mod doctor;
 mod engine;
 mod error;
 mod families;
+mod helpers;
 #[cfg(test)]
 mod layering;
 mod load;
@@ -60,10 +61,10 @@ pub use engine::{
     Transcription, TurnText,
 };
 pub use error::{Error, ErrorKind, Result};
-pub use options::{Cancel, Decoding, LiveOptions, SpeakOptions, TranscribeOptions};
+pub use options::{Cancel, Decoding, KnownSpeaker, LiveOptions, SpeakOptions, TranscribeOptions};
 pub use plan::{Plan, Task};
 pub use store::{Voice, Voices};
-pub use text::{Lexicon, Segment, SubtitleFormat, Transcript, Word};
+pub use text::{Lexicon, Segment, SpeakerTurn, SubtitleFormat, Transcript, Word};
 pub use warning::{Warning, WarningKind};
 
 /// What the Python package needs in order to be the command too. It may change in any release.

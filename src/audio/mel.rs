@@ -30,14 +30,21 @@ pub struct Mel {
     spec: MelSpec,
     /// Padded with zeros to `n_fft`.
     window: Vec<f32>,
-    filters: Vec<Filter>,
+    bank: FilterBank,
+}
+
+/// Takes windowed frames to the level in each band.
+pub(super) struct FilterBank {
     fft: Arc<dyn RealToComplex<f32>>,
+    filters: Vec<Filter>,
+    /// As in [`MelSpec`].
+    power: bool,
 }
 
 /// The non-zero weights of one triangular filter.
-struct Filter {
-    first_bin: usize,
-    weights: Vec<f32>,
+pub(super) struct Filter {
+    pub first_bin: usize,
+    pub weights: Vec<f32>,
 }
 
 impl Mel {
@@ -46,8 +53,7 @@ impl Mel {
         let mut window = vec![0.0; spec.n_fft.saturating_sub(spec.window) / 2];
         window.extend((0..spec.window).map(hann));
         window.resize(spec.n_fft, 0.0);
-        let fft = RealFftPlanner::new().plan_fft_forward(spec.n_fft);
-        Self { spec, window, filters: filters(&spec), fft }
+        Self { spec, window, bank: FilterBank::new(spec.n_fft, filters(&spec), spec.power) }
     }
 
     /// Returns `[bands, 1 + samples / hop]`.
@@ -58,8 +64,23 @@ impl Mel {
     }
 
     /// Fills `mel` with the first frames of `samples`, taken as padded with zeros to `length`.
-    fn fill(&self, mut mel: ArrayViewMut2<f32>, samples: &[f32], length: usize) {
-        let MelSpec { n_fft, hop, power, .. } = self.spec;
+    fn fill(&self, mel: ArrayViewMut2<f32>, samples: &[f32], length: usize) {
+        let MelSpec { n_fft, hop, .. } = self.spec;
+        self.bank.fill(mel, |index, frame| {
+            copy_frame(frame, samples, (index * hop) as isize - (n_fft / 2) as isize, length);
+            frame.iter_mut().zip(&self.window).for_each(|(sample, weight)| *sample *= weight);
+        });
+    }
+}
+
+impl FilterBank {
+    pub fn new(n_fft: usize, filters: Vec<Filter>, power: bool) -> Self {
+        Self { fft: RealFftPlanner::new().plan_fft_forward(n_fft), filters, power }
+    }
+
+    /// Fills `mel`, `[bands, frames]`. `write` is given each frame's index, and all of it to write.
+    pub fn fill(&self, mut mel: ArrayViewMut2<f32>, write: impl Fn(usize, &mut [f32])) {
+        let power = self.power;
         let mut frame = self.fft.make_input_vec();
         let mut spectrum = self.fft.make_output_vec();
         let mut scratch = self.fft.make_scratch_vec();
@@ -67,9 +88,7 @@ impl Mel {
         for (index, mut block) in mel.axis_chunks_iter_mut(Axis(1), LANES).enumerate() {
             let frames = block.ncols();
             for lane in 0..frames {
-                let start = ((index * LANES + lane) * hop) as isize - (n_fft / 2) as isize;
-                copy_frame(&mut frame, samples, start, length);
-                frame.iter_mut().zip(&self.window).for_each(|(sample, weight)| *sample *= weight);
+                write(index * LANES + lane, &mut frame);
                 self.fft
                     .process_with_scratch(&mut frame, &mut spectrum, &mut scratch)
                     .expect("the plan made these buffers");
@@ -179,7 +198,7 @@ impl LogMel {
 
 /// The logarithm of a positive, normal `x`, in arithmetic that vectorises. libm's would take longer
 /// than the FFTs.
-fn log10(x: f32) -> f32 {
+pub(super) fn log10(x: f32) -> f32 {
     // x = m 2^exponent, with m between 1/√2 and √2, and ln m = 2 artanh((m - 1) / (m + 1)).
     let exponent = (x.to_bits().wrapping_sub(FRAC_1_SQRT_2.to_bits()) as i32) >> 23;
     let m = f32::from_bits(x.to_bits().wrapping_sub((exponent << 23) as u32));
@@ -202,7 +221,7 @@ mod tests {
 
     #[test]
     fn the_filters_are_whispers() {
-        let filters = &LogMel::new(80).0.filters;
+        let filters = &LogMel::new(80).0.bank.filters;
         assert_eq!((filters[0].first_bin, filters[0].weights.len()), (0, 2));
         assert!((filters[0].weights[1] - 0.024_862_6).abs() < 1e-6);
         assert!((filters[79].weights[199 - filters[79].first_bin] - 0.000_448_759).abs() < 1e-8);

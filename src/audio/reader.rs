@@ -52,7 +52,7 @@ impl Reader {
             Some(1) => reject!(
                 InvalidInput,
                 "speakers come from channels, and this recording is mono: it needs a channel for \
-                 each speaker"
+                 each speaker, or else to be diarized"
             ),
             Some(count) => count,
         };

@@ -72,6 +72,18 @@ impl SpeechWindow {
         bounds.windows(2).map(|pair| self.part(pair[0]..pair[1])).collect()
     }
 
+    /// The parts between `cuts`, which are offsets in the recording, in rising order.
+    pub fn split_at_offsets(&self, cuts: &[u64]) -> Vec<Self> {
+        let end = self.offset_of(self.samples.len());
+        let within = cuts[cuts.partition_point(|cut| *cut <= self.start)..].iter();
+        self.split(within.take_while(|cut| **cut < end).map(|&cut| {
+            let index = self.splices.partition_point(|splice| splice.resumes <= cut);
+            let piece = self.piece(index);
+            // A cut in a pause that was cut out falls on its splice.
+            piece.end.min(piece.start + (cut - self.offset_of(piece.start)) as usize)
+        }))
+    }
+
     /// How many samples of a span were detected as speech.
     pub fn speech_in(&self, span: &Range<usize>) -> usize {
         speech_in(&self.speech, span)

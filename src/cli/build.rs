@@ -6,7 +6,7 @@ use super::settings::{ModelArgs, named_models};
 use super::terminal;
 use crate::config::Provider;
 use crate::engine::{self, Engine};
-use crate::load::Host;
+use crate::load::{self, Host};
 use crate::store::ResolvedModel;
 
 #[derive(clap::Args)]
@@ -24,7 +24,10 @@ impl Args {
         }
         let (models, resident) = named_models(&config, ResolvedModel::resolve)?;
         let footprints = Vec::from_iter(models.iter().map(ResolvedModel::footprint));
-        let host = Host::for_running(&config, &footprints)?;
+        let mut host = Host::for_running(&config, &footprints)?;
+        let diarizer = load::configured_diarizer(&config, &models)?;
+        let _loaded =
+            diarizer.map(|it| engine::load_diarizer(&it, &config, &mut host)).transpose()?;
         for (model, loader) in
             models.iter().zip(engine::loaders(&models, resident, &config, &host)?)
         {

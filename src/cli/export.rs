@@ -1,15 +1,15 @@
 //! `voxlet export`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::Result;
 
 use super::settings::ModelArgs;
 use super::{DEFAULT_RECOGNISER, terminal};
 use crate::config::{Config, Kernels, Provider};
-use crate::load::Host;
+use crate::load::{self, Host};
 use crate::plan::{self, BundlePart, Footprint, Machine, Plan, TENSORRT_FOR_DECODERS, Workload};
-use crate::store::{self, ResolvedModel, RuntimeBuild};
+use crate::store::{self, DETECTOR, DIARIZER, ResolvedModel, RuntimeBuild};
 
 const NO_GPU: &str =
     "this machine has no GPU to export for (name the target's, as in `--assume-gpu t4`)";
@@ -36,7 +36,7 @@ impl Args {
         let bundle = model.export(self.out.as_deref(), &self.parts(&model, &config)?)?;
         tracing::info!("The bundle holds {}", bundle.variants().join(", "));
         if model.footprint().transcribes() {
-            self.include_detector(bundle.dir(), config.offline)?;
+            self.export_helpers(&model, &config)?;
         }
         if let Some(build) = self.runtime {
             store::add_runtime(bundle.dir(), build, config.offline)?;
@@ -44,18 +44,17 @@ impl Args {
         terminal::print_line(bundle.dir().display())
     }
 
-    /// Puts the speech detector in the bundle that `--out` names, or else only in the home.
-    fn include_detector(&self, bundle: &Path, offline: bool) -> Result<()> {
-        if matches!(store::bundled_detector(bundle), Ok(Some(_))) {
-            return Ok(());
+    /// Puts a recogniser's helpers in the bundle that `--out` names, or else only in the home.
+    fn export_helpers(&self, model: &ResolvedModel, config: &Config) -> Result<()> {
+        match &self.out {
+            Some(out) if DETECTOR.is_whole_in(out) => {}
+            Some(out) => DETECTOR.copy(&DETECTOR.find(None, config.offline)?, out)?,
+            None => drop(load::find_detector(model, config.offline)?),
         }
-        match store::installed_detector(offline) {
-            Ok(graph) if self.out.is_some() => store::add_detector(&graph, bundle)?,
-            Ok(_) => {}
-            Err(cause) => tracing::warn!(
-                "The export lacks the speech detector, Silero VAD ({cause:#}). Run it again with \
-                 a network"
-            ),
+        if let Some(diarizer) = load::configured_diarizer(config, std::slice::from_ref(model))? {
+            let out = self.out.as_deref().map(|out| DIARIZER.place_in(out));
+            diarizer
+                .export(out.as_deref(), &self.parts(&diarizer, &load::helper_config(config))?)?;
         }
         Ok(())
     }

@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::settings::{ModelArgs, named_models};
 use super::terminal;
 use crate::engine;
-use crate::load::Host;
+use crate::load::{self, Host};
 use crate::plan::{self, Plan, Task, Workload};
 use crate::store::ResolvedModel;
 
@@ -34,10 +34,13 @@ struct PlanReport<'a> {
 impl Args {
     pub fn run(self) -> Result<()> {
         let config = self.model.config()?;
-        let (models, resident) = named_models(&config, ResolvedModel::look_up)?;
+        let (mut models, resident) = named_models(&config, ResolvedModel::look_up)?;
         let footprints: Vec<_> = models.iter().map(ResolvedModel::footprint).collect();
-        let machine = Host::for_planning(&config, &footprints)?.machine;
-        let plans = if config.model.is_none() && config.server.entries().next().is_some() {
+        let mut machine = Host::for_planning(&config, &footprints)?.machine;
+        let diarizer = load::configured_diarizer(&config, &models)?;
+        let plan_helper = |helper| load::plan_helper(helper, &config, &mut machine);
+        let diarizer_plan = diarizer.as_ref().map(plan_helper).transpose()?;
+        let mut plans = if config.model.is_none() && config.server.entries().next().is_some() {
             if self.task.is_some() {
                 bail!("a server's models are planned for all their tasks; --task needs --model");
             }
@@ -46,6 +49,8 @@ impl Args {
             let workload = Workload { tasks: Vec::from_iter(self.task), wanted_slots: 1 };
             vec![plan::plan(&config, &machine, footprints[0], &workload)?]
         };
+        models.extend(diarizer);
+        plans.extend(diarizer_plan);
 
         for (index, (model, plan)) in models.iter().zip(&plans).enumerate() {
             if index > 0 && !self.json {

@@ -64,6 +64,9 @@ pub struct EngineArgs {
     /// A YAML file of settings; flags beat VOXLET_* variables, which beat the file [default: VOXLET_CONFIG]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
+    /// The speaker models: hub, or a folder with their files or bundle. serve and export need it set
+    #[arg(long, value_name = "SOURCE")]
+    diarizer: Option<String>,
     /// auto, cpu, cuda, tensorrt or plugin; a list such as tensorrt,cuda allows a fallback
     #[arg(long)]
     provider: Option<String>,
@@ -128,6 +131,7 @@ impl EngineArgs {
         let flags = [
             ("device", "provider", device_provider),
             ("device", "device", gpu),
+            ("diarizer", "diarizer", self.diarizer.as_deref()),
             ("provider", "provider", self.provider.as_deref()),
             ("placement", "placement", self.placement.as_deref()),
             ("plugin", "plugin", self.plugin.as_deref()),

@@ -35,6 +35,11 @@ section! {
         /// A catalog name, a Hugging Face id, a checkpoint folder or a bundle folder.
         #[serde(deserialize_with = "value::text_or_auto")]
         pub model: Option<String> = None,
+        /// The speaker models: a folder with their two files or their bundle, or `hub` for the
+        /// published ones. If it is set, they load with a recogniser. If not, the first request for
+        /// speakers loads the published ones, except on a server.
+        #[serde(deserialize_with = "value::text_or_auto")]
+        pub diarizer: Option<String> = None,
         /// The providers to try, in order. It is an error if none of them can run.
         #[serde(deserialize_with = "value::list")]
         pub provider: Vec<Provider> = vec![Provider::Auto],
@@ -95,6 +100,9 @@ section! {
 }
 
 impl Config {
+    /// The value of `diarizer` that is no folder.
+    pub(crate) const PUBLISHED_DIARIZER: &str = "hub";
+
     /// Reads a YAML file. Keys that it leaves out keep their defaults.
     ///
     /// # Errors

@@ -16,10 +16,11 @@ fn every_key_is_read() {
          slots: 8\nthreads: 2\ncuda_graphs: False\nlook_ahead: 0\noffline: yes\n\
          placement: {Encoder: trt}\nstandard_ops: on\nplugin: p.so\nplugin_device: NPU\n\
          cuda_options: a=1,b=x,y\ntensorrt_options:\n  c: 2\nplugin_options: {D: 'e=f,g=h'}\n\
-         kernels: stock\nserver:\n  models: [a, b]\n  max_queue: 3\n",
+         kernels: stock\ndiarizer: hub\nserver:\n  models: [a, b]\n  max_queue: 3\n",
     );
     let expected = Config {
         model: Some("1.10".into()),
+        diarizer: Some("hub".into()),
         provider: vec![Provider::Cuda, Provider::Cpu],
         device: 1,
         dtype: Dtype::Fp16,

@@ -5,17 +5,16 @@ use std::sync::Arc;
 use anyhow::{Result, anyhow};
 use crossbeam_utils::sync::Unparker;
 
+use super::diarizer::LazyDiarizer;
 use super::pool::Pool;
 use super::scheduler::vitals::Vitals;
 use super::scheduler::worker::Worker;
-use super::silero::Silero;
 
-use crate::audio::{Earshot, SpeechDetector};
 use crate::error::{ErrorKind, reject};
 use crate::families::{Capabilities, Synthesizer, Transcriber};
+use crate::helpers::Detector;
 use crate::load::Reservation;
 use crate::plan::Plan;
-use crate::runtime::SharedGraph;
 use crate::sampler::NonFinite;
 
 pub struct EngineInner {
@@ -23,7 +22,8 @@ pub struct EngineInner {
     pub plan: Plan,
     pub worker: Worker,
     pub capabilities: Capabilities,
-    pub silero: Option<Arc<SharedGraph>>,
+    pub detector: Detector,
+    pub diarizer: LazyDiarizer,
     pub vitals: Arc<Vitals>,
     /// Not on the CPU, where the model has a use for every core, and is so much slower than
     /// preparing its audio that the request's own thread keeps up.
@@ -39,17 +39,7 @@ pub struct EngineInner {
 pub struct Recogniser {
     pub(super) name: String,
     pub transcriber: Transcriber,
-    silero: Option<Arc<SharedGraph>>,
-}
-
-impl Recogniser {
-    /// A detector for one recording.
-    pub(super) fn speech_detector(&self) -> Box<dyn SpeechDetector> {
-        match &self.silero {
-            Some(graph) => Box::new(Silero::new(Arc::clone(graph))),
-            None => Box::new(Earshot::default()),
-        }
-    }
+    pub(super) detector: Detector,
 }
 
 impl EngineInner {
@@ -66,7 +56,7 @@ impl EngineInner {
 
     pub fn recogniser(&self) -> Result<Recogniser> {
         let (name, transcriber) = (self.name.clone(), self.transcriber()?.clone());
-        Ok(Recogniser { name, transcriber, silero: self.silero.clone() })
+        Ok(Recogniser { name, transcriber, detector: self.detector.clone() })
     }
 
     /// Where a recording is prepared.

@@ -1,12 +1,12 @@
 //! A loaded model and the requests made of it.
 
 mod batch;
+mod diarizer;
 mod inner;
 mod live;
 mod planning;
 mod pool;
 mod scheduler;
-mod silero;
 mod speak;
 mod transcribe;
 mod waking;
@@ -22,15 +22,19 @@ pub use scheduler::activity::Activity;
 pub use scheduler::vitals::Vitals;
 pub use speak::pushed_text::{TextInput, TextQueue};
 pub use speak::{Speech, SpeechProgress, TextSource};
-pub use transcribe::Transcription;
 pub use transcribe::options::normalize_options;
+pub use transcribe::speakers::diarize;
+pub use transcribe::{TranscriptUpdate, Transcription};
 
+use self::diarizer::LazyDiarizer;
+pub use self::diarizer::load_diarizer;
 use self::inner::EngineInner;
 use self::scheduler::worker::Worker;
 use crate::audio::Audio;
 use crate::config::Config;
 use crate::error::Result;
 use crate::families::{self, Synthesizer, Transcriber};
+use crate::helpers::{Detector, Diarizer};
 use crate::load::{self, Host, Loader, Reservation};
 use crate::options::{LiveOptions, SpeakOptions, TranscribeOptions};
 use crate::plan::{self, Plan, Task, Workload};
@@ -84,9 +88,22 @@ impl Engine {
         config: &Config,
         workload: impl FnOnce(&Host) -> Workload,
     ) -> Result<Self> {
-        let host = Host::for_running(config, &[model.footprint()])?;
-        let plan = plan::plan(config, &host.machine, model.footprint(), &workload(&host))?;
-        Ok(Self::start(model, plan, &host, config)?)
+        let mut host = Host::for_running(config, &[model.footprint()])?;
+        let workload = workload(&host);
+        let diarizer = match workload.tasks[..] {
+            [Task::Speak] => None,
+            _ => load::configured_diarizer(config, std::slice::from_ref(model))?,
+        };
+        let diarizer = diarizer.map(|it| load_diarizer(&it, config, &mut host)).transpose()?;
+        let plan = plan::plan(config, &host.machine, model.footprint(), &workload)?;
+        let engine = Self::start(model, plan, &host, config)?;
+        diarizer.iter().for_each(|diarizer| engine.share_diarizer(diarizer));
+        Ok(engine)
+    }
+
+    /// Gives it speaker models that are loaded already, so that it never loads its own.
+    pub(crate) fn share_diarizer(&self, diarizer: &Diarizer) {
+        self.0.diarizer.set(diarizer);
     }
 
     /// Exports what the plan needs, if that hasn't been done, and loads it.
@@ -113,10 +130,9 @@ impl Engine {
         let token_rate = model.footprint().speech_token_rate();
         let token_time = token_rate.and_then(|rate| Duration::try_from_secs_f64(rate.recip()).ok());
         let own = loader.clone();
-        let transcribes = loader.plan.transcribes();
-        let detector = || if transcribes { loader.speech_detector() } else { Ok(None) };
+        let detector = || Detector::open(&loader);
         let load = move || families::load(&own);
-        let (worker, capabilities, silero) =
+        let (worker, capabilities, detector) =
             Worker::spawn(&loader.plan, token_time, Arc::clone(&vitals), load, detector)?;
         let plan = loader.current_plan();
         Ok(Self(Arc::new(EngineInner {
@@ -125,7 +141,8 @@ impl Engine {
             plan,
             worker,
             capabilities,
-            silero: silero.map(Arc::new),
+            detector,
+            diarizer: LazyDiarizer::new(model, loader.config()),
             vitals,
             live_sessions: Arc::default(),
             _reservation: reservation,

@@ -50,6 +50,9 @@ pub fn load(loader: &Loader) -> Result<(Network, Capabilities)> {
         "parakeet" => parakeet::load(loader).map(stepped),
         "piper" => piper::load(loader).map(one_pass),
         "whisper" => whisper::load(loader).map(stepped),
+        "speakers" => {
+            reject!(Unsupported, "the speaker models only work beside a recogniser, as `diarizer`")
+        }
         other => reject!(Unsupported, "this version of voxlet has no family {other:?}"),
     }
 }

@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result};
 
+use super::helpers::find_detector;
 use super::instructions::instruction_set;
 use super::kernel_test::{
     needs_stock_attention, own_kernels, rule_out_own_kernels, rule_out_wrong_kernels, test_kernel,
@@ -145,7 +146,9 @@ impl Host {
             // standard ops.
             bundle = model.bundle(&fallbacks).unwrap_or(bundle);
         }
-        Ok(Loader::new(Sessions {
+        let detector = plan.transcribes().then(|| find_detector(model, config.offline));
+        let detector = detector.transpose()?.flatten();
+        let sessions = Sessions {
             runtime,
             device,
             operators,
@@ -158,7 +161,8 @@ impl Host {
             limits_shapes: true,
             as_fp32: false,
             hides_shapes: false,
-        }))
+        };
+        Ok(Loader::new(sessions, detector))
     }
 
     /// The GPU that the config names, and the build of ONNX Runtime that will run on it.
@@ -265,8 +269,9 @@ fn describe(cause: anyhow::Error) -> String {
 fn warn_of_unknown_graphs(config: &Config, models: &[&Footprint]) {
     let graphs = models.iter().flat_map(|model| &model.graphs);
     let known: Vec<_> = graphs.map(|graph| graph.name.as_str()).collect();
-    // The GPU configs place Piper's graph, whether or not a Piper voice is loaded.
-    let is_unknown = |name: &&String| *name != "voice" && !known.contains(&name.as_str());
+    // A config may place Piper's graph and the speaker models', whether or not they are loaded.
+    let optional = ["voice", "segmenter", "embedder"];
+    let is_unknown = |name: &&String| !known.iter().chain(&optional).any(|it| it == name);
     for name in config.placement.keys().filter(is_unknown) {
         tracing::warn!("`placement` names {name}, but the graphs are {}", known.join(", "));
     }

@@ -1,19 +1,17 @@
 //! What a family loads its model with.
 
+use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use anyhow::{Context, Result};
 
 use super::placements::Placements;
 use super::sessions::{Sessions, element_of};
-use crate::config::Provider;
+use crate::config::{Config, Provider};
 use crate::plan::{DECODER, Plan};
-use crate::runtime::{
-    Decoder, Device, Graph, Head, Observer, SharedGraph, Table, silero_as_matmuls,
-};
-use crate::store::{self, Bundle};
+use crate::runtime::{Decoder, Device, Graph, Head, Observer, SharedGraph, Table};
+use crate::store::Bundle;
 
 /// Opens the graphs and tables of a bundle as a plan says. Clones share their fallbacks.
 #[derive(Clone)]
@@ -21,15 +19,17 @@ pub struct Loader {
     pub bundle: Bundle,
     /// The plan before any fallback. [`Self::current_plan`] includes the fallbacks.
     pub plan: Plan,
+    /// Silero VAD's graph, for a plan that transcribes. A stored bundle may have to do without.
+    pub detector: Option<PathBuf>,
     placements: Arc<Placements>,
     sessions: Sessions,
 }
 
 impl Loader {
-    pub(super) fn new(sessions: Sessions) -> Self {
+    pub(super) fn new(sessions: Sessions, detector: Option<PathBuf>) -> Self {
         let (bundle, plan) = (sessions.bundle.clone(), sessions.plan.clone());
         let placements = Arc::new(Placements::new(&plan, &sessions.config.provider, &bundle));
-        Self { bundle, plan, placements, sessions }
+        Self { bundle, plan, detector, placements, sessions }
     }
 
     /// A loader whose graphs show `observer` their nodes and their outputs.
@@ -52,13 +52,8 @@ impl Loader {
         self
     }
 
-    /// Installs what loading could still need, and gives a loader that never downloads anything.
-    pub fn into_offline(mut self) -> Result<Self> {
-        if self.plan.transcribes() {
-            self.speech_detector()?;
-        }
-        self.sessions.config.offline = true;
-        Ok(self)
+    pub fn config(&self) -> &Config {
+        &self.sessions.config
     }
 
     /// The plan's device. A single graph may be placed on another.
@@ -119,31 +114,15 @@ impl Loader {
         tokenizer.with_context(|| format!("can't read {}", path.display()))
     }
 
-    /// Silero VAD: the bundle's copy, or else the home's. `None` if the bundle has none and it
-    /// can't be installed, which a process tries and warns of only once.
-    pub fn speech_detector(&self) -> Result<Option<SharedGraph>> {
-        static IS_UNAVAILABLE: AtomicBool = AtomicBool::new(false);
-        let offline = self.sessions.config.offline || IS_UNAVAILABLE.load(Ordering::Relaxed);
-        let bundled = store::bundled_detector(self.bundle.dir())?;
-        match bundled.map_or_else(|| store::installed_detector(offline), Ok) {
-            Ok(path) => {
-                let open = || {
-                    let onnx = silero_as_matmuls(&std::fs::read(&path)?)?;
-                    SharedGraph::open(self.sessions.runtime, onnx)
-                };
-                open().map(Some).with_context(|| format!("can't load {}", path.display()))
-            }
-            Err(cause) => {
-                if !IS_UNAVAILABLE.swap(true, Ordering::Relaxed) {
-                    tracing::warn!(
-                        "Using a simpler speech detector, which can take music for speech, since \
-                         Silero VAD can't be installed ({cause:#}). Run once with a network, or \
-                         export the bundle again"
-                    );
-                }
-                Ok(None)
-            }
-        }
+    /// A helper's graph, on a thread of its own.
+    pub fn shared_graph(&self, name: &'static str) -> Result<SharedGraph> {
+        let loader = self.clone();
+        SharedGraph::on_own_thread(name, move || loader.graph(name))
+    }
+
+    /// A helper's graph that is in no bundle or plan, on the CPU.
+    pub fn ready_graph(&self, onnx: Vec<u8>) -> Result<SharedGraph> {
+        SharedGraph::on_caller(self.sessions.runtime, onnx)
     }
 
     /// Builds the TensorRT engines that the plan's tasks lack, while the GPU is still empty.

@@ -4,7 +4,9 @@
 //! loads TensorRT and plugins, and `kernel_test` finds the kernels that give wrong results here.
 //! A family then gets its graphs from `loader`, which asks `placements` where each runs and what it
 //! falls back to, and `sessions` to open it there. `ledger` counts the memory of all that is loaded.
+//! `helpers` finds and plans the small models that work beside a recogniser.
 
+mod helpers;
 mod host;
 mod instructions;
 mod kernel_test;
@@ -16,6 +18,7 @@ mod profile;
 mod runtime_choice;
 mod sessions;
 
+pub use helpers::{configured_diarizer, find_detector, find_diarizer, helper_config, plan_helper};
 pub use host::Host;
 pub use ledger::{Reservation, loaded_bytes};
 pub use libraries::load_tensorrt;

@@ -20,6 +20,8 @@ pub enum Task {
     Transcribe,
     /// Turn text into speech.
     Speak,
+    /// Tell speakers apart, which the speaker models do for a recogniser.
+    Diarize,
 }
 
 impl FromStr for Task {
@@ -41,6 +43,7 @@ impl fmt::Display for Task {
         f.pad(match self {
             Self::Transcribe => "transcribe",
             Self::Speak => "speak",
+            Self::Diarize => "diarize",
         })
     }
 }

@@ -13,7 +13,7 @@ mod kernels;
 mod library;
 mod matrix;
 mod memory;
-mod onnx;
+pub mod onnx;
 mod session;
 mod table;
 
@@ -31,7 +31,6 @@ pub use library::{
 };
 pub use matrix::{Matrix, Selection};
 pub use memory::{Buffer, Device, Element, keep_little_free_memory, release_free_memory};
-pub use onnx::silero::silero_as_matmuls;
 pub use session::call::{Call, Outputs};
 pub use session::graph::Graph;
 pub use session::interrupt::Interrupt;

@@ -1,7 +1,7 @@
 //! What all requests share.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::{Arc, OnceLock, PoisonError, RwLock};
 
 use axum::http::StatusCode;
 use tokio::sync::{Semaphore, watch};
@@ -16,6 +16,7 @@ use super::models::residency::{Residency, Role};
 use super::models::served::ServedModel;
 use super::work::voices::VoiceRegistry;
 use crate::config::{Secret, ServerSettings};
+use crate::helpers::Diarizer;
 use crate::text::Lexicon;
 
 /// All the request bodies in memory may add up to this many times `max_upload`.
@@ -39,6 +40,8 @@ pub struct App {
     pub sockets: SessionLimit,
     pub drain: Drain,
     pub residency: Arc<Residency>,
+    /// Set before the first models are offered, if the config asks for it.
+    pub diarizer: OnceLock<Diarizer>,
     models: RwLock<Option<Arc<Models>>>,
     api_keys: watch::Sender<Arc<[Secret]>>,
     stopping: AtomicBool,
@@ -59,6 +62,7 @@ impl App {
             sockets: SessionLimit::new(MAX_SESSIONS),
             drain: Drain::default(),
             residency: Arc::default(),
+            diarizer: OnceLock::new(),
             models: RwLock::default(),
             api_keys: watch::Sender::new(settings.api_keys[..].into()),
             cut_off: AtomicBool::new(false),

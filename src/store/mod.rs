@@ -3,6 +3,7 @@
 mod bundles;
 mod checksums;
 mod disk;
+mod helpers;
 mod install;
 mod verified;
 mod voices;
@@ -18,7 +19,7 @@ pub use bundles::exporter::fingerprint as exporter_fingerprint;
 pub use bundles::exporter::write_random_checkpoint;
 pub use bundles::inventory::{ListedModel, list_models, remove_model};
 pub use bundles::model::ResolvedModel;
-pub use install::detector::{add_detector, bundled_detector, installed_detector};
+pub use helpers::{DETECTOR, DIARIZER};
 pub use install::engines::EngineCache;
 pub use install::environment::use_python;
 pub use install::runtime::{RuntimeBuild, installed_runtime, jetson_runtime, runtime_library};

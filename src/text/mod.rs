@@ -22,6 +22,8 @@ pub(crate) use speech::style::Style;
 pub(crate) use speech::tags::split_phonemes;
 pub(crate) use speech::{prepare, raw_sentences};
 pub(crate) use transcript::agreement::{Agreement, rest_after};
+pub use transcript::speakers::SpeakerTurn;
+pub(crate) use transcript::speakers::speaker_letters;
 pub use transcript::subtitle_writer::SubtitleWriter;
 pub use transcript::subtitles::SubtitleFormat;
 pub use transcript::{Segment, Transcript, Word};

@@ -18,6 +18,7 @@ import correctness
 import providers
 import published
 import small_gpu
+import speakers
 import speed
 import whole
 from harness import ROOT, Harness
@@ -30,6 +31,7 @@ SECTIONS = {
         providers.tensorrt,
         *whole.ALL,
         *small_gpu.ALL,
+        speakers.speakers,
         *speed.ALL,
     )
 }

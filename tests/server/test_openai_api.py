@@ -72,7 +72,9 @@ def test_diarized_json_has_a_speaker_for_each_channel(api):
     assert all(isinstance(event, TranscriptionTextSegmentEvent) for event in events)
     assert [event.speaker for event in events] == ["B", "A"] and done.text == reply.text
     for stream in (False, True):
-        with pytest.raises(openai.BadRequestError, match="speakers come from channels"):
+        with pytest.raises(
+            openai.BadRequestError, match=r"speakers come from channels.*--diarizer hub"
+        ):
             create(file=FILE, stream=stream, **fields)
     with pytest.raises(openai.BadRequestError, match="has 2 channels"):
         transcribe(api, call, extra_body={"track": 1, "channel": 3})

@@ -1,27 +1,36 @@
 //! Transcribes as many recordings at once as the engine has slots for.
 
 use std::path::Path;
-use std::sync::mpsc::{Receiver, SendError, Sender, channel, sync_channel};
+use std::sync::mpsc::{Receiver, Sender, channel, sync_channel};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::JoinHandle;
 
+use anyhow::Context;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use super::models::Models;
 use super::queue::{Action, Job, Queue};
 use crate::audio::Audio;
-use crate::engine::Engine;
+use crate::engine::{self, TranscriptUpdate};
 use crate::options::TranscribeOptions;
-use crate::text::{Segment, Transcript};
+use crate::text::Transcript;
 
 /// How many recordings may be begun after one that is not yet written. Each holds an open lock, and
 /// its work is lost if the process is killed.
 const MAX_AHEAD: usize = 64;
+/// How much audio passes between two reports of progress, where there is no text to go by.
+const PROGRESS_SECONDS: f64 = 10.0;
 
 /// What a recording's thread reports. A `Transcript` in an event holds only metadata, such as the
 /// language and the duration, and no text or segments.
 #[derive(Serialize, Deserialize)]
 pub enum BatchEvent {
-    Segment(Segment, FileProgress),
+    /// In seconds of the recording.
+    Progress {
+        reached: f64,
+        length: Option<f64>,
+    },
+    Text(TranscriptUpdate, Transcript),
     End(Transcript),
     #[serde(serialize_with = "as_message", deserialize_with = "from_message")]
     Failure(crate::Error),
@@ -35,13 +44,6 @@ fn from_message<'de, D: Deserializer<'de>>(deserializer: D) -> Result<crate::Err
     Ok(anyhow::Error::msg(String::deserialize(deserializer)?).into())
 }
 
-#[derive(Serialize, Deserialize)]
-pub struct FileProgress {
-    pub metadata: Transcript,
-    /// Seconds, as the file's header claims.
-    pub length: Option<f64>,
-}
-
 pub struct Batch {
     /// Each job with its events, in the queue's order. Dropping the events stops that job's work.
     pub jobs: Receiver<(Job, Receiver<BatchEvent>)>,
@@ -50,16 +52,21 @@ pub struct Batch {
 
 impl Batch {
     pub fn start(
-        engine: &Engine,
+        models: &Models,
         queue: Queue,
         audio: impl Fn(&Path) -> Audio + Clone + Send + 'static,
         options: &TranscribeOptions,
     ) -> Self {
-        let count = (engine.plan().slots() / options.beams()).max(1).min(queue.files().len());
+        let count = match models {
+            Models::Recogniser(engine) => engine.plan().slots() / options.beams(),
+            // One is decoded while the other is heard.
+            Models::Diarizer(_) => 2,
+        };
+        let count = count.max(1).min(queue.files().len());
         let (begun, jobs) = sync_channel(MAX_AHEAD);
         let queue = Arc::new(Mutex::new(queue));
         let spawn = |_| {
-            let (engine, options, audio) = (engine.clone(), options.clone(), audio.clone());
+            let (models, options, audio) = (models.clone(), options.clone(), audio.clone());
             let (queue, begun) = (Arc::clone(&queue), begun.clone());
             let next = move || {
                 // The lock is held until the job is announced, which keeps the jobs in order.
@@ -71,7 +78,7 @@ impl Batch {
             };
             std::thread::spawn(move || {
                 for (file, events) in std::iter::from_fn(next).flatten() {
-                    let _ = transcribe(&engine, audio(&file), &options, &events);
+                    transcribe(&models, audio(&file), &options, &events);
                 }
             })
         };
@@ -85,24 +92,44 @@ impl Batch {
     }
 }
 
+/// The last event is the end or a failure.
 pub fn transcribe(
-    engine: &Engine,
+    models: &Models,
     audio: Audio,
     options: &TranscribeOptions,
     events: &Sender<BatchEvent>,
-) -> Result<(), SendError<()>> {
-    let send = |event| events.send(event).map_err(|_| SendError(()));
-    let mut transcription = match engine.transcribe_stream(audio, options) {
-        Ok(transcription) => transcription,
-        Err(error) => return send(BatchEvent::Failure(error)),
-    };
-    while let Some(segment) = transcription.next() {
-        let metadata = transcription.transcript_of(Vec::new());
-        let status = FileProgress { metadata, length: transcription.duration_hint() };
-        match segment {
-            Ok(segment) => send(BatchEvent::Segment(segment, status))?,
-            Err(error) => return send(BatchEvent::Failure(error)),
+) {
+    let end = report_until_end(models, audio, options, events).map_err(crate::Error::from);
+    let _ = events.send(end.map_or_else(BatchEvent::Failure, BatchEvent::End));
+}
+
+fn report_until_end(
+    models: &Models,
+    audio: Audio,
+    options: &TranscribeOptions,
+    events: &Sender<BatchEvent>,
+) -> anyhow::Result<Transcript> {
+    let send = |event| events.send(event).ok().context("the results are no longer wanted");
+    let engine = match models {
+        Models::Recogniser(engine) => engine,
+        Models::Diarizer(diarizer) => {
+            let mut due = 0.0;
+            return engine::diarize(diarizer, audio, options, |reached, length| {
+                if reached < due {
+                    return Ok(());
+                }
+                due = reached + PROGRESS_SECONDS;
+                send(BatchEvent::Progress { reached, length })
+            });
         }
+    };
+    let mut transcription = engine.transcribe_stream(audio, options)?;
+    while let Some(update) = transcription.next_update() {
+        let (update, length) = (update?, transcription.duration_hint());
+        let (TranscriptUpdate::Segment(segment) | TranscriptUpdate::Draft(segment)) = &update;
+        let length = length.or(Some(transcription.duration()));
+        send(BatchEvent::Progress { reached: segment.end, length })?;
+        send(BatchEvent::Text(update, transcription.metadata()))?;
     }
-    send(BatchEvent::End(transcription.transcript_of(Vec::new())))
+    Ok(transcription.transcript_of(Vec::new()))
 }

@@ -15,6 +15,7 @@ use indicatif::ProgressBar;
 use super::batch::{self, BatchEvent};
 use super::folder::Request;
 use super::interrupt::{Interrupt, is_stream};
+use super::models::Models;
 use super::queue::Queue;
 use super::recordings::Recordings;
 use super::report::Report;
@@ -22,7 +23,6 @@ use super::{Args, Reading, workload};
 use crate::audio::Audio;
 use crate::cli::terminal::{self, Verbosity, shown};
 use crate::cli::{DEFAULT_RECOGNISER, with_name};
-use crate::engine::Engine;
 use crate::error::{ErrorKind, Result, reject};
 use crate::options::TranscribeOptions;
 use crate::store::ResolvedModel;
@@ -137,7 +137,7 @@ impl Coordinator {
 /// The model and the options that the arguments name. Clones share the model.
 #[derive(Clone)]
 pub struct Worker {
-    engine: Engine,
+    models: Models,
     options: TranscribeOptions,
     reading: Reading,
 }
@@ -150,12 +150,10 @@ impl Worker {
         let args = parsed.map_err(anyhow::Error::from)?.transcribe;
         let (model, mut config) = args.model.resolve(DEFAULT_RECOGNISER)?;
         config.threads.get_or_insert(threads);
-        let (model, options) = (ResolvedModel::resolve(&model, config.offline)?, args.options()?);
-        let engine = Engine::load_workload(&model, &config, |host| {
-            workload(host, usize::MAX, options.beams().get())
-        })?;
-        engine.check_transcription(&options)?;
-        Ok(Self { engine, options, reading: args.reading() })
+        let options = args.options()?;
+        let workload = |host: &_| workload(host, usize::MAX, options.beams().get());
+        let models = Models::load(&model, &config, &args.formats(), &options, workload)?;
+        Ok(Self { models, options, reading: args.reading() })
     }
 
     /// An outcome for each of a few files, which all run at once. An error is the worker's own.
@@ -171,7 +169,7 @@ impl Worker {
 
     fn outcome(&self, audio: Audio) -> Result<Vec<u8>> {
         let (sender, receiver) = channel();
-        let _ = batch::transcribe(&self.engine, audio, &self.options, &sender);
+        batch::transcribe(&self.models, audio, &self.options, &sender);
         let events = Vec::from_iter(receiver.try_iter());
         if let Some(BatchEvent::Failure(error)) = events.last()
             && error.kind() == ErrorKind::DeviceLost

@@ -20,6 +20,7 @@ pub enum TranscriptFormat {
     Json,
     Srt,
     Vtt,
+    Rttm,
 }
 
 impl TranscriptFormat {
@@ -33,6 +34,7 @@ impl TranscriptFormat {
             Self::Json => "json",
             Self::Srt => "srt",
             Self::Vtt => "vtt",
+            Self::Rttm => "rttm",
         }
     }
 }
@@ -46,6 +48,7 @@ pub enum TranscriptLayout {
     LinePerSegment,
     Json(Vec<Segment>),
     Subtitles(Box<SubtitleWriter>),
+    Rttm,
 }
 
 impl TranscriptLayout {
@@ -57,6 +60,7 @@ impl TranscriptLayout {
             TranscriptFormat::Json => Self::Json(Vec::new()),
             TranscriptFormat::Srt => subtitles(SubtitleFormat::Srt),
             TranscriptFormat::Vtt => subtitles(SubtitleFormat::Vtt),
+            TranscriptFormat::Rttm => Self::Rttm,
         }
     }
 
@@ -85,6 +89,7 @@ impl TranscriptLayout {
                 String::new()
             }
             Self::Subtitles(writer) => writer.push(segment),
+            Self::Rttm => String::new(),
         }
     }
 
@@ -117,6 +122,7 @@ impl TranscriptLayout {
                 })? + "\n"
             }
             Self::Subtitles(writer) => writer.finish(metadata.duration),
+            Self::Rttm => metadata.rttm(&file.file_stem().unwrap_or_default().to_string_lossy()),
         })
     }
 }

@@ -40,6 +40,7 @@ pub fn run(args: &Args, model: &str, config: &Config, options: TranscribeOptions
     };
     let beams = options.beams().get();
     let shows_partials = format == TranscriptFormat::Json || io::stderr().is_terminal();
+    let config = &Config { diarizer: None, ..config.clone() };
     let mut options = LiveOptions::new().transcribe(options).partials(shows_partials);
     options.turn_silence = args.turn_silence.map(Duration::from_millis).or(options.turn_silence);
     options.check()?;

@@ -7,10 +7,12 @@ mod folder;
 mod interrupt;
 mod layout;
 mod live;
+mod models;
 mod output_file;
 mod queue;
 mod recordings;
 mod report;
+mod speakers;
 mod target;
 mod writer;
 
@@ -23,18 +25,18 @@ use self::batch::Batch;
 use self::destination::Destination;
 use self::interrupt::{Interrupt, is_stream};
 use self::layout::TranscriptFormat;
+use self::models::Models;
 use self::queue::Queue;
 use self::recordings::Recordings;
 use self::report::Report;
+use self::speakers::SpeakerArgs;
 use super::DEFAULT_RECOGNISER;
 use super::settings::{DecodingArgs, ModelArgs};
 use crate::audio::{Audio, RawFormat, Reader};
-use crate::engine::Engine;
 use crate::families::ASR_SAMPLE_RATE;
 use crate::load::Host;
 use crate::options::TranscribeOptions;
 use crate::plan::{Task, Workload};
-use crate::store::ResolvedModel;
 
 /// A recording no longer than this is one window for every family.
 const WINDOW_SECONDS: f64 = 30.0;
@@ -93,6 +95,8 @@ pub struct Args {
     #[arg(long, value_name = "MS", requires = "live")]
     turn_silence: Option<u64>,
     #[command(flatten)]
+    speakers: SpeakerArgs,
+    #[command(flatten)]
     model: ModelArgs,
     #[command(flatten)]
     decoding: DecodingArgs,
@@ -122,16 +126,15 @@ impl Args {
             _ => files.len(),
         };
         let is_long = windows > files.len();
-        let model = ResolvedModel::resolve(&model, config.offline)?;
-        let engine = Engine::load_workload(&model, &config, |host| {
-            workload(host, windows, options.beams().get())
-        })?;
-        super::leave_open(&engine);
-        engine.check_transcription(&options)?;
+        let workload = |host: &_| workload(host, windows, options.beams().get());
+        let models = Models::load(&model, &config, &self.formats(), &options, workload)?;
+        if let Models::Recogniser(engine) = &models {
+            super::leave_open(engine);
+        }
 
         let interrupt = Interrupt::watch()?;
         let (reading, streams) = (self.reading(), interrupt.clone());
-        let batch = Batch::start(&engine, queue, move |it| reading.audio(it, &streams), &options);
+        let batch = Batch::start(&models, queue, move |it| reading.audio(it, &streams), &options);
         if let Some(signal) = report.follow(&batch, is_long, &interrupt)? {
             report.interrupted();
             return Ok(signal_hook::low_level::emulate_default_handler(signal)?);
@@ -170,6 +173,7 @@ impl Args {
                 .any(|format| matches!(format, TranscriptFormat::Srt | TranscriptFormat::Vtt)),
             no_vad: self.no_vad,
             split_channels: self.split_channels,
+            speakers: self.speakers.options(self.formats().contains(&TranscriptFormat::Rttm))?,
             beam_size: self.beam_size,
             decoding: self.decoding.checked()?,
             ..TranscribeOptions::new().keywords(&self.keywords)

@@ -11,6 +11,8 @@ use super::destination::Destination;
 use super::interrupt::{Interrupt, is_stream};
 use super::layout::{TranscriptFormat, TranscriptLayout, failure_line};
 use crate::cli::terminal::{self, one_line, shown};
+use crate::engine::TranscriptUpdate;
+use crate::text::Segment;
 
 pub const SIGNAL_POLL: Duration = Duration::from_millis(50);
 
@@ -47,7 +49,12 @@ impl FileWriter<'_> {
             bar.finish_and_clear();
         }
         bar.set_prefix(label);
-        let (mut so_far, mut ended_by) = (None, None);
+        let mut write = |segment: &Segment| {
+            renderings
+                .iter_mut()
+                .try_for_each(|(layout, to)| to.write(&layout.push(segment.clone())))
+        };
+        let (mut so_far, mut ended_by, mut drafts) = (None, None, Vec::new());
         let outcome = loop {
             if let Some(signal) = interrupt.take() {
                 if !is_stream(file) || ended_by.replace(signal).is_some() {
@@ -57,13 +64,19 @@ impl FileWriter<'_> {
                 tracing::info!("Finishing the audio that has arrived; Ctrl-C again stops at once");
             }
             match events.recv_timeout(SIGNAL_POLL) {
-                Ok(BatchEvent::Segment(segment, status)) => {
-                    bar.set_length(status.length.unwrap_or(status.metadata.duration) as u64);
-                    bar.set_position(segment.end as u64);
-                    for (layout, destination) in &mut renderings {
-                        destination.write(&layout.push(segment.clone()))?;
+                Ok(BatchEvent::Progress { reached, length }) => {
+                    bar.set_length(length.unwrap_or(reached) as u64);
+                    bar.set_position(bar.position().max(reached as u64));
+                }
+                Ok(BatchEvent::Text(update, metadata)) => {
+                    match update {
+                        TranscriptUpdate::Draft(segment) => drafts.push(segment),
+                        TranscriptUpdate::Segment(segment) => {
+                            drafts.clear();
+                            write(&segment)?;
+                        }
                     }
-                    so_far = Some(status.metadata);
+                    so_far = Some(metadata);
                 }
                 Ok(BatchEvent::End(metadata)) => {
                     so_far = Some(metadata);
@@ -75,6 +88,10 @@ impl FileWriter<'_> {
             }
         };
         bar.finish_and_clear();
+        if let Outcome::Interrupted(_) = outcome {
+            // The text is kept, though its speakers were never found.
+            drafts.iter().try_for_each(write)?;
+        }
         let is_whole = matches!(outcome, Outcome::Done) && ended_by.is_none();
         let error = if let Outcome::Failed(error) = &outcome { Some(error) } else { None };
         for (layout, destination) in renderings {

@@ -154,6 +154,7 @@ impl Speech {
             language: self.options.language.as_deref().map(primary_language),
             duration: self.length as f64 / f64::from(self.sample_rate),
             segments: self.captions().to_vec(),
+            speaker_turns: Vec::new(),
             cut_short: self.cut_short,
             warnings: self.warnings(),
         }

@@ -5,6 +5,7 @@ mod feed;
 pub mod mono;
 pub mod options;
 mod rehearing;
+pub mod speakers;
 pub mod timeline;
 pub mod windowing;
 
@@ -13,20 +14,29 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use crossbeam_utils::sync::Parker;
+use serde::{Deserialize, Serialize};
 use tracing::Span;
 
 use self::feed::{ChannelBlock, Feed};
 use self::mono::MonoTranscription;
 use self::options::normalize_options;
+use self::speakers::Labeller;
 use self::windowing::Windowing;
 use super::inner::EngineInner;
 use super::scheduler::jobs::{Priority, Submission};
 use crate::audio::{Audio, Reader};
-use crate::error::reject;
 use crate::families::ASR_SAMPLE_RATE;
+use crate::helpers::handovers;
 use crate::options::TranscribeOptions;
-use crate::text::{Segment, Transcript, joined};
+use crate::text::{Segment, SpeakerTurn, Transcript, joined, speaker_letters};
 use crate::warning::Warning;
+
+#[derive(Serialize, Deserialize)]
+pub enum TranscriptUpdate {
+    Segment(Segment),
+    /// Text whose speakers aren't known yet. It comes again, as segments, once they are.
+    Draft(Segment),
+}
 
 /// The segments of a recording, in order, as they are recognised. Dropping it cancels the work.
 pub struct Transcription {
@@ -36,10 +46,14 @@ pub struct Transcription {
     /// A block that its channel has had no room for yet.
     next_block: Option<ChannelBlock>,
     duration_hint: Option<f64>,
-    max_seconds: Option<f64>,
+    options: TranscribeOptions,
+    /// `None` unless speakers are told apart by their voices.
+    labeller: Option<Labeller>,
     /// Woken by the feed, by the windows' features and by their text.
     parker: Parker,
-    failed: bool,
+    has_ended: bool,
+    /// Given after the last segment.
+    failure: Option<crate::Error>,
     /// The span that the request was made in. Its jobs carry it, whichever thread iterates.
     span: Span,
     // Dropped last, so that the jobs are cancelled before the model's thread is joined.
@@ -54,15 +68,27 @@ impl Transcription {
     ) -> Result<Self> {
         normalize_options(&mut options, model.transcriber()?, &model.name)?;
         let (parker, warnings) = (Parker::new(), audio.warnings.clone());
-        let (can_stall, pool) = (audio.can_stall(), model.pool(parker.unparker().clone()));
-        let reader = match options.split_channels {
+        let (mut can_stall, pool) = (audio.can_stall(), model.pool(parker.unparker().clone()));
+        let mut reader = match options.split_channels {
             true => Reader::open_channels(audio, ASR_SAMPLE_RATE)?,
             false => Reader::open(audio, ASR_SAMPLE_RATE)?,
         };
+        let (duration_hint, mut cuts, mut labeller) = (reader.duration_hint(), Vec::new(), None);
+        if let Some(speakers) = &options.speakers {
+            let diarization = model.diarizer.get()?.start(speakers)?;
+            if model.transcriber()?.times_words {
+                labeller = Some(Labeller::beside(diarization, options.word_timestamps)?);
+                options.word_timestamps = true;
+            } else {
+                let (turns, kept) = speakers::turns_first(reader, diarization, &options)?;
+                (can_stall, reader) = (kept.can_stall(), Reader::open(kept, ASR_SAMPLE_RATE)?);
+                (cuts, labeller) = (handovers(&turns), Some(Labeller::after(turns)));
+            }
+        }
         let submission =
             Submission { priority: Priority::Normal, reader: parker.unparker().clone() };
         let start = |_| {
-            let windows = Windowing::new(&model, &options, &pool)?;
+            let windows = Windowing::new(&model, &options, &pool)?.cutting_at(&cuts);
             Ok(MonoTranscription::new(
                 Arc::clone(&model),
                 windows,
@@ -73,12 +99,14 @@ impl Transcription {
         };
         Ok(Self {
             channels: (0..reader.signals()).map(start).collect::<Result<_>>()?,
-            duration_hint: reader.duration_hint(),
+            duration_hint,
             feed: Feed::new(reader, can_stall, pool)?,
             next_block: None,
-            max_seconds: options.max_seconds,
+            options,
+            labeller,
             parker,
-            failed: false,
+            has_ended: false,
+            failure: None,
             span: Span::current(),
             model,
         })
@@ -105,6 +133,11 @@ impl Transcription {
         self.channels[0].warnings()
     }
 
+    /// Who spoke when, if that was asked for. It is empty until the first segment has come.
+    pub fn speaker_turns(&self) -> &[SpeakerTurn] {
+        self.labeller.as_ref().map_or(&[], Labeller::turns)
+    }
+
     /// Seconds of audio read so far: at the end, the recording's length.
     pub fn duration(&self) -> f64 {
         self.channels.iter().map(MonoTranscription::duration).fold(0.0, f64::max)
@@ -117,11 +150,18 @@ impl Transcription {
 
     /// A transcript of these segments, with what is known so far.
     pub(crate) fn transcript_of(&self, segments: Vec<Segment>) -> Transcript {
+        let (text, speaker_turns) = (joined(&segments), self.speaker_turns().to_vec());
+        Transcript { text, segments, speaker_turns, ..self.metadata() }
+    }
+
+    /// What is known so far, without what grows with the recording.
+    pub(crate) fn metadata(&self) -> Transcript {
         Transcript {
-            text: joined(&segments),
+            text: String::new(),
             language: self.language().map(String::from),
             duration: self.duration(),
-            segments,
+            segments: Vec::new(),
+            speaker_turns: Vec::new(),
             cut_short: self.cut_short(),
             warnings: self.warnings(),
         }
@@ -132,21 +172,54 @@ impl Transcription {
         Ok(self.transcript_of(segments))
     }
 
+    /// Like the iterator, and it also shows the progress of a recording whose segments are held back.
+    pub(crate) fn next_update(&mut self) -> Option<crate::Result<TranscriptUpdate>> {
+        let _entered = self.span.clone().entered();
+        loop {
+            if let Some(segment) = self.labeller.as_mut().and_then(Labeller::take_segment) {
+                return Some(Ok(TranscriptUpdate::Segment(segment)));
+            }
+            if self.has_ended {
+                return self.failure.take().map(Err);
+            }
+            match (self.take_earliest(), &mut self.labeller) {
+                (Some(segment), None) => return Some(Ok(TranscriptUpdate::Segment(segment))),
+                (Some(segment), Some(labeller)) => {
+                    labeller.push_segment(segment.clone());
+                    if labeller.is_listening() {
+                        return Some(Ok(TranscriptUpdate::Draft(segment)));
+                    }
+                }
+                _ if self.channels.iter().all(MonoTranscription::is_finished) => self.end(None),
+                _ => self.advance().unwrap_or_else(|error| self.end(Some(error))),
+            }
+        }
+    }
+
+    /// The text before a failure still gets its speakers, unless nobody waits for it.
+    fn end(&mut self, failure: Option<anyhow::Error>) {
+        self.channels.iter_mut().for_each(MonoTranscription::cancel);
+        self.labeller.take_if(|_| self.options.cancel.is_set());
+        let labelled = self.labeller.as_mut().map_or(Ok(()), Labeller::end_audio);
+        self.failure = failure.or(labelled.err()).map(|error| self.model.explain(error));
+        self.has_ended = true;
+    }
+
     /// The earliest segment of any channel, once no other channel can have an earlier one.
     fn take_earliest(&mut self) -> Option<Segment> {
         let is_split = self.channels.len() > 1;
         let channels = self.channels.iter_mut().enumerate();
         let (index, channel) =
             channels.min_by(|(_, a), (_, b)| a.earliest_start().total_cmp(&b.earliest_start()))?;
-        Some(Segment { speaker: is_split.then(|| speaker(index)), ..channel.take_segment()? })
+        Some(Segment {
+            speaker: is_split.then(|| speaker_letters(index)),
+            ..channel.take_segment()?
+        })
     }
 
     /// Moves the windows on, or else pushes a block, or else waits until one of them can be done.
     fn advance(&mut self) -> Result<()> {
-        let seconds = self.duration().max(self.duration_hint.unwrap_or_default());
-        if let Some(most) = self.max_seconds.filter(|most| seconds > *most) {
-            reject!(InvalidInput, "the recording is longer than the limit of {most} s");
-        }
+        self.options.check_length(self.duration().max(self.duration_hint.unwrap_or_default()))?;
         let (mut moved, mut wants_audio) = (false, false);
         for channel in &mut self.channels {
             moved |= channel.advance()?;
@@ -167,7 +240,10 @@ impl Transcription {
             self.next_block = Some(block);
             return Ok(false);
         }
-        self.duration_hint = block.duration_hint;
+        self.duration_hint = block.duration_hint.or(self.duration_hint);
+        if let (Some(labeller), Some(samples)) = (&mut self.labeller, &block.samples) {
+            labeller.push_audio(samples)?;
+        }
         channel.push(block.samples).map(|()| true)
     }
 }
@@ -176,34 +252,10 @@ impl Iterator for Transcription {
     type Item = crate::Result<Segment>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let _entered = self.span.clone().entered();
-        while !self.failed {
-            if let Some(segment) = self.take_earliest() {
-                return Some(Ok(segment));
-            }
-            if self.channels.iter().all(MonoTranscription::is_finished) {
-                break;
-            }
-            if let Err(error) = self.advance() {
-                self.failed = true;
-                self.channels.iter_mut().for_each(MonoTranscription::cancel);
-                return Some(Err(self.model.explain(error)));
-            }
-        }
-        None
-    }
-}
-
-/// `A` to `Z`, and then `AA`, for the channel at `index`.
-fn speaker(index: usize) -> String {
-    let earlier = if index < 26 { String::new() } else { speaker(index / 26 - 1) };
-    format!("{earlier}{}", char::from(b'A' + (index % 26) as u8))
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn every_channel_has_its_own_letters() {
-        assert_eq!([0, 1, 25, 26, 63].map(super::speaker), ["A", "B", "Z", "AA", "BL"]);
+        std::iter::from_fn(|| self.next_update()).find_map(|update| match update {
+            Ok(TranscriptUpdate::Draft(_)) => None,
+            Ok(TranscriptUpdate::Segment(segment)) => Some(Ok(segment)),
+            Err(error) => Some(Err(error)),
+        })
     }
 }

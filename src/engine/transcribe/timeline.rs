@@ -29,16 +29,7 @@ pub fn place(window: &SpeechWindow, mut segment: Segment) -> Vec<Segment> {
         pieces.push(window.piece_at(span.start));
         (word.start, word.end) = times(span);
     }
-    let splits = (1..pieces.len()).rev().filter(|&word| pieces[word] != pieces[word - 1]);
-    let mut parts: Vec<Segment> = splits.map(|word| split_off(&mut segment, word)).collect();
-    parts.push(segment);
-    parts.reverse();
-    for part in &mut parts {
-        if let (Some(first), Some(last)) = (part.words.first(), part.words.last()) {
-            (part.start, part.end) = (first.start, last.end);
-        }
-    }
-    parts
+    segment.split_by(&pieces)
 }
 
 /// Moves times later where they must, so that nothing starts before `earliest` or before the word
@@ -50,22 +41,6 @@ pub fn keep_in_order(segment: &mut Segment, mut earliest: f64) -> f64 {
         (*start, *end) = (earliest, end.max(earliest));
     }
     earliest
-}
-
-/// Takes the words from index `word` on, with their text and tokens.
-fn split_off(segment: &mut Segment, word: usize) -> Segment {
-    let mut words = segment.words.split_off(word);
-    let first_token = words[0].first_token;
-    words.iter_mut().for_each(|word| word.first_token -= first_token);
-    let tokens = segment.tokens.split_off(first_token);
-
-    // The words and the text have the same characters, apart from spaces.
-    let kept = segment.words.iter().flat_map(|word| word.text.chars());
-    let kept = kept.filter(|c| !c.is_whitespace()).count();
-    let next = segment.text.char_indices().filter(|(_, c)| !c.is_whitespace()).nth(kept);
-    let text = segment.text.split_off(next.map_or(segment.text.len(), |(at, _)| at));
-    segment.text.truncate(segment.text.trim_end().len());
-    Segment { text, words, tokens, ..segment.clone() }
 }
 
 #[cfg(test)]

@@ -25,6 +25,8 @@ pub struct Windowing {
     at_end: bool,
     window_samples: usize,
     method: Method,
+    /// The samples at which a window must end, in order. Only `Method::AtPauses` heeds them.
+    cuts: Vec<u64>,
     /// `None` if each window's features are made as it is submitted.
     features: Option<FeaturesAhead>,
 }
@@ -56,7 +58,7 @@ pub fn cutter(model: &Recogniser, options: &TranscribeOptions, longest: usize) -
     };
     match options.no_vad {
         true => WindowCutter::without_detection(window_samples),
-        false => WindowCutter::new(window_samples, model.speech_detector(), ends_at),
+        false => WindowCutter::new(window_samples, model.detector.start(), ends_at),
     }
 }
 
@@ -81,7 +83,14 @@ impl Windowing {
             at_end: false,
             window_samples: transcriber.window_samples,
             method,
+            cuts: Vec::new(),
         })
+    }
+
+    /// Also ends a window at each of these seconds, which are in order.
+    pub fn cutting_at(self, seconds: &[f64]) -> Self {
+        let cuts = seconds.iter().map(|time| (time * f64::from(ASR_SAMPLE_RATE)) as u64).collect();
+        Self { cuts, ..self }
     }
 
     /// A live turn's windows, after which there is no more audio.
@@ -91,7 +100,14 @@ impl Windowing {
             ready: windows.into(),
             detects_speech: !options.no_vad,
         };
-        Self { samples_read: 0, at_end: true, window_samples: 0, method, features: None }
+        Self {
+            samples_read: 0,
+            at_end: true,
+            window_samples: 0,
+            method,
+            cuts: Vec::new(),
+            features: None,
+        }
     }
 
     pub fn seconds_read(&self) -> f64 {
@@ -140,10 +156,19 @@ impl Windowing {
         self.at_end = block.is_none();
         self.samples_read += block.as_ref().map_or(0, Vec::len) as u64;
         match (&mut self.method, block) {
-            (Method::AtPauses { windows, ready, .. }, Some(block)) => {
-                ready.extend(windows.push(&block)?)
+            (Method::AtPauses { windows, ready, detects_speech }, block) => {
+                let complete = match block {
+                    Some(block) => windows.push(&block)?,
+                    None => windows.finish()?,
+                };
+                match &self.cuts[..] {
+                    [] => ready.extend(complete),
+                    cuts => ready.extend(
+                        (complete.iter().flat_map(|window| window.split_at_offsets(cuts)))
+                            .filter(|part| !*detects_speech || !part.speech.is_empty()),
+                    ),
+                }
             }
-            (Method::AtPauses { windows, ready, .. }, None) => ready.extend(windows.finish()?),
             (Method::Sliding(pending), block) => pending.samples.extend(block.unwrap_or_default()),
         }
         if let (Method::AtPauses { ready, .. }, Some(features)) = (&self.method, &mut self.features)

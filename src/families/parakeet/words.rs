@@ -49,7 +49,7 @@ pub fn words(
         let total: f32 = pieces.iter().map(|(at, _)| tokens[*at].log_probability.exp()).sum();
         let probability = (total / pieces.len() as f32).min(1.0);
         SpokenWord {
-            word: Word { start, end, text, probability, first_token: 0 },
+            word: Word::new(start, end, text, probability),
             ids: pieces.iter().map(|(at, _)| tokens[*at].id).collect(),
             tokens: first..last.unwrap_or(first) + 1,
         }

@@ -35,7 +35,7 @@ pub fn add_words(
             let start = seconds(first + tokens.start).max(end - LONGEST_WORD_SECONDS);
             let (first_token, count) = (tokens.start, tokens.len() as f32);
             let probability = span.probabilities[tokens].iter().sum::<f32>() / count;
-            segment.words.push(Word { start, end, text, probability, first_token });
+            segment.words.push(Word { first_token, ..Word::new(start, end, text, probability) });
         }
         first += span.tokens.len();
         if let [opening, ..] = segment.words.as_mut_slice() {

@@ -3,8 +3,7 @@
 //! What voxlet never rewrites stays encoded. The types of inner values are dropped, so that ONNX
 //! Runtime infers them anew.
 
-pub mod fp32;
-pub mod silero;
+pub(super) mod fp32;
 
 use anyhow::{Result, ensure};
 use ndarray::ArrayD;

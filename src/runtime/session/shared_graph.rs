@@ -1,22 +1,73 @@
-//! A small graph that many threads run at once, each run on its caller's thread alone.
+//! A small graph with fp32 inputs and outputs, which any thread may run.
 
 use std::num::NonZero;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::Result;
+use ndarray::IxDyn;
 use ort::session::{Session, SessionInputValue};
 use ort::value::TensorRef;
 
+use super::call::Call;
+use super::graph::Graph;
 use super::spec::SessionSpec;
+use super::thread_bound::ThreadBound;
 use crate::runtime::library::Runtime;
 use crate::runtime::memory::Device;
 
 /// Each session holds a copy of the weights.
 const MAX_SESSIONS: usize = 8;
 
-/// A graph on the CPU with fp32 inputs and outputs. No run waits for the models' pool of threads.
-pub struct SharedGraph {
+/// Each input's name, shape and values.
+type Inputs<'a> = &'a [(&'static str, &'a [usize], &'a [f32])];
+
+pub struct SharedGraph(Runs);
+
+enum Runs {
+    OnCaller(Sessions),
+    OnOwnThread(ThreadBound<Graph>),
+}
+
+impl SharedGraph {
+    /// For runs that are too brief to share out: each is on the CPU and on its caller's thread alone,
+    /// so none waits for the models' pool of threads.
+    pub fn on_caller(runtime: &'static Runtime, onnx: Vec<u8>) -> Result<Self> {
+        Sessions::open(runtime, onnx).map(|sessions| Self(Runs::OnCaller(sessions)))
+    }
+
+    /// For a graph on any device. Its runs wait for each other.
+    pub fn on_own_thread(
+        name: &str,
+        open: impl FnOnce() -> Result<Graph> + Send + 'static,
+    ) -> Result<Self> {
+        ThreadBound::spawn(name, open).map(|graph| Self(Runs::OnOwnThread(graph)))
+    }
+
+    /// Gives the values of the named outputs.
+    pub fn run<const N: usize>(
+        &self,
+        inputs: Inputs,
+        outputs: [&'static str; N],
+    ) -> Result<[Vec<f32>; N]> {
+        let graph = match &self.0 {
+            Runs::OnCaller(sessions) => return sessions.run(inputs, outputs),
+            Runs::OnOwnThread(graph) => graph,
+        };
+        let inputs = Vec::from_iter(inputs.iter().map(|it| (it.0, it.1.to_vec(), it.2.to_vec())));
+        graph.with(move |graph| {
+            let call = Call::new().fetch_all(&outputs);
+            let call = inputs.iter().fold(call, |call, it| call.input(it.0, &it.1, &it.2));
+            let (mut results, mut values) = (graph.run(&call)?, outputs.map(|_| Vec::new()));
+            for (name, values) in outputs.into_iter().zip(&mut values) {
+                *values = results.floats::<IxDyn>(name)?.into_raw_vec_and_offset().0;
+            }
+            Ok(values)
+        })
+    }
+}
+
+struct Sessions {
     runtime: &'static Runtime,
     onnx: Vec<u8>,
     /// One for each core. All but the first are opened when runs first overlap.
@@ -25,20 +76,15 @@ pub struct SharedGraph {
     waits: AtomicUsize,
 }
 
-impl SharedGraph {
-    pub fn open(runtime: &'static Runtime, onnx: Vec<u8>) -> Result<Self> {
+impl Sessions {
+    fn open(runtime: &'static Runtime, onnx: Vec<u8>) -> Result<Self> {
         let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
         let mut sessions = vec![Mutex::new(Some(open_session(runtime, &onnx)?))];
         sessions.resize_with(cores.min(MAX_SESSIONS), Mutex::default);
         Ok(Self { runtime, onnx, sessions, waits: AtomicUsize::new(0) })
     }
 
-    /// Takes each input's name, shape and values, and gives the values of the named outputs.
-    pub fn run<const N: usize>(
-        &self,
-        inputs: &[(&str, &[usize], &[f32])],
-        outputs: [&str; N],
-    ) -> Result<[Vec<f32>; N]> {
+    fn run<const N: usize>(&self, inputs: Inputs, outputs: [&str; N]) -> Result<[Vec<f32>; N]> {
         let mut feeds: Vec<(&str, SessionInputValue)> = Vec::new();
         for &(name, shape, values) in inputs {
             feeds.push((name, TensorRef::from_array_view((shape, values))?.into()));

@@ -32,6 +32,7 @@ const FILES: &[(&str, &str, &str)] = &[
     script!("saving.js"),
     script!("sound.js"),
     script!("speak.js"),
+    script!("speakers.js"),
     script!("subtitles.js"),
     script!("tabs.js"),
     script!("transcribe.js"),

@@ -32,6 +32,7 @@ impl Offer {
         let aliases = match task {
             Task::Transcribe => RECOGNISER_ALIASES,
             Task::Speak => SYNTHESIZER_ALIASES,
+            Task::Diarize => &[],
         };
         Self { task, aliases, served: served.to_vec(), default }
     }

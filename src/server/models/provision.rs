@@ -15,7 +15,7 @@ use crate::audio::{Audio, Channels, Clip};
 use crate::config::{Config, ServerSettings};
 use crate::engine::{self, Engine, Vitals};
 use crate::error::reject;
-use crate::load::Host;
+use crate::load::{self, Host};
 use crate::options::{Decoding, LiveOptions, SpeakOptions, TranscribeOptions};
 use crate::plan::Task;
 use crate::sample;
@@ -32,7 +32,7 @@ pub struct Provisioner {
     app: Arc<App>,
     /// As it was at the start.
     config: Config,
-    /// The machine before any model was loaded, so that every plan has the same budget.
+    /// The machine before any model but the speaker models was loaded, so that every plan has the same budget.
     host: Option<Host>,
 }
 
@@ -54,7 +54,11 @@ impl Provisioner {
         let footprints = Vec::from_iter(sources.iter().map(ResolvedModel::footprint));
         let host = match &self.host {
             Some(host) => host.tested_for(&self.config, &footprints)?,
-            None => Host::for_running(&self.config, &footprints)?,
+            None => {
+                let mut host = Host::for_running(&self.config, &footprints)?;
+                self.load_diarizer(&sources, &mut host)?;
+                host
+            }
         };
         let resident = settings.models.len();
         let loaders = engine::loaders(&sources, resident, &self.config, self.host.insert(host))?;
@@ -64,7 +68,7 @@ impl Provisioner {
             names.into_iter().zip(sources).zip(loaders).enumerate()
         {
             let voice = settings.default_voice.clone().filter(|_| speech_model == Some(index));
-            let (loader, changes) = (loader.into_offline()?, self.app.residency.changes.clone());
+            let changes = self.app.residency.changes.clone();
             let own = changes.clone();
             let vitals = Arc::new(Vitals::watched(move || own.announce()));
             let prepared = PreparedModel { name, source, loader, vitals, changes };
@@ -73,6 +77,19 @@ impl Provisioner {
         let models = Models::new(served, transcription_model, speech_model, settings);
         self.warn_of_missing_and_hidden_voices(&models);
         Ok(models)
+    }
+
+    /// Loads the speaker models for good, if the config asks for them, and warms them up.
+    fn load_diarizer(&self, models: &[ResolvedModel], host: &mut Host) -> Result<()> {
+        if self.config.diarizer.is_some() {
+            let model = load::find_diarizer(&self.config, models)?;
+            let diarizer = engine::load_diarizer(&model, &self.config, host)?;
+            let (audio, options) = (Audio::bytes(sample::RECORDING), TranscribeOptions::new());
+            engine::diarize(&diarizer, audio, &options, |_, _| Ok(()))
+                .context("the speaker models failed their warm-up")?;
+            self.app.diarizer.get_or_init(|| diarizer);
+        }
+        Ok(())
     }
 
     /// Loads any resident model that gave up its memory while others were tried.

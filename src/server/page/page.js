@@ -22,6 +22,7 @@ async function refresh() {
     const defaultFor = (alias) => data.find(({ id }) => id === alias)?.alias_of ?? alias;
     offerModels("listen", "transcribe", models, defaultFor("whisper-1"));
     offerModels("speak", "speak", models, defaultFor("tts-1"));
+    $("diarize-choice").hidden = !models.some((model) => model.diarizes);
     showVoices(models, voices);
     showMemory(models);
     state = "ready";

@@ -1,7 +1,7 @@
 // The ways to take away the transcript on show.
 
 import { $, note, save } from "./dom.js";
-import { subtitles } from "./subtitles.js";
+import { renamed, subtitles } from "./subtitles.js";
 import { shown } from "./tabs.js";
 
 const COPIED_MS = 1500;
@@ -22,7 +22,8 @@ async function copy() {
 }
 
 function saveAs(extension) {
-  const text = extension === "txt" ? `${shown.text}\n` : (shown.subtitles?.[extension] ?? subtitles(shown.turns, extension));
+  const cues = () => (shown.subtitles ? renamed(shown.subtitles[extension], extension, shown.speakers) : subtitles(shown.turns, extension));
+  const text = extension === "txt" ? `${shown.text}\n` : cues();
   save(new Blob([text]), `${shown.stem}${shown.isWhole ? "" : " (incomplete)"}.${extension}`);
   markSaved(shown);
 }

@@ -19,6 +19,12 @@ export function subtitles(turns, extension) {
   return header + turns.flatMap(cues).map(write).join("");
 }
 
+// The server's file, with each cue's speaker under the name that the user gave them.
+export function renamed(file, extension, speakers) {
+  const rename = (_, times, speaker) => `${times}${FORMATS[extension].escape(speakers.nameOf(speaker))}: `;
+  return speakers ? file.replace(/( --> .*\n)([A-Z]+): /g, rename) : file;
+}
+
 // A turn's words have no times, so its cues share its time by their lengths.
 function cues({ text, start, end = start + text.length / CHARS_PER_SECOND }) {
   const lines = wrap(text);

@@ -59,6 +59,7 @@ function render() {
     retry: shown.retry,
     close: !isRunning,
     incomplete: hasText && !isWhole && !isRunning,
+    speakers: shown.speakers,
     "text-tools": hasText,
     "save-recording": shown.recording,
   };
@@ -71,6 +72,8 @@ function render() {
     tab.classList.toggle("error", transcript.isError);
     tab.classList.toggle("running", transcript.isRunning);
   }
+  // Putting the fields back would take the focus from one of them.
+  if (shown.speakers && !shown.speakers.fields.isConnected) $("speakers").replaceChildren(shown.speakers.fields);
   $("transcript-name").textContent = shown.name;
   note("listen-note", shown.note, shown.isError);
   note("incomplete", `Incomplete: this transcript stops at ${clock(shown.reached)}.`);

@@ -3,6 +3,7 @@
 import { events, markStale, plain, reportFailure } from "./api.js";
 import { $, secondsSince } from "./dom.js";
 import { clearMicrophoneError } from "./microphone.js";
+import { Speakers } from "./speakers.js";
 import { open } from "./tabs.js";
 import { Transcript, clock } from "./transcript.js";
 
@@ -11,14 +12,20 @@ export async function transcribe(file, transcript) {
   const [request, began] = [new AbortController(), performance.now()];
   transcript.update({ isRunning: true, progress: undefined, cancel: () => request.abort(), retry: undefined });
   transcript.report("Transcribing…");
-  let hasText = false;
+  let [hasText, speakers] = [false, undefined];
   try {
     for await (const event of events("v1/audio/transcriptions", { method: "POST", body: form(file), signal: request.signal })) {
-      if (!hasText) transcript.body.replaceChildren();
+      if (!hasText) begin(transcript);
       if (event.delta) {
         hasText = true;
         transcript.body.append(event.delta);
         showProgress(transcript, event);
+      } else if (event.speaker) {
+        // The text so far, which had no speakers, now comes again with them.
+        speakers ??= begin(transcript, new Speakers(transcript.body));
+        hasText = true;
+        speakers.add(event);
+        transcript.update({ reached: event.end });
       } else if (event.type === "transcript.text.done") {
         const { srt, vtt, warnings = [] } = event;
         transcript.update({ isWhole: true, subtitles: { srt, vtt }, warnings: warnings.map(plain) });
@@ -34,6 +41,12 @@ export async function transcribe(file, transcript) {
   markStale();
 }
 
+function begin(transcript, speakers) {
+  transcript.body.replaceChildren();
+  transcript.speakers = speakers;
+  return speakers;
+}
+
 function form(file) {
   const body = new FormData();
   body.append("file", file);
@@ -41,6 +54,7 @@ function form(file) {
   body.append("stream", "true");
   body.append("include[]", "progress");
   body.append("include[]", "subtitles");
+  if ($("diarize").checked && !$("diarize-choice").hidden) body.append("response_format", "diarized_json");
   return body;
 }
 

@@ -23,6 +23,8 @@ export class Transcript extends EventTarget {
   // The server's files by extension; or, for captions, the turns to make them of.
   subtitles;
   turns;
+  // Who said what, if that was asked for.
+  speakers;
   // The file that Record made.
   recording;
 

@@ -10,6 +10,7 @@ use super::checkpoint::{Checkpoint, Description};
 use super::source::CheckpointSource;
 use crate::error::reject;
 use crate::plan::{BundlePart, Footprint};
+use crate::store::helpers::DETECTOR;
 use crate::store::home;
 
 /// A model that has been found, and whose footprint is known, but perhaps not downloaded or
@@ -33,16 +34,26 @@ impl ResolvedModel {
     ///
     /// A stored bundle that an upgrade has outdated is exported again, or else runs as it is.
     pub fn resolve(name: &str, offline: bool) -> Result<Self> {
-        Self::find(name, offline, Checkpoint::renew)
+        Self::find(name, offline, |checkpoint, outdated| {
+            // A new bundle can't run without Silero, and the outdated one can.
+            if outdated.footprint().transcribes() {
+                DETECTOR.find(None, offline)?;
+            }
+            checkpoint.renew()
+        })
     }
 
     /// Like [`Self::resolve`], but exports nothing, and fetches config files at most.
     pub fn look_up(name: &str, offline: bool) -> Result<Self> {
-        Self::find(name, offline, |checkpoint| checkpoint.describe().map(drop))
+        Self::find(name, offline, |checkpoint, _| checkpoint.describe().map(drop))
     }
 
     /// An outdated bundle is used as it is if `update` fails.
-    fn find(name: &str, offline: bool, update: impl Fn(&Checkpoint) -> Result<()>) -> Result<Self> {
+    fn find(
+        name: &str,
+        offline: bool,
+        update: impl Fn(&Checkpoint, &Bundle) -> Result<()>,
+    ) -> Result<Self> {
         let source = CheckpointSource::parse(name)?;
         let name = source.name().to_owned();
         if let CheckpointSource::Local(dir) = &source
@@ -52,7 +63,7 @@ impl ResolvedModel {
         }
         let checkpoint = Checkpoint::new(source, home()?, offline);
         if let Some(bundle) = checkpoint.outdated_bundle()
-            && let Err(cause) = update(&checkpoint)
+            && let Err(cause) = update(&checkpoint, &bundle)
         {
             tracing::warn!(
                 "using the bundle of {name} that another version of voxlet stored, which has only \
@@ -75,6 +86,14 @@ impl ResolvedModel {
     /// The catalog name, the Hugging Face id, or the name of the folder or Piper voice.
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// Its folder, if it is a bundle that voxlet only reads.
+    pub fn folder(&self) -> Option<&Path> {
+        match &self.origin {
+            ModelOrigin::Bundle(bundle) => Some(bundle.dir()),
+            ModelOrigin::Checkpoint(_) => None,
+        }
     }
 
     pub fn family(&self) -> &str {

@@ -12,8 +12,8 @@ use crate::error::reject;
 use crate::store::{disk, nearest};
 
 /// The kinds of file that the exporter reads from a checkpoint.
-const CHECKPOINT_FILES: [&str; 8] =
-    ["safetensors", "pth", "bin", "onnx", "json", "yaml", "yml", "txt"];
+const CHECKPOINT_FILES: [&str; 9] =
+    ["safetensors", "pth", "pt", "bin", "onnx", "json", "yaml", "yml", "txt"];
 
 /// Where a checkpoint comes from.
 #[derive(Clone, Debug, PartialEq)]

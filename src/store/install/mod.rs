@@ -1,6 +1,5 @@
 //! What voxlet installs beside models: ONNX Runtime, TensorRT and Python packages.
 
-pub mod detector;
 pub mod engines;
 pub mod environment;
 pub mod exporter_packages;

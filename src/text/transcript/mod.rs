@@ -1,6 +1,7 @@
 //! What was said in a recording, and when.
 
 pub mod agreement;
+pub mod speakers;
 pub mod subtitle_writer;
 pub mod subtitles;
 
@@ -10,6 +11,7 @@ use flate2::Compression;
 use flate2::write::ZlibEncoder;
 use serde::{Deserialize, Serialize, Serializer};
 
+use self::speakers::SpeakerTurn;
 use crate::text::{SubtitleFormat, SubtitleWriter};
 use crate::warning::Warning;
 
@@ -27,6 +29,9 @@ pub struct Word {
     pub text: String,
     /// The mean probability of the word's tokens, from 0 to 1.
     pub probability: f32,
+    /// Who said it, when speakers are told apart by their voices.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub speaker: Option<String>,
     /// The index of the word's first token in its segment's `tokens`.
     #[serde(skip)]
     pub(crate) first_token: usize,
@@ -47,7 +52,7 @@ pub struct Segment {
     pub end: f64,
     /// What was said, with no space around it.
     pub text: String,
-    /// `A` for the first channel, `B` for the second and so on, when channels are split.
+    /// Who said it, as in [`SpeakerTurn`]. With split channels, `A` is the first channel.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub speaker: Option<String>,
     /// The segment word by word; empty unless word timestamps were asked for.
@@ -88,6 +93,36 @@ impl Segment {
         }
     }
 
+    /// A segment for each run of words with the same key. Each lasts as long as its words do.
+    pub(crate) fn split_by(mut self, keys: &[impl PartialEq]) -> Vec<Self> {
+        let splits = (1..keys.len()).rev().filter(|&word| keys[word] != keys[word - 1]);
+        let mut parts = Vec::from_iter(splits.map(|word| self.split_off(word)));
+        parts.push(self);
+        parts.reverse();
+        for part in &mut parts {
+            if let (Some(first), Some(last)) = (part.words.first(), part.words.last()) {
+                (part.start, part.end) = (first.start, last.end);
+            }
+        }
+        parts
+    }
+
+    /// Takes the words from index `word` on, with their text and tokens.
+    fn split_off(&mut self, word: usize) -> Self {
+        let mut words = self.words.split_off(word);
+        let first_token = words[0].first_token;
+        words.iter_mut().for_each(|word| word.first_token -= first_token);
+        let tokens = self.tokens.split_off(first_token);
+
+        // The words and the text have the same characters, apart from spaces.
+        let kept = self.words.iter().flat_map(|word| word.text.chars());
+        let kept = kept.filter(|c| !c.is_whitespace()).count();
+        let next = self.text.char_indices().filter(|(_, c)| !c.is_whitespace()).nth(kept);
+        let text = self.text.split_off(next.map_or(self.text.len(), |(at, _)| at));
+        self.text.truncate(self.text.trim_end().len());
+        Self { text, words, tokens, ..self.clone() }
+    }
+
     /// `A: ` or the like, or nothing if there is no speaker.
     pub(crate) fn label(&self) -> String {
         self.speaker.as_ref().map(|speaker| format!("{speaker}: ")).unwrap_or_default()
@@ -104,8 +139,12 @@ impl Segment {
 }
 
 impl Word {
+    pub(crate) fn new(start: f64, end: f64, text: String, probability: f32) -> Self {
+        Self { start, end, text, probability, speaker: None, first_token: 0 }
+    }
+
     pub(crate) fn certain(start: f64, end: f64, text: &str) -> Self {
-        Self { start, end, text: text.into(), probability: 1.0, first_token: 0 }
+        Self::new(start, end, text.into(), 1.0)
     }
 }
 
@@ -122,6 +161,9 @@ pub struct Transcript {
     pub duration: f64,
     /// The stretches of speech, in order.
     pub segments: Vec<Segment>,
+    /// Who spoke when, in order of start; empty unless speakers were told apart by their voices.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub speaker_turns: Vec<SpeakerTurn>,
     /// Whether some speech may be missing because a limit was reached.
     pub cut_short: bool,
     /// What the text lacks, and why. It is empty for a sound recording that was heard whole.

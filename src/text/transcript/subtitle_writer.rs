@@ -29,7 +29,7 @@ impl SubtitleWriter {
         if segment.words.is_empty() {
             // As one long word, it keeps its own times when it is joined to another.
             let (start, end, text) = (segment.start, segment.end, segment.text.clone());
-            segment.words.push(Word { start, end, text, probability: 1.0, first_token: 0 });
+            segment.words.push(Word::new(start, end, text, 1.0));
         }
         if let Some(held) = self.held.iter_mut().find(|held| belong_together(held, &segment)) {
             held.text.extend([joiner(&held.text, &segment.text), &segment.text]);

@@ -68,7 +68,7 @@ impl Subtitles {
     /// `free_until`.
     pub fn lay_out(&mut self, segment: &Segment, free_until: u64) -> Vec<Cue> {
         let text = single_spaced(&segment.text);
-        let line_columns = LINE_COLUMNS.saturating_sub(segment.label().len());
+        let line_columns = LINE_COLUMNS - segment.label().chars().count().min(LINE_COLUMNS / 2);
         let units = units(&text, segment, line_columns);
         let mut cues = Vec::new();
         for mut rest in units.chunk_by(|unit, next| next.start <= unit.end + LONG_PAUSE_MS) {
@@ -81,7 +81,8 @@ impl Subtitles {
         let next_starts = cues.iter().skip(1).map(|cue| cue[0].start).chain([free_until]);
         let cue = |(units, next): (&&[Unit], u64)| {
             let (start, end) = self.times(&segment.speaker, units, next);
-            Cue { start, end, lines: segment.label() + &self.lines(&text, units, line_columns) }
+            let lines = self.escape(&segment.label()) + &self.lines(&text, units, line_columns);
+            Cue { start, end, lines }
         };
         cues.iter().zip(next_starts).map(cue).collect()
     }

@@ -183,7 +183,7 @@ async fn fish_asr(
 ) -> Result<Json<Value>> {
     let options = TranscribeOptions { language: request.language, ..TranscribeOptions::new() };
     let model = app.models()?.recognisers.best(|model| model.can_transcribe(&options))?;
-    let open = move || Ok(request.audio.into_audio(request.raw));
+    let open = move |_: &mut _| Ok(request.audio.into_audio(request.raw));
     let job = transcription::start(&app, &model, options, open).await?;
     let transcript = job.into_transcript().await?;
     Ok(Json(RequestInfo::current().warnings.add_to(json!({

@@ -136,7 +136,7 @@ async fn gpa_asr(
     let decoding = Decoding { max_new_tokens: request.max_new_tokens, ..Decoding::new() };
     let options = TranscribeOptions::new().decoding(decoding);
     let cancel = options.cancel.clone();
-    let open = move || match (request.audio.into_audio(request.raw), span) {
+    let open = move |_: &mut _| match (request.audio.into_audio(request.raw), span) {
         (whole, Some(span)) => excerpt::cut(whole, span, most, &cancel),
         (whole, None) => Ok(whole),
     };

@@ -2,6 +2,7 @@
 
 mod models;
 mod realtime;
+mod speakers;
 mod speech;
 mod transcript_reply;
 mod transcription;

@@ -8,6 +8,7 @@ use utoipa_axum::routes;
 
 use crate::plan::Plan;
 use crate::server::api::{Routes, State};
+use crate::server::app::App;
 use crate::server::error::{ApiError, Result};
 use crate::server::models::Models;
 use crate::server::models::served::ServedModel;
@@ -40,6 +41,8 @@ struct ModelCard {
     device_budget_bytes: Option<u64>,
     /// Whether it can speak in a stored voice, or one that comes with the request.
     clones: bool,
+    /// Whether it can tell speakers apart by their voices, in `diarized_json`.
+    diarizes: bool,
     /// Tokens in a second of its speech.
     token_rate: Option<f64>,
     /// As `voxlet plan --json` gives it.
@@ -48,7 +51,7 @@ struct ModelCard {
 }
 
 impl ModelCard {
-    fn new(id: &str, model: &ServedModel) -> Self {
+    fn new(id: &str, model: &ServedModel, app: &App) -> Self {
         Self {
             id: id.to_owned(),
             object: "model",
@@ -60,15 +63,16 @@ impl ModelCard {
             on_demand: model.on_demand,
             device_budget_bytes: model.plan.pool_bytes,
             clones: model.clones(),
+            diarizes: model.plan.transcribes() && app.diarizer.get().is_some(),
             token_rate: model.token_rate,
             plan: model.plan.clone(),
         }
     }
 }
 
-fn cards(models: &Models) -> impl Iterator<Item = ModelCard> {
-    let aliases = models.aliases().map(|(alias, model)| ModelCard::new(alias, model));
-    models.iter().map(|model| ModelCard::new(&model.name, model)).chain(aliases)
+fn cards(models: &Models, app: &App) -> impl Iterator<Item = ModelCard> {
+    let aliases = models.aliases().map(|(alias, model)| ModelCard::new(alias, model, app));
+    models.iter().map(|model| ModelCard::new(&model.name, model, app)).chain(aliases)
 }
 
 /// The served models, then OpenAI's names for them.
@@ -76,7 +80,7 @@ fn cards(models: &Models) -> impl Iterator<Item = ModelCard> {
     (status = 200, description = "The models", body = ModelList),
 ))]
 async fn list_models(app: State) -> Result<Json<ModelList>> {
-    Ok(Json(ModelList { object: "list", data: cards(&*app.models()?).collect() }))
+    Ok(Json(ModelList { object: "list", data: cards(&*app.models()?, &app).collect() }))
 }
 
 /// One model, by any name that a request may give.
@@ -87,5 +91,5 @@ async fn get_model(app: State, Path(id): Path<String>) -> Result<Json<ModelCard>
     let missing =
         || ApiError::not_found(format!("there is no model {id:?}")).code("model_not_found");
     let model = app.models()?.get(&id).ok_or_else(missing)?;
-    Ok(Json(ModelCard::new(&id, &model)))
+    Ok(Json(ModelCard::new(&id, &model, &app)))
 }

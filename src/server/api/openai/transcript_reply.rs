@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use utoipa::ToSchema;
 
 use super::event_stream;
+use crate::engine::TranscriptUpdate::{Draft, Segment as Final};
 use crate::server::error::Result;
 use crate::server::http::warnings::ReplyWarnings;
 use crate::server::work::job::Update;
@@ -25,7 +26,7 @@ pub enum Format {
     Srt,
     Vtt,
     VerboseJson,
-    /// Each channel is a speaker.
+    /// Each segment has a speaker: its channel, or else its voice.
     DiarizedJson,
 }
 
@@ -59,13 +60,18 @@ impl TranscriptReply {
     }
 
     /// An event for each segment. Without speakers they are deltas, which run together into the text.
+    /// Speakers that are told by their voices come at the end, and deltas before that only as progress.
     pub async fn stream(self, job: TranscriptJob) -> Result<Response> {
-        let (mut last, mut ids) = (None, 0..);
-        Ok(event_stream(job.stream().await?.map_ok(move |event| match event {
-            Update::Part(Heard { segment, .. }) if segment.speaker.is_some() => {
+        let (mut last, mut ids, has_progress) = (None, 0.., self.has_progress);
+        let updates = job.stream().await?.try_filter(move |event| {
+            let is_draft = matches!(event, Update::Part(Heard { update: Draft(_), .. }));
+            std::future::ready(has_progress || !is_draft)
+        });
+        Ok(event_stream(updates.map_ok(move |event| match event {
+            Update::Part(Heard { update: Final(segment), .. }) if segment.speaker.is_some() => {
                 diarized_segment(ids.next().unwrap_or_default(), &segment)
             }
-            Update::Part(Heard { segment, duration }) => {
+            Update::Part(Heard { update: Final(segment) | Draft(segment), duration }) => {
                 let delta = segment.separator(last.as_ref()) + &segment.text;
                 let mut event = json!({ "type": "transcript.text.delta", "delta": delta });
                 if self.has_progress {

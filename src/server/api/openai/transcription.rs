@@ -7,6 +7,7 @@ use serde::Deserialize;
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 
+use super::speakers::SpeakerRequest;
 use super::transcript_reply::{Format, TranscriptReply};
 use crate::audio::Audio;
 use crate::options::{Decoding, TranscribeOptions};
@@ -46,8 +47,14 @@ struct TranscriptionRequest {
     /// For a stream: `progress` adds `end` and `duration` to each delta, and `subtitles` adds `srt`
     /// and `vtt` to the last event. OpenAI's `logprobs` is ignored.
     include: Option<Vec<String>>,
+    /// For `diarized_json`: the names of people who may speak.
+    known_speaker_names: Option<Vec<String>>,
+    /// A sample of each one's voice, of up to 60 s, as a data URL or a file.
+    known_speaker_references: Option<Vec<Upload>>,
     /// With `false`, voice activity detection is off, and the model gets all the audio.
     vad: Option<bool>,
+    /// For `diarized_json`: how many people speak. By default they are counted.
+    speakers: Option<usize>,
     raw: Option<Raw>,
     /// The audio track to read, counting from 1. By default it is the file's default track.
     track: Option<usize>,
@@ -107,6 +114,9 @@ impl TranscriptionRequest {
             let message = "only json, text and diarized_json can be streamed";
             return Err(ApiError::invalid(message).param("stream"));
         }
+        if self.speakers.is_some() && format != Format::DiarizedJson {
+            return Err(ApiError::invalid("only diarized_json has speakers").param("speakers"));
+        }
         let options = self.options(format, translate);
         let languages = self.languages.as_deref().unwrap_or_default();
         let model = app.models()?.find_transcriber(self.model.as_deref(), &options, languages)?;
@@ -121,9 +131,20 @@ impl TranscriptionRequest {
             has_subtitles: includes(&self.include, "subtitles"),
             warnings: RequestInfo::current().warnings,
         };
-        let open = move || {
-            let audio = self.track.into_iter().fold(self.file.into_audio(self.raw), Audio::track);
-            Ok(self.channel.into_iter().fold(audio, Audio::channel))
+        let speakers = (format == Format::DiarizedJson).then(|| {
+            let names = self.known_speaker_names.unwrap_or_default();
+            let samples = self.known_speaker_references.unwrap_or_default();
+            SpeakerRequest::new(self.speakers, names, samples, app.diarizer.get().is_some())
+        });
+        let speakers = speakers.transpose()?;
+        let open = move |options: &mut TranscribeOptions| {
+            let track = || {
+                self.track.into_iter().fold(self.file.clone().into_audio(self.raw), Audio::track)
+            };
+            if let Some(speakers) = speakers {
+                speakers.apply(self.channel.is_none().then(track), options)?;
+            }
+            Ok(self.channel.into_iter().fold(track(), Audio::channel))
         };
         let job = transcription::start(app, &model, options, open).await?;
         match streams {
@@ -142,7 +163,6 @@ impl TranscriptionRequest {
                 && granularities.any(|asked| *asked == Granularity::Word),
             for_subtitles: matches!(format, Format::Srt | Format::Vtt)
                 || includes(&self.include, "subtitles"),
-            split_channels: format == Format::DiarizedJson,
             no_vad: self.vad == Some(false),
             beam_size: self.beam_size,
             decoding: Decoding {

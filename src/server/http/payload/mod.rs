@@ -114,8 +114,8 @@ fn malformed(cause: impl fmt::Display) -> ApiError {
     ApiError::invalid(format!("can't read the request: {cause}"))
 }
 
-/// An audio file: a form's file, MessagePack's bytes, or base64 in JSON.
-#[derive(ToSchema)]
+/// An audio file: a form's file, MessagePack's bytes, or base64, bare or in a data URL.
+#[derive(Clone, ToSchema)]
 #[schema(value_type = String, format = Binary)]
 pub struct Upload(pub Arc<[u8]>);
 
@@ -126,7 +126,7 @@ impl Upload {
 }
 
 /// The format of a recording that has no header: `ENCODING:RATE[:CHANNELS]`, such as `s16le:16000`.
-#[derive(Deserialize, ToSchema)]
+#[derive(Clone, Copy, Deserialize, ToSchema)]
 #[serde(try_from = "String")]
 #[schema(value_type = String)]
 pub struct Raw(RawFormat);
@@ -159,9 +159,13 @@ impl Visitor<'_> for UploadVisitor {
     }
 
     fn visit_str<E: de::Error>(self, text: &str) -> Result<Upload, E> {
-        let bytes = BASE64_STANDARD.decode(text.trim()).map_err(|_| {
-            E::custom("expected a file's contents (in JSON, as base64), and not a path or a URL")
-        })?;
+        let in_url = text.strip_prefix("data:").and_then(|url| url.split_once(";base64,"));
+        let bytes =
+            BASE64_STANDARD.decode(in_url.map_or(text, |(_, data)| data).trim()).map_err(|_| {
+                E::custom(
+                    "expected a file's contents (in JSON, as base64), and not a path or a URL",
+                )
+            })?;
         Ok(Upload(bytes.into()))
     }
 }

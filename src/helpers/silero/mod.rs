@@ -1,13 +1,15 @@
 //! Speech detection with Silero VAD, a small recurrent network that tells speech from music.
 
+mod graph;
 mod spectra;
 
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use self::spectra::{FRAMES, Spectra, WIDTH};
-use crate::audio::{AutoGain, DETECTOR_FRAME, DETECTOR_STEP, SpeechDetector};
+use crate::audio::{AutoGain, DETECTOR_FRAME, DETECTOR_STEP, Earshot, SpeechDetector};
+use crate::load::Loader;
 use crate::runtime::SharedGraph;
 
 /// The network's input for one step.
@@ -44,7 +46,29 @@ const RETRIED_EVIDENCE: f32 = 1.7;
 /// of it is not scored. A gap in a track's timestamps can be hours of it.
 const SETTLED: usize = 10 * SECOND;
 
-pub struct Silero {
+/// A recogniser's speech detector. Clones share its graph.
+#[derive(Clone, Default)]
+pub struct Detector(Option<Arc<SharedGraph>>);
+
+impl Detector {
+    /// Silero VAD, or earshot for a bundle that has to do without it.
+    pub fn open(loader: &Loader) -> Result<Self> {
+        let Some(path) = &loader.detector else { return Ok(Self(None)) };
+        let open = || loader.ready_graph(graph::as_matmuls(&std::fs::read(path)?)?);
+        let graph = open().with_context(|| format!("can't load {}", path.display()))?;
+        Ok(Self(Some(Arc::new(graph))))
+    }
+
+    /// For one recording.
+    pub fn start(&self) -> Box<dyn SpeechDetector> {
+        match &self.0 {
+            Some(graph) => Box::new(Silero::new(Arc::clone(graph))),
+            None => Box::new(Earshot::default()),
+        }
+    }
+}
+
+struct Silero {
     graph: Arc<SharedGraph>,
     gain: AutoGain,
     spectra: Spectra,
@@ -76,7 +100,7 @@ impl LstmState {
 }
 
 impl Silero {
-    pub fn new(graph: Arc<SharedGraph>) -> Self {
+    fn new(graph: Arc<SharedGraph>) -> Self {
         let (gain, state) = (AutoGain::new(PEAK_DECAY), LstmState::blank());
         let (spectra, unvoiced) = (Spectra::new(), Vec::new());
         let (recent, hinted, run, evidence, zero_steps) = Default::default();
@@ -212,15 +236,14 @@ mod tests {
 
     use super::*;
     use crate::audio::{Channels, Clip};
-    use crate::runtime::Runtime;
     use crate::testing::{self, Tolerance, assert_close};
 
     #[test]
     fn the_rebuilt_network_scores_as_the_published_one() {
         let loader = testing::loader(testing::random("whisper"), &testing::cpu_config());
-        let mut silero = Silero::new(Arc::new(loader.speech_detector().unwrap().unwrap()));
-        let published = std::fs::read(crate::store::installed_detector(true).unwrap()).unwrap();
-        let published = SharedGraph::open(Runtime::loaded().unwrap(), published).unwrap();
+        let mut silero = Silero::new(Detector::open(&loader).unwrap().0.unwrap());
+        let published = std::fs::read(loader.detector.as_ref().unwrap()).unwrap();
+        let published = loader.ready_graph(published).unwrap();
 
         // The gain is high enough to clip.
         let (clip, gain) = (Clip::decode(testing::sample().0, Channels::First, 30.0).unwrap(), 8.0);

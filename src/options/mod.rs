@@ -1,5 +1,7 @@
 //! What a single request can ask for. Anything left unset takes the model family's default.
 
+mod speakers;
+
 use std::num::NonZeroUsize;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
@@ -7,6 +9,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 
+pub use self::speakers::KnownSpeaker;
+pub(crate) use self::speakers::{MAX_SPEAKERS, SpeakerOptions};
 pub use crate::cancel::Cancel;
 use crate::error::reject;
 use crate::sampler::Sampling;
@@ -115,6 +119,8 @@ pub struct TranscribeOptions {
     pub(crate) for_subtitles: bool,
     pub(crate) no_vad: bool,
     pub(crate) split_channels: bool,
+    /// `None` unless speakers are to be told apart by their voices.
+    pub(crate) speakers: Option<SpeakerOptions>,
     pub(crate) beam_size: Option<usize>,
     pub(crate) decoding: Decoding,
     /// A longer recording is an error.
@@ -170,6 +176,28 @@ impl TranscribeOptions {
         Self { split_channels, ..self }
     }
 
+    /// Tells speakers apart by their voices: each segment and word gets a
+    /// [`speaker`](crate::Segment::speaker), and a segment ends where the speaker changes.
+    ///
+    /// Unless [`Config::diarizer`](crate::Config::diarizer) is set, an engine loads the speaker
+    /// models at its first such request. No segment comes before the whole recording has been read.
+    pub fn diarize(self, diarize: bool) -> Self {
+        Self { speakers: diarize.then(|| self.speakers.unwrap_or_default()), ..self }
+    }
+
+    /// Diarizes, and finds this many speakers, from 1 to 100. By default they are counted.
+    pub fn speakers(mut self, count: usize) -> Self {
+        self.speakers.get_or_insert_default().count = Some(count);
+        self
+    }
+
+    /// Diarizes, and gives this person's name to the voice that matches their sample, if one does.
+    /// There may be up to 32 samples, and several for one name.
+    pub fn known_speaker(mut self, speaker: KnownSpeaker) -> Self {
+        self.speakers.get_or_insert_default().known.push(speaker);
+        self
+    }
+
     /// Searches with this many beams; 1 is greedy. Each beam takes a slot, so the engine must have
     /// been loaded with at least as many `slots`. A temperature above 0 samples instead.
     pub fn beam_size(self, beams: usize) -> Self {
@@ -196,7 +224,18 @@ impl TranscribeOptions {
                 "a keyword has {length} characters, and the limit is {MAX_KEYWORD_CHARS}"
             );
         }
+        if self.split_channels && self.speakers.is_some() {
+            reject!(InvalidInput, "tell speakers apart by channel or by voice, but not by both");
+        }
+        self.speakers.iter().try_for_each(SpeakerOptions::check)?;
         self.decoding.check()
+    }
+
+    pub(crate) fn check_length(&self, seconds: f64) -> Result<()> {
+        if let Some(most) = self.max_seconds.filter(|most| seconds > *most) {
+            reject!(InvalidInput, "the recording is longer than the limit of {most} s");
+        }
+        Ok(())
     }
 
     /// The beams that each window is decoded with.
@@ -270,6 +309,9 @@ impl LiveOptions {
         }
         if self.transcribe.split_channels {
             reject!(InvalidInput, "live audio is mono, so its channels can't be split");
+        }
+        if self.transcribe.speakers.is_some() {
+            reject!(InvalidInput, "speakers are told apart at a recording's end, so not live");
         }
         self.transcribe.check()
     }

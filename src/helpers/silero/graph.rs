@@ -11,7 +11,9 @@ use anyhow::{Context, Result};
 use ndarray::{Array2, Array3, s};
 use prost::Message;
 
-use super::{Attribute, FP32, GraphProto, ModelProto, NodeProto, Tensor, ValueInfoProto};
+use crate::runtime::onnx::{
+    Attribute, FP32, GraphProto, ModelProto, NodeProto, Tensor, ValueInfoProto,
+};
 
 /// The frames of a step's spectrogram.
 const FRAMES: usize = 4;
@@ -20,7 +22,7 @@ const STRIDES: [usize; 3] = [2, 2, 1];
 const HIDDEN: usize = 128;
 
 /// Takes the published graph, and gives an equal one.
-pub fn silero_as_matmuls(published: &[u8]) -> Result<Vec<u8>> {
+pub fn as_matmuls(published: &[u8]) -> Result<Vec<u8>> {
     let mut model = ModelProto::decode(published)?;
     let published = model.graph.take().context("it has no graph")?;
     let weights = published.initializers.iter().map(|bytes| Tensor::decode(&bytes[..]));

@@ -1,0 +1,179 @@
+#!/usr/bin/env python3
+"""Measures how well and how fast speakers are told apart, on the CPU. It fails if a goal is missed.
+
+accuracy  pyannote.metrics' error with 0.25 s of collar each side and overlap counted; and names
+speed     the same recording through voxlet and through senko, which must be installed
+length    peak memory and CPU time for ten minutes and for `--minutes`
+"""
+
+import argparse
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+ROOT = Path(__file__).parents[2]
+SHARED = Path(os.environ.get("VOXLET_TEST_DATA", ROOT.parent / "shared"))
+sys.path.append(str(ROOT / "tests/support"))
+
+import conversations  # noqa: E402
+import speaker_models  # noqa: E402
+from conversations import RATE, turns_in  # noqa: E402
+
+#: The thresholds were tuned on the first half of each reader's speech, with seeds up to 10.
+HALF, SEEDS = 1, range(101, 105)
+
+
+def rttm(*arguments):
+    """The turns by recording, and the run's use of resources."""
+    flags = ["-q", "-f", "rttm", "--provider", "cpu", "--diarizer", speaker_models.folder()]
+    command = [options.voxlet, "transcribe", *flags, *arguments]
+    process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+    turns = turns_in(process.stdout.read())
+    _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0
+    return turns, usage
+
+
+def count(turns):
+    return len({speaker for *_, speaker in turns})
+
+
+def score(label, truths, found):
+    """Prints the error over all the recordings, and gives it with the number of wrong counts."""
+    from pyannote.core import Annotation, Segment
+    from pyannote.metrics.diarization import DiarizationErrorRate
+
+    def annotation(turns):
+        records = ((Segment(*turn[:2]), track, turn[2]) for track, turn in enumerate(turns))
+        return Annotation.from_records(records)
+
+    metric, wrong = DiarizationErrorRate(collar=0.5, skip_overlap=False), 0
+    for name, truth in truths.items():
+        turns = found.get(name, [])
+        metric(annotation(truth), annotation(turns), uem=annotation([(0, 1e5, "")]).get_timeline())
+        wrong += count(truth) != count(turns)
+    kinds = ("missed detection", "false alarm", "confusion")
+    parts = ", ".join(f"{kind} {metric[kind] / metric['total']:.1%}" for kind in kinds)
+    print(f"{label}: {abs(metric):.1%} ({parts}); {len(truths) - wrong} of {len(truths)} counts")
+    return abs(metric), wrong
+
+
+def accuracy(folder):
+    truths, files = {}, []
+    for people, seed in ((people, seed) for people in (2, 3, 5) for seed in SEEDS):
+        name = f"{people}-{seed}"
+        samples, truths[name] = conversations.stitch(SHARED / "speech", people, seed * people, HALF)
+        files.append(conversations.write(folder / f"{name}.wav", samples))
+    found = rttm(*files)[0]
+    for people in "235":
+        score(f"{people} people", {k: v for k, v in truths.items() if k[0] == people}, found)
+    error, wrong = score("All stitched", truths, found)
+    yield error <= 0.05 and not wrong
+
+    # There are not ten minutes of any reader, so the recording repeats, off the windows' grid.
+    reading = np.resize(conversations.read(SHARED / "speech/long-ls-3080.flac"), 600 * RATE)
+    (turns,) = rttm(conversations.write(folder / "reader.wav", reading))[0].values()
+    print(f"One reader for ten minutes: {count(turns)} speaker")
+    yield count(turns) == 1
+
+    truths = turns_in((SHARED / "meetings/meetings.rttm").read_text())
+    clips = sorted(SHARED.glob("meetings/*.flac"))
+    yield score("Meetings", truths, rttm(*clips)[0])[0] <= 0.16
+    yield from names(folder, truths, clips)
+
+
+def names(folder, truths, clips):
+    """Takes each person's lone speech in one meeting, and looks for them in all the others."""
+
+    def speaks(turns, person):
+        mask = np.zeros(30 * RATE, bool)
+        for start, end, _ in (turn for turn in turns if turn[2] == person):
+            mask[int(start * RATE) : int(end * RATE)] = True
+        return mask
+
+    for person, clip in (
+        ("FEE083", "trn06"),
+        ("FEE083", "trn09"),
+        ("FEE087", "trn07"),
+        ("FEE087", "trn08"),
+    ):
+        others = [(*turn[:2], "") for turn in truths[clip] if turn[2] != person]
+        alone = speaks(truths[clip], person) & ~speaks(others, "")
+        samples = conversations.read(SHARED / f"meetings/{clip}.flac")[alone][: 10 * RATE]
+        sample = conversations.write(folder / "sample.wav", samples)
+        found = rttm(*(it for it in clips if it.stem != clip), "--speaker", f"{person}={sample}")[0]
+        given = {name: speaks(turns, person) for name, turns in found.items()}
+        shares = {
+            name: speaks(truths[name], person)[at].mean() for name, at in given.items() if at.any()
+        }
+        right = ", ".join(f"{name} ({share:.0%} theirs)" for name, share in shares.items())
+        print(f"{person} from {len(samples) / RATE:.1f} s of {clip} is found in: {right or 'none'}")
+        present = {name for name in truths if speaks(truths[name], person).any()} - {clip}
+        yield shares.keys() == present and min(shares.values()) > 0.5
+
+
+def long_talk(folder, minutes):
+    samples, _ = conversations.stitch(SHARED / "speech", 5, SEEDS[0], HALF, turns_each=25)
+    return conversations.write(folder / "talk.wav", np.resize(samples, minutes * 60 * RATE))
+
+
+def speed(folder):
+    """voxlet's time is the whole command's. senko's leaves out its imports, loading and warm-up."""
+    import senko
+
+    talk, peer = long_talk(folder, 5), senko.Diarizer(device="cpu", warmup=False)
+    short = str(conversations.write(folder / "short.wav", conversations.read(talk)[: 30 * RATE]))
+    peer.diarize(short), rttm(short)
+
+    def timed(work):
+        def now():
+            own = (
+                resource.getrusage(it) for it in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)
+            )
+            return np.array([time.monotonic(), sum(it.ru_utime + it.ru_stime for it in own)])
+
+        began = now()
+        work()
+        return (now() - began) * 12
+
+    ours, theirs = timed(lambda: rttm(talk)), timed(lambda: peer.diarize(str(talk)))
+    for index, clock in enumerate(("Seconds", "CPU seconds")):
+        ratio = theirs[index] / ours[index]
+        print(f"{clock} an hour: voxlet {ours[index]:.0f}, senko {theirs[index]:.0f}; {ratio:.1f}x")
+    yield theirs[0] >= 2 * ours[0]
+
+
+def length(folder):
+    costs = []
+    for minutes in (10, options.minutes):
+        found, usage = rttm(long_talk(folder, minutes))
+        memory, rate = usage.ru_maxrss / 1024, (usage.ru_utime + usage.ru_stime) * 60 / minutes
+        print(
+            f"{minutes} minutes: {count(found['talk'])} speakers, {memory:.0f} MiB, "
+            f"{rate:.0f} CPU seconds an hour"
+        )
+        costs.append((memory, rate))
+        yield count(found["talk"]) == 5
+    # The embeddings, and what is made of them at the end, take up to this much for each hour.
+    yield (
+        costs[1][0] - costs[0][0] <= 16 * options.minutes / 60 + 10
+        and costs[1][1] <= 1.2 * costs[0][1]
+    )
+
+
+SECTIONS = {section.__name__: section for section in (accuracy, speed, length)}
+parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+parser.add_argument("section", choices=SECTIONS)
+parser.add_argument("--voxlet", default=ROOT / "target/release/voxlet")
+parser.add_argument("--minutes", type=int, default=120)
+options = parser.parse_args()
+with tempfile.TemporaryDirectory() as scratch:
+    met = list(SECTIONS[options.section](Path(scratch)))
+print(f"{sum(met)} of {len(met)} goals are met")
+sys.exit(not all(met))
