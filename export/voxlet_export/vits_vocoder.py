@@ -80,7 +80,7 @@ def _as_conv(node: ir.Node) -> Conv | None:
     if node.op_type not in ("Conv", "ConvTranspose"):
         return None
     weight, *bias = (_constant(value) for value in node.inputs[1:] if value)
-    if not weight or (weight.dtype, len(weight.shape)) != (np.float32, 3) or not all(bias):
+    if not weight or weight.dtype != np.float32 or len(weight.shape) != 3 or not all(bias):
         return None
     given = {name: attribute.value for name, attribute in node.attributes.items()}
     given.pop("kernel_shape", None)
