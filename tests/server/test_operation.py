@@ -90,7 +90,7 @@ def test_the_model_and_codec_threads_log_with_the_id_of_the_request(tmp_path, lo
 
     # The first two come from the scheduler's thread, and the last from the one that runs the voice.
     assert request_ids("in a script that this voice can't read") == ["cyrillic"]
-    assert request_ids("Ran a prompt") == [None, "latin", "cyrillic"], "the warm-up has no id"
+    assert request_ids("Ran a pass") == [None, "latin", "cyrillic"], "the warm-up has no id"
     assert request_ids("is spoken as") == [None, "latin", "cyrillic"]
 
 
