@@ -1,4 +1,4 @@
-//! Tests on a tiny random checkpoint. Those on the real weights are in `tests/cli/test_kokoro.py`.
+//! Tests on a tiny random checkpoint. Those on the real weights are in `tests/cli`.
 
 use std::iter::zip;
 use std::sync::LazyLock;
