@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import ray_nodes
 import soundfile
+import speaker_models
 from voxlet.ray._cluster import ActorPool
 
 FLAGS = ["calls", "--provider=cpu", "--language=en"]
@@ -86,8 +87,10 @@ def test_a_cluster_writes_what_the_command_does(calls, command, python):
 
 
 def test_one_output_has_each_file_once_and_in_order_however_they_arrive(calls, command, python):
-    command("transcribe", *FLAGS, "-o", "alone.jsonl", status=1)
-    python("-c", OUT_OF_ORDER, *FLAGS, "-o", "out.jsonl", status=1)
+    run = {"env": {"VOXLET_DIARIZER": str(speaker_models.folder())}, "status": 1}
+    command("transcribe", *FLAGS, "--diarize", "-o", "alone.jsonl", **run)
+    python("-c", OUT_OF_ORDER, *FLAGS, "--diarize", "-o", "out.jsonl", **run)
+    assert '"speaker":"A"' in Path("out.jsonl").read_text()
     assert Path("out.jsonl").read_text() == Path("alone.jsonl").read_text()
 
 

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import soundfile
+import speaker_models
 import voxlet
 
 
@@ -90,6 +91,16 @@ def test_a_call_that_waits_holds_up_no_other_thread(whisper, clip, heard, tmp_pa
             assert whisper.transcribe(np.zeros(1600), sample_rate=16000).text == ""
             writer.write(wav(*clip))
         assert waiting.result() == heard
+
+
+def test_speakers_are_told_apart_and_named(sample):
+    with voxlet.Engine("whisper-base", provider="cpu", diarizer=speaker_models.folder()) as engine:
+        result = engine.transcribe(sample, known_speakers={"Ann": sample}, word_timestamps=True)
+        stream = engine.transcribe_stream(sample, diarize=True)
+        assert next(stream).speaker == stream.speaker_turns[0].speaker == "A"
+    [turn] = result.speaker_turns
+    assert turn.speaker == result.segments[0].words[0].speaker == "Ann"
+    assert turn.end - turn.start > 3 and result.rttm("talk").startswith("SPEAKER talk 1 ")
 
 
 def test_live_audio_gets_its_turns(whisper, clip, heard):

@@ -41,6 +41,16 @@ impl Source {
     }
 }
 
+impl From<Source> for Audio {
+    fn from(source: Source) -> Self {
+        match source {
+            Source::File(path) => Self::file(path),
+            Source::Bytes(bytes) => Self::bytes(bytes),
+            Source::Samples(it, rate) => Self::interleaved(it.values, it.channels, rate),
+        }
+    }
+}
+
 fn bytes_of<'py>(value: &Bound<'py, PyAny>) -> PyResult<Option<Bound<'py, PyBytes>>> {
     let is_bytes = value.is_instance_of::<PyBytes>()
         || value.is_instance_of::<PyByteArray>()
@@ -51,7 +61,7 @@ fn bytes_of<'py>(value: &Bound<'py, PyAny>) -> PyResult<Option<Bound<'py, PyByte
 
 /// How a call's recordings are read.
 pub struct Reading {
-    sample_rate: Option<u32>,
+    pub sample_rate: Option<u32>,
     raw: Option<RawFormat>,
     track: Option<usize>,
     channel: Option<usize>,
@@ -69,11 +79,7 @@ impl Reading {
     }
 
     pub fn audio(&self, audio: &Bound<'_, PyAny>) -> PyResult<Audio> {
-        let audio = match Source::new(audio, self.sample_rate)? {
-            Source::File(path) => Audio::file(path),
-            Source::Bytes(bytes) => Audio::bytes(bytes),
-            Source::Samples(it, rate) => Audio::interleaved(it.values, it.channels, rate),
-        };
+        let audio = Audio::from(Source::new(audio, self.sample_rate)?);
         let audio = self.raw.into_iter().fold(audio, Audio::raw);
         let audio = self.track.into_iter().fold(audio, Audio::track);
         Ok(self.channel.into_iter().fold(audio, Audio::channel))

@@ -131,7 +131,7 @@ impl Engine {
     #[pyo3(signature = (text, **options))]
     fn speak(&self, py: Python<'_>, text: String, options: Option<Given<'_>>) -> PyResult<Speech> {
         let (engine, cancel) = (self.shared(py)?, Cancel::new());
-        let options = self.speaking(py, &engine, options, &cancel)?;
+        let options = self.speaking(&engine, options, &cancel)?;
         Ok(Speech::new(wait(py, &cancel, move || engine.speak(&text, &options))?, cancel))
     }
 
@@ -145,7 +145,7 @@ impl Engine {
         options: Option<Given<'_>>,
     ) -> PyResult<(TextInput, Speech)> {
         let (engine, cancel) = (self.shared(py)?, Cancel::new());
-        let options = self.speaking(py, &engine, options, &cancel)?;
+        let options = self.speaking(&engine, options, &cancel)?;
         let (input, speech) = wait(py, &cancel, move || engine.speak_live(&options))?;
         Ok((TextInput::new(input), Speech::new(speech, cancel)))
     }
@@ -177,15 +177,13 @@ impl Engine {
 
     fn speaking(
         &self,
-        py: Python<'_>,
         engine: &voxlet::Engine,
         options: Option<Given<'_>>,
         cancel: &Cancel,
     ) -> PyResult<SpeakOptions> {
         Keywords::read(options, |given| {
-            let voice = given.get::<Py<PyAny>>("voice")?;
-            let options = options::speak(given, cancel)?;
-            let Some(voice) = voice.map(|voice| voice.into_bound(py)) else { return Ok(options) };
+            let (voice, options) = (given.object("voice")?, options::speak(given, cancel)?);
+            let Some(voice) = voice else { return Ok(options) };
             if let Ok(voice) = voice.cast::<Voice>() {
                 return Ok(options.voice(voice.get().0.clone()));
             }
@@ -198,5 +196,9 @@ impl Engine {
 
 fn transcribing(options: Option<Given<'_>>) -> PyResult<(Reading, TranscribeOptions, Cancel)> {
     let cancel = Cancel::new();
-    Keywords::read(options, |it| Ok((Reading::new(it)?, options::transcribe(it, &cancel)?, cancel)))
+    Keywords::read(options, |given| {
+        let (reading, options) = (Reading::new(given)?, options::transcribe(given, &cancel)?);
+        let options = options::speakers(given, options, reading.sample_rate)?;
+        Ok((reading, options, cancel))
+    })
 }

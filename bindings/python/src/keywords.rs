@@ -31,12 +31,14 @@ impl<'py> Keywords<'py> {
     }
 
     /// `None` if the option is absent, or is Python's `None`.
-    pub fn get<T: FromPyObjectOwned<'py>>(&mut self, name: &'static str) -> PyResult<Option<T>> {
+    pub fn object(&mut self, name: &'static str) -> PyResult<Option<Bound<'py, PyAny>>> {
         self.known.push(name);
         let Some(given) = &self.given else { return Ok(None) };
-        let Some(value) = given.get_item(name)?.filter(|value| !value.is_none()) else {
-            return Ok(None);
-        };
+        Ok(given.get_item(name)?.filter(|value| !value.is_none()))
+    }
+
+    pub fn get<T: FromPyObjectOwned<'py>>(&mut self, name: &'static str) -> PyResult<Option<T>> {
+        let Some(value) = self.object(name)? else { return Ok(None) };
         value.extract::<T>().map(Some).map_err(|cause| {
             let (cause, py): (PyErr, _) = (cause.into(), value.py());
             match cause.is_instance_of::<PyOverflowError>(py) {

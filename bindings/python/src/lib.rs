@@ -28,7 +28,7 @@ mod _native {
         live::{AudioInput, LiveTranscription, TextInput, Turn},
         plan::{Plan, plan},
         speech::Speech,
-        transcript::{ResultWarning, Segment, Transcript, Word},
+        transcript::{ResultWarning, Segment, SpeakerTurn, Transcript, Word},
         transcription::{Transcription, Transcripts},
         voices::{Voice, Voices},
     };

@@ -2,10 +2,14 @@
 
 use std::path::PathBuf;
 
+use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyTuple};
-use voxlet::{Cancel, Config, Decoding, Lexicon, LoadOptions, SpeakOptions, TranscribeOptions};
+use voxlet::{
+    Cancel, Config, Decoding, KnownSpeaker, Lexicon, LoadOptions, SpeakOptions, TranscribeOptions,
+};
 
+use crate::audio::Source;
 use crate::error::exception;
 use crate::keywords::Keywords;
 
@@ -50,6 +54,24 @@ pub fn transcribe(given: &mut Keywords<'_>, cancel: &Cancel) -> PyResult<Transcr
     it = given.apply("split_channels", it, TranscribeOptions::split_channels)?;
     it = given.apply("beam_size", it, TranscribeOptions::beam_size)?;
     Ok(it.decoding(decoding(given)?))
+}
+
+/// The options that need a whole recording, and so can't be live.
+pub fn speakers(
+    given: &mut Keywords<'_>,
+    mut it: TranscribeOptions,
+    sample_rate: Option<u32>,
+) -> PyResult<TranscribeOptions> {
+    it = given.apply("diarize", it, TranscribeOptions::diarize)?;
+    it = given.apply("speakers", it, TranscribeOptions::speakers)?;
+    let Some(known) = given.object("known_speakers")? else { return Ok(it) };
+    let refusal = |_| PyTypeError::new_err("`known_speakers` must be a dict of names and audio");
+    for (name, sample) in known.cast::<PyDict>().map_err(refusal)? {
+        let (name, sample) = (name.to_string(), Source::new(&sample, sample_rate)?.into());
+        let speaker = known.py().detach(|| KnownSpeaker::new(&name, sample));
+        it = it.known_speaker(speaker.map_err(exception)?);
+    }
+    Ok(it)
 }
 
 /// All but the voice, which depends on the model.

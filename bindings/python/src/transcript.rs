@@ -54,6 +54,7 @@ record! {
         /// With its punctuation, and no space around it.
         text: String,
         probability: f32,
+        speaker: Option<String>,
     }
 
     fn __repr__(&self) -> String {
@@ -67,7 +68,7 @@ record! {
         start: f64,
         end: f64,
         text: String,
-        /// "A", "B" and so on, if speakers were told apart.
+        /// A known speaker's name, or "A", "B" and so on, if speakers were told apart.
         speaker: Option<String>,
         language: Option<String>,
         tokens: Vec<u32>,
@@ -87,6 +88,20 @@ record! {
 
     fn __repr__(&self) -> String {
         span("Segment", self.0.start, self.0.end, &self.0.text)
+    }
+}
+
+record! {
+    /// The seconds between which one person speaks. Turns may overlap.
+    SpeakerTurn(voxlet::SpeakerTurn) {
+        start: f64,
+        end: f64,
+        speaker: String,
+    }
+
+    fn __repr__(&self) -> String {
+        let voxlet::SpeakerTurn { start, end, speaker, .. } = &self.0;
+        format!("SpeakerTurn(start={start:.2}, end={end:.2}, speaker={speaker:?})")
     }
 }
 
@@ -157,6 +172,17 @@ impl Transcript {
     #[getter]
     fn warnings(&self) -> Vec<ResultWarning> {
         warnings(self.whole.warnings.clone())
+    }
+
+    /// Who spoke when, with `diarize`.
+    #[getter]
+    fn speaker_turns(&self) -> Vec<SpeakerTurn> {
+        self.whole.speaker_turns.iter().cloned().map(SpeakerTurn).collect()
+    }
+
+    /// The speakers' turns in RTTM, under the recording's name.
+    fn rttm(&self, recording: &str) -> String {
+        self.whole.rttm(recording)
     }
 
     /// SubRip subtitles. Their cues are best timed with `word_timestamps`.

@@ -10,7 +10,7 @@ use voxlet::{Batch, Cancel};
 
 use crate::audio::Reading;
 use crate::error::exception;
-use crate::transcript::{ResultWarning, Segment, Transcript, warnings};
+use crate::transcript::{ResultWarning, Segment, SpeakerTurn, Transcript, warnings};
 use crate::wait::Handle;
 
 /// A recording's segments, in order, as they are recognised. Dropping it cancels the work.
@@ -29,6 +29,12 @@ impl Transcription {
     #[getter]
     fn duration(&self, py: Python<'_>) -> PyResult<f64> {
         self.0.call(py, |it| Ok(it.duration()))
+    }
+
+    /// Who spoke when, with `diarize`. It is empty until the first segment has come.
+    #[getter]
+    fn speaker_turns(&self, py: Python<'_>) -> PyResult<Vec<SpeakerTurn>> {
+        self.0.call(py, |it| Ok(it.speaker_turns().iter().cloned().map(SpeakerTurn).collect()))
     }
 
     /// What the text so far lacks, and why.
