@@ -72,6 +72,7 @@ impl Runtime {
 
     fn load(files: &RuntimeFiles, threads: usize) -> Result<Self> {
         set_runtime_environment();
+        load_programs_cpp_library();
         files.load_cuda_libraries()?;
         let library = std::path::absolute(&files.library)?;
         let builder = ort::init_from(&library).map_err(|cause| {
@@ -139,6 +140,13 @@ fn preload(path: &Path) -> Result<ManuallyDrop<Library>> {
     // search path.
     let library = unsafe { Library::open(Some(path), RTLD_LAZY | RTLD_GLOBAL) };
     Ok(ManuallyDrop::new(library.with_context(|| format!("can't load {}", path.display()))?))
+}
+
+/// ONNX Runtime would take the system's C++ library, and a process can have only one. Asked for by
+/// the program, it is found where the program's own are: conda's PyTorch needs conda's newer one.
+fn load_programs_cpp_library() {
+    // SAFETY: ONNX Runtime links this library, so it is about to be loaded anyway.
+    std::mem::forget(unsafe { Library::new("libstdc++.so.6") });
 }
 
 /// Loads TensorRT from these files or else from the search path, and gives its version as
