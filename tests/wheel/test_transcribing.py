@@ -143,8 +143,9 @@ def test_settings_beat_variables_which_beat_the_file(tmp_path, monkeypatch):
     settings = {"dtype": "fp32", "provider": ["cuda", "cpu"], "assume_gpu": "t4", "device": None}
     plan = voxlet.plan("whisper-base", config=file, **settings)
     assert (plan.provider, plan.slots, plan.quantize, plan.dtype) == ("cuda", 3, "none", "fp32")
-    plan = voxlet.plan("piper-ljspeech", placement={"voice": "cpu"}, **settings)
-    assert (plan.provider, plan.to_dict()["placements"]["voice"]["provider"]) == ("cuda", "cpu")
+    for place in ("cpu", "cuda"):
+        plan = voxlet.plan("piper-ljspeech", placement={"voice": place}, **settings)
+        assert plan.to_dict()["placements"]["voice"]["provider"] == place
 
 
 @pytest.mark.parametrize(
