@@ -8,11 +8,13 @@ length    peak memory and CPU time for ten minutes and for `--minutes`
 
 import argparse
 import os
+import re
 import resource
 import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -29,15 +31,26 @@ from conversations import RATE, turns_in  # noqa: E402
 HALF, SEEDS = 1, range(101, 105)
 
 
-def rttm(*arguments):
-    """The turns by recording, and the run's use of resources."""
+def command(*arguments):
     flags = ["-q", "-f", "rttm", "--provider", "cpu", "--diarizer", speaker_models.folder()]
-    command = [options.voxlet, "transcribe", *flags, *arguments]
-    process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
-    turns = turns_in(process.stdout.read())
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0
-    return turns, usage
+    return [options.voxlet, "transcribe", *flags, *arguments]
+
+
+def rttm(*arguments):
+    """The turns by recording."""
+    return turns_in(subprocess.check_output(command(*arguments), text=True))
+
+
+def clocks():
+    """The seconds on the wall, and the CPU seconds of this process and its children."""
+    usages = (resource.getrusage(it) for it in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    return np.array([time.monotonic(), sum(it.ru_utime + it.ru_stime for it in usages)])
+
+
+def timed(work):
+    began = clocks()
+    result = work()
+    return result, clocks() - began
 
 
 def count(turns):
@@ -70,7 +83,7 @@ def accuracy(folder):
         name = f"{people}-{seed}"
         samples, truths[name] = conversations.stitch(SHARED / "speech", people, seed * people, HALF)
         files.append(conversations.write(folder / f"{name}.wav", samples))
-    found = rttm(*files)[0]
+    found = rttm(*files)
     for people in "235":
         score(f"{people} people", {k: v for k, v in truths.items() if k[0] == people}, found)
     error, wrong = score("All stitched", truths, found)
@@ -78,13 +91,13 @@ def accuracy(folder):
 
     # There are not ten minutes of any reader, so the recording repeats, off the windows' grid.
     reading = np.resize(conversations.read(SHARED / "speech/long-ls-3080.flac"), 600 * RATE)
-    (turns,) = rttm(conversations.write(folder / "reader.wav", reading))[0].values()
+    (turns,) = rttm(conversations.write(folder / "reader.wav", reading)).values()
     print(f"One reader for ten minutes: {count(turns)} speaker")
     yield count(turns) == 1
 
     truths = turns_in((SHARED / "meetings/meetings.rttm").read_text())
     clips = sorted(SHARED.glob("meetings/*.flac"))
-    yield score("Meetings", truths, rttm(*clips)[0])[0] <= 0.16
+    yield score("Meetings", truths, rttm(*clips))[0] <= 0.16
     yield from names(folder, truths, clips)
 
 
@@ -107,7 +120,7 @@ def names(folder, truths, clips):
         alone = speaks(truths[clip], person) & ~speaks(others, "")
         samples = conversations.read(SHARED / f"meetings/{clip}.flac")[alone][: 10 * RATE]
         sample = conversations.write(folder / "sample.wav", samples)
-        found = rttm(*(it for it in clips if it.stem != clip), "--speaker", f"{person}={sample}")[0]
+        found = rttm(*(it for it in clips if it.stem != clip), "--speaker", f"{person}={sample}")
         given = {name: speaks(turns, person) for name, turns in found.items()}
         shares = {
             name: speaks(truths[name], person)[at].mean() for name, at in given.items() if at.any()
@@ -126,53 +139,56 @@ def long_talk(folder, minutes):
 def speed(folder):
     """voxlet's time is the whole command's. senko's leaves out its imports, loading and warm-up."""
     import senko
+    import torch
 
     talk, peer = long_talk(folder, 5), senko.Diarizer(device="cpu", warmup=False)
     short = str(conversations.write(folder / "short.wav", conversations.read(talk)[: 30 * RATE]))
+    if options.threads:
+        peer.logical_cores = options.threads
+        torch.set_num_threads(options.threads)
     peer.diarize(short), rttm(short)
-
-    def timed(work):
-        def now():
-            own = (
-                resource.getrusage(it) for it in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)
-            )
-            return np.array([time.monotonic(), sum(it.ru_utime + it.ru_stime for it in own)])
-
-        began = now()
-        work()
-        return (now() - began) * 12
-
-    ours, theirs = timed(lambda: rttm(talk)), timed(lambda: peer.diarize(str(talk)))
+    ours, theirs = (12 * timed(partial(run, str(talk)))[1] for run in (rttm, peer.diarize))
     for index, clock in enumerate(("Seconds", "CPU seconds")):
         ratio = theirs[index] / ours[index]
         print(f"{clock} an hour: voxlet {ours[index]:.0f}, senko {theirs[index]:.0f}; {ratio:.1f}x")
     yield theirs[0] >= 2 * ours[0]
 
 
+def peak_mib(talk):
+    """A child's `ru_maxrss` counts this process's memory too, so its own peak is watched."""
+    process, peak = subprocess.Popen(command(talk, "-o", talk.with_suffix(".rttm"))), 0
+    while process.poll() is None:
+        found = re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())
+        peak = int(found[1]) / 1024 if found else peak
+        time.sleep(0.01)
+    assert process.returncode == 0
+    return peak
+
+
 def length(folder):
     costs = []
     for minutes in (10, options.minutes):
-        found, usage = rttm(long_talk(folder, minutes))
-        memory, rate = usage.ru_maxrss / 1024, (usage.ru_utime + usage.ru_stime) * 60 / minutes
-        print(
-            f"{minutes} minutes: {count(found['talk'])} speakers, {memory:.0f} MiB, "
-            f"{rate:.0f} CPU seconds an hour"
-        )
+        talk = long_talk(folder, minutes)
+        memory, (_, cpu) = timed(partial(peak_mib, talk))
+        people = count(turns_in(talk.with_suffix(".rttm").read_text())["talk"])
+        rate = cpu * 60 / minutes
+        print(f"{minutes} minutes: {people} speakers, {memory:.0f} MiB, {rate:.0f} CPU s an hour")
         costs.append((memory, rate))
-        yield count(found["talk"]) == 5
-    # The embeddings, and what is made of them at the end, take up to this much for each hour.
-    yield (
-        costs[1][0] - costs[0][0] <= 16 * options.minutes / 60 + 10
-        and costs[1][1] <= 1.2 * costs[0][1]
-    )
+        yield people == 5
+    (short_memory, short_rate), (memory, rate) = costs
+    # The embeddings, and what is made of them at the end, take up to 16 MiB for each hour.
+    yield memory <= short_memory + 10 + 16 * options.minutes / 60 and rate <= 1.2 * short_rate
 
 
 SECTIONS = {section.__name__: section for section in (accuracy, speed, length)}
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
 parser.add_argument("section", choices=SECTIONS)
 parser.add_argument("--voxlet", default=ROOT / "target/release/voxlet")
+parser.add_argument("--threads", type=int, help="default: each program's own choice")
 parser.add_argument("--minutes", type=int, default=120)
 options = parser.parse_args()
+if options.threads:
+    os.environ["VOXLET_THREADS"] = str(options.threads)
 with tempfile.TemporaryDirectory() as scratch:
     met = list(SECTIONS[options.section](Path(scratch)))
 print(f"{sum(met)} of {len(met)} goals are met")
