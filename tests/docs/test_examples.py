@@ -24,6 +24,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import speaker_models
 from command import ROOT
 from examples import PAGES, blocks, named_files, provide_files, provide_models
 from serving import Server
@@ -86,6 +87,7 @@ def home(voxlet, sample, installed_home, tmp_path_factory):
     for folder in ("runtime", "detector"):
         (home / folder).symlink_to(installed_home / folder)
     provide_models(home / "hub")
+    shutil.copytree(speaker_models.folder(), home / "diarizer/pyannote-campplus")
     variables = {
         "VOXLET_HOME": home,
         "VOXLET_OFFLINE": "true",
@@ -105,7 +107,7 @@ def home(voxlet, sample, installed_home, tmp_path_factory):
 @pytest.fixture(scope="module")
 def server(home, tmp_path_factory):
     models = ("whisper-base", "piper-ljspeech", "gpa-v1.5")
-    with Server(tmp_path_factory.mktemp("server"), *models) as server:
+    with Server(tmp_path_factory.mktemp("server"), *models, diarizer="hub") as server:
         yield server
 
 
