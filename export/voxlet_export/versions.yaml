@@ -16,4 +16,4 @@ whisper: 1-3f793444
 
 kokoro: 4-8aef492e
 
-speakers: 1-1f6658ac
+speakers: 2-750ffea7

@@ -13,6 +13,9 @@ use crate::error::reject;
 use crate::plan::{self, Machine, MemoryPool, Plan, Task, Workload};
 use crate::store::{DETECTOR, DIARIZER, ResolvedModel};
 
+/// A helper's runs always have a full batch. On a GPU, that is the input of up to this many slots.
+const HELPER_SLOTS: usize = 8;
+
 /// Silero VAD's graph. It is `None` only for a bundle that voxlet merely reads, such as one that an
 /// earlier release wrote, if no copy is stored and none can be had: that bundle must still open.
 pub fn find_detector(model: &ResolvedModel, offline: bool) -> Result<Option<PathBuf>> {
@@ -62,11 +65,11 @@ pub fn configured_diarizer(
     (config.diarizer.is_some() && is_of_use).then(|| find_diarizer(config, models)).transpose()
 }
 
-/// The config without what concerns only large models. A helper has no attention, no slots, and too
-/// few weights to quantize.
+/// The config without what concerns only large models. A helper has no attention, and too few
+/// weights to quantize.
 pub fn helper_config(config: &Config) -> Config {
     let (quantize, kernels, attention) = (Quantize::None, Kernels::Stock, Attention::Auto);
-    Config { quantize, kernels, attention, slots: None, ..config.clone() }
+    Config { quantize, kernels, attention, slots: Some(HELPER_SLOTS), ..config.clone() }
 }
 
 /// Plans a helper, and takes its memory from what `machine` has for later plans.

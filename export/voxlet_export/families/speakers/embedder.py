@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from ... import ops
-from ...footprint import Role
 from ...graph import Graph, Value
 from ...ops import Linear
 from ...tensors import Array, Tensor, Weights, derive
 from ...variant import Variant
+from .batches import role
 
 #: A piece has 1.5 s of features. One length lets pieces share a batch, and cuDNN plan only once.
 FRAMES, BANDS = 150, 80
@@ -62,7 +62,7 @@ def graph(weights: Weights, variant: Variant) -> Graph:
     """Log-mel features, less each band's mean, to embeddings of each piece and of its parts."""
     # The first maps are the largest, and a convolution may copy them into another layout.
     working = 5 * _MAPS * BANDS * FRAMES
-    g = Graph(Role("embedder", ("diarize",), "half", working * MAX_PIECES), variant)
+    g = Graph(role("embedder", working, MAX_PIECES), variant)
     g.vary("pieces", 1, MAX_PIECES, MAX_PIECES)
 
     features = g.from_host("features", ["pieces", BANDS, FRAMES])

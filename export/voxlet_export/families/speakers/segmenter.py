@@ -5,11 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from ... import ops
-from ...footprint import Role
 from ...graph import Graph, Value
 from ...ops import Linear
 from ...tensors import Array, Tensor, Weights, derive
 from ...variant import Variant
+from .batches import role
 
 #: A window is 10 s at 16 kHz.
 SAMPLES, FRAMES = 160_000, 589
@@ -29,7 +29,7 @@ def graph(weights: Weights, variant: Variant) -> Graph:
     """Windows of samples in ±1, to each frame's probability of each class."""
     # The filters' outputs and their magnitudes, which are in fp32, and smaller signals.
     working = 6 * _FILTERS * SAMPLES // _STRIDE
-    g = Graph(Role("segmenter", ("diarize",), "half", working * MAX_WINDOWS), variant)
+    g = Graph(role("segmenter", working, MAX_WINDOWS), variant)
     g.vary("windows", 1, MAX_WINDOWS, MAX_WINDOWS)
 
     x = _features(g, g.input("samples", ["windows", SAMPLES], np.float32), weights["sincnet"])
