@@ -1,13 +1,14 @@
 //! Numbers that are read digit by digit: telephone numbers, PINs, codes and ZIP codes.
 
-use super::grammar::is_plural;
+use super::grammar::{is_plural, role};
 use super::numbers::digit_by_digit;
 use super::{Cursor, Table, units};
 use crate::text::clean::GROUP_SPACE;
 
 static CODES: Table =
-    Table::new("code codes pin otp passcode password zip zipcode postcode cvv cvc ext extension");
-static DIALLING: Table = Table::new("call dial");
+    Table::new("code codes pin otp passcode password zip zipcode postcode cvv cvc");
+/// These announce a code only from directly before it.
+static DIALLING: Table = Table::new("call dial ext extension");
 /// These announce a code of five digits or more. `Number 1234` is a place in a row.
 static IDENTIFIERS: Table = Table::new("number no # id ref reference confirmation account invoice");
 /// What may stand between such a word and its digits.
@@ -33,7 +34,7 @@ pub(super) fn code<'a>(c: &mut Cursor<'a>) -> Option<String> {
     let announcing = &before[..before.len().min(links + 1)];
     let is_stated = names(&LINKS, &before[..links.min(1)]) || start.before().ends_with(": ");
     let is_code = names(&CODES, announcing)
-        || DIALLING.has_in_any_case(start.previous_word())
+        || DIALLING.has_in_any_case(start.previous_word_or_abbreviation())
         || digits >= 4 && is_stated && names(&CODES, &before)
         || digits >= 4 && c.next_word() == "is" && names(&CODES, &after)
         || digits >= 5 && names(&IDENTIFIERS, announcing)
@@ -53,7 +54,9 @@ fn follows_place(c: Cursor) -> bool {
     let state = c.previous_word();
     let names =
         c.behind().rsplit(' ').skip(1).take(3).take_while(|it| it.starts_with(char::is_uppercase));
-    state.len() == 2 && state.bytes().all(|it| it.is_ascii_uppercase())
+    // `The UK` is no state.
+    let is_in_phrase = c.behind().rsplit(' ').nth(2).and_then(role).is_some();
+    state.len() == 2 && state.bytes().all(|it| it.is_ascii_uppercase()) && !is_in_phrase
         || names.skip(1).any(|name| name.ends_with(','))
 }
 

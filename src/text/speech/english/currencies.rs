@@ -1,5 +1,6 @@
 //! The signs and codes of currencies, and their names.
 
+use super::grammar::is_plural;
 use super::{Cursor, Table};
 
 const SYMBOLS: &str = "$€£¥₹₩₽₺₪฿₫₱₦₴₿";
@@ -44,17 +45,22 @@ pub(super) fn currency(c: &mut Cursor) -> Option<Currency> {
         if sign == "Rs" {
             c.skip_dot();
         }
-        let mut ahead = *c;
-        ahead.skip(" ");
-        // A sum has three digits, or a mark and two more.
-        let figures = ahead.rest().bytes().take_while(|it| matches!(it, b'0'..=b'9' | b'.' | b','));
-        let is_name = DOUBTFUL.has(sign)
-            && c.before_number()
-            && figures.filter(u8::is_ascii_digit).count() < 3;
+        let is_name = DOUBTFUL.has(sign) && c.before_number() && !is_sum(*c);
         let names = CURRENCIES.get(sign).filter(|_| !is_name)?;
         let (name, hundredth) = names.split_once('/').map_or((names, None), |(a, b)| (a, Some(b)));
         Some(Currency { name, hundredth })
     })
+}
+
+/// Whether the number that comes next has three digits, and is no version, year or count.
+fn is_sum(mut c: Cursor) -> bool {
+    c.skip(" ");
+    let figures =
+        c.take_while(|it| matches!(it, '0'..='9' | '.' | ',')).trim_end_matches(['.', ',']);
+    let is_version = figures.matches('.').count() > 1 && figures.len() < "1.000.000".len();
+    let is_year = figures.parse().is_ok_and(|number: u32| (2001..2100).contains(&number));
+    figures.bytes().filter(u8::is_ascii_digit).count() >= 3
+        && !(is_version || is_year || is_plural(&c.next_word().to_lowercase()))
 }
 
 pub(super) fn is_symbol(c: char) -> bool {

@@ -89,7 +89,7 @@ impl<'a> Cursor<'a> {
         Some(self.take(next.len_utf8()))
     }
 
-    fn take_while(&mut self, wanted: impl Fn(char) -> bool) -> &'a str {
+    pub fn take_while(&mut self, wanted: impl Fn(char) -> bool) -> &'a str {
         self.take(self.rest().find(|c| !wanted(c)).unwrap_or(self.rest().len()))
     }
 

@@ -10,13 +10,19 @@ static FIRST_PARTS: Table = Table::new(
 );
 /// Words that end compounds, and few longer words.
 static LAST_PARTS: Table = Table::new(
-    "based built class driven edge effective efficient free friendly hour known level \
+    "based built class driven effective efficient free friendly hour known level \
      looking made making minute month off only oriented owned profit quality range \
      related scale sized specific term week year",
 );
 /// These are no words, so they end the longer words that a first part starts: `high-er`.
-static ENDINGS: Table =
-    Table::new("age ed een er ers est ic ics ing ings ism istic ity ize ized ly ness teen th ty");
+static ENDINGS: Table = Table::new(
+    "age ary ed een er ers est ic ical ics ing ings ism istic ity ization ize ized ly ness teen \
+     th ty",
+);
+
+/// With the first parts, these may wait for a later word: `pre- and post-war`, but `col-or`.
+static PREFIXES: Table =
+    Table::new("anti in inter intra macro micro mid over post pre pro sub under up");
 
 /// What goes between a line that ends in `first` and a hyphen, and one that starts with `last`. A
 /// compound that is wrongly joined still sounds nearly right, and half a word doesn't. So the hyphen
@@ -31,8 +37,8 @@ pub(in crate::text) fn joint(first: &str, last: &str) -> &'static str {
     let is_ending = ENDINGS.has_in_any_case(last);
     let has_part = FIRST_PARTS.has_in_any_case(first) && !is_ending
         || LAST_PARTS.has_in_any_case(last) && first.len() > 3;
-    // In `pre- and post-war`, the hyphen waits for a later word.
-    if matches!(last, "and" | "or") {
+    let may_wait = !goes_on || [&FIRST_PARTS, &PREFIXES].iter().any(|it| it.has_in_any_case(first));
+    if matches!(last, "and" | "or") && may_wait {
         "- "
     } else if goes_on && !is_compound && !has_part {
         ""

@@ -27,6 +27,7 @@ static SIZES: Table = Table::new("X XX XXX L XL LI LV LX");
 /// Words that show that the `I` or the `IV` beside them is no number.
 static NOT_NUMBERED: Table = Table::new(
     "am have think know mean guess want like love said thought read wrote saw bought gave told \
+     say went got knew felt heard met yesterday today tonight tomorrow later \
      fluid fluids drip line bag therapy antibiotics access",
 );
 

@@ -69,8 +69,11 @@ pub(super) fn standalone(c: &mut Cursor) -> Option<String> {
 }
 
 fn starts_amount(text: &str) -> bool {
-    let digits = text.strip_prefix(currencies::is_symbol).unwrap_or(text);
-    digits.starts_with(|c: char| c.is_ascii_digit())
+    let mut c = Cursor::new(text);
+    if currencies::currency(&mut c).is_some() {
+        c.skip(" ");
+    }
+    c.rest().starts_with(|c: char| c.is_ascii_digit())
 }
 
 /// Whether the characters, going away from an operator, are a number or a one-letter variable.

@@ -301,6 +301,25 @@ fn what_only_looks_like_a_reading_stays() {
 
 /// Each word before a slash has the class after it: Noun, Adjective, Verb or Past.
 #[test]
+fn a_reading_needs_more_than_a_likeness() {
+    check(
+        "
+        -EUR 5 or -R$30 => minus five euros or minus thirty reais
+        PHP 500 or TRY 100 times => five hundred Philippine pesos or TRY one hundred times
+        COP 2025 => COP twenty twenty-five
+        The 4 Ps of marketing => The four Ps of marketing
+        Yesterday I and my wife left
+        After Class I went home
+        In the UK 25000 staff left => In the UK twenty-five thousand staff left
+        The extension was 2500 square metres => The extension was two thousand five hundred square metres
+        ",
+    );
+    assert!(!expand("PHP 8.3.1").contains("peso"));
+    let joints = [("knowl", "edge"), ("col", "or"), ("second", "ary"), ("pre", "and")];
+    assert_eq!(joints.map(|(first, last)| super::hyphens::joint(first, last)), ["", "", "", "- "]);
+}
+
+#[test]
 fn neighbours_tell_words_that_are_spelt_alike_apart() {
     let marked = "
         Close/V the door. Please close/V garage door. Close/V window. Alexa, close/V all blinds.

@@ -34,7 +34,7 @@ static OTHERS: Table = Table::new(
 );
 /// What the tables would read as units, and more often is a word, a label or an initial.
 static NOT_UNITS: Table =
-    Table::new("B H S T Da kat am as pm dam hm um us al El fl pl pH Ms Rs rs QB RB RW");
+    Table::new("B H S T Da kat am as pm dam hm um us al El fl pl pH Pm fm rs QB RB RW");
 /// These are labels too, as in `seat 12A`, `5 N Main St` and `4K`.
 static LETTERS: Table = Table::new("A C F J K N t");
 const SIGNS: &str = "%‰¢";
@@ -104,7 +104,10 @@ fn name_of(symbol: &str) -> Option<String> {
         let (prefix, unit) = symbol.split_at_checked(at)?;
         // Two capitals are mostly initials, as in `2 TV sets`.
         let is_initials = symbol.len() == 2 && symbol.bytes().all(|it| it.is_ascii_uppercase());
-        let name = METRIC.get(unit).filter(|_| !is_initials || "BJW".contains(unit))?;
+        // So is a capital in the plural: `the 4 Ps`.
+        let is_plural = unit == "s" && prefix.starts_with(char::is_uppercase);
+        let is_unit = !is_plural && (!is_initials || "BJW".contains(unit));
+        let name = METRIC.get(unit).filter(|_| is_unit)?;
         Some(
             [PREFIXES.get(prefix)?, if name.starts_with(['e', 'o']) { "-" } else { "" }, name]
                 .concat(),
