@@ -28,7 +28,9 @@ pub(crate) fn relative_error(actual: &[f32], expected: &[f32]) -> f32 {
 
 pub(crate) struct OneThread;
 
-impl Threads for OneThread {
+#[allow(unsafe_code)]
+// SAFETY: there is one thread.
+unsafe impl Threads for OneThread {
     fn count(&self) -> usize {
         1
     }

@@ -46,7 +46,12 @@ const TASKS_PER_THREAD: usize = 3;
 const SHARED_TILES: usize = 2;
 
 /// A pool of threads.
-pub trait Threads {
+///
+/// # Safety
+///
+/// [`Self::run`] must give each index to one thread only, since tasks write without a lock.
+#[allow(unsafe_code)]
+pub unsafe trait Threads {
     /// How many work at once.
     fn count(&self) -> usize;
 

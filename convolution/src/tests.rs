@@ -4,7 +4,9 @@ use super::*;
 /// Real threads, which take the tasks in turn from the last.
 struct Several(usize);
 
-impl Threads for Several {
+#[allow(unsafe_code)]
+// SAFETY: each thread takes the indices of its own remainder.
+unsafe impl Threads for Several {
     fn count(&self) -> usize {
         self.0
     }

@@ -192,7 +192,9 @@ struct Pool<'a> {
     failure: RefCell<Option<ort::Error>>,
 }
 
-impl Threads for Pool<'_> {
+#[allow(unsafe_code)]
+// SAFETY: the runtime's pool runs each index once.
+unsafe impl Threads for Pool<'_> {
     fn count(&self) -> usize {
         Runtime::loaded().map_or(1, Runtime::threads)
     }

@@ -3,7 +3,8 @@
 //! It is told what to open by a [`SessionSpec`], and knows nothing of plans, settings or where
 //! files are kept. This is the only module that names `ort`. `unsafe` is confined to `cuda` (the
 //! driver), `kernels::nvrtc` (the compiler), `memory` (raw buffers), `binding` (tensors over those
-//! buffers) and `library` (loading shared libraries, their variables, and a thread's priority).
+//! buffers), `library` (loading shared libraries, their variables, and a thread's priority) and
+//! `convolution` (a promise about the runtime's threads).
 
 mod check;
 mod convolution;
