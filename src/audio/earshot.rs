@@ -1,4 +1,5 @@
-//! The speech detector that is built in, for when Silero VAD can't be had.
+//! The speech detector that is built in, for a stored bundle that has no Silero VAD. It also tells
+//! a faint voice from a room's noise when a voice is stored, which loads no model.
 //!
 //! Earshot's network is not enough by itself: it misses quiet speech, and calls a dial tone or
 //! amplified room noise a voice. So quiet audio is raised before the network gets it, and a
