@@ -65,7 +65,7 @@ impl Speech {
         Ok(PyArray1::from_vec(py, blocks.concat()))
     }
 
-    /// The speech as the bytes of a "wav", "flac", "mp3", "opus" or "pcm" file.
+    /// The speech as the bytes of a "wav", "flac", "mp3", "opus", "pcm", "ulaw" or "alaw" file.
     #[pyo3(signature = (format="wav", *, sample_rate=None))]
     fn encode(&self, py: Python<'_>, format: &str, sample_rate: Option<u32>) -> PyResult<Vec<u8>> {
         let format = format.parse().map_err(exception)?;

@@ -38,7 +38,7 @@ class _BinaryFile(Protocol):
 _Path: TypeAlias = str | PathLike[str]
 _Audio: TypeAlias = _Path | bytes | bytearray | memoryview | _BinaryFile | ArrayLike
 _Task: TypeAlias = Literal["transcribe", "speak"]
-_Format: TypeAlias = Literal["wav", "flac", "mp3", "opus", "pcm"]
+_Format: TypeAlias = Literal["wav", "flac", "mp3", "opus", "pcm", "ulaw", "alaw"]
 _Setting: TypeAlias = _Path | int | Sequence[str] | Mapping[str, object] | None
 _Result_co = TypeVar("_Result_co", covariant=True)
 

@@ -21,9 +21,14 @@ pub enum AudioFormat {
     Opus,
     /// 16-bit little-endian samples with no header.
     Pcm,
+    /// The telephone's G.711 μ-law: a byte for each sample, with no header, at 8 kHz by default.
+    Ulaw,
+    /// The same in A-law.
+    Alaw,
 }
 
 impl AudioFormat {
+    const TELEPHONE_RATE: u32 = 8000;
     const MAX_FLAC_RATE: u32 = 96_000;
 
     /// The format that a file name's extension stands for, given without the dot, in any case.
@@ -34,6 +39,8 @@ impl AudioFormat {
             "mp3" => Some(Self::Mp3),
             "opus" | "ogg" | "oga" => Some(Self::Opus),
             "pcm" | "raw" => Some(Self::Pcm),
+            "ulaw" | "mulaw" | "ul" => Some(Self::Ulaw),
+            "alaw" | "al" => Some(Self::Alaw),
             _ => None,
         }
     }
@@ -44,7 +51,7 @@ impl AudioFormat {
         let Some(format) = path.extension().and_then(Self::from_extension) else {
             reject!(
                 InvalidInput,
-                "{} should end in .wav, .flac, .mp3, .opus or .pcm",
+                "{} should end in .wav, .flac, .mp3, .opus, .pcm, .ulaw or .alaw",
                 path.display()
             );
         };
@@ -59,14 +66,23 @@ impl AudioFormat {
             Self::Mp3 => "audio/mpeg",
             Self::Opus => "audio/ogg",
             Self::Pcm => "audio/pcm",
+            Self::Ulaw => "audio/pcmu",
+            Self::Alaw => "audio/pcma",
         }
+    }
+
+    /// The rate that the format's readers assume, since no header tells them.
+    pub(crate) fn usual_rate(self) -> Option<u32> {
+        matches!(self, Self::Ulaw | Self::Alaw).then_some(Self::TELEPHONE_RATE)
     }
 
     /// The rate that was `asked` for. Otherwise `input` is kept, or raised to the next rate that
     /// the format has, or failing that lowered to its highest.
     pub(super) fn choose_rate(self, input: u32, asked: Option<u32>) -> anyhow::Result<u32> {
         let rates: &[u32] = match (self, asked) {
-            (Self::Wav | Self::Pcm, _) => return Ok(asked.unwrap_or(input)),
+            (Self::Wav | Self::Pcm | Self::Ulaw | Self::Alaw, _) => {
+                return Ok(asked.or(self.usual_rate()).unwrap_or(input));
+            }
             (Self::Flac, Some(rate)) if rate > Self::MAX_FLAC_RATE => reject!(
                 InvalidInput,
                 "flac can't be written at {rate} Hz: choose at most {} Hz",
@@ -95,7 +111,7 @@ impl FromStr for AudioFormat {
         let Some(format) = Self::from_extension(name) else {
             reject!(
                 InvalidInput,
-                "{name:?} is not an audio format: use wav, flac, mp3, opus or pcm"
+                "{name:?} is not an audio format: use wav, flac, mp3, opus, pcm, ulaw or alaw"
             );
         };
         Ok(format)
@@ -110,6 +126,8 @@ impl fmt::Display for AudioFormat {
             Self::Mp3 => "mp3",
             Self::Opus => "opus",
             Self::Pcm => "pcm",
+            Self::Ulaw => "ulaw",
+            Self::Alaw => "alaw",
         })
     }
 }

@@ -10,6 +10,7 @@ mod pcm;
 mod tests;
 
 use anyhow::{Result, ensure};
+use audio_codec_algorithms::{encode_alaw, encode_ulaw};
 
 pub use self::file::{AudioFile, regular_target};
 pub use self::format::AudioFormat;
@@ -49,11 +50,14 @@ trait FormatEncoder: Send {
     fn push(&mut self, samples: &[f32]) -> Result<Vec<u8>>;
 
     /// Called after at least one `push`.
-    fn finish(self: Box<Self>) -> Result<Ending>;
+    fn finish(self: Box<Self>) -> Result<Ending> {
+        Ok(Ending { tail: Vec::new(), header: None })
+    }
 }
 
 impl Encoder {
-    /// With no `output_rate`, the input's is kept, or raised to the next that the format has.
+    /// With no `output_rate`, the input's is kept, or raised to the next that the format has. The
+    /// telephone's formats get 8 kHz.
     pub fn new(format: AudioFormat, input_rate: u32, output_rate: Option<u32>) -> Result<Self> {
         let rate = format.choose_rate(input_rate, output_rate)?;
         let resampler = Resampler::new(input_rate, rate)?;
@@ -63,6 +67,8 @@ impl Encoder {
             AudioFormat::Mp3 => Box::new(mp3::Mp3Writer::new(rate)),
             AudioFormat::Opus => Box::new(opus::OpusWriter::new(rate)?),
             AudioFormat::Pcm => Box::new(pcm::PcmWriter),
+            AudioFormat::Ulaw => Box::new(pcm::G711Writer(encode_ulaw)),
+            AudioFormat::Alaw => Box::new(pcm::G711Writer(encode_alaw)),
         };
         Ok(Self { resampler, codec })
     }

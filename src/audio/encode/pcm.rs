@@ -1,4 +1,4 @@
-//! 16-bit samples, bare or as WAV.
+//! 16-bit samples: bare, companded to a byte, or as WAV.
 
 use anyhow::Result;
 
@@ -10,9 +10,14 @@ impl FormatEncoder for PcmWriter {
     fn push(&mut self, samples: &[f32]) -> Result<Vec<u8>> {
         Ok(samples.iter().flat_map(|&sample| quantize(sample).to_le_bytes()).collect())
     }
+}
 
-    fn finish(self: Box<Self>) -> Result<Ending> {
-        Ok(Ending { tail: Vec::new(), header: None })
+/// With the law that turns a sample into a byte.
+pub struct G711Writer(pub fn(i16) -> u8);
+
+impl FormatEncoder for G711Writer {
+    fn push(&mut self, samples: &[f32]) -> Result<Vec<u8>> {
+        Ok(samples.iter().map(|&sample| self.0(quantize(sample))).collect())
     }
 }
 

@@ -3,11 +3,11 @@
 use std::fs;
 use std::path::Path;
 
-use super::AudioFormat::{Flac, Mp3, Opus, Pcm, Wav};
+use super::AudioFormat::{Alaw, Flac, Mp3, Opus, Pcm, Ulaw, Wav};
 use super::*;
 use crate::audio::testing::{correlation, ffmpeg, noise, read_all, tone};
 use crate::audio::{Audio, Channels, Clip, energy, resample};
-use crate::testing::shared;
+use crate::testing::{relative_error, shared};
 
 fn decode_with_ffmpeg(path: &Path) -> Clip {
     let wav = ffmpeg(path, "-c:a pcm_f32le -f wav", "-");
@@ -44,6 +44,24 @@ fn lossless_formats_return_the_same_samples() {
 fn raw_pcm_is_rounded_and_clipped() {
     let bytes = Encoder::new(Pcm, 8000, None).unwrap().push(&[0.6 / 32768.0, 1.0, -7.0]).unwrap();
     assert_eq!(bytes, [1, i16::MAX, i16::MIN].map(i16::to_le_bytes).concat());
+}
+
+#[test]
+fn telephone_formats_are_at_8_khz_and_keep_loud_and_soft_sound() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("out");
+    for (format, raw) in [(Ulaw, "mulaw:8000"), (Alaw, "alaw:8000")] {
+        for gain in [1.0, 0.1] {
+            let sound = Vec::from_iter(tone(440.0, 22_050, 22_050).iter().map(|it| gain * it));
+            write_file(&path, format, &sound, 22_050, None);
+            let audio = Audio::file(&path).raw(raw.parse().unwrap());
+            let Clip { samples, .. } = Clip::decode(audio, Channels::Average, 60.0).unwrap();
+            assert_eq!(samples.len(), 8000, "{format}");
+            // G.711 has 16 steps to an octave, so at any level a sample is off by up to 1/32.
+            let error = relative_error(&samples, &resample(&sound, 22_050, 8000).unwrap());
+            assert!(error < 0.032, "{format} at {gain}: {error}");
+        }
+    }
 }
 
 #[test]
@@ -132,7 +150,7 @@ fn impossible_rates_and_samples_are_refused() {
 
 #[test]
 fn formats_are_named_in_any_case() {
-    for format in [Wav, Flac, Mp3, Opus, Pcm] {
+    for format in [Wav, Flac, Mp3, Opus, Pcm, Ulaw, Alaw] {
         assert_eq!(format.to_string().to_uppercase().parse::<AudioFormat>().unwrap(), format);
     }
     assert_eq!(AudioFormat::from_extension("ogg"), Some(Opus));

@@ -12,7 +12,7 @@ use crate::error::Result;
 /// Each of these takes the rest of the speech. With no `sample_rate` it keeps its own, or gets the
 /// next that the format has.
 impl Speech {
-    /// Writes a `.wav`, `.flac`, `.mp3`, `.opus` or `.pcm` file, which appears only once it is whole.
+    /// Writes a file in the [format](AudioFormat) of its extension. It appears only once it is whole.
     pub fn save(&mut self, path: impl AsRef<Path>) -> Result<()> {
         self.save_as(&path, AudioFormat::of(&path)?, None)
     }
