@@ -78,8 +78,8 @@ impl Synthesizer for PiperSynthesizer {
     }
 
     fn begin(&self, options: &SpeakOptions, warnings: &Warnings) -> Result<Voicing> {
-        let temperature = options.decoding.temperature.unwrap_or(1.0);
-        if temperature > MAX_TEMPERATURE {
+        let temperature = options.decoding.temperature;
+        if temperature.is_some_and(|it| it > MAX_TEMPERATURE) {
             reject!(InvalidInput, "a Piper voice takes a temperature of at most {MAX_TEMPERATURE}");
         }
         Ok(Voicing::OnePass(Box::new(PiperPronouncer {

@@ -14,6 +14,11 @@ use crate::warning::Warnings;
 /// Bounds one run of the graph, and so its memory: about 25 s of speech at its natural pace. Few
 /// sentences have this much IPA, but a row of long numbers can.
 const MAX_UTTERANCE_BYTES: usize = 640;
+/// A voice's full noise blurs a short reply, which has no context to make up for it: "Hello there"
+/// is often heard as "Below there". So unless a request sets the temperature, an utterance of fewer
+/// symbols than this gets less, in proportion. `tests/bench/clarity.py` measures the effect.
+const FULL_NOISE_SYMBOLS: f32 = 75.0;
+const LEAST_TEMPERATURE: f32 = 0.4;
 
 /// How a voice spells text. All its requests share it.
 pub struct Spelling {
@@ -69,7 +74,7 @@ pub struct PiperPronouncer {
     pub speaker: i64,
     /// From 0.25 to 1.
     pub speed: f32,
-    pub temperature: f32,
+    pub temperature: Option<f32>,
     /// Finding words takes espeak-ng longer than reading their sentence does.
     pub finds_words: bool,
     pub warnings: Warnings,
@@ -84,9 +89,14 @@ impl Pronouncer for PiperPronouncer {
         let mut starts = starts.transpose()?.into_iter().flatten();
         let utterance = |(index, symbols): (u64, Vec<Symbol>)| {
             let (ids, words) = spelling.symbols.ids(&symbols, &mut starts);
+            let temperature = temperature.unwrap_or_else(|| usual_temperature(symbols.len()));
             let (speaker, seed) = (Speaker::Id(speaker), seed.wrapping_add(index));
             (Utterance { ids, speaker, speed, temperature, seed }, words)
         };
         Ok((0..).zip(utterances).map(utterance).collect())
     }
+}
+
+fn usual_temperature(symbols: usize) -> f32 {
+    (symbols as f32 / FULL_NOISE_SYMBOLS).clamp(LEAST_TEMPERATURE, 1.0)
 }

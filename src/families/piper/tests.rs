@@ -77,7 +77,7 @@ fn ids_are_those_of_pipers_own_package() {
             spelling: Arc::clone(&spelling),
             speaker: 0,
             speed,
-            temperature: 1.0,
+            temperature: None,
             finds_words: false,
             warnings: Warnings::default(),
         };
@@ -109,6 +109,15 @@ fn a_seed_repeats_the_speech_and_no_temperature_needs_none() {
     assert!(close(speak(seed(1)), speak(seed(1))));
     assert!(!close(speak(seed(1)), speak(seed(2))));
     assert!(close(speak(seed(1).temperature(0.0)), speak(seed(2).temperature(0.0))));
+}
+
+#[test]
+fn only_short_utterances_get_less_noise_by_default() {
+    let at = |temperature| seeded(0).decoding(Decoding::new().seed(0).temperature(temperature));
+    let long = "The ferry leaves the harbour at dawn, and crosses the sound in under an hour.";
+    for (text, temperature) in [("Hello there.", 0.4), (long, 1.0)] {
+        assert!(blocks(text, &seeded(0)).unwrap() == blocks(text, &at(temperature)).unwrap());
+    }
 }
 
 #[test]
