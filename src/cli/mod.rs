@@ -7,6 +7,7 @@ mod export;
 mod hints;
 mod inputs;
 mod models;
+mod output_file;
 mod plan;
 mod random;
 #[cfg(feature = "server")]

@@ -1,5 +1,6 @@
 //! `voxlet speak`.
 
+mod captions;
 mod input;
 
 use std::fs::File;
@@ -9,6 +10,7 @@ use std::sync::mpsc::channel;
 
 use anyhow::{Context, Result, bail};
 
+use self::captions::CaptionFile;
 use self::input::{Text, read_bounded};
 use super::inputs::InputFiles;
 use super::settings::{DecodingArgs, ModelArgs};
@@ -41,12 +43,15 @@ pub struct Args {
     /// The audio file to write; - is standard output
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
-    /// wav, flac, mp3, opus or pcm [default: by the output's extension; wav for standard output]
+    /// wav, flac, mp3, opus, pcm, ulaw or alaw [default: by the output's extension; wav for standard output]
     #[arg(short, long)]
     format: Option<AudioFormat>,
-    /// [default: the model's own]
+    /// [default: the model's own; 8000 for ulaw and alaw]
     #[arg(long, value_name = "HZ")]
     sample_rate: Option<u32>,
+    /// Also write when each word is said, to a .srt, .vtt or .json file
+    #[arg(long, value_name = "FILE")]
+    captions: Option<PathBuf>,
     /// A stored voice; a model's own, by name or number; or for Kokoro a mix, or a .bin file
     #[arg(long, value_name = "NAME", alias = "speaker", conflicts_with_all = ["reference", "prompt_tokens"])]
     voice: Option<String>,
@@ -90,7 +95,9 @@ impl Args {
         let inputs = InputFiles::new(texts.chain(&self.reference).chain(&self.prompt_tokens));
         inputs.check_output(&self.output)?;
         let (text, format) = (self.read_text()?, self.format()?);
+        let captions = self.open_captions(&inputs)?;
         let mut options = SpeakOptions {
+            captions: captions.is_some(),
             voice: self.referenced_voice()?,
             language: self.language.clone(),
             speed: self.speed,
@@ -134,7 +141,16 @@ impl Args {
         let blocks = speech.by_ref().map(|it| it.map_err(|own| failure().unwrap_or(own.into())));
         self.write(blocks.chain(std::iter::from_fn(|| failure().map(Err))), rate, format)?;
         speech.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
-        Ok(())
+        captions.map_or(Ok(()), |file| file.write(&speech.transcript()))
+    }
+
+    fn open_captions(&self, inputs: &InputFiles) -> Result<Option<CaptionFile>> {
+        let Some(path) = &self.captions else { return Ok(None) };
+        inputs.check_output(path)?;
+        if std::path::absolute(path)? == std::path::absolute(&self.output)? {
+            bail!("the audio and its captions can't share the file {}", path.display());
+        }
+        CaptionFile::open(path).map(Some)
     }
 
     fn read_text(&self) -> Result<Text> {

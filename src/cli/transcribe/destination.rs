@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::layout::TranscriptFormat;
-use super::output_file::OutputFile;
+use crate::cli::output_file::OutputFile;
 use crate::cli::terminal;
 
 pub struct Destination {

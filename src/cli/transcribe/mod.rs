@@ -8,7 +8,6 @@ mod interrupt;
 mod layout;
 mod live;
 mod models;
-mod output_file;
 mod queue;
 mod recordings;
 mod report;

@@ -5,11 +5,11 @@ use std::path::Path;
 use anyhow::{Result, bail};
 
 use super::layout::TranscriptFormat;
-use super::output_file::partial_of;
 use super::recordings::{Recordings, looks_like_recording};
 use crate::audio::regular_target;
 use crate::cli::inputs::InputFiles;
 use crate::cli::is_dash;
+use crate::cli::output_file::partial_of;
 use crate::cli::terminal::shown;
 
 #[derive(Clone, Copy)]

@@ -7,11 +7,15 @@ use super::source::Block;
 use crate::audio::audible_part;
 use crate::text::{Piece, Segment, Word, WrittenWord, joiner, spoken_length};
 
+/// Fewer seconds than this between two words are no pause. A model gives each space a duration, in
+/// which one word runs into the next.
+const SHORTEST_PAUSE: f64 = 0.2;
+
 /// Places are counted in the samples that the model has made, until a piece ends.
 pub struct Captions {
     pub segments: Vec<Segment>,
     /// The piece that is being spoken, and those after it.
-    pieces: VecDeque<Vec<WrittenWord>>,
+    pieces: VecDeque<Piece>,
     /// The samples of that piece so far, and the part from their first sound to their last.
     heard: Range<usize>,
     audible: Option<Range<usize>>,
@@ -34,7 +38,7 @@ impl Captions {
     }
 
     pub fn expect(&mut self, pieces: &[Piece]) {
-        self.pieces.extend(pieces.iter().map(Piece::words));
+        self.pieces.extend(pieces.iter().cloned());
     }
 
     pub fn hear(&mut self, block: &Block) {
@@ -49,6 +53,12 @@ impl Captions {
 
     /// Adds the piece's segment. Pauses have put `added` samples before it in all.
     pub fn end_piece(&mut self, added: usize) {
+        if let Some(piece) = self.pieces.pop_front() {
+            self.add_segment(&piece.words(), added);
+        }
+    }
+
+    fn add_segment(&mut self, written: &[WrittenWord], added: usize) {
         let (heard, spoken) = (self.heard.clone(), std::mem::take(&mut self.words));
         let audible = self.audible.take().unwrap_or(heard);
         self.heard.start = self.heard.end;
@@ -57,7 +67,6 @@ impl Captions {
             (added + sample.clamp(audible.start, audible.end)) as f64 / self.samples_per_second
         };
         let (start, end) = (seconds(audible.start), seconds(audible.end));
-        let written = self.pieces.pop_front().unwrap_or_default();
         if written.is_empty() {
             // The piece is the rest of one word's long reading.
             if let Some(last) = self.segments.last_mut() {
@@ -67,12 +76,13 @@ impl Captions {
             return;
         }
         let mut segment = Segment::new(start, end, String::new());
-        for WrittenWord { text, .. } in &written {
+        for WrittenWord { text, .. } in written {
             segment.text.extend([joiner(&segment.text, text), text]);
         }
-        for (texts, samples) in timed_groups(&written, &spoken) {
+        for (texts, samples) in timed_groups(written, &spoken) {
             segment.words.extend(shared_out(&texts, seconds(samples.start), seconds(samples.end)));
         }
+        close_gaps(&mut segment.words);
         self.segments.push(segment);
     }
 }
@@ -111,6 +121,16 @@ fn shared_out(texts: &[&str], start: f64, end: f64) -> impl Iterator<Item = Word
     })
 }
 
+fn close_gaps(words: &mut [Word]) {
+    for next in 1..words.len() {
+        let (end, start) = (words[next - 1].end, words[next].start);
+        if start - end < SHORTEST_PAUSE {
+            let middle = end.midpoint(start);
+            (words[next - 1].end, words[next].start) = (middle, middle);
+        }
+    }
+}
+
 fn extend(range: &mut Option<Range<usize>>, later: Range<usize>) {
     range.get_or_insert(later.clone()).end = later.end;
 }
@@ -119,10 +139,10 @@ fn extend(range: &mut Option<Range<usize>>, later: Range<usize>) {
 mod tests {
     use super::*;
 
-    /// A piece of these written words, whose readings start at these bytes.
-    fn piece(words: &[(&str, usize)]) -> Vec<WrittenWord> {
+    /// Ends a piece of these written words, whose readings start at these bytes.
+    fn end(captions: &mut Captions, words: &[(&str, usize)], added: usize) {
         let word = |&(text, at): &(&str, usize)| WrittenWord { text: text.into(), spoken: at..at };
-        words.iter().map(word).collect()
+        captions.add_segment(&Vec::from_iter(words.iter().map(word)), added);
     }
 
     /// Ten samples, of which the first and the last are silent.
@@ -142,13 +162,12 @@ mod tests {
     #[test]
     fn a_written_word_lasts_from_its_first_spoken_word_to_its_last() {
         let mut captions = Captions::new(1.0);
-        captions.pieces.extend([piece(&[("Pay", 0), ("$2", 4)]), piece(&[("Go", 0)]), piece(&[])]);
         captions.hear(&block(&[(0, 0..2), (0, 2..3), (4, 4..8)]));
         captions.hear(&block(&[(8, 1..10)]));
-        captions.end_piece(0);
-        for added in [5, 5] {
+        end(&mut captions, &[("Pay", 0), ("$2", 4)], 0);
+        for words in [&[("Go", 0)][..], &[]] {
             captions.hear(&block(&[(0, 2..8)]));
-            captions.end_piece(added);
+            end(&mut captions, words, 5);
         }
         assert_eq!(outline(&captions), ["1-19 Pay $2 | 1:Pay:3 4:$2:19", "26-44 Go | 27:Go:44"]);
     }
@@ -156,18 +175,27 @@ mod tests {
     #[test]
     fn words_with_no_time_of_their_own_share_a_neighbours() {
         let mut captions = Captions::new(1.0);
-        captions.pieces.extend([piece(&[("—", 0), ("Hi", 2), ("a bc", 5), ("Да", 9)])]);
         captions.hear(&block(&[(2, 1..4), (5, 4..9)]));
-        captions.end_piece(0);
+        end(&mut captions, &[("—", 0), ("Hi", 2), ("a bc", 5), ("Да", 9)], 0);
         assert_eq!(outline(&captions), ["1-9 — Hi a bc Да | 1:—:2 2:Hi:4 4:a:5 5:bc:7 7:Да:9"]);
+    }
+
+    #[test]
+    fn words_meet_in_the_middle_of_a_space_but_not_of_a_pause() {
+        let mut captions = Captions::new(8.0);
+        captions.hear(&block(&[(0, 1..2), (2, 3..4), (4, 6..8)]));
+        end(&mut captions, &[("a", 0), ("b,", 2), ("c", 4)], 0);
+        assert_eq!(
+            outline(&captions),
+            ["0.125-1.125 a b, c | 0.125:a:0.3125 0.3125:b,:0.5 0.75:c:1"]
+        );
     }
 
     #[test]
     fn without_durations_only_sentences_are_timed() {
         let mut captions = Captions::new(2.0);
-        captions.pieces.extend([piece(&[("Hi", 0), ("all.", 3)])]);
         captions.hear(&block(&[]));
-        captions.end_piece(3);
+        end(&mut captions, &[("Hi", 0), ("all.", 3)], 3);
         assert_eq!(outline(&captions), ["2-6 Hi all. |"]);
     }
 }

@@ -21,6 +21,8 @@ const LEAST_FILL: f32 = 0.8;
 /// below this peak, and this many such frames are kept.
 const SILENT_PEAK: f32 = 0.002;
 const KEPT_SILENCE: usize = 2;
+/// A phoneme is heard about this many frames before its duration begins.
+const EARLY_FRAMES: f32 = 2.0;
 
 #[derive(Deserialize)]
 pub struct Limits {
@@ -247,7 +249,7 @@ fn by_frame(sentences: &[Sentence], features: &Array3<f32>) -> (Vec<i32>, [usize
     )
 }
 
-/// Cuts most of the silence that lies in the first pad.
+/// Cuts most of the silence that lies in the first pad, and gives the durations as they are heard.
 fn without_lead_in(mut samples: Vec<f32>, durations: &[usize]) -> Spoken {
     let is_silent = |frame: &&[f32]| frame.iter().all(|sample| sample.abs() < SILENT_PEAK);
     let silent = samples.chunks(FRAME).take(durations[0]).take_while(is_silent).count();
@@ -255,5 +257,8 @@ fn without_lead_in(mut samples: Vec<f32>, durations: &[usize]) -> Spoken {
     samples.drain(..cut * FRAME);
     let mut durations = Vec::from_iter(durations.iter().map(|&frames| frames as f32));
     durations[0] -= cut as f32;
+    let (early, last) = ((durations[0] - 1.0).clamp(0.0, EARLY_FRAMES), durations.len() - 1);
+    durations[0] -= early;
+    durations[last] += early;
     Spoken { samples, durations }
 }

@@ -2,6 +2,7 @@
 
 mod fish;
 mod gpa;
+mod kokoro;
 mod openai;
 mod operations;
 mod page;
@@ -37,10 +38,16 @@ type State = axum::extract::State<Arc<App>>;
 struct Document;
 
 pub fn router(app: &Arc<App>) -> Router {
-    let guarded = [openai::routes(), fish::routes(), gpa::routes(), operations::guarded_routes()]
-        .into_iter()
-        .fold(Routes::new(), Routes::merge)
-        .route_layer(from_fn_with_state(Arc::clone(app), guard::check));
+    let guarded = [
+        openai::routes(),
+        fish::routes(),
+        gpa::routes(),
+        kokoro::routes(),
+        operations::guarded_routes(),
+    ]
+    .into_iter()
+    .fold(Routes::new(), Routes::merge)
+    .route_layer(from_fn_with_state(Arc::clone(app), guard::check));
     let (router, mut document) = Routes::with_openapi(Document::openapi())
         .merge(guarded)
         .merge(operations::open_routes())

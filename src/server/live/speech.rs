@@ -90,7 +90,7 @@ impl LiveSpeech {
     /// The block counts as unread until it is dropped.
     pub async fn next(&mut self) -> Result<Option<Bytes>> {
         Ok(match self.job.next().await? {
-            Update::Part(block) => Some(block),
+            Update::Part(part) => Some(part.audio),
             Update::End(_) => None,
         })
     }
@@ -133,7 +133,7 @@ impl Speaker<'_> {
                     began.take().inspect(|began| {
                         self.app.metrics.record_first_audio(self.model, began.elapsed())
                     });
-                    output.write(block)?;
+                    output.write(block, &[])?;
                 }
                 Ok(SpeechProgress::NeedsText) => {
                     let all_read = || async { timeout(KEEPING_UP, output.all_read()).await };

@@ -6,6 +6,7 @@
 
 pub mod changes;
 mod eviction;
+mod mixes;
 mod offer;
 pub mod provision;
 pub mod reload;

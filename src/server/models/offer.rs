@@ -17,6 +17,8 @@ const RECOGNISER_ALIASES: &[&str] = &[
     "gpt-realtime-whisper",
 ];
 const SYNTHESIZER_ALIASES: &[&str] = &["tts-1", "tts-1-hd", "gpt-4o-mini-tts"];
+/// Kokoro-FastAPI's name for its model. It stands for the first model of that family.
+const KOKORO: &str = "kokoro";
 
 pub struct Offer {
     task: Task,
@@ -82,7 +84,10 @@ impl Offer {
 
     pub(super) fn aliases(&self) -> impl Iterator<Item = (&'static str, &Arc<ServedModel>)> {
         let free = self.aliases.iter().filter(|alias| named(&self.served, alias).is_none());
-        free.filter_map(|&alias| Some((alias, self.iter().next()?)))
+        let kokoro =
+            named(&self.served, KOKORO).filter(|it| self.task == Task::Speak && it.name != KOKORO);
+        let kokoro = kokoro.map(|model| (KOKORO, model));
+        free.filter_map(|&alias| Some((alias, self.iter().next()?))).chain(kokoro)
     }
 
     /// OpenAI's names may end in a date such as `-2025-12-15` or `-1106`.
@@ -98,7 +103,9 @@ impl Offer {
 /// The model that is served under this name, or else the first with this Hugging Face id.
 pub fn named<'a>(served: &'a [Arc<ServedModel>], name: &str) -> Option<&'a Arc<ServedModel>> {
     let exact = served.iter().find(|model| model.name == name);
-    exact.or_else(|| served.iter().find(|model| model.comes_from(name)))
+    let is_meant =
+        |model: &ServedModel| model.comes_from(name) || name == KOKORO && model.family == name;
+    exact.or_else(|| served.iter().find(|model| is_meant(model)))
 }
 
 fn no_model(cause: String) -> ApiError {

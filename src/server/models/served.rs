@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::mixes;
 use super::residency::{Lease, PreparedModel, Residency};
 use crate::config::ServerSettings;
 use crate::engine::{self, Engine, Recogniser};
@@ -36,6 +37,7 @@ pub struct ServedModel {
     pub default_voice: Option<String>,
     /// The names of its own speakers, in the order of their numbers.
     pub speakers: Vec<String>,
+    pub mixes_speakers: bool,
     /// The languages that it speaks well, and the rate of its speech.
     pub spoken_languages: Vec<String>,
     pub sample_rate: Option<u32>,
@@ -71,6 +73,7 @@ impl ServedModel {
             token_rate: prepared.source.footprint().speech_token_rate(),
             default_voice: None,
             speakers: synthesizer.map(|it| it.speakers()).unwrap_or_default(),
+            mixes_speakers: synthesizer.is_some_and(|it| it.mixes_speakers()),
             spoken_languages: synthesizer.map(|it| it.languages()).unwrap_or_default(),
             sample_rate: synthesizer.map(|it| it.sample_rate()),
             prepared,
@@ -184,15 +187,17 @@ impl ServedModel {
         self.clones
     }
 
-    /// The speaker that `voice` means, if it is a speaker's name or number, alone or as
-    /// `MODEL/SPEAKER`.
-    pub fn speaker<'a>(&self, voice: &'a str) -> Option<&'a str> {
-        let has = |speaker: &&str| {
-            self.speakers.iter().any(|name| name == speaker)
-                || speaker.parse().is_ok_and(|number: usize| number < self.speakers.len())
+    /// The speaker that `voice` means, if it is a speaker's name or number or a mix of speakers,
+    /// alone or as `MODEL/SPEAKER`.
+    pub fn speaker(&self, voice: &str) -> Option<String> {
+        let is_number =
+            |speaker: &str| speaker.parse().is_ok_and(|n: usize| n < self.speakers.len());
+        let find = |speaker: &str| match self.speakers.iter().any(|name| name == speaker) {
+            false if self.mixes_speakers => mixes::in_own_names(speaker, &self.speakers),
+            is_name => (is_name || is_number(speaker)).then(|| speaker.to_owned()),
         };
         let qualified = voice.strip_prefix(&self.name).and_then(|rest| rest.strip_prefix('/'));
-        qualified.into_iter().chain([voice]).find(has)
+        qualified.into_iter().chain([voice]).find_map(find)
     }
 
     /// Whether `voice` is one of its speakers, or the name of a model that is itself a voice.

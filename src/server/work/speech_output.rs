@@ -13,12 +13,20 @@ use crate::engine::Speech;
 use crate::error::reject;
 use crate::server::app::App;
 use crate::server::http::request::RequestInfo;
+use crate::text::Segment;
 use crate::warning::WarningKind;
 
 /// The seconds of audio for a text that has nothing to say.
 const SHORT_SILENCE: f64 = 0.25;
 
-pub type SpeechSender = PartSender<Bytes, SpeechSummary>;
+pub type SpeechSender = PartSender<SpeechPart, SpeechSummary>;
+
+pub struct SpeechPart {
+    /// Encoded. It is empty only beside captions.
+    pub audio: Bytes,
+    /// The sentences that end in this audio, if the request has captions.
+    pub captions: Vec<Segment>,
+}
 
 pub struct SpeechSummary {
     /// The file's header with its true length, to write over the one that was sent first.
@@ -27,6 +35,7 @@ pub struct SpeechSummary {
     /// The part of `seconds` that the model didn't make, at its natural speed.
     pub added_silence: f64,
     pub cut_short: bool,
+    pub captions: Vec<Segment>,
 }
 
 pub struct SpeechOutput<'a> {
@@ -36,6 +45,7 @@ pub struct SpeechOutput<'a> {
     gain: f32,
     seconds: f64,
     max_seconds: f64,
+    captions_sent: usize,
     request: &'a RequestInfo,
     sender: AudioSender<'a>,
 }
@@ -56,7 +66,7 @@ impl<'a> SpeechOutput<'a> {
             unread: watch::Sender::default(),
         };
         let max_seconds = app.settings.max_audio.as_secs_f64();
-        Self { encoder, rate, gain, seconds: 0.0, max_seconds, request, sender }
+        Self { encoder, rate, gain, seconds: 0.0, max_seconds, captions_sent: 0, request, sender }
     }
 
     /// The audio that has been written.
@@ -69,7 +79,8 @@ impl<'a> SpeechOutput<'a> {
         self.request.warnings.report(speech.warnings());
     }
 
-    pub fn write(&mut self, mut block: Vec<f32>) -> Result<()> {
+    /// `captions` are all those of the speech so far.
+    pub fn write(&mut self, mut block: Vec<f32>, captions: &[Segment]) -> Result<()> {
         block.iter_mut().for_each(|sample| *sample *= self.gain);
         let seconds = block.len() as f64 / f64::from(self.rate);
         self.seconds += seconds;
@@ -77,14 +88,15 @@ impl<'a> SpeechOutput<'a> {
             reject!(InvalidInput, "the speech is longer than the limit of {} s", self.max_seconds);
         }
         *self.request.record().audio.get_or_insert_default() += seconds;
-        self.sender.send(self.encoder.push(&block)?)
+        let unsent = &captions[std::mem::replace(&mut self.captions_sent, captions.len())..];
+        self.sender.send(self.encoder.push(&block)?, unsent)
     }
 
     /// The answer to a text that has no words.
     pub fn write_silence(&mut self) -> Result<()> {
         let message = "The text has no words or numbers, so the audio is a short silence";
         self.request.warnings.report([WarningKind::UnreadText.warning(message)]);
-        self.write(vec![0.0; (SHORT_SILENCE * f64::from(self.rate)) as usize])
+        self.write(vec![0.0; (SHORT_SILENCE * f64::from(self.rate)) as usize], &[])
     }
 
     /// Waits until every block has been written to the socket, or the client has left.
@@ -96,10 +108,11 @@ impl<'a> SpeechOutput<'a> {
     pub fn finish(self, speech: Option<&Speech>) -> Result<SpeechSummary> {
         speech.inspect(|speech| self.report(speech));
         let (ending, seconds) = (self.encoder.finish()?, self.seconds);
-        self.sender.send(ending.tail)?;
+        let captions = speech.map_or(Vec::new(), |speech| speech.captions().to_vec());
+        self.sender.send(ending.tail, &captions[self.captions_sent..])?;
         let (added_silence, cut_short) =
             speech.map_or((seconds, false), |speech| (speech.added_silence(), speech.cut_short()));
-        Ok(SpeechSummary { header: ending.header, seconds, added_silence, cut_short })
+        Ok(SpeechSummary { header: ending.header, seconds, added_silence, cut_short, captions })
     }
 }
 
@@ -114,19 +127,16 @@ struct AudioSender<'a> {
 }
 
 impl AudioSender<'_> {
-    fn send(&self, bytes: Vec<u8>) -> Result<()> {
-        if bytes.is_empty() {
+    fn send(&self, bytes: Vec<u8>, captions: &[Segment]) -> Result<()> {
+        if bytes.is_empty() && captions.is_empty() {
             return Ok(());
         }
         let reserved = Arc::clone(self.shared)
             .try_acquire_many_owned(bytes.len().try_into()?)
             .or_else(|_| Handle::current().block_on(Arc::clone(&self.own).acquire_owned()))
             .context("the server is stopping")?;
-        self.parts.send(Bytes::from_owner(UnreadAudio {
-            bytes,
-            reserved,
-            _counted: Some(self.unread.subscribe()),
-        }))
+        let unread = UnreadAudio { bytes, reserved, _counted: Some(self.unread.subscribe()) };
+        self.parts.send(SpeechPart { audio: Bytes::from_owner(unread), captions: captions.into() })
     }
 }
 

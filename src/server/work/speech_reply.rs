@@ -25,7 +25,7 @@ impl SpeechJob {
     pub async fn into_stream(mut self, format: AudioFormat) -> Result<Response> {
         // Waiting for the first block gives a bad request its own status, and not a broken 200.
         Ok(match self.next().await? {
-            Update::Part(block) => self.stream_after(block, format),
+            Update::Part(part) => self.stream_after(part.audio, format),
             Update::End(_) => [(CONTENT_TYPE, format.mime())].into_response(),
         })
     }
@@ -70,9 +70,9 @@ impl SpeechJob {
         let (mut update, deadline) = (self.next().await?, Instant::now() + wait);
         loop {
             let length = match update {
-                Update::Part(block) => {
-                    held.bytes.extend_from_slice(&block);
-                    block.len() as u32
+                Update::Part(part) => {
+                    held.bytes.extend_from_slice(&part.audio);
+                    part.audio.len() as u32
                 }
                 Update::End(summary) => {
                     let header = summary.header.as_deref().unwrap_or_default();
@@ -92,7 +92,7 @@ impl SpeechJob {
 
     fn stream_after(self, first: Bytes, format: AudioFormat) -> Response {
         let rest = self.rest().map(|update| match update {
-            Ok(Update::Part(block)) => Ok(block),
+            Ok(Update::Part(part)) => Ok(part.audio),
             Ok(Update::End(_)) => Ok(Bytes::new()),
             Err(error) => Err(error.message),
         });

@@ -3,11 +3,10 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use axum::body::Bytes;
 use axum::http::HeaderName;
 
 use super::job::{BlockingJob, blocking};
-use super::speech_output::{SpeechOutput, SpeechSender, SpeechSummary};
+use super::speech_output::{SpeechOutput, SpeechPart, SpeechSender, SpeechSummary};
 use super::voices;
 use crate::audio::{AudioFormat, Encoder};
 use crate::engine::Engine;
@@ -38,12 +37,17 @@ pub struct SynthesisRequest {
 }
 
 /// The encoded audio, block by block.
-pub type SpeechJob = BlockingJob<Bytes, SpeechSummary>;
+pub type SpeechJob = BlockingJob<SpeechPart, SpeechSummary>;
 
 impl SynthesisRequest {
     pub fn new(text: String, format: AudioFormat) -> Self {
         let (references, options) = (Vec::new(), SpeakOptions::new());
         Self { text, voice: None, references, options, format, sample_rate: None, gain: 1.0 }
+    }
+
+    /// The rate for [`SAMPLE_RATE`], unless it is the model's own.
+    pub fn stated_rate(&self) -> Option<u32> {
+        self.sample_rate.or(self.format.usual_rate())
     }
 
     /// Has `pick` choose among the models, given a test of whether one can speak in the voice.
@@ -147,12 +151,16 @@ impl SynthesisRequest {
             Some(speech) => {
                 let first = speech.next();
                 output.report(speech);
-                first.into_iter().try_for_each(|block| output.write(block?))?;
+                first.into_iter().try_for_each(|block| output.write(block?, speech.captions()))?;
             }
             None => output.write_silence()?,
         }
         app.metrics.record_first_audio(model, request.arrived.elapsed());
-        speech.iter_mut().flatten().try_for_each(|block| output.write(block?))?;
+        while let Some(speech) = &mut speech
+            && let Some(block) = speech.next()
+        {
+            output.write(block?, speech.captions())?;
+        }
         let summary = output.finish(speech.as_ref())?;
         app.metrics.speech(model).record(summary.seconds, began.elapsed());
         Ok(summary)

@@ -111,7 +111,7 @@ impl VoiceRegistry {
         for name in asked.into_iter().chain(model.default_voice.as_deref()) {
             // Read every time, since another replica may have replaced or removed it.
             match self.has(name) {
-                _ if model.has_voice(name) => options.speaker = model.speaker(name).map(Into::into),
+                _ if model.has_voice(name) => options.speaker = model.speaker(name),
                 _ if is_stock(name) => continue,
                 true if model.clones() => {
                     options.voice = Some(self.share(self.stored.get(name_in(name))?));

@@ -18,10 +18,10 @@ pub use self::names::first_choices;
 use self::record::{Content, Record, RecordLock};
 use super::destination::Destination;
 use super::layout::TranscriptFormat;
-use super::output_file::{partial_of, with_suffix};
 use super::recordings::InputRecording;
 use super::target::check_output;
 use crate::cli::inputs::InputFiles;
+use crate::cli::output_file::{partial_of, with_suffix};
 use crate::cli::terminal::shown;
 
 pub struct ResultFolder {

@@ -15,10 +15,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
+use crate::cli::output_file::{try_lock, with_suffix};
 use crate::cli::terminal::shown;
 use crate::cli::transcribe::interrupt::is_stream;
 use crate::cli::transcribe::layout::TranscriptFormat;
-use crate::cli::transcribe::output_file::{try_lock, with_suffix};
 use crate::cli::transcribe::recordings::normalized;
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]

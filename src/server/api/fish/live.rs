@@ -111,7 +111,7 @@ async fn reply(
         Err(refusal) => return Ok(Some(Ending::Fault(refusal))),
     };
     // A compressed stream can't wait for a kilobyte, which is a fair part of a word.
-    let is_compressed = !matches!(format, AudioFormat::Pcm | AudioFormat::Wav);
+    let is_compressed = matches!(format, AudioFormat::Mp3 | AudioFormat::Opus | AudioFormat::Flac);
     let (mut held, mut ending) = (Vec::new(), None);
     let outcome = loop {
         let expect = if speech.takes_text() { Expect::More } else { Expect::Nothing };

@@ -48,7 +48,7 @@ struct FishSpeechRequest {
     references: Option<Vec<VoiceSample>>,
     /// A stored voice. If it is given, `references` is ignored.
     reference_id: Option<String>,
-    /// `wav` (the default), `mp3`, `opus`, `flac` or `pcm`.
+    /// `wav` (the default), `mp3`, `opus`, `flac`, `pcm`, `ulaw` or `alaw`.
     format: Option<String>,
     /// With `wav`: send 16-bit samples with no header as they are made, as Fish Speech does.
     /// With `flac`: stream it, with no length in its header.
@@ -152,7 +152,7 @@ async fn fish_tts(
         request.into_synthesis(if is_raw_wav { AudioFormat::Pcm } else { label })?;
 
     let model = choose_model(&app, &headers, &mut synthesis).await?;
-    let (format, rate) = (synthesis.format, synthesis.sample_rate);
+    let (format, rate) = (synthesis.format, synthesis.stated_rate());
     let job = synthesis.start(&app, &model).await?;
     let mut response = match format {
         AudioFormat::Wav | AudioFormat::Flac if !streams => {

@@ -50,11 +50,14 @@ struct GpaSpeechRequest {
     repetition_penalty: Option<f32>,
     max_new_tokens: Option<usize>,
     seed: Option<u64>,
+    /// voxlet's own: `wav` (the default), or another format of `/v1/audio/speech`.
+    response_format: Option<String>,
+    sample_rate: Option<u32>,
 }
 
 /// Turn text into speech, and keep the file for a while.
 #[utoipa::path(post, path = "/api/tts", tag = "GPA", request_body = GpaSpeechRequest, responses(
-    (status = 200, description = "`audio_url`, where this replica has the WAV file"),
+    (status = 200, description = "`audio_url`, where this replica has the file"),
     (status = 404, description = "No such voice"),
 ))]
 async fn gpa_tts(
@@ -69,9 +72,13 @@ async fn gpa_tts(
         repetition_penalty,
         max_new_tokens,
         seed,
+        response_format,
+        sample_rate,
     } = request;
+    let format = response_format.as_deref().map_or(Ok(AudioFormat::Wav), str::parse)?;
     let voice = voice_name.unwrap_or_else(|| DEFAULT_VOICE.to_owned());
-    let mut synthesis = SynthesisRequest::new(text, AudioFormat::Wav);
+    let mut synthesis = SynthesisRequest::new(text, format);
+    synthesis.sample_rate = sample_rate;
     synthesis.voice = Some(voice.clone());
     synthesis.options.decoding =
         Decoding { temperature, repetition_penalty, max_new_tokens, seed, ..Decoding::new() };
@@ -82,7 +89,7 @@ async fn gpa_tts(
     let spoken = summary.seconds - summary.added_silence;
     Ok(Json(RequestInfo::current().warnings.add_to(json!({
         "ok": true,
-        "audio_url": format!("/outputs/{}", outputs.keep(file)),
+        "audio_url": format!("/outputs/{}", outputs.keep(file, format)),
         "voice": voice_record(&voice),
         "semantic_count": model.token_rate.map(|rate| (rate * spoken).round() as u64),
         "cut_short": summary.cut_short,
@@ -94,7 +101,7 @@ async fn gpa_tts(
 
 /// A file that `/api/tts` made.
 #[utoipa::path(get, path = "/outputs/{name}", tag = "GPA", params(("name" = String, Path)), responses(
-    (status = 200, description = "The audio", content_type = "audio/wav"),
+    (status = 200, description = "The audio", content_type = "audio/*"),
     (status = 404, description = "It has expired"),
 ))]
 async fn gpa_output(
@@ -102,7 +109,8 @@ async fn gpa_output(
     Path(name): Path<String>,
 ) -> Result<impl IntoResponse> {
     let missing = || ApiError::not_found("this audio has expired, or another replica made it");
-    Ok(([(CONTENT_TYPE, AudioFormat::Wav.mime())], outputs.get(&name).ok_or_else(missing)?))
+    let file = outputs.get(&name).ok_or_else(missing)?;
+    Ok(([(CONTENT_TYPE, AudioFormat::of(&name)?.mime())], file))
 }
 
 #[derive(Deserialize, ToSchema)]

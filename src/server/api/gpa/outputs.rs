@@ -6,6 +6,8 @@ use std::time::{Duration, Instant};
 
 use axum::body::Bytes;
 
+use crate::audio::AudioFormat;
+
 const MAX_BYTES: usize = 64 << 20;
 const LIFETIME: Duration = Duration::from_secs(600);
 
@@ -21,7 +23,7 @@ struct CachedAudio {
 
 impl AudioCache {
     /// Returns a name that can't be guessed.
-    pub fn keep(&self, file: Bytes) -> String {
+    pub fn keep(&self, file: Bytes, format: AudioFormat) -> String {
         let mut kept = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let mut bytes = file.len() + kept.iter().map(|old| old.file.len()).sum::<usize>();
         while let Some(old) =
@@ -29,7 +31,7 @@ impl AudioCache {
         {
             bytes -= old.file.len();
         }
-        let name = format!("{:032x}.wav", rand::random::<u128>());
+        let name = format!("{:032x}.{format}", rand::random::<u128>());
         kept.push_back(CachedAudio { name: name.clone(), made: Instant::now(), file });
         name
     }
@@ -48,7 +50,7 @@ mod tests {
     #[test]
     fn the_oldest_files_make_room() {
         let (outputs, half) = (AudioCache::default(), Bytes::from(vec![0; MAX_BYTES / 2]));
-        let names = [(); 3].map(|()| outputs.keep(half.clone()));
+        let names = [(); 3].map(|()| outputs.keep(half.clone(), AudioFormat::Wav));
         assert_eq!(names.map(|name| outputs.get(&name).is_some()), [false, true, true]);
     }
 }

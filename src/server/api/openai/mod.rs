@@ -3,7 +3,7 @@
 mod models;
 mod realtime;
 mod speakers;
-mod speech;
+pub mod speech;
 mod transcript_reply;
 mod transcription;
 mod voices;

@@ -2,6 +2,7 @@
 
 use axum::Json;
 use axum::extract::Path;
+use axum::http::Uri;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use utoipa::ToSchema;
@@ -33,7 +34,7 @@ struct NewVoice {
 
 #[derive(Serialize, ToSchema)]
 struct VoiceCard {
-    /// What to give as `voice`: the name, `MODEL/SPEAKER` for one of a model's speakers, or
+    /// What to give as `voice`: the name, `MODEL/SPEAKER` for one of a Piper model's speakers, or
     /// `stored/NAME` for a stored voice whose name means another.
     id: String,
     name: String,
@@ -62,6 +63,10 @@ impl VoiceCard {
 /// A Piper model is a voice, and so is each of its speakers if it has several.
 fn own_voices(model: &ServedModel) -> Vec<VoiceCard> {
     let card = |id, name: &String| VoiceCard::new(id, name.clone(), Some(model.name.clone()), 0);
+    if model.mixes_speakers {
+        // Clients make a mix by joining ids, so these have no prefix.
+        return model.speakers.iter().map(|name| card(name.clone(), name)).collect();
+    }
     let itself = model.speakers.first().map(|_| card(model.name.clone(), &model.name));
     let speakers = model.speakers.iter().filter(|_| model.speakers.len() > 1);
     let speakers = speakers.map(|name| card(format!("{}/{name}", model.name), name));
@@ -74,16 +79,24 @@ struct VoiceList {
 }
 
 /// The stored voices, sorted by name, and then the models' own.
+///
+/// With `?legacy=true` they are bare ids, as Kokoro-FastAPI's older clients expect.
 #[utoipa::path(get, path = "/v1/audio/voices", tag = "OpenAI", responses(
     (status = 200, description = "The voices", body = VoiceList),
 ))]
-async fn list_voices(app: State) -> Result<Json<VoiceList>> {
+async fn list_voices(app: State, uri: Uri) -> Result<Json<Value>> {
+    let mut query = uri.query().unwrap_or_default().split('&');
+    let is_legacy = query.any(|pair| pair.eq_ignore_ascii_case("legacy=true"));
     blocking(move || {
         let models = app.models().ok();
         let stored = app.voices.ids(models.as_deref())?.into_iter();
         let stored = stored.map(|id| VoiceCard::stored(&app, id));
         let own = models.iter().flat_map(|models| models.iter()).flat_map(|it| own_voices(it));
-        Ok(Json(VoiceList { voices: stored.chain(own).collect() }))
+        let voices = stored.chain(own);
+        Ok(Json(match is_legacy {
+            true => json!({ "voices": Vec::from_iter(voices.map(|voice| voice.id)) }),
+            false => json!(VoiceList { voices: voices.collect() }),
+        }))
     })
     .await
 }
