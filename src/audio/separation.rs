@@ -9,16 +9,19 @@ use super::decode::AudioDecoder;
 const FRAMES_PER_SECOND: usize = 10;
 const MAX_FRAMES: usize = 120 * FRAMES_PER_SECOND;
 const QUIET_POWER: f32 = 1e-5;
-/// The channels are apart if one has ten times the power of the rest in a fifth of those frames.
+/// The channels are apart if some channel has ten times the power of the rest in a fifth of those
+/// frames, and two channels each do in `LEAST_FRAMES`.
 const DOMINANCE: f32 = 10.0;
 const LEAST_SHARE: f32 = 0.2;
-/// No more than this many seconds are read to find them.
+const LEAST_FRAMES: usize = 3;
+/// No more than this many seconds are read to find them, or to wait for a second speaker.
 const MAX_SECONDS: f64 = 600.0;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Separation {
     Mono,
-    /// As in a mono recording that was saved as stereo, or one from two microphones in a room.
+    /// As in a mono recording that was saved as stereo, one from two microphones in a room, or one
+    /// with sound on a single channel.
     Mixed,
     /// Also a recording that is too quiet to tell.
     Apart,
@@ -32,9 +35,11 @@ impl Separation {
         if channels == 1 {
             return Ok(Self::Mono);
         }
-        let (mut energies, mut length) = (vec![0.0; channels], 0);
-        let (mut loud, mut dominated, mut seconds) = (0, 0, 0.0);
-        while loud < MAX_FRAMES
+        let (mut energies, mut length) = (vec![0.0_f32; channels], 0);
+        let (mut loud, mut dominated, mut seconds) = (0, vec![0; channels], 0.0);
+        let speakers =
+            |dominated: &[usize]| dominated.iter().filter(|it| **it >= LEAST_FRAMES).count();
+        while (loud < MAX_FRAMES || speakers(&dominated) == 1)
             && seconds < MAX_SECONDS
             && let Some(block) = decoder.next()?
         {
@@ -43,18 +48,21 @@ impl Separation {
                 energies.iter_mut().zip(samples).for_each(|(sum, it)| *sum += it * it);
                 length += 1;
                 if length * FRAMES_PER_SECOND >= block.rate as usize {
-                    let top = energies.iter().copied().fold(0.0, f32::max);
-                    if top > QUIET_POWER * length as f32 {
+                    let total: f32 = energies.iter().sum();
+                    if total > QUIET_POWER * length as f32 {
                         loud += 1;
-                        dominated +=
-                            usize::from(top > DOMINANCE * (energies.iter().sum::<f32>() - top));
+                        for (count, own) in dominated.iter_mut().zip(&energies) {
+                            *count += usize::from(*own > DOMINANCE * (total - own));
+                        }
                     }
                     energies.fill(0.0);
                     length = 0;
                 }
             }
         }
-        Ok(if (dominated as f32) < LEAST_SHARE * loud as f32 { Self::Mixed } else { Self::Apart })
+        let is_often = dominated.iter().sum::<usize>() as f32 >= LEAST_SHARE * loud as f32;
+        let is_apart = loud == 0 || is_often && speakers(&dominated) > 1;
+        Ok(if is_apart { Self::Apart } else { Self::Mixed })
     }
 }
 

@@ -12,6 +12,8 @@ from playwright.sync_api import expect
 from serving import SAMPLE, Server
 
 FIELDS = {"model": "gpt-4o-transcribe-diarize", "response_format": "diarized_json"}
+BOTH = "pan=stereo|c0=c0|c1=c0"
+APART = f"{BOTH},adelay=2s|0"
 
 
 def converted(audio, filters):
@@ -55,9 +57,15 @@ def test_a_mono_call_has_a_known_speaker_whole_and_streamed(create, call):
 
 
 def test_stereo_is_split_only_if_its_channels_differ(create):
-    both = "pan=stereo|c0=c0|c1=c0"
-    for filters, speakers in {both: ["A"], f"{both},adelay=2s|0": ["B", "A"]}.items():
+    for filters, speakers in {BOTH: ["A"], "pan=stereo|c1=c0": ["A"], APART: ["B", "A"]}.items():
         assert [it.speaker for it in create(converted(SAMPLE, filters)).segments] == speakers
+
+
+def test_a_server_without_the_models_says_how_to_load_them(server):
+    refused = server.transcribe(converted(SAMPLE, APART), speakers=2, **FIELDS)
+    assert refused.status_code == 400 and "--diarizer hub" in refused.text
+    (warning,) = server.transcribe(converted(SAMPLE, BOTH), **FIELDS).json()["warnings"]
+    assert "--diarizer hub" in warning
 
 
 def test_bad_speakers_are_refused_with_the_cause(create):

@@ -5,6 +5,12 @@ use crate::error::reject;
 use crate::options::{KnownSpeaker, SpeakerOptions, TranscribeOptions};
 use crate::server::error::{ApiError, Result};
 use crate::server::http::payload::Upload;
+use crate::server::http::request::RequestInfo;
+use crate::server::http::warnings::ReplyWarnings;
+use crate::warning::WarningKind;
+
+const REMEDY: &str = "to tell voices apart, start the server with the speaker models: \
+                      `diarizer: hub`, or --diarizer hub";
 
 /// What a request says about its speakers.
 pub struct SpeakerRequest {
@@ -12,6 +18,7 @@ pub struct SpeakerRequest {
     known: Vec<(String, Upload)>,
     /// Whether the server has the speaker models.
     can_diarize: bool,
+    warnings: ReplyWarnings,
 }
 
 impl SpeakerRequest {
@@ -31,7 +38,12 @@ impl SpeakerRequest {
         }
         SpeakerOptions::check_samples(samples.len())?;
         SpeakerOptions { count, known: Vec::new() }.check()?;
-        Ok(Self { count, known: names.into_iter().zip(samples).collect(), can_diarize })
+        Ok(Self {
+            count,
+            known: names.into_iter().zip(samples).collect(),
+            can_diarize,
+            warnings: RequestInfo::current().warnings,
+        })
     }
 
     /// Decodes the samples and the start of the recording, so it blocks. `audio` is `None` if the
@@ -42,20 +54,26 @@ impl SpeakerRequest {
         options: &mut TranscribeOptions,
     ) -> anyhow::Result<()> {
         let asks_for_voices = self.count.is_some() || !self.known.is_empty();
-        options.split_channels = match audio.map_or(Ok(Separation::Mono), Separation::of)? {
-            Separation::Mono => false,
-            Separation::Mixed => !self.can_diarize,
-            Separation::Apart => !(self.can_diarize && asks_for_voices),
-        };
+        let separation = audio.map_or(Ok(Separation::Mono), Separation::of)?;
+        match (separation, asks_for_voices, self.can_diarize) {
+            (Separation::Mono, _, false) => reject!(
+                InvalidInput,
+                "speakers come from channels, and this recording is mono; {REMEDY}"
+            ),
+            (_, true, false) => reject!(
+                InvalidInput,
+                "speakers come from channels, which take no names and no count; {REMEDY}"
+            ),
+            (Separation::Mixed, _, false) => {
+                let message = format!("the channels don't hold a speaker each; {REMEDY}");
+                self.warnings.report([WarningKind::IgnoredInput.warning(message)]);
+                options.split_channels = true;
+            }
+            (Separation::Apart, false, _) => options.split_channels = true,
+            _ => {}
+        }
         if options.split_channels {
             return Ok(());
-        }
-        if !self.can_diarize {
-            reject!(
-                InvalidInput,
-                "speakers come from channels, and this recording is mono; to tell voices apart, \
-                 start the server with the speaker models: `diarizer: hub`, or --diarizer hub"
-            );
         }
         let decode =
             |(name, sample): (String, Upload)| KnownSpeaker::new(&name, sample.into_audio(None));
