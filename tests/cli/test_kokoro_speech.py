@@ -25,7 +25,8 @@ def test_speech_is_heard_as_it_was_written(voxlet, tmp_path, voice, language, te
     assert jiwer.wer(*map(EnglishTextNormalizer(), (text, heard))) < 0.15, heard
     samples, rate = soundfile.read(wav)
     assert rate == 24_000 and 0.1 < np.abs(samples).max() < 0.95
-    assert np.argmax(np.abs(samples) > 0.01) < 0.15 * rate, "it starts without the model's silence"
+    sounds = np.flatnonzero(np.abs(samples) > 0.002) / rate
+    assert sounds[0] < 0.15 and len(samples) / rate - sounds[-1] < 0.2, "the model's silence is cut"
 
 
 @pytest.fixture(scope="module")

@@ -127,7 +127,7 @@ impl KokoroModel {
         let samples = self.vocoder.run(&call.fetch("samples"))?.floats::<Ix2>("samples")?;
         let spoken = |(row, sentence): (usize, &Sentence)| {
             let samples = samples.slice(s![row, ..sentence.frames * FRAME]).to_vec();
-            without_lead_in(samples, &sentence.durations)
+            with_short_tail(without_lead_in(samples, &sentence.durations))
         };
         Ok(sentences.iter().enumerate().map(spoken).collect())
     }
@@ -190,6 +190,19 @@ impl OnePassModel for KokoroModel {
         spoken.sort_by_key(|&(row, _)| row);
         Ok(spoken.into_iter().map(|(_, spoken)| spoken).collect())
     }
+}
+
+/// The model ends with about 0.5 s of silence, which is more than most pauses. This keeps 0.15 s.
+fn with_short_tail(Spoken { mut samples, mut durations }: Spoken) -> Spoken {
+    const KEPT_FRAMES: usize = 6;
+    let silent = samples.iter().rev().take_while(|sample| sample.abs() < SILENT_PEAK).count();
+    let cut = (silent / FRAME).saturating_sub(KEPT_FRAMES);
+    samples.truncate(samples.len() - cut * FRAME);
+    let mut owed = cut as f32;
+    for frames in durations.iter_mut().rev() {
+        (*frames, owed) = ((*frames - owed).max(0.0), (owed - *frames).max(0.0));
+    }
+    Spoken { samples, durations }
 }
 
 /// The halves of a voice's row.
