@@ -54,11 +54,12 @@ def conv(
     snake_after: Tensor | None = None,
     residual: Value | None = None,
     residual_margin: int = 0,
+    lengths: Value | None = None,
 ) -> Value:
     """The weight is `[out, in, kernel]`.
 
     The result goes through a snake with the alphas `snake_after`, or is added to a `residual` that
-    has `residual_margin` more rows at each end.
+    has `residual_margin` more rows at each end. `lengths` counts the rows of it that are needed.
     """
     if integer_conv.runs(g) and stride == 1 and not snake_after:
         residuals = [] if residual is None else [crop(g, residual, residual_margin)]
@@ -79,6 +80,7 @@ def conv(
             alpha=snake_after and _per_channel(snake_after),
             residual=residual,
             residual_margin=residual_margin,
+            lengths=lengths,
         )
     rows = _windows(g, x, kernel, dilation=dilation, stride=stride)
     y = ops.linear(g, g.reshape(rows, 0, -1, shape[1]), Linear(matrix, bias, "dense"))

@@ -75,9 +75,18 @@ def narrow(values: Array, dtype: np.dtype[Any], name: str) -> Array:
 class Graph:
     """Nodes, inputs and outputs. What passes to and from the host is fp32 or integer."""
 
-    def __init__(self, role: Role, variant: Variant, nodes: ir.Graph | None = None) -> None:
+    def __init__(
+        self,
+        role: Role,
+        variant: Variant,
+        nodes: ir.Graph | None = None,
+        *,
+        batch_invariant: bool = False,
+    ) -> None:
         """`nodes` is a ready-made graph to start from."""
         self.role, self.variant = role, variant
+        #: voxlet's own matmuls give a row the same bits in any batch, at a cost for few rows.
+        self.batch_invariant = batch_invariant
         half = "fp16" if variant.dtype == "bf16" else variant.dtype
         self.dtype = DTYPES[
             {"planned": variant.dtype, "half": half, "full": "fp32"}[role.precision]

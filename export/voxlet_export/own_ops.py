@@ -22,6 +22,7 @@ Activation = Literal["none", "gelu", "swiglu", "snake"]
 #: The kernels load eight values at a time.
 _VECTOR = 8
 _LARGEST_HEAD, _LARGEST_GROUP = 128, 8
+_LARGEST_LSTM = 256
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,10 @@ def takes_window(g: Graph, window: ConvWindow, channels: int) -> bool:
     return takes_channels(g, channels) and whole_steps and matrix
 
 
+def takes_lstm(g: Graph, units: int) -> bool:
+    return takes_matrix(g, units, 16) and units <= _LARGEST_LSTM
+
+
 def pack(g: Graph, weight: Tensor, tolerance: Tolerance, bits: int, power: Tensor | None) -> Packed:
     """`power` guides the rounding to 4 bits, as in `quantize.in_blocks`."""
     outputs, inputs = weight.shape
@@ -95,12 +100,14 @@ def matmul(
     alpha: Tensor | None = None,
     residual: Value | None = None,
     residual_margin: int = 0,
+    lengths: Value | None = None,
 ) -> Value:
     """`activation(matrix(rms_norm(x)) + bias)`, or `matrix(x) + bias + residual`.
 
     `tail` is an int8 matrix whose outputs follow those of the first. `rms_norm` is gains and an
     epsilon. Under `swiglu` the outputs alternate between a gate and its other factor. The residual
-    has `residual_margin` more rows than the result at each end.
+    has `residual_margin` more rows than the result at each end. With `lengths`, each signal's later
+    rows are filler, and may be skipped.
     """
     gains, epsilon = rms_norm or (None, 0.0)
     # A second output is where the kernels keep the normed rows.
@@ -114,6 +121,7 @@ def matmul(
         g.weight(alpha, np.float32) if alpha else None,
         residual,
         *(tail.arrays if tail else ()),
+        *(() if lengths is None else (None, None, lengths)),
         bits=matrix.bits,
         outputs=matrix.outputs,
         tail_outputs=tail.outputs if tail else 0,
@@ -121,6 +129,7 @@ def matmul(
         epsilon=float(epsilon),
         residual_margin=residual_margin,
         **asdict(window or ConvWindow()),
+        **({"batch_invariant": 1} if g.batch_invariant else {}),
     )[0]
 
 
@@ -147,6 +156,54 @@ def snake(
     The mask has `mask_margin` more rows than x at each end.
     """
     return g.op("voxlet.Snake", x, g.weight(alpha, np.float32), past, mask, mask_margin=mask_margin)
+
+
+def conv_input(
+    g: Graph,
+    x: Value,
+    lengths: Value | None,
+    *,
+    norm: tuple[Value, Value, float] | None,
+    alpha: Tensor | None,
+    slope: float,
+    padding: int,
+    width: int,
+) -> Value:
+    """A norm over time, and then a snake or a leaky ReLU. `norm` is gains, shifts and an epsilon.
+
+    Zeros replace the filler, make `padding` rows at each end, and bring the channels to `width`.
+    """
+    gain, shift, epsilon = norm or (None, None, 0.0)
+    # A second output is where the kernels keep the norm's sums.
+    return g.op_n(
+        2 if norm else 1,
+        "voxlet.ConvInput",
+        x,
+        lengths,
+        gain,
+        shift,
+        g.weight(alpha, np.float32) if alpha else None,
+        padding=padding,
+        width=width,
+        slope=float(slope),
+        epsilon=float(epsilon),
+    )[0]
+
+
+def lstm_order(units: int) -> list[int]:
+    """The order of gates that `lstm` takes, from ONNX's `[direction, gate, unit]`."""
+    by_tile = np.arange(8 * units).reshape(2, 4, -1, packing.PANEL // 4)
+    return [int(row) for row in by_tile.transpose(0, 2, 1, 3).flat]
+
+
+def lstm(g: Graph, gates: Value, state_weight: Tensor, lengths: Value | None) -> Value:
+    """Both directions' outputs. `gates` is what the inputs and the biases add to them."""
+    return g.op("voxlet.Lstm", gates, *pack(g, state_weight, "dense", 16, None).arrays, lengths)
+
+
+def self_attention(g: Graph, joined: Value, heads: int, lengths: Value | None) -> Value:
+    """Attention over queries, keys and values side by side, which sees no filler."""
+    return g.op("voxlet.Attention", joined, *[None] * 5, lengths, heads=heads)
 
 
 def depthwise(g: Graph, x: Value, taps: Tensor, bias: Tensor) -> Value:

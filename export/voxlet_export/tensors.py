@@ -61,6 +61,16 @@ def stack(name: str, *parts: Tensor) -> Tensor:
     return Tensor(name, shape, dtype, read)
 
 
+def padded(tensor: Tensor, axis: int, size: int) -> Tensor:
+    """With zeros after its own values, along one axis."""
+    if size == tensor.shape[axis]:
+        return tensor
+    shape = (*tensor.shape[:axis], size, *tensor.shape[axis + 1 :])
+    margins = [(0, new - old) for new, old in zip(shape, tensor.shape, strict=True)]
+    name = f"{tensor.name}.padded{list(shape)}"
+    return derive(name, shape, lambda values: np.pad(values, margins), tensor)
+
+
 def zeros(*shape: int, dtype: np.dtype[Any] | None = None) -> Tensor:
     return Tensor.of(f"zeros{list(shape)}", np.zeros(shape, dtype or np.float32))
 

@@ -8,15 +8,15 @@ may hold anything, even NaN. A layer takes it for zeros, and its result has othe
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from . import convolution, integer_conv
+from . import convolution, integer_conv, own_ops, packing
 from .graph import Graph, Value
-from .tensors import Tensor, zeros
+from .tensors import Tensor, padded, zeros
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,25 @@ class Conv:
     @property
     def outputs(self) -> int:
         return self.weight.shape[self.transposed]
+
+    @property
+    def inputs(self) -> int:
+        return self.weight.shape[not self.transposed]
+
+    @property
+    def zero_rows(self) -> int:
+        """The rows of zeros that its windows reach at each end of the input."""
+        return -(-self.partial_rows // self.stride) if self.transposed else self.padding
+
+    @property
+    def partial_rows(self) -> int:
+        """If it is transposed, the rows at each end of the result that lack some of their terms."""
+        return self.weight.shape[2] - self.stride - self.padding
+
+    def widened(self, inputs: int, outputs: int) -> Conv:
+        """With further channels, whose weights are zeros."""
+        weight = padded(padded(self.weight, not self.transposed, inputs), self.transposed, outputs)
+        return replace(self, weight=weight, bias=self.bias and padded(self.bias, 0, outputs))
 
 
 @dataclass(frozen=True)
@@ -88,8 +107,11 @@ def layer(
     """
     if integer_conv.runs(g) and (conv.transposed or conv.stride == 1):
         return _integer_layer(g, x, conv, norm, activation, lengths, residuals, scale)
-    x = layer_input(g, x, norm=norm, activation=activation, lengths=lengths)
-    y = (_stock_conv if g.variant.device == "cpu" else _matmul_conv)(g, x, conv)
+    if own_ops.has_kernels(g):
+        y, residuals = _own_layer(g, x, conv, norm, activation, lengths, residuals)
+    else:
+        x = layer_input(g, x, norm=norm, activation=activation, lengths=lengths)
+        y = (_stock_conv if g.variant.device == "cpu" else _padded_conv)(g, x, conv)
     for residual in residuals:
         y = g.op("Add", y, residual)
     return y if scale == 1 else g.op("Mul", y, g.constant(scale))
@@ -102,8 +124,14 @@ def layer_input(
     norm: AdaIn | None = None,
     activation: Activation | None = None,
     lengths: Value | None = None,
+    channels: int | None = None,
 ) -> Value:
-    """`activation(norm(x))` with zeros for filler, where more steps precede a `Conv`."""
+    """`activation(norm(x))` with zeros for filler, where more steps precede a `Conv`.
+
+    With its `channels`, a GPU can do that in one pass.
+    """
+    if channels and own_ops.takes_channels(g, channels):
+        return _own_input(g, x, norm, activation, lengths, 0, channels)
     inside = None if lengths is None else own_rows(g, x, lengths)
     x = _adain(g, x, norm, inside) if norm else _without_filler(g, x, inside, g.dtype)
     if isinstance(activation, LeakyRelu):
@@ -182,16 +210,72 @@ def _stock_conv(g: Graph, x: Value, conv: Conv) -> Value:
     return g.transpose(y, 0, 2, 1)
 
 
-def _matmul_conv(g: Graph, x: Value, conv: Conv) -> Value:
-    def padded(rows: int) -> Value:
-        return g.op("Pad", x, g.ints(0, rows, 0, 0, rows, 0)) if rows else x
+def _padded_conv(g: Graph, x: Value, conv: Conv) -> Value:
+    rows = conv.zero_rows
+    return _matmul_conv(g, g.op("Pad", x, g.ints(0, rows, 0, 0, rows, 0)) if rows else x, conv)
 
+
+def _matmul_conv(
+    g: Graph, x: Value, conv: Conv, residual: Value | None = None, lengths: Value | None = None
+) -> Value:
+    """x has its `zero_rows`. A transposed convolution takes no residual or lengths."""
     weight, bias, stride = conv.weight, conv.bias or zeros(conv.outputs), conv.stride
-    if not conv.transposed:
-        x = padded(conv.padding)
-        return convolution.conv(g, x, weight, bias, dilation=conv.dilation, stride=stride)
-    # The outputs at each end that lack some of their terms, and are to be kept.
-    partial = weight.shape[2] - stride - conv.padding
-    rows = -(-partial // stride)
-    y = convolution.transposed(g, padded(rows), weight, bias, stride)
-    return convolution.crop(g, y, rows * stride - partial)
+    if conv.transposed:
+        y = convolution.transposed(g, x, weight, bias, stride)
+        return convolution.crop(g, y, conv.zero_rows * stride - conv.partial_rows)
+    return convolution.conv(
+        g,
+        x,
+        weight,
+        bias,
+        dilation=conv.dilation,
+        stride=stride,
+        residual=residual,
+        lengths=lengths,
+    )
+
+
+def _own_layer(
+    g: Graph,
+    x: Value,
+    conv: Conv,
+    norm: AdaIn | None,
+    activation: Activation | None,
+    lengths: Value | None,
+    residuals: Sequence[Value],
+) -> tuple[Value, Sequence[Value]]:
+    """The layer on a GPU's own kernels, and the residuals that are still to be added."""
+    # `gemm` takes whole steps of inputs, and gives pairs of outputs.
+    wide = conv.widened(conv.inputs + -conv.inputs % packing.STEP, conv.outputs + conv.outputs % 2)
+    if norm or activation or conv.weight.shape[2] > 1 or conv.padding or wide.inputs > conv.inputs:
+        x = _own_input(g, x, norm, activation, lengths, conv.zero_rows, wide.inputs)
+    if wide.outputs > conv.outputs:
+        return g.slice(_matmul_conv(g, x, wide), 0, conv.outputs, axis=2), residuals
+    if conv.transposed:
+        return _matmul_conv(g, x, wide), residuals
+    keeps_length = (
+        conv.stride == 1 and 2 * conv.padding == (conv.weight.shape[2] - 1) * conv.dilation
+    )
+    first = residuals[0] if residuals else None
+    return _matmul_conv(g, x, wide, first, lengths if keeps_length else None), residuals[1:]
+
+
+def _own_input(
+    g: Graph,
+    x: Value,
+    norm: AdaIn | None,
+    activation: Activation | None,
+    lengths: Value | None,
+    padding: int,
+    width: int,
+) -> Value:
+    return own_ops.conv_input(
+        g,
+        x,
+        lengths,
+        norm=(norm.gain, norm.shift, norm.epsilon) if norm else None,
+        alpha=activation.alpha if isinstance(activation, Snake) else None,
+        slope=activation.slope if isinstance(activation, LeakyRelu) else 1,
+        padding=padding,
+        width=width,
+    )

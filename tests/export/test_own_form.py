@@ -75,3 +75,11 @@ def test_only_the_graph_that_makes_audio_takes_the_cpus_convolution(
     assert {name: it["voxlet.Conv"] for name, it in graphs.items() if it["voxlet.Conv"]} == {
         graph: convolutions
     }
+
+
+def test_kokoro_needs_neither_cublas_nor_cudnn(tmp_path):
+    """Both round by a batch's shape."""
+    graphs, _ = nodes(tmp_path, "kokoro", "full", "none")
+    counts = sum(graphs.values(), Counter())
+    assert not (STOCK_MATMULS | {"LSTM", "ReduceMean", "Softmax"}) & counts.keys()
+    assert (counts["voxlet.Lstm"], counts["voxlet.Attention"]) == (6, 12)

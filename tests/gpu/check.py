@@ -15,6 +15,7 @@ import tempfile
 from pathlib import Path
 
 import correctness
+import kokoro
 import providers
 import published
 import small_gpu
@@ -28,6 +29,7 @@ SECTIONS = {
     for section in (
         *correctness.ALL,
         *published.ALL,
+        *kokoro.ALL,
         providers.tensorrt,
         *whole.ALL,
         *small_gpu.ALL,

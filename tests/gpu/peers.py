@@ -1,10 +1,11 @@
-"""Transformers' `generate` in fp16, with random weights, on the attention kernels that a T4 has."""
+"""The peers. Transformers runs in fp16 with random weights, on a T4's attention kernels."""
 
 import json
 import statistics
 import time
 from contextlib import contextmanager
 
+import numpy as np
 import torch
 import transformers
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -92,3 +93,38 @@ def parakeet_milliseconds(checkpoint, windows):
         return 1e3 * (time.perf_counter() - began)
 
     return statistics.median(generate() for _ in range(3))
+
+
+def kokoro_speed(checkpoint):
+    """Times real time for the hub's graph on the stock CUDA provider, on torch's current stream.
+
+    It is given `bench`'s sentence as ready phonemes, again and again, so cuDNN plans only once.
+    """
+    import onnxruntime
+
+    phonemes = (
+        "ðə fˈɛɹi lˈivz ðə hˈɑɹbəɹ æt dˈɔn ænd kɹˈɔsᵻz ðə sˈWnd ɪn ˈʌndəɹ ɐn ˈWəɹ, "
+        "sˌO wi kæn bi ˌɔn ði ˈIlənd wˈɛl bəfˈɔɹ ðə mˈɑɹkət ˈOpᵊnz."
+    )
+    symbols = json.loads((checkpoint / "tokenizer.json").read_text())["model"]["vocab"]
+    voice = np.fromfile(checkpoint / "voices/af_heart.bin", "<f4").reshape(-1, 1, 256)
+    inputs = {
+        "input_ids": np.array([[0, *(symbols[it] for it in phonemes), 0]]),
+        "style": voice[len(phonemes) - 1],
+        "speed": np.ones(1, np.float32),
+    }
+    stream = str(torch.cuda.current_stream().cuda_stream)
+    provider = {"user_compute_stream": stream, "cudnn_conv_algo_search": "HEURISTIC"}
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 4, 3
+    session = onnxruntime.InferenceSession(
+        checkpoint / "onnx/model.onnx", options, [("CUDAExecutionProvider", provider)]
+    )
+    assert "CUDAExecutionProvider" in session.get_providers(), "install onnxruntime-gpu"
+
+    def speed():
+        began = time.perf_counter()
+        (samples,) = session.run(None, inputs)
+        return samples.size / 24_000 / (time.perf_counter() - began)
+
+    return statistics.median(speed() for _ in range(7))

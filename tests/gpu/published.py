@@ -21,7 +21,7 @@ def _word_errors(reference, text):
     return costs[-1], len(said)
 
 
-def _error_rate(references, texts):
+def error_rate(references, texts):
     counts = [_word_errors(*pair) for pair in zip(references, texts, strict=True)]
     return 100 * sum(errors for errors, _ in counts) / sum(words for _, words in counts)
 
@@ -44,7 +44,7 @@ def _compare_clips(h, model, weights, *flags):
     def compare(runtime, *form):
         texts = runtime.voxlet(*command, *form).splitlines()
         same = sum(text == other for text, other in zip(texts, on_cpu, strict=True))
-        gpu, cpu = (_error_rate(clips.values(), each) for each in (texts, on_cpu))
+        gpu, cpu = (error_rate(clips.values(), each) for each in (texts, on_cpu))
         runtime.expect(
             abs(gpu - cpu) <= 1,
             f"{' '.join([*flags, *form])}: {same} of {len(clips)} clips have the CPU's text, and "

@@ -14,10 +14,10 @@ import numpy as np
 from ... import vocoder
 from ...footprint import Role
 from ...graph import Graph, Value
-from ...tensors import Array, Tensor, Weights, derive
+from ...tensors import Array, Tensor, Weights, derive, padded
 from ...variant import Variant
 from ...vocoder import AdaIn, Conv, LeakyRelu, Snake
-from .layers import StyledBlock, StyleNorms, begin_graph, load_conv, padded, scaled
+from .layers import StyledBlock, StyleNorms, begin_graph, load_conv, scaled
 from .sizes import MAX_FRAMES, Sizes
 
 #: The short-time Fourier transform, of the source and of the result.

@@ -13,12 +13,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ... import ops, vocoder
+from ... import ops, own_ops, vocoder
 from ...attention import Heads, attend, by_head
 from ...footprint import Role
 from ...graph import Graph, Value
 from ...ops import Linear
-from ...tensors import Array, Tensor, Weights, derive
+from ...tensors import Array, Tensor, Weights, derive, padded
 from ...variant import Variant
 from ...vocoder import AdaIn, Conv, LeakyRelu
 from .sizes import STYLE_WIDTH
@@ -28,7 +28,8 @@ _LEAKY = LeakyRelu(0.2)
 
 def begin_graph(role: Role, variant: Variant) -> tuple[Graph, Value | None, Value]:
     """A graph with the inputs that all three have: `lengths`, and `style [sentences, 128]`."""
-    g = Graph(role, variant)
+    # The last bit of a logit can change a duration, and that of the pitch the source's angles.
+    g = Graph(role, variant, batch_invariant=True)
     # Only TensorRT reads this range.
     g.vary("sentences", 1, 1, 1)
     lengths = g.input("lengths", ["sentences"], np.int32)
@@ -53,6 +54,8 @@ def scaled(g: Graph, lengths: Value | None, factor: int, extra: int = 0) -> Valu
 
 def attention(g: Graph, heads: Heads, joined: Value, lengths: Value | None) -> Value:
     """Self-attention over queries, keys and values side by side."""
+    if own_ops.takes_heads(g, heads.size):
+        return own_ops.self_attention(g, joined, heads.count, lengths)
     queries, keys, values = g.split(vocoder.layer_input(g, joined, lengths=lengths), *heads.widths)
     mask = None
     if lengths is not None:
@@ -82,24 +85,25 @@ class Lstm:
 
 def lstm(g: Graph, x: Value, layer: Lstm, lengths: Value | None) -> Value:
     """Both directions' outputs, side by side."""
+    _, _, inputs = layer.input_weight.shape
+    units = layer.state_weight.shape[2]
+    if own_ops.takes_lstm(g, units):
+        name, width = layer.bias.name, 8 * units
+        bias = derive(f"{name}.sum", (width,), lambda b: b.reshape(2, 2, -1).sum(1), layer.bias)
+        weight = derive(f"{name}.input", (width, inputs), np.ravel, layer.input_weight)
+        state = derive(f"{name}.state", (width, units), np.ravel, layer.state_weight)
+        order = own_ops.lstm_order(units)
+        gates = ops.linear(g, x, Linear(weight, bias).part(order, "by_unit", "dense"))
+        return own_ops.lstm(g, gates, state.rows(order, "by_unit"), lengths)
     y = g.op(
         "LSTM",
         g.transpose(x, 1, 0, 2),
         *map(g.weight, (layer.input_weight, layer.state_weight, layer.bias)),
         lengths,
         direction="bidirectional",
-        hidden_size=layer.state_weight.shape[2],
+        hidden_size=units,
     )
     return g.reshape(g.transpose(y, 2, 0, 1, 3), 0, 0, -1)
-
-
-def padded(tensor: Tensor, axis: int, size: int) -> Tensor:
-    """With zeros after its own values, along one axis."""
-    if size == tensor.shape[axis]:
-        return tensor
-    shape = (*tensor.shape[:axis], size, *tensor.shape[axis + 1 :])
-    margins = [(0, new - old) for new, old in zip(shape, tensor.shape, strict=True)]
-    return derive(f"{tensor.name}.padded", shape, lambda values: np.pad(values, margins), tensor)
 
 
 def load_conv(weights: Weights, outputs: int, inputs: int, kernel: int, dilation: int = 1) -> Conv:
@@ -168,7 +172,9 @@ class StyledBlock:
         shortcut = vocoder.layer(g, x, self._shortcut, lengths=lengths) if self._shortcut else x
         norm = norms[self._first_norm]
         if self._doubler:
-            x = vocoder.layer_input(g, x, norm=norm, activation=_LEAKY, lengths=lengths)
+            x = vocoder.layer_input(
+                g, x, norm=norm, activation=_LEAKY, lengths=lengths, channels=self._first.inputs
+            )
             lengths = scaled(g, lengths, 2)
             x = vocoder.layer(g, self._doubler.apply(g, x), self._first, lengths=lengths)
             shortcut = _interleave(g, shortcut, shortcut, self._second.outputs)
