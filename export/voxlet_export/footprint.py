@@ -33,8 +33,8 @@ class Role:
     feeds_decoder: bool = False
     #: Its matmuls have a thousand rows or so, for which cuBLAS is faster than voxlet's kernels.
     many_rows: bool = False
-    #: The part of `working_values` that is convolutions' im2col buffers and padded copies, which
-    #: voxlet's own kernels don't need.
+    #: The part of `working_values` that is convolutions' im2col buffers, padded copies and stored
+    #: scores, which voxlet's own kernels don't need.
     window_values: int = 0
     #: On a GPU, one run takes the input of up to this many slots, and `working_values` is for each.
     #: On the CPU it may take several too, but no more rows in all than one slot can have. A graph

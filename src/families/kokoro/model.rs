@@ -8,10 +8,11 @@ use serde::Deserialize;
 
 use super::source::{HOP, SPECTRUM, Source};
 use super::symbols::{PAD, Symbols};
+use super::voices::WIDTH;
 use crate::config::Kernels;
 use crate::families::{OnePassModel, Speaker, Spoken, Utterance};
 use crate::load::Loader;
-use crate::runtime::{Call, Graph};
+use crate::runtime::{Call, Device, Graph};
 
 /// Samples in a frame.
 const FRAME: usize = 600;
@@ -29,6 +30,7 @@ pub struct Limits {
     /// In one sentence, and in all the rows of a run of the vocoder.
     pub max_frames: usize,
     max_sentences: usize,
+    max_tokens: usize,
 }
 
 pub struct KokoroModel {
@@ -60,14 +62,34 @@ impl KokoroModel {
         if !loader.plan.provider.is_gpu() || loader.plan.kernels != Kernels::Own {
             limits.max_sentences = 1;
         }
-        Ok(Self {
+        let mut model = Self {
             text: loader.graph_without_shapes("text")?,
             prosody: loader.graph_without_shapes("prosody")?,
             vocoder: loader.graph_without_shapes("vocoder")?,
             source: bundle.model_config()?,
             symbols: bundle.model_config()?,
             limits,
-        })
+        };
+        if let Device::Cuda(_) = model.vocoder.device() {
+            let rows = model.limits.max_sentences.min(loader.plan.slots);
+            model.warm_up(rows).context("the warm-up failed")?;
+        }
+        Ok(model)
+    }
+
+    /// Makes each graph's largest run. An arena never joins its blocks, so it stays level only if
+    /// the largest come first.
+    fn warm_up(&mut self, rows: usize) -> Result<()> {
+        let Limits { max_frames, max_tokens, .. } = self.limits;
+        let speaker = Speaker::Embedding(vec![0.0; WIDTH]);
+        let ids = vec![PAD; max_tokens];
+        let batch = vec![Utterance { ids, speaker, speed: 1.0, temperature: 0.0, seed: 0 }; rows];
+        let (mut sentences, [prosody, phonemes]) = self.read(&batch)?;
+        for frames in [max_frames, max_frames.div_ceil(rows)] {
+            sentences.iter_mut().for_each(|it| (it.durations, it.frames) = (vec![frames], frames));
+            self.add_curves(&mut sentences, &prosody)?;
+        }
+        self.vocode(&sentences, &phonemes).map(drop)
     }
 
     /// The sentences, and the rows of each id for `prosody` and for `vocoder`.

@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 
 use super::*;
 use crate::families::{Spoken, Utterance, WordStarts};
+use crate::runtime::{Mode, Observer};
 use crate::testing;
 use crate::{Decoding, Dtype, Engine, ErrorKind, Quantize, WarningKind};
 
@@ -119,9 +120,13 @@ fn an_utterance_of_too_many_frames_is_spoken_in_halves() {
 /// The CPU runs a GPU's graphs here, since its own take one sentence.
 #[test]
 fn a_batch_gives_each_sentence_its_own_speech() {
-    let loader =
-        testing::gpu_graphs_on_cpu(&testing::random("kokoro"), Dtype::Fp32, Quantize::None);
-    let mut model = KokoroModel::load(&loader).unwrap();
+    let model = testing::random("kokoro");
+    assert_batch_changes_nothing(&testing::gpu_graphs_on_cpu(&model, Dtype::Fp32, Quantize::None));
+    assert_batch_changes_nothing(&testing::own_graphs_on_cpu(&model, Quantize::None));
+}
+
+fn assert_batch_changes_nothing(loader: &Loader) {
+    let mut model = KokoroModel::load(loader).unwrap();
     let batch = ["Market opens.", "Dawn.", "Ferry leaves"].map(utterance);
     for (utterance, together) in batch.iter().zip(model.run(&batch).unwrap()) {
         let alone = model.run(std::slice::from_ref(utterance)).unwrap().remove(0);
@@ -131,5 +136,22 @@ fn a_batch_gives_each_sentence_its_own_speech() {
         let near = |(a, b): &(&f32, &f32)| (*a - *b).abs() <= 0.01 * b.abs();
         let share = zip(&together.samples, &alone.samples).filter(near).count() * 100;
         assert!(share / alone.samples.len() >= 80, "{}%", share / alone.samples.len());
+    }
+}
+
+#[test]
+fn own_kernels_agree_with_fp32_in_every_graph() {
+    let (model, observer) = (testing::random("kokoro"), Arc::new(Observer::default()));
+    let own = testing::own_graphs_on_cpu(&model, Quantize::None);
+    let fp32 = testing::reference(&model, &own.plan);
+    for (loader, mode) in [(own, Mode::Record), (fp32, Mode::Compare)] {
+        let mut model = KokoroModel::load(&loader.observed_by(&observer)).unwrap();
+        observer.set_mode(mode);
+        model.run(&[utterance("Dawn.")]).unwrap();
+        observer.set_mode(Mode::Idle);
+    }
+    for graph in ["text", "prosody", "vocoder"] {
+        let error = observer.stats()[graph].error().unwrap();
+        assert!(error > 0.0 && error < 0.01, "{graph}: {error}");
     }
 }

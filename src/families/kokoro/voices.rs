@@ -16,7 +16,7 @@ const DEFAULT: &str = "af_heart";
 /// A voice has a row for each count of phonemes.
 const ROWS: usize = 510;
 /// The vocoder's style, and then that of the durations and the pitch.
-const WIDTH: usize = 256;
+pub const WIDTH: usize = 256;
 /// The hub's oldest voice has two rows to spare.
 const SPARE_ROWS: usize = 2;
 /// Far above the values of any published voice.

@@ -41,6 +41,7 @@ struct Parameters {
     padded_rows: i32,
     width: i32,
     padding: i32,
+    parts: i32,
     slope: f32,
     epsilon: f32,
 }
@@ -70,7 +71,7 @@ impl Operator for ConvInput {
 
     fn output_shapes(&self) -> Vec<Vec<usize>> {
         // Two fp32 sums take the room of four fp16 values.
-        let sums = vec![self.signals, MOST_PARTS, self.width, 4];
+        let sums = vec![self.signals, parts(self.rows), self.width, 4];
         vec![vec![self.signals, self.padded_rows(), self.width], sums]
     }
 
@@ -88,12 +89,12 @@ impl Operator for ConvInput {
             padded_rows: self.padded_rows() as i32,
             width: self.width as i32,
             padding: self.padding as i32,
+            parts: parts(self.rows) as i32,
             slope: self.slope,
             epsilon: self.epsilon,
         };
         let launch = |program, rows: usize| {
-            let parts = rows.div_ceil(LEAST_PART).min(MOST_PARTS);
-            let grid = [parts, self.width.div_ceil(BLOCK_CHANNELS), self.signals];
+            let grid = [parts(rows), self.width.div_ceil(BLOCK_CHANNELS), self.signals];
             gpu.launch(Launch::new(program, grid, WARPS), &parameters)
         };
         if self.has_norm {
@@ -102,6 +103,11 @@ impl Operator for ConvInput {
         }
         launch(Program::ConvInput, self.padded_rows())
     }
+}
+
+/// The most parts that the kernels cut a signal of up to so many rows into.
+fn parts(rows: usize) -> usize {
+    rows.div_ceil(LEAST_PART).min(MOST_PARTS)
 }
 
 impl ConvInput {

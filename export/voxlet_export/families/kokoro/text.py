@@ -111,7 +111,9 @@ class Text:
         sizes = self._sizes
         scores = 3 * sizes.albert_heads * MAX_TOKENS**2
         working = scores + 6 * MAX_TOKENS * sizes.albert_inner
-        role = Role("text", ("speak",), "half", working, max_batch=MAX_SENTENCES)
+        role = Role(
+            "text", ("speak",), "half", working, window_values=scores, max_batch=MAX_SENTENCES
+        )
         g, lengths, style = begin_graph(role, variant)
         g.vary("tokens", 3, MAX_TOKENS // 4, MAX_TOKENS)
         dims = ["sentences", "tokens"]

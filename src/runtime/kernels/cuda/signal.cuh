@@ -18,11 +18,11 @@ struct ConvInput {
   const int* lengths;        // [signals], or null if there is no filler
   const half *gain, *shift;  // [signals, channels], or null
   const float* alpha;        // [channels] for a snake, or null for a leaky ReLU
-  // [signals, MOST_PARTS, width]: each part's sums of d and of d^2, where d is x less its first row.
+  // [signals, parts, width]: each part's sums of d and of d^2, where d is x less its first row.
   // Sums of x itself would cancel if its mean were far from zero.
   float2* sums;
   half* y;  // [signals, padded_rows, width]
-  int rows, channels, padded_rows, width, padding;
+  int rows, channels, padded_rows, width, padding, parts;
   float slope, epsilon;
 };
 
@@ -41,7 +41,7 @@ INLINE const half* row_of(const ConvInput& p, int row) {
 }
 
 INLINE float2* sums_of(const ConvInput& p, int part) {
-  return p.sums + (signal_index() * MOST_PARTS + part) * p.width;
+  return p.sums + (signal_index() * p.parts + part) * p.width;
 }
 
 // The thread's channels of a row, with zeros past the last.
