@@ -31,7 +31,7 @@ def sanitizer(h):
 
 def kits(h):
     """The Rust tests that run graphs, the conformance kits among them, in every form."""
-    suites = [[f"families::{family}"] for family in ("gpa", "fish", "parakeet")]
+    suites = [[f"families::{family}"] for family in ("gpa", "fish", "parakeet", "kokoro")]
     suites.append(["families::whisper", "runtime::decoder::tests"])
     # `auto` gives voxlet's own kernels to all but the runs that ask for fp32 or math attention.
     forms = ({"kernels": "auto"}, {"kernels": "stock"})

@@ -66,7 +66,7 @@ def kokoro_speed(h):
 
     model, speeds = _checkpoint(), []
     for runtime in h.on_small_host().runtimes():
-        bench = partial(runtime.bench, model, "--sms", SMS, "--runs", 10, "--slots", CALLERS)
+        bench = partial(runtime.bench, model, "--sms", SMS, "--slots", CALLERS)
         for report in (bench("--text", SHORT_TEXT), bench()):
             first = report["first_output_ms"]["p50"]
             length = report["audio_seconds"] / report["requests"]
@@ -74,7 +74,10 @@ def kokoro_speed(h):
         report = bench("--streams", CALLERS)
         speeds.append(1 / report["real_time_factor"])
         runtime.aim(speeds[-1] >= 150, f"{CALLERS} callers: {speeds[-1]:.0f}x, against 150x")
-        runtime.expect_memory(report, 800)
+        # Sentences of many lengths, which must not make an arena grow.
+        report = bench("--text", CHAPTER.read_text(), "--runs", 1)
+        runtime.note(f"one caller's chapter: {1 / report['real_time_factor']:.0f}x")
+        runtime.expect_memory(report, 1000)
     with peers.confined_to(SMS):
         peer = peers.kokoro_speed(model)
     ratio = min(speeds) / peer

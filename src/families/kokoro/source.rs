@@ -43,10 +43,13 @@ impl Source {
         let mut samples = self.sines(pitch);
         // The makers draw noise for each harmonic. A weighted sum of those is one Gaussian.
         let gain = self.harmonics.iter().map(|weight| weight * weight).sum::<f32>().sqrt();
-        for ((at, sample), noise) in samples.iter_mut().enumerate().zip(noise) {
-            let is_voiced = pitch[at / STEP] > LOWEST_VOICED;
-            let deviation = if is_voiced { VOICED_NOISE } else { UNVOICED_NOISE };
-            *sample = (*sample + gain * deviation * noise + self.source_bias).tanh();
+        // Drawn first, so that the loop below is vectorised.
+        let noise = Vec::from_iter(noise.take(samples.len()));
+        for ((step, noise), &hertz) in samples.chunks_mut(STEP).zip(noise.chunks(STEP)).zip(pitch) {
+            let deviation = if hertz > LOWEST_VOICED { VOICED_NOISE } else { UNVOICED_NOISE };
+            for (sample, noise) in step.iter_mut().zip(noise) {
+                *sample = tanh(*sample + gain * deviation * noise + self.source_bias);
+            }
         }
         transform(&samples)
     }
@@ -131,6 +134,16 @@ fn transform(samples: &[f32]) -> Vec<f32> {
     spectra
 }
 
+/// `x.tanh()` in a form that is vectorised: Lambert's continued fraction, cut after seven terms.
+/// A GPU waits for the source, and libm's would take most of its time.
+fn tanh(x: f32) -> f32 {
+    // Here the fraction reaches 1.
+    let x = x.clamp(-4.97, 4.97);
+    let polynomial = |terms: [f32; 4]| terms.iter().fold(0.0, |sum, term| sum * (x * x) + term);
+    x * polynomial([1.0, 378.0, 17_325.0, 135_135.0])
+        / polynomial([28.0, 3150.0, 62_370.0, 135_135.0])
+}
+
 /// `y.atan2(x)` in a form that is vectorised, and +π for any zero `y` with a negative `x`.
 #[inline(always)]
 fn angle(x: f32, y: f32) -> f32 {
@@ -197,6 +210,13 @@ mod tests {
             // The squares of the window add up to 7.5.
             let found = (noise.map_axis(Axis(1), power).mean().unwrap() / 7.5).sqrt();
             assert!((found / (3.0 * 0.2 * deviation) - 1.0).abs() < 0.05, "{found}");
+        }
+    }
+
+    #[test]
+    fn the_fraction_is_the_hyperbolic_tangent() {
+        for x in (-900..900).map(|at| at as f32 / 100.0) {
+            assert!((tanh(x) - x.tanh()).abs() < if x.abs() < 2.0 { 1e-6 } else { 2e-4 }, "{x}");
         }
     }
 

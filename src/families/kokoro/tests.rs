@@ -7,7 +7,7 @@ use super::*;
 use crate::families::{Spoken, Utterance, WordStarts};
 use crate::runtime::{Mode, Observer};
 use crate::testing;
-use crate::{Decoding, Dtype, Engine, ErrorKind, Quantize, WarningKind};
+use crate::{Decoding, Engine, ErrorKind, Kernels, Quantize, WarningKind};
 
 const LINE: &str = "The ferry leaves at dawn.";
 
@@ -117,25 +117,20 @@ fn an_utterance_of_too_many_frames_is_spoken_in_halves() {
     );
 }
 
-/// The CPU runs a GPU's graphs here, since its own take one sentence.
+/// Only voxlet's own GPU kernels take batches. Without them, plain Rust stands in.
 #[test]
-fn a_batch_gives_each_sentence_its_own_speech() {
-    let model = testing::random("kokoro");
-    assert_batch_changes_nothing(&testing::gpu_graphs_on_cpu(&model, Dtype::Fp32, Quantize::None));
-    assert_batch_changes_nothing(&testing::own_graphs_on_cpu(&model, Quantize::None));
-}
-
-fn assert_batch_changes_nothing(loader: &Loader) {
-    let mut model = KokoroModel::load(loader).unwrap();
-    let batch = ["Market opens.", "Dawn.", "Ferry leaves"].map(utterance);
-    for (utterance, together) in batch.iter().zip(model.run(&batch).unwrap()) {
+fn a_batch_changes_no_sample_of_a_sentence() {
+    let loader = match LOADER.plan.provider.is_gpu() && LOADER.plan.kernels == Kernels::Own {
+        true => LOADER.clone(),
+        false => testing::own_graphs_on_cpu(&testing::random("kokoro"), Quantize::None),
+    };
+    let mut model = KokoroModel::load(&loader).unwrap();
+    // The first and the last are alike enough to share a run of the vocoder.
+    let batch = ["Dawn", "at", "Dawn."].map(|text| Utterance { speed: 4.0, ..utterance(text) });
+    for (utterance, together) in zip(&batch, model.run(&batch).unwrap()) {
         let alone = model.run(std::slice::from_ref(utterance)).unwrap().remove(0);
         assert_spans_its_samples(&together, utterance);
-        assert_eq!(together.durations, alone.durations);
-        // A last bit of the pitch can turn an angle of the source by 2π, which changes a few samples.
-        let near = |(a, b): &(&f32, &f32)| (*a - *b).abs() <= 0.01 * b.abs();
-        let share = zip(&together.samples, &alone.samples).filter(near).count() * 100;
-        assert!(share / alone.samples.len() >= 80, "{}%", share / alone.samples.len());
+        assert!(together.durations == alone.durations && together.samples == alone.samples);
     }
 }
 

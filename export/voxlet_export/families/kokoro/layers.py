@@ -2,8 +2,8 @@
 
 A batch's sentences are padded to one length, and `lengths [sentences]` (int32) counts each one's
 own rows. Only `lstm`, `attention` and the layers of `vocoder` look across time, and they skip the
-filler, which may hold anything. The CPU and the math form, which TensorRT's is made from, take one
-sentence at a time and ignore `lengths`.
+filler, which may hold anything. Only voxlet's own GPU kernels take batches. The other forms take one
+sentence at a time, and ignore `lengths`.
 """
 
 from __future__ import annotations
@@ -34,8 +34,7 @@ def begin_graph(role: Role, variant: Variant) -> tuple[Graph, Value | None, Valu
     g.vary("sentences", 1, 1, 1)
     lengths = g.input("lengths", ["sentences"], np.int32)
     style = g.from_host("style", ["sentences", STYLE_WIDTH])
-    takes_batches = variant.device == "gpu" and variant.attention != "math"
-    return g, lengths if takes_batches else None, style
+    return g, lengths if own_ops.has_kernels(g) else None, style
 
 
 def positions(g: Graph, x: Value) -> Value:
