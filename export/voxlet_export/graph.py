@@ -85,7 +85,7 @@ class Graph:
     ) -> None:
         """`nodes` is a ready-made graph to start from."""
         self.role, self.variant = role, variant
-        #: voxlet's own matmuls give a row the same bits in any batch, at a cost for few rows.
+        #: On voxlet's own kernels, a row gets the same bits in any batch, at a cost for few rows.
         self.batch_invariant = batch_invariant
         half = "fp16" if variant.dtype == "bf16" else variant.dtype
         self.dtype = DTYPES[

@@ -280,6 +280,8 @@ def norm(g: Graph, x: Value, layer: Norm) -> Value:
     weight = g.weight(layer.weight)
     if layer.bias is None:
         return g.op("SimplifiedLayerNormalization", x, weight, axis=-1, epsilon=layer.epsilon)
+    if g.batch_invariant and own_ops.takes_channels(g, layer.bias.size):
+        return g.op("voxlet.LayerNorm", x, weight, g.weight(layer.bias), epsilon=layer.epsilon)
     return g.op("LayerNormalization", x, weight, g.weight(layer.bias), epsilon=layer.epsilon)
 
 
@@ -290,6 +292,9 @@ def add_and_norm(
     if g.variant.device == "cpu":
         # The CPU's plain norm is vectorised and its fused one is not.
         total = g.op("Add", residual, linear(g, x, projection))
+        return total, norm(g, total, layer)
+    if g.batch_invariant and can_fuse(g, projection):
+        total = fused_linear(g, x, projection, residual=residual)
         return total, norm(g, total, layer)
     branch = linear(g, x, replace(projection, bias=None))
     kind = "SkipLayerNormalization" if layer.bias else "SkipSimplifiedLayerNormalization"

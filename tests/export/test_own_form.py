@@ -77,9 +77,9 @@ def test_only_the_graph_that_makes_audio_takes_the_cpus_convolution(
     }
 
 
-def test_kokoro_needs_neither_cublas_nor_cudnn(tmp_path):
-    """Both round by a batch's shape."""
+def test_kokoro_has_no_stock_node_that_rounds_by_a_batchs_shape(tmp_path):
     graphs, _ = nodes(tmp_path, "kokoro", "full", "none")
     counts = sum(graphs.values(), Counter())
-    assert not (STOCK_MATMULS | {"LSTM", "ReduceMean", "Softmax"}) & counts.keys()
+    sums = {"LSTM", "ReduceMean", "Softmax", "LayerNormalization", "SkipLayerNormalization"}
+    assert not (STOCK_MATMULS | sums) & counts.keys()
     assert (counts["voxlet.Lstm"], counts["voxlet.Attention"]) == (6, 12)

@@ -11,7 +11,7 @@ use ort::value::{DynTensorValueType, ValueRef, ValueRefMut};
 use super::operator::{Address, Addresses, F16, Launcher, Node, Operator, Stream};
 use super::{
     attention, bias_gelu, cached_attention, conv_input, cross_attention, depthwise, gated_conv,
-    lstm, matmul, silu, snake, subsample,
+    layer_norm, lstm, matmul, silu, snake, subsample,
 };
 use crate::runtime::memory::address_of;
 
@@ -35,6 +35,7 @@ fn domain(place: Backend) -> Result<OperatorDomain> {
         .add(CustomOp::<cross_attention::CrossAttention>(place, PhantomData))?
         .add(CustomOp::<depthwise::Depthwise>(place, PhantomData))?
         .add(CustomOp::<gated_conv::GatedConv>(place, PhantomData))?
+        .add(CustomOp::<layer_norm::LayerNorm>(place, PhantomData))?
         .add(CustomOp::<lstm::Lstm>(place, PhantomData))?
         .add(CustomOp::<matmul::MatMul>(place, PhantomData))?
         .add(CustomOp::<silu::Silu>(place, PhantomData))?

@@ -16,6 +16,7 @@ mod cross_attention;
 mod depthwise;
 mod domain;
 mod gated_conv;
+mod layer_norm;
 mod lstm;
 mod matmul;
 mod nvrtc;

@@ -13,6 +13,7 @@ use super::conv_input::ConvInput;
 use super::cross_attention::CrossAttention;
 use super::depthwise::Depthwise;
 use super::gated_conv::GatedConv;
+use super::layer_norm::LayerNorm;
 use super::lstm::Lstm;
 use super::matmul::{MatMul, WeightMatrix};
 use super::operator::{Address, Addresses, Launch, Node, Operator, Queue, WARP};
@@ -185,6 +186,8 @@ impl Recorder {
     fn kokoro(&self) {
         for [signals, frames] in [[1, 80], [8, 280]] {
             let gates: &[usize] = &[signals, frames, 2048];
+            let (x, row) = ([signals, frames / 2, 768], [768]);
+            self.node::<LayerNorm>(&[], &[("x", &x), ("gains", &row), ("bias", &row)]);
             self.node::<Lstm>(&[], &[("gates", gates), ("codes", &[2 * 2048 * 256])]);
             for [channels, rate, kernel] in [[1024, 1, 3], [256, 20, 7], [128, 120, 11]] {
                 let (x, style) = ([signals, frames * rate, channels], [signals, channels]);

@@ -91,6 +91,7 @@ pub enum Program {
     Subsample,
     ChannelSums,
     ConvInput,
+    LayerNorm,
     Lstm,
 }
 
@@ -118,7 +119,7 @@ impl Program {
         }
         all.extend([Self::Append, Self::BiasGelu, Self::RmsNorm, Self::Snake, Self::Depthwise]);
         all.extend([Self::GatedConv, Self::Silu, Self::Subsample]);
-        all.extend([Self::ChannelSums, Self::ConvInput, Self::Lstm]);
+        all.extend([Self::ChannelSums, Self::ConvInput, Self::LayerNorm, Self::Lstm]);
         all
     }
 
@@ -153,6 +154,7 @@ impl Program {
             Self::Subsample => (source!("subsample.cu"), vec![]),
             Self::ChannelSums => (source!("channel_sums.cu"), vec![]),
             Self::ConvInput => (source!("conv_input.cu"), vec![]),
+            Self::LayerNorm => (source!("layer_norm.cu"), vec![]),
             Self::Lstm => (source!("lstm.cu"), vec![("BITS", 16)]),
         }
     }

@@ -147,6 +147,7 @@ fn ragged_cases(lengths: &[usize]) -> Vec<Case> {
         Case::ragged_conv(lengths, 160, 1),
         Case::ragged_conv(lengths, 32, 11),
         Case::ragged_attention(lengths, 2, 64),
+        Case::layer_norm(5 * lengths.iter().sum::<usize>(), 264),
         Case::lstm(lengths, 32),
         Case::lstm(&Vec::from_iter(lengths.iter().map(|length| length.div_ceil(16))), 256),
     ];

@@ -2,8 +2,8 @@
 
 A batch's sentences are padded to one length, and `lengths [sentences]` (int32) counts each one's
 own rows. Only `lstm`, `attention` and the layers of `vocoder` look across time, and they skip the
-filler, which may hold anything. Only voxlet's own GPU kernels take batches. The other forms take one
-sentence at a time, and ignore `lengths`.
+filler, which may hold anything. Only voxlet's own GPU kernels take batches. The other forms take
+one sentence at a time, and ignore `lengths`.
 """
 
 from __future__ import annotations

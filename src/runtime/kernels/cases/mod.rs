@@ -17,6 +17,7 @@ use super::cached_attention::CachedAttention;
 use super::cross_attention::CrossAttention;
 use super::depthwise::Depthwise;
 use super::gated_conv::GatedConv;
+use super::layer_norm::LayerNorm;
 use super::matmul::{Activation, MatMul, WeightMatrix};
 use super::operator::{Node, Operator};
 use super::reference::{Inputs, ReferenceOp, TensorData};
@@ -267,6 +268,15 @@ impl Case {
         new.floats("x", &[1, rows, channels], -2.5, 1.5);
         new.floats("bias", &[channels], -1.0, 1.0);
         new.finish::<BiasGelu>()
+    }
+
+    pub fn layer_norm(rows: usize, channels: usize) -> Result<Self> {
+        let mut new = CaseBuilder::new::<LayerNorm>(&[]);
+        new.case.attributes.push(("epsilon", 0.125));
+        new.floats("gains", &[channels], 0.5, 2.0);
+        new.floats("bias", &[channels], -1.0, 1.0);
+        new.floats("x", &[1, rows, channels], -1.0, 3.0);
+        new.finish::<LayerNorm>()
     }
 
     /// The node gets earlier rows to prepend if `past_rows` isn't 0, and otherwise a mask.

@@ -15,6 +15,7 @@ use ndarray::{
 use super::bias_gelu::BiasGelu;
 use super::depthwise::Depthwise;
 use super::gated_conv::GatedConv;
+use super::layer_norm::LayerNorm;
 use super::matmul::{Activation, MatMul, PANEL, STEP, TILE, WeightMatrix};
 use super::silu::Silu;
 use super::snake::Snake;
@@ -166,6 +167,18 @@ impl ReferenceOp for BiasGelu {
     fn reference(&self, inputs: &Inputs) -> Result<Vec<Vec<f32>>> {
         let sums = &inputs.rows("x", self.channels)? + &inputs.rows("bias", self.channels)?;
         Ok(vec![flat(sums.mapv(gelu))])
+    }
+}
+
+impl ReferenceOp for LayerNorm {
+    fn reference(&self, inputs: &Inputs) -> Result<Vec<Vec<f32>>> {
+        let (mut y, gains) =
+            (inputs.rows("x", self.channels)?.to_owned(), inputs.array("gains", self.channels)?);
+        for mut row in y.rows_mut() {
+            let centred = &row - row.sum() / self.channels as f32;
+            row.assign(&rms_norm(centred.view(), gains, self.epsilon));
+        }
+        Ok(vec![flat(y + inputs.rows("bias", self.channels)?)])
     }
 }
 
