@@ -14,6 +14,6 @@ piper: 2-17314380
 
 whisper: 1-3f793444
 
-kokoro: 4-8aef492e
+kokoro: 5-dcaca2a4
 
 speakers: 2-750ffea7
