@@ -14,6 +14,6 @@ piper: 2-17314380
 
 whisper: 1-3f793444
 
-kokoro: 5-dcaca2a4
+kokoro: 6-af940e9b
 
 speakers: 2-750ffea7

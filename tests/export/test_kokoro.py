@@ -1,4 +1,4 @@
-"""Kokoro's graphs: against the hub's own, in a batch, and in each form."""
+"""Kokoro's graphs: against the hub's own, and in each form."""
 
 import functools
 import json
@@ -15,7 +15,7 @@ from voxlet_export.errors import DownloadError
 from voxlet_export.families.kokoro import voices
 from voxlet_export.source import Hub, open_source
 
-CPU, BATCHED = "cpu-fp32-none-fused", "gpu-fp32-none-fused"
+CPU = "cpu-fp32-none-fused"
 #: Values inside the hub's graph, by the node that reads each.
 INNER = {
     "pitch": "/decoder/decoder/F0_conv/Conv",
@@ -40,17 +40,9 @@ def open_session(path):
 
 
 def run(bundle, graph, variant, **sentences):
-    """Each input is a list of sentences. They are padded with what would spoil any result."""
-
-    def padded(rows):
-        filler = np.nan if rows[0].dtype.kind == "f" else 1
-        batch = np.full((len(rows), *max(row.shape for row in rows)), filler, rows[0].dtype)
-        for into, row in zip(batch, rows, strict=True):
-            into[: len(row)] = row
-        return batch
-
+    """Each input is a list of one sentence."""
     session = open_session(bundle / f"{graph}.{variant}.onnx")
-    feed = {name: padded(rows) for name, rows in sentences.items()}
+    feed = {name: np.stack(rows) for name, rows in sentences.items()}
     lengths = np.int32([len(row) for row in next(iter(sentences.values()))])
     return session.run(None, feed | {"lengths": lengths})
 
@@ -97,7 +89,7 @@ def test_the_rebuilt_graphs_give_the_hubs_audio_at_two_thirds_of_its_scale(tmp_p
 def tiny(tmp_path_factory):
     folder = tmp_path_factory.mktemp("kokoro")
     assert main(["random", "kokoro", f"--out={folder / 'checkpoint'}"]) == 0
-    variants = (CPU, BATCHED, "gpu-fp32-none-standard", "gpu-fp16-none-fused")
+    variants = (CPU, "gpu-fp32-none-fused", "gpu-fp32-none-standard", "gpu-fp16-none-fused")
     assert export(folder / "checkpoint", folder / "bundle", *variants) == 0
     return folder
 
@@ -121,22 +113,16 @@ def sentence(graph, length):
 
 @pytest.mark.parametrize("graph", ["text", "prosody", "vocoder"])
 @pytest.mark.parametrize(
-    ("variant", "lengths", "decibels"),
-    [
-        (BATCHED, (5, 9, 3), 80),
-        ("gpu-fp32-none-standard", (7,), 80),
-        ("gpu-fp16-none-fused", (4, 8), 35),
-    ],
+    ("variant", "decibels"),
+    [("gpu-fp32-none-fused", 80), ("gpu-fp32-none-standard", 80), ("gpu-fp16-none-fused", 35)],
 )
-def test_a_sentence_gives_the_same_in_any_batch_and_form(tiny, graph, variant, lengths, decibels):
-    sentences = [sentence(graph, length) for length in lengths]
-    batch = {name: [it[name] for it in sentences] for name in sentences[0]}
-    together = run(tiny / "bundle", graph, variant, **batch)
-    for row, inputs in enumerate(sentences):
-        alone = run(tiny / "bundle", graph, CPU, **{name: [it] for name, it in inputs.items()})
-        for found, (expected,) in zip(together, alone, strict=True):
-            centre = expected.mean(axis=0) if graph == "text" else 0
-            assert_close(found[row, : len(expected)] - centre, expected - centre, decibels)
+def test_a_sentence_gives_the_same_in_any_form(tiny, graph, variant, decibels):
+    """Batches need voxlet's own kernels, and are tested with the family."""
+    inputs = {name: [it] for name, it in sentence(graph, 7).items()}
+    results = (run(tiny / "bundle", graph, form, **inputs) for form in (variant, CPU))
+    for (found,), (expected,) in zip(*results, strict=True):
+        centre = expected.mean(axis=0) if graph == "text" else 0
+        assert_close(found - centre, expected - centre, decibels)
 
 
 @pytest.fixture

@@ -31,8 +31,10 @@ class Prosody:
 
         `curves` has two steps a frame, each with the pitch in Hz and then the energy.
         """
-        working = 20 * MAX_FRAMES * self._width
-        role = Role("prosody", ("speak",), "half", working, max_batch=MAX_SENTENCES)
+        working, spared = (copies * MAX_FRAMES * self._width for copies in (20, 8))
+        role = Role(
+            "prosody", ("speak",), "half", working, window_values=spared, max_batch=MAX_SENTENCES
+        )
         g, lengths, style = begin_graph(role, variant)
         g.vary("frames", 3, MAX_FRAMES // 4, MAX_FRAMES)
         frames = g.from_host("prosody", ["sentences", "frames", self._width + STYLE_WIDTH])

@@ -110,9 +110,10 @@ class Text:
         """`prosody` is for the graph of that name, and `phonemes` for the vocoder."""
         sizes = self._sizes
         scores = 3 * sizes.albert_heads * MAX_TOKENS**2
-        working = scores + 6 * MAX_TOKENS * sizes.albert_inner
+        inner = MAX_TOKENS * sizes.albert_inner
+        working, spared = scores + 6 * inner, scores + 3 * inner
         role = Role(
-            "text", ("speak",), "half", working, window_values=scores, max_batch=MAX_SENTENCES
+            "text", ("speak",), "half", working, window_values=spared, max_batch=MAX_SENTENCES
         )
         g, lengths, style = begin_graph(role, variant)
         g.vary("tokens", 3, MAX_TOKENS // 4, MAX_TOKENS)
