@@ -12,7 +12,7 @@ import soundfile
 from serving import SAMPLE, Server, eventually, fixed_speech
 
 SPEECH = "/v1/audio/speech"
-FILES = {"file", "audio", "audio_sample"}
+FILES = {"file", "audio", "audio_sample", "known_speaker_references"}
 
 
 def encodings(fields):

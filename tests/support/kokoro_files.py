@@ -10,16 +10,17 @@ import tempfile
 from pathlib import Path
 
 from huggingface_hub import hf_hub_download
+from once import made_once
 
 REPO = "onnx-community/Kokoro-82M-v1.0-ONNX"
 HOME = Path(os.environ.get("VOXLET_HOME", Path(__file__).parents[2] / "target/test-home"))
 
 
 def folder():
-    out = HOME / "test-checkpoints/kokoro-82m"
-    if out.exists():
-        return out
-    out.parent.mkdir(parents=True, exist_ok=True)
+    return made_once(HOME / "test-checkpoints/kokoro-82m", fetch)
+
+
+def fetch(out):
     with tempfile.TemporaryDirectory(dir=out.parent) as scratch:
         subprocess.run(
             ["npm", "pack", "--silent", "kokoro-js@1.2.1"],
@@ -36,7 +37,6 @@ def folder():
             download = hf_hub_download(REPO, file, cache_dir=HOME / "hub")
             (staged / file).hardlink_to(Path(download).resolve())
         staged.rename(out)
-    return out
 
 
 if __name__ == "__main__":

@@ -45,6 +45,8 @@ def speech(run, model, *flags):
 _TIMED = ("--word-timestamps", "--language", "es", "--prompt", "A fox.")
 # Later frames of S2-Pro meet near ties, which runtimes' int8 kernels decide differently.
 _BRIEF = (*GREEDY[:-1], 4)
+# The releases gave even a short sentence all of a Piper voice's noise.
+_NOISY = ("--seed", 1, "--temperature", 1)
 #: By the name of its answer: how to ask, the bundle and the flags.
 REQUESTS = {
     "transcript of whisper": (transcript, "whisper", GREEDY),
@@ -59,8 +61,8 @@ REQUESTS = {
     "speech of gpa as codes": (speech, "gpa", (*GREEDY, "--voice", "codes")),
     "speech of fish as Zoë": (speech, "fish", (*_BRIEF, "--voice", "Zoë")),
     "speech of fish as None": (speech, "fish", _BRIEF),
-    "speech of piper as ann": (speech, "piper", ("--seed", 1, "--voice", "ann")),
-    "speech of piper from phonemes": (speech, "piper-espeak", ("--seed", 1, "--speed", 0.5)),
+    "speech of piper as ann": (speech, "piper", (*_NOISY, "--voice", "ann")),
+    "speech of piper from phonemes": (speech, "piper-espeak", (*_NOISY, "--speed", 0.5)),
 }
 
 

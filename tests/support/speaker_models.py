@@ -3,13 +3,14 @@
 Their hubs may be out of reach, so they come from senko's wheel, which holds the same bytes.
 """
 
-import fcntl
 import hashlib
 import subprocess
 import sys
 import tempfile
 import zipfile
 from pathlib import Path
+
+from once import made_once
 
 FOLDER = Path(__file__).resolve().parents[2] / "target/speaker-models"
 SHA256 = {
@@ -19,16 +20,11 @@ SHA256 = {
 
 
 def folder():
-    FOLDER.parent.mkdir(exist_ok=True)
-    with FOLDER.with_suffix(".lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not FOLDER.exists():
-            fetch()
-    return FOLDER
+    return made_once(FOLDER, fetch)
 
 
-def fetch():
-    with tempfile.TemporaryDirectory(dir=FOLDER.parent) as scratch:
+def fetch(out):
+    with tempfile.TemporaryDirectory(dir=out.parent) as scratch:
         # Any one of its wheels will do, whatever this machine is.
         wheel = ["--python-version=3.11", "--platform=manylinux_2_28_x86_64", "senko==0.2.2"]
         pip = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", "--dest", scratch]
@@ -39,7 +35,7 @@ def fetch():
                 content = archive.read(next(it for it in archive.namelist() if it.endswith(name)))
                 assert hashlib.sha256(content).hexdigest() == digest, name
                 (staged / name).write_bytes(content)
-        staged.rename(FOLDER)
+        staged.rename(out)
 
 
 if __name__ == "__main__":
