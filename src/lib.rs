@@ -51,7 +51,7 @@ mod testing;
 mod text;
 mod warning;
 
-pub use audio::{Audio, AudioFormat, RawFormat};
+pub use audio::{Audio, AudioFormat, RawFormat, mix_to_mono};
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub use cli::main as run_command_line;

@@ -1,5 +1,7 @@
 //! Mixing channels to mono.
 
+use std::num::NonZero;
+
 use ndarray::aview1;
 
 use super::decode::Block;
@@ -10,6 +12,15 @@ const MEMORY_SECONDS: f64 = 3.0;
 const OPPOSED: f64 = -0.9;
 /// ... and restored when it rises above this.
 const UNOPPOSED: f64 = -0.3;
+
+/// Mixes samples that have one of each of the `channels` after another, as a recording's are mixed:
+/// their mean, without letting opposite phases cancel.
+pub fn mix_to_mono(interleaved: Vec<f32>, channels: NonZero<usize>) -> Vec<f32> {
+    let mut samples = interleaved;
+    samples.truncate(samples.len() / channels * channels.get());
+    // The rate only says how soon earlier blocks are forgotten, and there are none.
+    Downmix::default().mix(&Block::new(samples, channels.get(), 1))
+}
 
 /// Averages the channels, first inverting any that would cancel the first one.
 #[derive(Default)]

@@ -25,6 +25,7 @@ mod windows;
 
 pub use decode::{Block, LateDecoder, Losses, PushedPcm, has_media_signature};
 pub use detect::{AutoGain, DETECTOR_STEP, FRAME as DETECTOR_FRAME, SpeechDetector};
+pub use downmix::mix_to_mono;
 pub use encode::{AudioFile, AudioFormat, Encoder, regular_target};
 pub use fbank::Fbank;
 pub use input::Audio;

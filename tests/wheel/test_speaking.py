@@ -1,4 +1,5 @@
 import io
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -43,6 +44,17 @@ def test_text_is_spoken_before_it_ends(piper):
         assert len(next(speech)) > 0
         text.push("Good morning.")
     assert np.abs(speech.samples()).max() > 0.1
+
+
+def test_asking_about_a_speech_that_waits_for_text_is_no_deadlock(piper):
+    text, speech = piper.speak_live()
+    with ThreadPoolExecutor() as pool, text:
+        samples = pool.submit(speech.samples)
+        with pytest.raises(ValueError, match="another thread"):
+            while speech.warnings == [] and not samples.done():
+                pass
+        text.push("Hello.")
+    assert len(samples.result()) > 0 and speech.warnings == []
 
 
 def test_voices_are_cloned_and_stored(command, piper, sample, tmp_path, monkeypatch):

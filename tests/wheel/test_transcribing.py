@@ -83,6 +83,17 @@ def test_a_batch_keeps_its_order_through_failures_and_reads_little_ahead(whisper
     assert isinstance(failure, voxlet.InvalidInputError)
 
 
+def test_a_failure_of_the_list_itself_is_never_one_files_result(whisper):
+    def recordings():
+        yield np.zeros(160)
+        raise KeyError("the database has gone")
+
+    results = whisper.transcribe_many(recordings(), sample_rate=16000, return_exceptions=True)
+    assert next(results).text == ""
+    with pytest.raises(KeyError):
+        next(results)
+
+
 def test_a_call_that_waits_holds_up_no_other_thread(whisper, clip, heard, tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
     with ThreadPoolExecutor() as pool:
@@ -107,7 +118,7 @@ def test_live_audio_gets_its_turns(whisper, clip, heard):
     samples, rate = clip
     audio, turns = whisper.transcribe_live(rate, partials=False, turn_silence=None, language="en")
     with audio:
-        for block in np.array_split(samples[:, None], 20):
+        for block in np.array_split(np.stack([samples, -samples], axis=1), 20):
             audio.push(block)
         assert turns.poll() is None
     [turn] = turns

@@ -1,5 +1,6 @@
 //! Audio from Python: a path, bytes, a file object or an array.
 
+use std::num::NonZero;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -46,7 +47,7 @@ impl From<Source> for Audio {
         match source {
             Source::File(path) => Self::file(path),
             Source::Bytes(bytes) => Self::bytes(bytes),
-            Source::Samples(it, rate) => Self::interleaved(it.values, it.channels, rate),
+            Source::Samples(it, rate) => Self::interleaved(it.values, it.channels.get(), rate),
         }
     }
 }
@@ -90,7 +91,7 @@ impl Reading {
 pub struct Samples {
     /// Interleaved, from -1 to 1.
     values: Vec<f32>,
-    channels: usize,
+    channels: NonZero<usize>,
 }
 
 impl Samples {
@@ -98,8 +99,10 @@ impl Samples {
     pub fn new(audio: &Bound<'_, PyAny>) -> PyResult<Self> {
         let array = audio.py().import("numpy")?.call_method1("asarray", (audio,))?;
         let channels = match *array.cast::<PyUntypedArray>()?.shape() {
-            [_] => 1,
-            [_, channels @ 1..=MAX_CHANNELS] => channels,
+            [_] => NonZero::<usize>::MIN,
+            [_, columns @ ..=MAX_CHANNELS] if let Some(channels) = NonZero::new(columns) => {
+                channels
+            }
             [] => {
                 let kind = audio.get_type().name()?;
                 return Err(PyTypeError::new_err(format!(
@@ -129,8 +132,7 @@ impl Samples {
     }
 
     pub fn mono(self) -> Vec<f32> {
-        let mean = |frame: &[f32]| frame.iter().sum::<f32>() / self.channels as f32;
-        self.values.chunks(self.channels).map(mean).collect()
+        voxlet::mix_to_mono(self.values, self.channels)
     }
 }
 

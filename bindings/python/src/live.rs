@@ -69,6 +69,9 @@ impl LiveTranscription {
 impl LiveTranscription {
     /// The next turn's text if it is ready, for a program that pushes and reads on one thread.
     fn poll(&self, py: Python<'_>) -> PyResult<Option<Turn>> {
+        if self.0.is_busy() {
+            return Ok(None);
+        }
         let event = self.0.call(py, |it| Ok(it.arrived.take().or_else(|| it.coming.try_next())))?;
         Ok(event.transpose().map_err(exception)?.and_then(Turn::of))
     }

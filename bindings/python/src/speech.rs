@@ -33,6 +33,18 @@ impl Speech {
         }
     }
 
+    /// Waiting for another thread's reading could deadlock, since that may be waiting for text.
+    fn inspect<R: Send + 'static>(
+        &self,
+        py: Python<'_>,
+        read: impl FnOnce(&voxlet::Speech) -> R + Send + 'static,
+    ) -> PyResult<R> {
+        if self.speech.is_busy() {
+            return Err(InvalidInputError::new_err("another thread is reading the speech"));
+        }
+        self.speech.call(py, |speech| Ok(read(speech)))
+    }
+
     /// Refuses a second reading, which would give silence or an empty file.
     fn rest<R: Send + 'static>(
         &self,
@@ -51,17 +63,18 @@ impl Speech {
     /// What the speech so far lacks, and what was left out of its text or its voice.
     #[getter]
     fn warnings(&self, py: Python<'_>) -> PyResult<Vec<ResultWarning>> {
-        self.speech.call(py, |speech| Ok(warnings(speech.warnings())))
+        self.inspect(py, |speech| warnings(speech.warnings()))
     }
 
     /// With `captions`, the sentences that have been spoken so far, and their times.
     fn transcript(&self, py: Python<'_>) -> PyResult<Transcript> {
-        Transcript::new(py, self.speech.call(py, |speech| Ok(speech.transcript()))?)
+        Transcript::new(py, self.inspect(py, voxlet::Speech::transcript)?)
     }
 
     /// The speech as one array.
     fn samples<'py>(&self, py: Python<'py>) -> PyResult<Block<'py>> {
-        let blocks: Vec<_> = self.rest(py, |speech| speech.collect())?;
+        let blocks = self.rest(py, |speech| Ok(speech.collect::<voxlet::Result<Vec<_>>>()))?;
+        let blocks = blocks.map_err(exception)?;
         Ok(PyArray1::from_vec(py, blocks.concat()))
     }
 
@@ -91,8 +104,8 @@ impl Speech {
     }
 
     fn __next__<'py>(&self, py: Python<'py>) -> PyResult<Option<Block<'py>>> {
-        let block = self.speech.call(py, |speech| speech.next().transpose())?;
-        self.has_ended.store(block.is_none(), Ordering::Relaxed);
-        Ok(block.map(|block| PyArray1::from_vec(py, block)))
+        let block = self.speech.call(py, |speech| speech.next().transpose());
+        self.has_ended.store(!matches!(block, Ok(Some(_))), Ordering::Relaxed);
+        Ok(block?.map(|block| PyArray1::from_vec(py, block)))
     }
 }

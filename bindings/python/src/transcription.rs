@@ -59,9 +59,16 @@ pub struct Transcripts {
     capacity: usize,
     recordings: Py<PyIterator>,
     reading: Reading,
-    /// For each recording that awaits its turn, whether it is in the batch or why it isn't.
-    begun: VecDeque<PyResult<()>>,
+    /// The recordings whose results are still to be given.
+    begun: VecDeque<Begun>,
     returns_exceptions: bool,
+}
+
+enum Begun {
+    InBatch,
+    Refused(PyErr),
+    /// The iterator of recordings itself failed, so any later ones are missing.
+    NotListed(PyErr),
 }
 
 impl Transcripts {
@@ -88,12 +95,17 @@ impl Transcripts {
     fn fill(&mut self, py: Python<'_>) -> PyResult<()> {
         let room = self.capacity - self.begun.len();
         for recording in self.recordings.bind(py).clone().take(room) {
-            let begun = match recording.and_then(|it| self.reading.audio(&it)) {
-                Ok(audio) => Ok(self.batch.call(py, |batch| batch.push(audio))?),
-                Err(error) if error.is_instance_of::<PyException>(py) => Err(error),
-                Err(interrupt) => {
+            let begun = match recording.map(|it| self.reading.audio(&it)) {
+                Err(interrupt) | Ok(Err(interrupt))
+                    if !interrupt.is_instance_of::<PyException>(py) =>
+                {
                     self.batch.cancel();
                     return Err(interrupt);
+                }
+                Err(error) => Begun::NotListed(error),
+                Ok(Err(error)) => Begun::Refused(error),
+                Ok(Ok(audio)) => {
+                    self.batch.call(py, |batch| batch.push(audio)).map(|()| Begun::InBatch)?
                 }
             };
             self.begun.push_back(begun);
@@ -111,10 +123,11 @@ impl Transcripts {
     fn __next__(&mut self, py: Python<'_>) -> PyResult<Option<Py<PyAny>>> {
         self.fill(py)?;
         let next = match self.begun.pop_front() {
-            Some(Ok(())) => {
+            Some(Begun::InBatch) => {
                 self.batch.call(py, |batch| Ok(batch.next()))?.transpose().map_err(exception)
             }
-            Some(Err(refusal)) => Err(refusal),
+            Some(Begun::Refused(refusal)) => Err(refusal),
+            Some(Begun::NotListed(error)) => return Err(error),
             None => Ok(None),
         };
         match next {

@@ -22,7 +22,7 @@ const EXIT_PATIENCE: Duration = Duration::from_secs(5);
 static OPEN: Mutex<Vec<Weak<dyn Closable>>> = Mutex::new(Vec::new());
 /// Each call's thread holds a clone.
 static RUNNING: LazyLock<Arc<()>> = LazyLock::new(Arc::default);
-/// The process that loaded the first model. A fork of it has none of the runtime's threads.
+/// The process that planned or loaded the first model. A fork of it has none of the runtime's threads.
 static OWNER: OnceLock<u32> = OnceLock::new();
 
 /// Runs `work`. An exception from a signal's handler sets `cancel`, and is raised at once.
@@ -79,6 +79,11 @@ impl<T: Send + 'static> Handle<T> {
         result.ok_or_else(|| InvalidInputError::new_err("it has been closed"))?.map_err(exception)
     }
 
+    /// Whether a call is at work on the value, which may be waiting for the caller's own input.
+    pub fn is_busy(&self) -> bool {
+        matches!(self.0.value.try_lock(), Err(TryLockError::WouldBlock))
+    }
+
     pub fn cancel(&self) {
         self.0.cancel();
     }
@@ -95,7 +100,7 @@ impl<T: Send + 'static> Handle<T> {
     ) -> PyResult<R> {
         if is_forked() {
             return Err(UnsupportedError::new_err(
-                "this process was forked after a model was loaded; use threads, which share a \
+                "this process was forked after voxlet had begun to plan or load a model; use threads, which share a \
                  batch, or multiprocessing's \"spawn\"",
             ));
         }

@@ -55,6 +55,8 @@ pub struct Speech {
     length: usize,
     captions: Option<Captions>,
     cut_short: bool,
+    /// Whether a failure has lost some of the samples, so that the rest would be no whole file.
+    has_lost_audio: bool,
     options: SpeakOptions,
     carryover: Carryover,
     warnings: Warnings,
@@ -107,6 +109,7 @@ impl Speech {
             length: 0,
             captions: options.captions.then(|| Captions::new(samples_per_second)),
             cut_short: false,
+            has_lost_audio: false,
             options,
             carryover: Carryover::default(),
             warnings,
@@ -170,6 +173,7 @@ impl Speech {
         let _entered = self.span.clone().entered();
         self.next_block().map_err(|error| {
             (self.has_job, self.script, self.stretcher) = (false, Script::default(), None);
+            self.has_lost_audio = true;
             match self.held.take() {
                 Some(held) => held.model.explain(error),
                 None => error.into(),

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
+use crate::cancel::Cancel;
 use crate::error::reject;
 use crate::text::{GrowingText, HeldEnding, MAX_TEXT_CHARS, PreparedText};
 
@@ -18,6 +19,8 @@ const MOST_PIECES: usize = 64;
 /// agent calls a tool. One whose stop may be a decimal point or an abbreviation's waits longer.
 const WHOLE_AFTER: Duration = Duration::from_millis(500);
 const DOUBTFUL_AFTER: Duration = Duration::from_secs(2);
+/// How often a speech that waits for text looks whether it has been cancelled.
+const CANCEL_POLL: Duration = Duration::from_millis(250);
 
 /// Takes the text of a [`Speech`](crate::Speech). Dropping it is the same as [`Self::finish`].
 pub struct TextInput {
@@ -106,6 +109,7 @@ impl TextQueue {
 pub struct PushedText {
     queue: TextQueue,
     text: GrowingText,
+    cancel: Cancel,
     /// When the latest text was pushed, unless it has been flushed.
     last_text: Option<Instant>,
     /// What follows the pieces that are ready. Nothing more is received until they are taken.
@@ -118,8 +122,8 @@ enum Boundary {
 }
 
 impl PushedText {
-    pub fn new(queue: TextQueue, text: GrowingText) -> Self {
-        Self { queue, text, last_text: None, then: None }
+    pub fn new(queue: TextQueue, text: GrowingText, cancel: Cancel) -> Self {
+        Self { queue, text, cancel, last_text: None, then: None }
     }
 
     /// Reads the text that has arrived, and says whether words are ready. With `waits`, it goes on
@@ -129,8 +133,12 @@ impl PushedText {
             let blocks = waits && self.text.ready_pieces() == 0;
             let patience = if blocks { self.until_flush() } else { Duration::ZERO };
             let TextQueue { first, commands, waiting } = &mut self.queue;
-            match first.take().map_or_else(|| commands.recv_timeout(patience), Ok) {
+            match first.take().map_or_else(|| commands.recv_timeout(patience.min(CANCEL_POLL)), Ok)
+            {
                 Err(RecvTimeoutError::Timeout) if !blocks => break,
+                Err(RecvTimeoutError::Timeout) if patience > CANCEL_POLL => {
+                    self.then = self.cancel.check().err().map(Err);
+                }
                 Err(RecvTimeoutError::Timeout) => {
                     waiting.fetch_add(1, Ordering::Relaxed);
                     self.obey(Some(Command::Flush));

@@ -46,7 +46,7 @@ impl Script {
             ),
             TextSource::Pushed(queue) => {
                 let text = GrowingText::new(style, lexicon.clone(), scale);
-                script.more = Some(PushedText::new(queue, text));
+                script.more = Some(PushedText::new(queue, text, options.cancel.clone()));
             }
         }
         Ok(script)

@@ -147,3 +147,22 @@ fn a_writer_gets_the_samples_of_a_whole_file_at_the_chosen_rate() {
     assert_eq!(hound::WavReader::new(&whole[..]).unwrap().len() as usize, written.len() / 2);
     assert!(whole.ends_with(&written));
 }
+
+#[test]
+fn a_speech_that_waits_for_text_can_be_cancelled() {
+    let (engine, options) = gpa();
+    let (_text, mut speech) = engine.speak_live(&options).unwrap();
+    options.cancel.set();
+    assert!(speech.next().unwrap().unwrap_err().to_string().contains("cancelled"));
+}
+
+#[test]
+fn a_write_is_tried_again_only_if_it_lost_nothing() {
+    let (engine, options) = gpa();
+    let mut speech = engine.speak(TEXT, &options).unwrap();
+    assert!(speech.encode(AudioFormat::Opus, Some(44_100)).is_err());
+    let full = speech.write_to(&mut [0; 64][..], AudioFormat::Wav, None).unwrap_err();
+    assert!(full.to_string().contains("writing the speech"), "{full}");
+    let again = speech.encode(AudioFormat::Wav, None).unwrap_err();
+    assert!(again.to_string().contains("earlier failure"), "{again}");
+}
