@@ -46,7 +46,7 @@ pub fn find_diarizer(config: &Config, models: &[ResolvedModel]) -> Result<Resolv
     };
     let dir = dir.to_str().with_context(|| format!("{} is not UTF-8", dir.display()))?;
     let model = ResolvedModel::resolve(dir, config.offline)?;
-    if !model.footprint().steps_per_second.contains_key(&Task::Diarize) {
+    if !model.footprint().has_task(Task::Diarize) {
         reject!(
             InvalidInput,
             "`diarizer`: {dir} holds a {} model, and no speaker models",
