@@ -69,10 +69,8 @@ impl LiveTranscription {
 impl LiveTranscription {
     /// The next turn's text if it is ready, for a program that pushes and reads on one thread.
     fn poll(&self, py: Python<'_>) -> PyResult<Option<Turn>> {
-        if self.0.is_busy() {
-            return Ok(None);
-        }
-        let event = self.0.call(py, |it| Ok(it.arrived.take().or_else(|| it.coming.try_next())))?;
+        let take = |it: &mut Events| Ok(it.arrived.take().or_else(|| it.coming.try_next()));
+        let event = self.0.call_if_idle(py, take)?.flatten();
         Ok(event.transpose().map_err(exception)?.and_then(Turn::of))
     }
 

@@ -39,10 +39,8 @@ impl Speech {
         py: Python<'_>,
         read: impl FnOnce(&voxlet::Speech) -> R + Send + 'static,
     ) -> PyResult<R> {
-        if self.speech.is_busy() {
-            return Err(InvalidInputError::new_err("another thread is reading the speech"));
-        }
-        self.speech.call(py, |speech| Ok(read(speech)))
+        let found = self.speech.call_if_idle(py, |speech| Ok(read(speech)))?;
+        found.ok_or_else(|| InvalidInputError::new_err("another thread is reading the speech"))
     }
 
     /// Refuses a second reading, which would give silence or an empty file.

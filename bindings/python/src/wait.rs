@@ -71,17 +71,27 @@ impl<T: Send + 'static> Handle<T> {
         py: Python<'_>,
         work: impl FnOnce(&mut T) -> voxlet::Result<R> + Send + 'static,
     ) -> PyResult<R> {
-        if self.0.cancel.as_ref().is_some_and(Cancel::is_set) {
-            // The interrupted call has taken some of the result, so what is left isn't whole.
-            return Err(VoxletError::new_err("the request was cancelled"));
-        }
-        let result = self.run(py, |value| value.as_mut().map(work))?;
-        result.ok_or_else(|| InvalidInputError::new_err("it has been closed"))?.map_err(exception)
+        self.ensure_whole()?;
+        outcome(self.run(py, |value| lock(value).as_mut().map(work))?)
     }
 
-    /// Whether a call is at work on the value, which may be waiting for the caller's own input.
-    pub fn is_busy(&self) -> bool {
-        matches!(self.0.value.try_lock(), Err(TryLockError::WouldBlock))
+    /// Like `call`, but gives `None` if another call is at work, since that one may be waiting for
+    /// this caller's own input.
+    pub fn call_if_idle<R: Send + 'static>(
+        &self,
+        py: Python<'_>,
+        work: impl FnOnce(&mut T) -> voxlet::Result<R> + Send + 'static,
+    ) -> PyResult<Option<R>> {
+        self.ensure_whole()?;
+        self.run(py, |value| Some(try_lock(value)?.as_mut().map(work)))?.map(outcome).transpose()
+    }
+
+    /// An interrupted call has taken some of the result, so what is left isn't whole.
+    fn ensure_whole(&self) -> PyResult<()> {
+        match self.0.cancel.as_ref().is_some_and(Cancel::is_set) {
+            true => Err(VoxletError::new_err("the request was cancelled")),
+            false => Ok(()),
+        }
     }
 
     pub fn cancel(&self) {
@@ -90,13 +100,13 @@ impl<T: Send + 'static> Handle<T> {
 
     /// Drops the value, and makes any later call an error.
     pub fn close(&self, py: Python<'_>) -> PyResult<()> {
-        self.run(py, |value| *value = None)
+        self.run(py, |value| *lock(value) = None)
     }
 
     fn run<R: Send + 'static>(
         &self,
         py: Python<'_>,
-        work: impl FnOnce(&mut Option<T>) -> R + Send + 'static,
+        work: impl FnOnce(&Mutex<Option<T>>) -> R + Send + 'static,
     ) -> PyResult<R> {
         if is_forked() {
             return Err(UnsupportedError::new_err(
@@ -111,7 +121,7 @@ impl<T: Send + 'static> Handle<T> {
         let thread = thread::Builder::new().name("voxlet".to_owned()).spawn(move || {
             // Locals are dropped in reverse, and an interrupted call may hold a model's last handle.
             let (_running, sender, shared) = (running, sender, shared);
-            let _ = sender.send(work(&mut lock(&shared.value)));
+            let _ = sender.send(work(&shared.value));
         })?;
         loop {
             let receiver = &mut receiver;
@@ -155,12 +165,7 @@ impl<T: Send> Closable for Shared<T> {
     }
 
     fn try_close(&self) -> bool {
-        match self.value.try_lock() {
-            Ok(mut value) => *value = None,
-            Err(TryLockError::Poisoned(value)) => *value.into_inner() = None,
-            Err(TryLockError::WouldBlock) => return false,
-        }
-        true
+        try_lock(&self.value).map(|mut value| *value = None).is_some()
     }
 }
 
@@ -184,10 +189,23 @@ pub fn close_all(py: Python<'_>) {
     });
 }
 
+/// What a call gave, or `None` if its value had been closed.
+fn outcome<R>(result: Option<voxlet::Result<R>>) -> PyResult<R> {
+    result.ok_or_else(|| InvalidInputError::new_err("it has been closed"))?.map_err(exception)
+}
+
 fn is_forked() -> bool {
     OWNER.get().is_some_and(|owner| *owner != process::id())
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn try_lock<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
+    match mutex.try_lock() {
+        Ok(guard) => Some(guard),
+        Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
+        Err(TryLockError::WouldBlock) => None,
+    }
 }
