@@ -25,9 +25,11 @@ const NOISY_SECONDS: f32 = 1.5;
 const TOLD_APART: i32 = 2;
 const CONTRAST: f32 = 0.15;
 const NEAR_SECONDS: f32 = 3.0;
-/// A cluster is a voice if it has this share of the speech, or else this many seconds.
+/// A cluster is a voice if it has this share of the speech in some stretch of this many pieces, or
+/// about 17 minutes. Over a whole long recording, a share would miss a guest who speaks once, and
+/// a number of seconds would be reached by stray pieces, such as those that straddle two turns.
 const LEAST_SHARE: f32 = 0.01;
-const ENOUGH_SECONDS: f32 = 10.0;
+const STRETCH: usize = 700;
 /// What is tried in turn until a given count of voices is reached: how much stricter both
 /// thresholds are, and whether clusters with too little speech are left out.
 const ATTEMPTS: [(f32, bool); 6] =
@@ -63,6 +65,14 @@ impl Cluster {
         self.sum.dot(&other.sum) / (self.norm * other.norm)
     }
 
+    /// Whether it has `enough` seconds within one [`STRETCH`] of `pieces`.
+    fn is_voice(&self, enough: f32, pieces: &[&Piece]) -> bool {
+        self.members.iter().enumerate().any(|(at, first)| {
+            let near = self.members[at..].iter().take_while(|index| **index < first + STRETCH);
+            near.map(|&index| seconds(&pieces[index].span)).sum::<f32>() >= enough
+        })
+    }
+
     /// How much more often the track changes than stays, from a piece of this to the next, of `other`.
     fn track_changes(&self, other: &Self, pieces: &[&Piece]) -> i32 {
         let followed =
@@ -79,12 +89,12 @@ pub fn voices(pieces: &[Piece], count: Option<usize>) -> Vec<Array1<f32>> {
     let least = count.unwrap_or(1);
     let members = members(pieces, least);
     let speech: f32 = pieces.iter().map(|piece| seconds(&piece.span)).sum();
-    let enough = (LEAST_SHARE * speech).min(ENOUGH_SECONDS);
+    let enough = LEAST_SHARE * speech * STRETCH as f32 / members.len().max(STRETCH) as f32;
 
     let mut found = Vec::new();
     for (strictness, drops_small) in ATTEMPTS {
         found = cluster(&members, strictness);
-        found.retain(|cluster| !drops_small || cluster.seconds >= enough);
+        found.retain(|cluster| !drops_small || cluster.is_voice(enough, &members));
         if found.len() >= least {
             break;
         }
@@ -199,6 +209,18 @@ mod tests {
     fn voices_are_found_across_blocks_and_a_stray_piece_is_none() {
         let order = (0..BLOCK + 50).map(|index| [0, 1, 0, 1, 0, 2][index % 6]).chain([9]);
         assert_eq!(axes(&pieces(order, 0.0), None), [0, 1, 2]);
+    }
+
+    #[test]
+    fn in_a_long_recording_a_guest_is_a_voice_and_as_many_scattered_pieces_are_none() {
+        let voice = |index| match index {
+            1_000..1_008 => 2,
+            _ if index % 250 == 99 => 9,
+            _ => index / 3 % 2,
+        };
+        let mut found = axes(&pieces((0..3 * STRETCH).map(voice), 0.0), None);
+        found.sort();
+        assert_eq!(found, [0, 1, 2]);
     }
 
     #[test]
