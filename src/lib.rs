@@ -42,7 +42,6 @@ mod options;
 mod plan;
 mod runtime;
 mod sample;
-mod sampler;
 #[cfg(feature = "server")]
 mod server;
 mod store;

@@ -14,6 +14,7 @@ const PREEMPHASIS: f32 = 0.97;
 const LOW_HZ: f64 = 20.0;
 const HIGH_HZ: f64 = 8000.0;
 
+/// Takes frames of 25 ms, 10 ms apart.
 pub struct Fbank {
     bands: usize,
     /// Povey's: a symmetric Hann window to the power 0.85.
@@ -22,6 +23,7 @@ pub struct Fbank {
 }
 
 impl Fbank {
+    /// The bands span 20 Hz to 8 kHz.
     pub fn new(bands: usize) -> Self {
         let hann = |index: usize| 0.5 - 0.5 * (TAU * index as f64 / (FRAME - 1) as f64).cos();
         let window = std::array::from_fn(|index| hann(index).powf(0.85) as f32);

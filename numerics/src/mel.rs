@@ -2,10 +2,10 @@
 
 use std::f32::consts::{FRAC_1_SQRT_2, LOG10_2, LOG10_E};
 use std::f64::consts::TAU;
-use std::sync::Arc;
 
 use ndarray::{Array2, ArrayViewMut2, Axis, aview1, s};
-use realfft::{RealFftPlanner, RealToComplex};
+
+use crate::{Fft, fft};
 
 /// Frames that are filtered together in SIMD lanes. A single filter is too short to vectorise.
 const LANES: usize = 16;
@@ -13,13 +13,19 @@ const LANES: usize = 16;
 /// The shape of a mel spectrogram. Lengths are in samples.
 #[derive(Clone, Copy, Debug)]
 pub struct MelSpec {
+    /// In Hz.
     pub rate: u32,
+    /// The length of a frame.
     pub n_fft: usize,
     /// The length of the periodic Hann window, which is centred in `n_fft`.
     pub window: usize,
+    /// From one frame's start to the next.
     pub hop: usize,
+    /// The number of filters.
     pub bands: usize,
+    /// Where the first filter starts.
     pub low_hz: f32,
+    /// Where the last one ends.
     pub high_hz: f32,
     /// Whether the filters see squared magnitudes rather than magnitudes.
     pub power: bool,
@@ -35,7 +41,7 @@ pub struct Mel {
 
 /// Takes windowed frames to the level in each band.
 pub(super) struct FilterBank {
-    fft: Arc<dyn RealToComplex<f32>>,
+    fft: Fft,
     filters: Vec<Filter>,
     /// As in [`MelSpec`].
     power: bool,
@@ -48,6 +54,7 @@ pub(super) struct Filter {
 }
 
 impl Mel {
+    /// Plans the transform and the filters.
     pub fn new(spec: MelSpec) -> Self {
         let hann = |i: usize| (0.5 - 0.5 * (TAU * i as f64 / spec.window as f64).cos()) as f32;
         let mut window = vec![0.0; spec.n_fft.saturating_sub(spec.window) / 2];
@@ -75,7 +82,7 @@ impl Mel {
 
 impl FilterBank {
     pub fn new(n_fft: usize, filters: Vec<Filter>, power: bool) -> Self {
-        Self { fft: RealFftPlanner::new().plan_fft_forward(n_fft), filters, power }
+        Self { fft: fft(n_fft), filters, power }
     }
 
     /// Fills `mel`, `[bands, frames]`. `write` is given each frame's index, and all of it to write.
@@ -161,6 +168,7 @@ impl LogMel {
     const FLOOR: f32 = 1e-10;
     const RANGE: f32 = 8.0;
 
+    /// Whisper has 80 bands, or 128 from large-v3 on.
     pub fn new(bands: usize) -> Self {
         Self(Mel::new(MelSpec {
             rate: 16_000,
@@ -210,7 +218,7 @@ pub(super) fn log10(x: f32) -> f32 {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::audio::testing::{noise, tone};
+    use crate::signals::{noise, tone};
 
     #[test]
     fn the_logarithm_is_as_close_as_fp32_allows() {

@@ -11,23 +11,28 @@ const NEGLIGIBLE: f32 = 21.0;
 /// Independent accumulators, so that a scan of 50,000 logits compiles to vector instructions.
 const LANES: usize = 16;
 
+/// How a token is drawn.
 #[derive(Clone, Copy, Debug)]
 pub struct Sampling {
     /// 0 is greedy.
     pub temperature: f32,
     /// 0 keeps every token.
     pub top_k: usize,
+    /// The share of the probability that is kept.
     pub top_p: f32,
+    /// 1 changes nothing.
     pub repetition_penalty: f32,
 }
 
 /// One request's sampler. The same seed and logits give the same tokens.
 pub struct Sampler {
+    /// They may change between draws.
     pub settings: Sampling,
     random: ChaCha8Rng,
 }
 
 impl Sampler {
+    /// Starts the seed's stream of draws.
     pub fn new(settings: Sampling, seed: u64) -> Self {
         Self { settings, random: ChaCha8Rng::seed_from_u64(seed) }
     }

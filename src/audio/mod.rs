@@ -1,4 +1,4 @@
-//! Audio in and out: decoding, resampling, features, speech detection and encoding.
+//! Audio in and out: decoding, resampling, speech detection and encoding.
 //!
 //! Everything streams, so memory doesn't grow with the length of a recording.
 
@@ -7,9 +7,7 @@ mod detect;
 mod downmix;
 mod earshot;
 mod encode;
-mod fbank;
 mod input;
-mod mel;
 mod mixer;
 mod raw;
 mod reader;
@@ -27,13 +25,11 @@ pub use decode::{Block, LateDecoder, Losses, PushedPcm, has_media_signature};
 pub use detect::{AutoGain, DETECTOR_STEP, FRAME as DETECTOR_FRAME, SpeechDetector};
 pub use downmix::mix_to_mono;
 pub use encode::{AudioFile, AudioFormat, Encoder, regular_target};
-pub use fbank::Fbank;
 pub use input::Audio;
-pub use mel::{LogMel, Mel, MelSpec};
 pub use mixer::Mixer;
 pub use raw::RawFormat;
 pub use reader::{Channels, Clip, Playback, Reader};
-pub use resample::{Converter, Resampler, resample};
+pub use resample::{Converter, resample};
 pub use separation::Separation;
 pub use silence::{SilencePadder, audible_part};
 #[cfg(test)]
@@ -41,6 +37,8 @@ pub use speech_window::Splice;
 pub use speech_window::{SpeechWindow, speech_in};
 pub use stretch::Stretcher;
 pub use turns::{TurnCut, TurnCutter};
+use voxlet_numerics::energy;
+pub use voxlet_numerics::{Fbank, LogMel, Mel, MelSpec};
 pub use windows::{Pause, WindowCutter};
 
 pub use self::earshot::Earshot;
@@ -69,9 +67,4 @@ fn check_channels(channels: usize) -> anyhow::Result<()> {
 /// The sample within its limits, or silence in place of one that is NaN or infinite.
 pub fn finite(sample: f32) -> f32 {
     if sample.is_finite() { sample.clamp(-MAX_LEVEL, MAX_LEVEL) } else { 0.0 }
-}
-
-/// The sum of the squared samples.
-fn energy(samples: &[f32]) -> f32 {
-    samples.iter().map(|sample| sample * sample).sum()
 }

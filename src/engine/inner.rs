@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 use crossbeam_utils::sync::Unparker;
+use voxlet_numerics::sampler::NonFinite;
 
 use super::diarizer::LazyDiarizer;
 use super::pool::Pool;
@@ -15,7 +16,6 @@ use crate::families::{Capabilities, Synthesizer, Transcriber};
 use crate::helpers::Detector;
 use crate::load::Reservation;
 use crate::plan::Plan;
-use crate::sampler::NonFinite;
 
 pub struct EngineInner {
     pub name: String,

@@ -8,12 +8,12 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
+use voxlet_numerics::sampler::Sampling;
 
 pub use self::speakers::KnownSpeaker;
 pub(crate) use self::speakers::{MAX_SPEAKERS, SpeakerOptions};
 pub use crate::cancel::Cancel;
 use crate::error::reject;
-use crate::sampler::Sampling;
 use crate::store::Voice;
 use crate::text::Lexicon;
 

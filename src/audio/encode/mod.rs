@@ -11,10 +11,11 @@ mod tests;
 
 use anyhow::{Result, ensure};
 use audio_codec_algorithms::{encode_alaw, encode_ulaw};
+use voxlet_numerics::Resampler;
 
 pub use self::file::{AudioFile, regular_target};
 pub use self::format::AudioFormat;
-use super::Resampler;
+use super::resample::resampler;
 
 /// Encodes mono audio whose length is not known in advance.
 ///
@@ -60,7 +61,7 @@ impl Encoder {
     /// telephone's formats get 8 kHz.
     pub fn new(format: AudioFormat, input_rate: u32, output_rate: Option<u32>) -> Result<Self> {
         let rate = format.choose_rate(input_rate, output_rate)?;
-        let resampler = Resampler::new(input_rate, rate)?;
+        let resampler = resampler(input_rate, rate)?;
         let codec: Box<dyn FormatEncoder> = match format {
             AudioFormat::Wav => Box::new(pcm::WavWriter::new(rate)),
             AudioFormat::Flac => Box::new(flac::FlacWriter::new(rate)?),

@@ -13,6 +13,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use tracing::Span;
+use voxlet_numerics::sampler::ensure_finite;
 
 use self::captions::Captions;
 use self::codes::Codes;
@@ -26,7 +27,6 @@ use crate::audio::{SilencePadder, Stretcher};
 use crate::error::reject;
 use crate::families::{Carryover, Voicing};
 use crate::options::SpeakOptions;
-use crate::sampler::ensure_finite;
 use crate::store::Voice;
 use crate::text::{self, Segment, Style, Transcript, find_language, primary_language};
 use crate::warning::{Warning, WarningKind, Warnings};

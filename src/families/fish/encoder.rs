@@ -6,13 +6,13 @@
 
 use anyhow::Result;
 use ndarray::{Array2, Array3, Axis};
+use voxlet_numerics::sampler::ensure_finite;
 
 use super::config::CodecConfig;
 use super::stream::StreamingGraph;
 use crate::load::Loader;
 use crate::options::Cancel;
 use crate::runtime::{Call, Outputs};
-use crate::sampler::ensure_finite;
 use crate::store::Codes;
 
 pub struct CodecEncoder {

@@ -10,12 +10,12 @@ use ndarray::Array3;
 use rand::distr::Open01;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
+use voxlet_numerics::sampler::{Sampling, ensure_finite};
 
 use crate::error::reject;
 use crate::load::Loader;
 use crate::options::Decoding;
 use crate::runtime::{Call, Device, Head, Matrix, Outputs, Selection};
-use crate::sampler::{Sampling, ensure_finite};
 
 const DEFAULTS: Sampling =
     Sampling { temperature: 1.0, top_k: 30, top_p: 0.9, repetition_penalty: 1.0 };

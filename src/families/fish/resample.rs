@@ -1,6 +1,6 @@
 //! The resampler that the codec's training audio went through: a short sinc under a Hann window.
 //!
-//! [`crate::audio::Resampler`] is a better filter, but gives other codes.
+//! [`voxlet_numerics::Resampler`] is a better filter, but gives other codes.
 
 use std::f64::consts::PI;
 

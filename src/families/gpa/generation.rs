@@ -1,10 +1,10 @@
 //! Samples one request's tokens: the repetition penalty, the stop tokens and the limits.
 
 use anyhow::{Context, Result};
+use voxlet_numerics::sampler::{Sampler, Sampling, ensure_finite, log_sum_exp};
 
 use super::vocabulary::HeadVocabulary;
 use crate::options::Decoding;
-use crate::sampler::{Sampler, Sampling, ensure_finite, log_sum_exp};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Token {

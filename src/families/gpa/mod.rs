@@ -16,6 +16,7 @@ mod voice;
 use std::collections::VecDeque;
 
 use anyhow::{Context, Result, bail};
+use voxlet_numerics::sampler::Sampling;
 
 use self::config::{GpaConfig, MAX_SPEECH_TOKENS, MAX_TEXT_TOKENS};
 use self::encoder::AudioEncoder;
@@ -31,7 +32,6 @@ use crate::load::Loader;
 use crate::options::Decoding;
 use crate::plan::Task;
 use crate::runtime::{Decoder, Embeddings, Head, Table};
-use crate::sampler::Sampling;
 use crate::text::{Piece, Segment, compression_ratio};
 
 pub fn load(loader: &Loader) -> Result<(Box<dyn Model>, Capabilities)> {

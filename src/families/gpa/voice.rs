@@ -3,13 +3,13 @@
 use anyhow::Result;
 use ndarray::{Array2, Array3};
 use serde::Deserialize;
+use voxlet_numerics::sampler::ensure_finite;
 
 use crate::audio::{Audio, Channels, Clip, Mel, MelSpec, resample};
 use crate::error::reject;
 use crate::load::Loader;
 use crate::options::Cancel;
 use crate::runtime::{Call, Graph, Outputs};
-use crate::sampler::ensure_finite;
 use crate::store::Codes;
 
 /// The longest recording. Only its first seconds are encoded,

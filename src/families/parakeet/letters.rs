@@ -4,8 +4,7 @@
 use std::char::REPLACEMENT_CHARACTER as MISSING;
 
 use tokenizers::Tokenizer;
-
-use crate::sampler::{argmax, log_sum_exp};
+use voxlet_numerics::sampler::{argmax, log_sum_exp};
 
 /// The vocabulary lacks these, and [`restore`] can put them back.
 pub const RESTORABLE: [char; 3] = ['ς', 'ё', 'Ё'];

@@ -5,12 +5,12 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use anyhow::{Result, ensure};
+use voxlet_numerics::sampler::{Sampler, Sampling, argmax, ensure_finite, log_sum_exp};
 
 use super::config::ParakeetConfig;
 use super::keywords::KeywordTree;
 use super::letters::{Letters, Script};
 use crate::options::Decoding;
-use crate::sampler::{Sampler, Sampling, argmax, ensure_finite, log_sum_exp};
 
 const GREEDY: Sampling =
     Sampling { temperature: 0.0, top_k: 0, top_p: 1.0, repetition_penalty: 1.0 };

@@ -7,12 +7,12 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use std::ops::Range;
 
 use anyhow::Result;
+use voxlet_numerics::sampler::{Sampler, Sampling};
 
 use super::scores::{Needed, Scores};
 use super::vocabulary::{FRAME_SAMPLES, Vocabulary};
 use super::{repeats, rules};
 use crate::options::Decoding;
-use crate::sampler::{Sampler, Sampling};
 use crate::text::compression_ratio;
 
 const DEFAULTS: Sampling =

@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use voxlet_numerics::sampler::{argmax, log_sum_exp};
+
 use super::segments::TokenSpan;
 use crate::audio::speech_in;
 use crate::families::LanguageBasis;
 use crate::families::coverage::{SLOW_PACE, is_thin, samples_in};
 use crate::options::TranscribeOptions;
-use crate::sampler::{argmax, log_sum_exp};
 use crate::text::Segment;
 
 /// The probability among all languages that it takes to leave the earlier one. A wrong change

@@ -1,7 +1,6 @@
 //! Whisper (<https://arxiv.org/abs/2212.04356>): an encoder over 30 s windows, and a decoder that
 //! writes text between timestamps.
 
-mod align;
 mod attempt;
 mod beams;
 mod keywords;
@@ -23,6 +22,8 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use ndarray::{Array2, Array4, Axis, s};
+use voxlet_numerics::align;
+use voxlet_numerics::sampler::log_sum_exp;
 
 use self::attempt::{Attempt, AttemptOutcome, Decoded, FinishReason};
 use self::beams::{BeamSearch, Branch, SearchStep};
@@ -40,7 +41,6 @@ use crate::error::reject;
 use crate::load::Loader;
 use crate::options::TranscribeOptions;
 use crate::runtime::{Call, Decoder, Embeddings, Graph, Table};
-use crate::sampler::log_sum_exp;
 use crate::text::Segment;
 use crate::warning::Warnings;
 

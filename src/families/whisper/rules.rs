@@ -1,8 +1,9 @@
 //! Which tokens may come next: text runs between pairs of timestamps that never go back.
 
+use voxlet_numerics::sampler::{log_sum_exp, maximum};
+
 use super::scores::{BANNED, Scores};
 use super::vocabulary::WhisperConfig;
-use crate::sampler::{log_sum_exp, maximum};
 
 /// The first timestamp is at most one second in.
 const LATEST_OPENING_FRAME: usize = 50;

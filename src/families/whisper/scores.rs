@@ -8,10 +8,10 @@
 
 use anyhow::{Context, Result};
 use ndarray::{Array2, ArrayView1, s};
+use voxlet_numerics::sampler::{ensure_finite, largest, log_sum_exp};
 
 use super::vocabulary::WhisperConfig;
 use crate::runtime::{Call, Head, Matrix, Selection};
-use crate::sampler::{ensure_finite, largest, log_sum_exp};
 
 pub const BANNED: f32 = f32::NEG_INFINITY;
 /// Bans a text token inside the graph. It is finite, because an infinity would hide an overflow.
@@ -178,8 +178,8 @@ mod tests {
     use super::*;
     use crate::config::Config;
     use crate::families::whisper::rules;
-    use crate::sampler::argmax;
     use crate::testing;
+    use voxlet_numerics::sampler::argmax;
 
     #[test]
     fn the_best_text_tokens_alone_give_the_same_choice_and_probability_as_all_logits() {

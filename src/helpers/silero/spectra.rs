@@ -1,11 +1,9 @@
 //! The input of Silero VAD's network: a spectrogram of four frames for each step.
 
 use std::f64::consts::TAU;
-use std::sync::Arc;
 
 use anyhow::Result;
-use realfft::num_complex::Complex32;
-use realfft::{RealFftPlanner, RealToComplex};
+use voxlet_numerics::{Complex32, Fft, fft};
 
 use crate::audio::DETECTOR_STEP;
 
@@ -20,7 +18,7 @@ pub const FRAMES: usize = DETECTOR_STEP / HOP;
 pub const WIDTH: usize = 3 * BINS;
 
 pub struct Spectra {
-    fft: Arc<dyn RealToComplex<f32>>,
+    fft: Fft,
     scratch: Vec<Complex32>,
     /// A periodic Hann window.
     window: [f32; FRAME],
@@ -29,7 +27,7 @@ pub struct Spectra {
 
 impl Spectra {
     pub fn new() -> Self {
-        let fft = RealFftPlanner::new().plan_fft_forward(FRAME);
+        let fft = fft(FRAME);
         let hann = |index| (0.5 - 0.5 * (TAU * index as f64 / FRAME as f64).cos()) as f32;
         let (scratch, window) = (fft.make_scratch_vec(), std::array::from_fn(hann));
         Self { fft, scratch, window, context: [0.0; CONTEXT] }

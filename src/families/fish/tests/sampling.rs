@@ -2,9 +2,10 @@
 
 use std::collections::HashMap;
 
+use voxlet_numerics::sampler::NonFinite;
+
 use super::*;
 use crate::runtime::Matrix;
-use crate::sampler::NonFinite;
 
 const DRAWS: usize = 400;
 
