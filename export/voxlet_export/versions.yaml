@@ -16,4 +16,4 @@ whisper: 1-3f793444
 
 kokoro: 6-af940e9b
 
-speakers: 2-750ffea7
+speakers: 4-e7ff1d57

@@ -241,8 +241,10 @@ impl Transcription {
             return Ok(false);
         }
         self.duration_hint = block.duration_hint.or(self.duration_hint);
-        if let (Some(labeller), Some(samples)) = (&mut self.labeller, &block.samples) {
-            labeller.push_audio(samples)?;
+        match (&mut self.labeller, &block.samples) {
+            (Some(labeller), Some(samples)) => labeller.push_audio(samples)?,
+            (Some(labeller), None) => labeller.close_audio(),
+            (None, _) => {}
         }
         channel.push(block.samples).map(|()| true)
     }

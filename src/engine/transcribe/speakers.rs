@@ -17,7 +17,7 @@ use crate::text::{Segment, SpeakerTurn, Transcript};
 /// The diarizer's thread gets the audio a second at a time, and may be this many seconds behind. That
 /// is more than a GPU's batch, so recognition goes on while one runs.
 const BLOCK_SAMPLES: usize = ASR_SAMPLE_RATE as usize;
-const BLOCKS_BEHIND: usize = 128;
+const BLOCKS_BEHIND: usize = 256;
 const STOPPED: &str = "the thread that tells speakers apart has stopped";
 
 /// Gives segments their speakers. Who is who is settled only at the recording's end, so until then
@@ -62,6 +62,11 @@ impl Labeller {
         }
     }
 
+    /// Lets the diarizer finish while the last windows are being recognised.
+    pub fn close_audio(&mut self) {
+        self.listening.iter_mut().for_each(Listening::close);
+    }
+
     /// Waits for the turns of the audio so far, and labels what is held.
     pub fn end_audio(&mut self) -> Result<()> {
         let Some(listening) = self.listening.take() else { return Ok(()) };
@@ -89,8 +94,9 @@ impl Labeller {
 /// A diarization on a thread of its own. Dropping it stops the thread, and waits for that.
 struct Listening {
     block: Vec<f32>,
-    /// Both are `None` only once it has ended.
+    /// `None` once the audio has ended.
     sender: Option<SyncSender<Vec<f32>>>,
+    /// `None` once it has been joined.
     thread: Option<JoinHandle<Result<Vec<SpeakerTurn>>>>,
     stop: Cancel,
 }
@@ -121,8 +127,13 @@ impl Listening {
         self.sender.as_ref().is_some_and(|sender| sender.send(block).is_ok())
     }
 
-    fn finish(mut self) -> Result<Vec<SpeakerTurn>> {
+    fn close(&mut self) {
         self.send();
+        self.sender = None;
+    }
+
+    fn finish(mut self) -> Result<Vec<SpeakerTurn>> {
+        self.close();
         self.join()
     }
 

@@ -9,7 +9,7 @@ import numpy as np
 from ... import ops
 from ...graph import Graph, Value
 from ...ops import Linear
-from ...tensors import Array, Tensor, Weights, derive
+from ...tensors import Array, Tensor, Weights, derive, zeros
 from ...variant import Variant
 from .batches import role
 
@@ -27,6 +27,7 @@ _INNER, _GATE, _GROWTH = 128, 64, 32
 #: Each block's layers and dilation.
 _BLOCKS = ((12, 1), (24, 2), (16, 2))
 _EPSILON = 1e-5
+_NO_LIMIT = float(np.finfo(np.float16).max)
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,29 @@ class _BatchNorm:
         name, shape = f"{kernel.name}.normed", kernel.shape
         return derive(name, shape, lambda k, s: (k.T * s).T, kernel, self.scale), self.shift
 
+    def before(self, matrix: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
+        """The same, for a matrix whose inputs this norms."""
+        scaled = derive(f"{matrix.name}.scaled", matrix.shape, np.multiply, matrix, self.scale)
+        parts = (matrix, self.shift, bias)
+        return scaled, derive(f"{matrix.name}.bias", bias.shape, lambda m, t, b: m @ t + b, *parts)
+
+    def clamp(self, g: Graph, x: Value) -> Value:
+        """Limits `x` to where this norm gives no less than zero.
+
+        That does the work of a ReLU after the norm, which can then be folded into the next matrix.
+        """
+        rises = self.scale.read() > 0
+
+        def limit(name: str, applies: Array, none: float) -> Value:
+            def zero_at(scale: Array, shift: Array) -> Array:
+                return np.where(applies, -shift / scale, none)
+
+            name, shape = f"{self.shift.name}.{name}", self.shift.shape
+            return g.weight(derive(name, shape, zero_at, self.scale, self.shift))
+
+        x = g.op("Max", x, limit("least", rises, -_NO_LIMIT))
+        return x if rises.all() else g.op("Min", x, limit("most", ~rises, _NO_LIMIT))
+
 
 def graph(weights: Weights, variant: Variant) -> Graph:
     """Log-mel features, less each band's mean, to embeddings of each piece and of its parts."""
@@ -74,16 +98,17 @@ def graph(weights: Weights, variant: Variant) -> Graph:
     weights, channels = weights["xvector"], _INNER
     first = _matrix(weights["tdnn.linear"], channels, _MAPS * BANDS // 8, 5)
     norm = _BatchNorm.load(weights["tdnn.nonlinear.batchnorm"], channels)
-    x = g.op("Relu", _dense(g, _windows(g, x, FRAMES, 5, stride=2), *norm.after(first)))
+    x = g.op("Relu", _dense(g, _windows(g, x, taps=5, stride=2), *norm.after(first)))
     for block, (layers, dilation) in enumerate(_BLOCKS, 1):
         for layer in range(1, layers + 1):
             new = _dense_layer(g, x, weights[f"block{block}.tdnnd{layer}"], channels, dilation)
             x, channels = g.op("Concat", x, new, axis=-1), channels + _GROWTH
         transit = weights[f"transit{block}"]
-        x = _activate(g, x, transit["nonlinear"], channels)
-        x = _dense(g, x, _matrix(transit["linear"], channels // 2, channels))
-        channels //= 2
-    x = _activate(g, x, weights["out_nonlinear"], channels)
+        norm = _BatchNorm.load(transit["nonlinear.batchnorm"], channels)
+        matrix, channels = _matrix(transit["linear"], channels // 2, channels), channels // 2
+        x = _dense(g, norm.clamp(g, x), *norm.before(matrix, zeros(channels)))
+    norm = _BatchNorm.load(weights["out_nonlinear.batchnorm"], channels)
+    x = g.op("Add", g.op("Mul", norm.clamp(g, x), g.weight(norm.scale)), g.weight(norm.shift))
     pooled = [_statistics(g, x, parts, channels) for parts in (1, PARTS)]
     x = g.op("Concat", *pooled, axis=1)
 
@@ -116,13 +141,13 @@ def _head(g: Graph, x: Value, weights: Weights) -> Value:
 
 def _dense_layer(g: Graph, x: Value, weights: Weights, channels: int, dilation: int) -> Value:
     """The channels that it appends."""
-    x = _activate(g, x, weights["nonlinear1"], channels)
-    norm = _BatchNorm.load(weights["nonlinear2.batchnorm"], _INNER)
-    x = g.op("Relu", _dense(g, x, *norm.after(_matrix(weights["linear1"], _INNER, channels))))
+    first = _BatchNorm.load(weights["nonlinear1.batchnorm"], channels)
+    second = _BatchNorm.load(weights["nonlinear2.batchnorm"], _INNER)
+    folded = first.before(*second.after(_matrix(weights["linear1"], _INNER, channels)))
+    x = g.op("Relu", _dense(g, first.clamp(g, x), *folded))
 
     weights = weights["cam_layer"]
-    local = _matrix(weights["linear_local"], _GROWTH, _INNER, 3)
-    y = _dense(g, _windows(g, x, _STEPS, 3, dilation=dilation), local)
+    y = _narrowing_conv(g, x, weights["linear_local"], dilation)
     # The gate reads the piece's mean plus that of the current 2 s, and here those are the same.
     gate = g.op("MatMul", g.constant(np.full((1, _STEPS), 2 / _STEPS)), x)
     stages = (("linear1", _GATE, _INNER, "Relu"), ("linear2", _GROWTH, _GATE, "Sigmoid"))
@@ -132,31 +157,36 @@ def _dense_layer(g: Graph, x: Value, weights: Weights, channels: int, dilation: 
     return g.op("Mul", y, gate)
 
 
+def _narrowing_conv(g: Graph, x: Value, weights: Weights, dilation: int) -> Value:
+    """Three taps, from `_INNER` channels to `_GROWTH`.
+
+    Every step meets each tap's matrix, and a matrix of ones then sums the products of neighbours.
+    Gathering the neighbours first would move four times the bytes.
+    """
+    kernel = weights.get("weight", _GROWTH, _INNER, 3)
+    shape = (3 * _GROWTH, _INNER)
+    taps = derive(f"{kernel.name}.taps", shape, lambda k: k.transpose(2, 0, 1), kernel)
+    sums = np.stack([np.eye(_STEPS, k=tap * dilation) for tap in (-1, 0, 1)], axis=-1)
+    products = g.reshape(_dense(g, x, taps), 0, 3 * _STEPS, _GROWTH)
+    return g.op("MatMul", g.constant(sums.reshape(_STEPS, -1)), products)
+
+
 def _matrix(weights: Weights, outputs: int, inputs: int, taps: int = 1) -> Tensor:
     """A convolution's kernel, as the matrix for rows of `_windows`."""
     kernel, shape = weights.get("weight", outputs, inputs, taps), (outputs, taps * inputs)
     return derive(f"{kernel.name}.matrix", shape, lambda k: k.transpose(0, 2, 1), kernel)
 
 
-def _windows(
-    g: Graph, x: Value, length: int, taps: int, *, stride: int = 1, dilation: int = 1
-) -> Value:
+def _windows(g: Graph, x: Value, taps: int, stride: int) -> Value:
     """A row for each step, with the channels of all its taps. Past the ends those are zeros."""
-    reach = taps // 2 * dilation
+    reach = taps // 2
     padded = g.op("Pad", x, g.ints(0, reach, 0, 0, reach, 0))
-    rows = np.add.outer(np.arange(0, length, stride), np.arange(taps) * dilation)
+    rows = np.add.outer(np.arange(0, FRAMES, stride), np.arange(taps))
     return g.reshape(g.op("Gather", padded, g.constant(rows, np.int64), axis=1), 0, 0, -1)
 
 
 def _dense(g: Graph, x: Value, matrix: Tensor, bias: Tensor | None = None) -> Value:
     return ops.linear(g, x, Linear(matrix, bias, "dense"))
-
-
-def _activate(g: Graph, x: Value, weights: Weights, channels: int) -> Value:
-    norm = _BatchNorm.load(weights["batchnorm"], channels)
-    # It adds first, because TensorRT-RTX fails to build a product that follows a matmul's ReLU.
-    offset = derive(f"{norm.shift.name}.unscaled", (channels,), np.divide, norm.shift, norm.scale)
-    return g.op("Relu", g.op("Mul", g.op("Add", x, g.weight(offset)), g.weight(norm.scale)))
 
 
 def _statistics(g: Graph, x: Value, parts: int, channels: int) -> Value:

@@ -16,7 +16,7 @@ SAMPLES, FRAMES = 160_000, 589
 #: The samples between two frames, and the one that the first frame is centred on.
 FRAME_STEP, FIRST_CENTRE = 270, 495
 #: The LSTM takes a step for each frame, so a GPU needs this many windows at once to have work.
-MAX_WINDOWS = 16
+MAX_WINDOWS = 32
 #: Nobody, each of three voices alone, and then the pairs AB, AC and BC.
 _CLASSES = 7
 _FILTERS, _TAPS, _STRIDE = 80, 251, 10
