@@ -44,13 +44,17 @@ fn batched_equals_alone() {
     let transcribe =
         |file| engine.transcribe(Audio::file(speech.join(file)), &options).unwrap().text;
     let alone = files.map(transcribe);
-    let before = engine.activity();
-    let together = std::thread::scope(|scope| {
-        files.map(|file| scope.spawn(move || transcribe(file))).map(|thread| thread.join().unwrap())
-    });
-    assert_eq!(together, alone);
-    let after = engine.activity();
-    assert!(after.tokens - before.tokens > after.steps - before.steps, "no step was shared");
+    // On a GPU, a request can end before the next has been decoded, so it may take some tries.
+    let shares_a_step = |_| {
+        let before = engine.activity();
+        let together = std::thread::scope(|scope| {
+            files.map(|file| scope.spawn(move || transcribe(file))).map(|it| it.join().unwrap())
+        });
+        assert_eq!(together, alone);
+        let after = engine.activity();
+        after.tokens - before.tokens > after.steps - before.steps
+    };
+    assert!((0..20).any(shares_a_step), "no step was shared");
 }
 
 /// The CPU's graph shares a window's cross-attention keys, and TensorRT's form takes copies.
