@@ -280,7 +280,7 @@ def norm(g: Graph, x: Value, layer: Norm) -> Value:
     weight = g.weight(layer.weight)
     if layer.bias is None:
         return g.op("SimplifiedLayerNormalization", x, weight, axis=-1, epsilon=layer.epsilon)
-    if g.batch_invariant and own_ops.takes_channels(g, layer.bias.size):
+    if own_ops.takes_norm(g, layer.bias.size):
         return g.op("voxlet.LayerNorm", x, weight, g.weight(layer.bias), epsilon=layer.epsilon)
     return g.op("LayerNormalization", x, weight, g.weight(layer.bias), epsilon=layer.epsilon)
 
@@ -297,8 +297,12 @@ def add_and_norm(
         total = fused_linear(g, x, projection, residual=residual)
         return total, norm(g, total, layer)
     branch = linear(g, x, replace(projection, bias=None))
-    kind = "SkipLayerNormalization" if layer.bias else "SkipSimplifiedLayerNormalization"
     parameters = [g.weight(t) for t in (layer.weight, layer.bias, projection.bias) if t]
+    if layer.bias and own_ops.takes_norm(g, layer.bias.size):
+        inputs = branch, *parameters[:2], residual, *parameters[2:]
+        normed, total = g.op_n(2, "voxlet.LayerNorm", *inputs, epsilon=layer.epsilon)
+        return total, normed
+    kind = "SkipLayerNormalization" if layer.bias else "SkipSimplifiedLayerNormalization"
     normed, mean, deviation, total = g.op_n(
         4, f"ms.{kind}", branch, residual, *parameters, epsilon=layer.epsilon
     )

@@ -22,7 +22,7 @@ Activation = Literal["none", "gelu", "swiglu", "snake"]
 #: The kernels load eight values at a time.
 _VECTOR = 8
 _LARGEST_HEAD, _LARGEST_GROUP = 128, 8
-_LARGEST_LSTM = 256
+_LARGEST_LSTM, _LARGEST_NORM = 256, 2048
 
 
 @dataclass(frozen=True)
@@ -50,6 +50,10 @@ def has_kernels(g: Graph) -> bool:
 
 def takes_channels(g: Graph, channels: int) -> bool:
     return has_kernels(g) and channels % _VECTOR == 0
+
+
+def takes_norm(g: Graph, channels: int) -> bool:
+    return takes_channels(g, channels) and channels <= _LARGEST_NORM
 
 
 def takes_heads(g: Graph, size: int, group: int = 1) -> bool:

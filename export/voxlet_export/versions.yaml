@@ -4,15 +4,15 @@
 # `tests/export/test_versions.py` fails when the digest is out of date, and renews it when it is run
 # as a script. For a change that the small checkpoint doesn't show, raise the count by hand.
 
-fish: 2-4768a7f3
+fish: 3-1eb8946b
 
-gpa: 2-bf293f6d
+gpa: 3-1693edd6
 
-parakeet: 1-cd899357
+parakeet: 2-e80ec603
 
 piper: 2-17314380
 
-whisper: 1-3f793444
+whisper: 2-71e4eceb
 
 kokoro: 6-af940e9b
 

@@ -48,14 +48,14 @@ def test_whisper_keeps_cublas_only_in_its_encoder(tmp_path):
     assert graphs["decoder"]["voxlet.CrossAttention"] == layers
     encoder = graphs["encoder"]
     assert encoder["voxlet.Attention"] == encoder["voxlet.BiasGelu"] == 32
-    assert not encoder["voxlet.MatMul"]
+    assert encoder["voxlet.LayerNorm"] == 65 and not encoder["voxlet.MatMul"]
 
 
 def test_parakeets_encoder_pads_and_splits_nothing(tmp_path):
     encoder = nodes(tmp_path, "parakeet", "full", "none")[0]["encoder"]
     own = {name: count for name, count in encoder.items() if name.startswith("voxlet.")}
     each_block = {"voxlet.Attention": 24, "voxlet.GatedConv": 24, "voxlet.Silu": 48}
-    assert own == {"voxlet.Subsample": 3, **each_block}
+    assert own == {"voxlet.Subsample": 3, "voxlet.LayerNorm": 120, **each_block}
     assert not {"Pad", "Split", "MultiHeadAttention"} & encoder.keys()
 
 

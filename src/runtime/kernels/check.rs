@@ -89,7 +89,7 @@ pub fn load_cases(heads: Heads) -> Result<Vec<Case>> {
     cases.extend([Case::attention([1, 140, 2, 64], true)?, Case::bias_gelu(9, 24)?]);
     cases.extend([Case::relative_attention([2, 70, 2, 128])?, Case::gated_conv([2, 40, 24], 9)?]);
     cases.extend([Case::subsample([2, 6, 4, 1], 16)?, Case::subsample([2, 6, 4, 16], 16)?]);
-    cases.extend([Case::silu(9, 24)?, Case::layer_norm(9, 72)?, Case::lstm(&[5, 2, 4], 32)?]);
+    cases.extend([Case::silu(9, 24)?, Case::layer_norm(9, 72, 2)?, Case::lstm(&[5, 2, 4], 32)?]);
     cases.push(Case::conv_input(&[270, 9], 8, Input::NormAndSnake)?);
     for input in [Input::LeakyRelu, Input::NormAndLeakyRelu] {
         cases.push(Case::conv_input(&[4, 9], 10, input)?);

@@ -112,6 +112,9 @@ fn convolutions_and_activations_are_right() {
         window([259, 96, 288], 1, 3),
         Case::bias_gelu(1, 8),
         Case::bias_gelu(7, 1032),
+        Case::layer_norm(1, 8, 1),
+        Case::layer_norm(7, 1288, 2),
+        Case::layer_norm(5, 2048, 2),
         Case::snake(1, 0, 8),
         Case::snake(301, 0, 24),
         Case::snake(2, 54, 96),
@@ -147,7 +150,7 @@ fn ragged_cases(lengths: &[usize]) -> Vec<Case> {
         Case::ragged_conv(lengths, 160, 1),
         Case::ragged_conv(lengths, 32, 11),
         Case::ragged_attention(lengths, 2, 64),
-        Case::layer_norm(5 * lengths.iter().sum::<usize>(), 264),
+        Case::layer_norm(5 * lengths.iter().sum::<usize>(), 264, 0),
         Case::lstm(lengths, 32),
         Case::lstm(&Vec::from_iter(lengths.iter().map(|length| length.div_ceil(16))), 256),
     ];

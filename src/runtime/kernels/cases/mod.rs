@@ -270,12 +270,15 @@ impl Case {
         new.finish::<BiasGelu>()
     }
 
-    pub fn layer_norm(rows: usize, channels: usize) -> Result<Self> {
+    /// The node gets the first `terms` of a residual and a bias to add.
+    pub fn layer_norm(rows: usize, channels: usize, terms: usize) -> Result<Self> {
         let mut new = CaseBuilder::new::<LayerNorm>(&[]);
         new.case.attributes.push(("epsilon", 0.125));
         new.floats("gains", &[channels], 0.5, 2.0);
         new.floats("bias", &[channels], -1.0, 1.0);
         new.floats("x", &[1, rows, channels], -1.0, 3.0);
+        let shapes = [("residual", &[1, rows, channels][..]), ("x_bias", &[channels])];
+        shapes.iter().take(terms).for_each(|(name, shape)| new.floats(name, shape, -2.0, 2.0));
         new.finish::<LayerNorm>()
     }
 

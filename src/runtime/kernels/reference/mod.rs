@@ -172,13 +172,16 @@ impl ReferenceOp for BiasGelu {
 
 impl ReferenceOp for LayerNorm {
     fn reference(&self, inputs: &Inputs) -> Result<Vec<Vec<f32>>> {
-        let (mut y, gains) =
-            (inputs.rows("x", self.channels)?.to_owned(), inputs.array("gains", self.channels)?);
+        let mut total = inputs.rows("x", self.channels)?.to_owned();
+        for term in ["x_bias", "residual"].iter().flat_map(|it| inputs.rows(it, self.channels)) {
+            total += &term;
+        }
+        let (mut y, gains) = (total.clone(), inputs.array("gains", self.channels)?);
         for mut row in y.rows_mut() {
             let centred = &row - row.sum() / self.channels as f32;
             row.assign(&rms_norm(centred.view(), gains, self.epsilon));
         }
-        Ok(vec![flat(y + inputs.rows("bias", self.channels)?)])
+        Ok(vec![flat(y + inputs.rows("bias", self.channels)?), flat(total)])
     }
 }
 
