@@ -132,6 +132,7 @@ def test_the_check_fails_where_the_first_provider_cannot_run(voxlet, random_whis
     assert found["verdict"] == "fail" and "fell back from plugin" in found["problems"][0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kit", ["gpa-v1.5", "fish-s2"])
 def test_the_standard_form_in_fp16_follows_fp32(voxlet, shared, kit):
     flags = ("--provider", "cpu", "--standard-ops", "--dtype", "fp16")

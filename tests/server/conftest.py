@@ -17,5 +17,5 @@ def gpa(tmp_path_factory):
 def server(tmp_path_factory, gpa):
     """Real Whisper and Piper weights as the defaults, and a random GPA that clones."""
     folder = tmp_path_factory.mktemp("server")
-    with Server(folder, "whisper-tiny", "piper-ljspeech", gpa, threads=2) as server:
+    with Server(folder, "whisper-tiny", "piper-ljspeech", gpa) as server:
         yield server

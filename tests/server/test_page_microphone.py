@@ -60,7 +60,7 @@ def test_a_double_click_records_once_and_a_failure_keeps_the_recording(page, ser
 
 def test_live_captions_come_while_speaking_and_a_refusal_is_explained(page, tmp_path):
     key, note = {"Authorization": "Bearer a/b"}, page.locator("#microphone-note")
-    with Server(tmp_path, "whisper-tiny", api_keys="a/b", max_sessions=1, threads=2) as server:
+    with Server(tmp_path, "whisper-tiny", api_keys="a/b", max_sessions=1) as server:
         server.http.headers.update(key)
         page.goto(server.url)
         page.fill("#key", "a/b")
