@@ -8,7 +8,7 @@ use regex::Regex;
 /// The crate's modules from the bottom up. Each may import only those in earlier rows.
 const LAYERS: &[&[&str]] = &[
     &["cancel", "error", "sample", "warning"],
-    &["audio", "runtime", "sampler", "text"],
+    &["audio", "runtime", "text"],
     &["config"],
     &["plan"],
     &["store"],

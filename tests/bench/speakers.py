@@ -27,7 +27,7 @@ import conversations  # noqa: E402
 import speaker_models  # noqa: E402
 from conversations import RATE, turns_in  # noqa: E402
 
-#: The thresholds were tuned on the first half of each reader's speech, with seeds up to 10.
+#: The thresholds were tuned on other seeds, and mostly on the first half of each reader's speech.
 HALF, SEEDS = 1, range(101, 105)
 
 

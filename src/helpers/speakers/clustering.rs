@@ -1,6 +1,7 @@
 //! Finds a recording's voices among its pieces' embeddings, in time that is linear in their number.
 //!
-//! The thresholds were tuned on ten stitched conversations, eight meetings of 30 s and one call.
+//! The thresholds were tuned on some thirty stitched conversations, eight meetings of 30 s and
+//! one call.
 
 use std::collections::BinaryHeap;
 
@@ -25,11 +26,14 @@ const NOISY_SECONDS: f32 = 1.5;
 const TOLD_APART: i32 = 2;
 const CONTRAST: f32 = 0.15;
 const NEAR_SECONDS: f32 = 3.0;
-/// A cluster is a voice if it has this share of the speech in some stretch of this many pieces, or
-/// about 17 minutes. Over a whole long recording, a share would miss a guest who speaks once, and
-/// a number of seconds would be reached by stray pieces, such as those that straddle two turns.
+/// A cluster is a voice if it has this share of the reliable speech in some stretch of this many
+/// pieces, or about 17 minutes. Over a whole long recording, a share would miss a guest who speaks
+/// once, and a number of seconds would be reached by stray pieces.
 const LEAST_SHARE: f32 = 0.01;
 const STRETCH: usize = 700;
+/// A piece between two of other clusters counts for this much of its length, since it is mostly a
+/// stray, such as one that straddles two turns.
+const LONE_WEIGHT: f32 = 0.33;
 /// What is tried in turn until a given count of voices is reached: how much stricter both
 /// thresholds are, and whether clusters with too little speech are left out.
 const ATTEMPTS: [(f32, bool); 6] =
@@ -67,9 +71,14 @@ impl Cluster {
 
     /// Whether it has `enough` seconds within one [`STRETCH`] of `pieces`.
     fn is_voice(&self, enough: f32, pieces: &[&Piece]) -> bool {
-        self.members.iter().enumerate().any(|(at, first)| {
-            let near = self.members[at..].iter().take_while(|index| **index < first + STRETCH);
-            near.map(|&index| seconds(&pieces[index].span)).sum::<f32>() >= enough
+        let counted = Vec::from_iter(self.members.iter().map(|&index| {
+            let has = |index| self.members.binary_search(&index).is_ok();
+            let is_lone = !has(index.wrapping_sub(1)) && !has(index + 1);
+            (index, seconds(&pieces[index].span) * if is_lone { LONE_WEIGHT } else { 1.0 })
+        }));
+        counted.iter().enumerate().any(|(at, (first, _))| {
+            let near = counted[at..].iter().take_while(|(index, _)| *index < first + STRETCH);
+            near.map(|(_, seconds)| seconds).sum::<f32>() >= enough
         })
     }
 
@@ -88,7 +97,7 @@ impl Cluster {
 pub fn voices(pieces: &[Piece], count: Option<usize>) -> Vec<Array1<f32>> {
     let least = count.unwrap_or(1);
     let members = members(pieces, least);
-    let speech: f32 = pieces.iter().map(|piece| seconds(&piece.span)).sum();
+    let speech: f32 = members.iter().map(|piece| seconds(&piece.span)).sum();
     let enough = LEAST_SHARE * speech * STRETCH as f32 / members.len().max(STRETCH) as f32;
 
     let mut found = Vec::new();
@@ -212,13 +221,18 @@ mod tests {
     }
 
     #[test]
-    fn in_a_long_recording_a_guest_is_a_voice_and_as_many_scattered_pieces_are_none() {
+    fn in_a_long_recording_a_guest_is_a_voice_and_scattered_pieces_are_none() {
+        // The strays are 2% of all the pieces, and the guest is 0.4%.
         let voice = |index| match index {
             1_000..1_008 => 2,
-            _ if index % 250 == 99 => 9,
+            _ if index % 50 == 24 => 9,
             _ => index / 3 % 2,
         };
-        let mut found = axes(&pieces((0..3 * STRETCH).map(voice), 0.0), None);
+        let mut pieces = pieces((0..3 * STRETCH).map(voice), 0.0);
+        // As much again is overlap, which has no say.
+        let (span, embeddings) = (0..24_000 * pieces.len() as u64, pieces[0].embeddings.clone());
+        pieces.push(Piece { active: 0b11, heard: span.clone(), span, embeddings });
+        let mut found = axes(&pieces, None);
         found.sort();
         assert_eq!(found, [0, 1, 2]);
     }
