@@ -147,7 +147,11 @@ def test_at_the_limit_the_longest_idle_makes_room(tight, keep):
     idlest = keep(Wyoming(tight))
     idlest.send(SynthesizeStart())
     idlest.until("audio-start")
-    *_, newcomer = (keep(Wyoming(tight)) for _ in range(SEATS))
+    # The server notes a reply after sending it, so others may have connected by then.
+    for other in [keep(Wyoming(tight)) for _ in range(SEATS - 1)]:
+        other.send(Describe())
+        other.until("info")
+    newcomer = keep(Wyoming(tight))
     newcomer.send(Describe())
     assert newcomer.until("info") and "new caller" in idlest.error()
 
