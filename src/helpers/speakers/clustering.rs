@@ -1,6 +1,6 @@
 //! Finds a recording's voices among its pieces' embeddings, in time that is linear in their number.
 //!
-//! The thresholds were tuned on some thirty stitched conversations, eight meetings of 30 s and
+//! The thresholds were tuned on about a hundred stitched conversations, eight meetings of 30 s and
 //! one call.
 
 use std::collections::BinaryHeap;
@@ -34,6 +34,10 @@ const STRETCH: usize = 700;
 /// A piece between two of other clusters counts for this much of its length, since it is mostly a
 /// stray, such as one that straddles two turns.
 const LONE_WEIGHT: f32 = 0.33;
+/// Below this [novelty](Cluster::novelty), a cluster's speech counts for less, by the cube of the
+/// ratio. A new voice has 0.5 to 0.8, or 0.45 on a telephone line that it shares. An odd passage of
+/// a known voice has 0.3 to 0.45, and pieces that straddle two turns have about 0.15.
+const NOVEL: f32 = 0.55;
 /// What is tried in turn until a given count of voices is reached: how much stricter both
 /// thresholds are, and whether clusters with too little speech are left out.
 const ATTEMPTS: [(f32, bool); 6] =
@@ -69,12 +73,27 @@ impl Cluster {
         self.sum.dot(&other.sum) / (self.norm * other.norm)
     }
 
-    /// Whether it has `enough` seconds within one [`STRETCH`] of `pieces`.
-    fn is_voice(&self, enough: f32, pieces: &[&Piece]) -> bool {
+    /// How much of its pieces' likeness to it the `others` leave unexplained; at most 1. Each part of
+    /// a piece is compared with whichever of them is nearest to that part.
+    fn novelty(&self, others: &[Self], pieces: &[&Piece]) -> f32 {
+        let (mut likeness, mut explained) = (0.0_f32, 0.0);
+        for Piece { embeddings, .. } in self.members.iter().map(|&index| pieces[index]) {
+            for part in embeddings.outer_iter().skip(usize::from(embeddings.nrows() > 1)) {
+                let cosine = |cluster: &Self| part.dot(&cluster.sum) / cluster.norm;
+                likeness += cosine(self);
+                explained += others.iter().map(cosine).fold(0.0, f32::max);
+            }
+        }
+        1.0 - explained / likeness.max(f32::MIN_POSITIVE)
+    }
+
+    /// Whether it has `enough` seconds within one [`STRETCH`] of `pieces`, beside the `larger` voices.
+    fn is_voice(&self, larger: &[Self], enough: f32, pieces: &[&Piece]) -> bool {
+        let weight = (self.novelty(larger, pieces) / NOVEL).clamp(0.0, 1.0).powi(3);
         let counted = Vec::from_iter(self.members.iter().map(|&index| {
             let has = |index| self.members.binary_search(&index).is_ok();
             let is_lone = !has(index.wrapping_sub(1)) && !has(index + 1);
-            (index, seconds(&pieces[index].span) * if is_lone { LONE_WEIGHT } else { 1.0 })
+            (index, seconds(&pieces[index].span) * weight * if is_lone { LONE_WEIGHT } else { 1.0 })
         }));
         counted.iter().enumerate().any(|(at, (first, _))| {
             let near = counted[at..].iter().take_while(|(index, _)| *index < first + STRETCH);
@@ -102,8 +121,12 @@ pub fn voices(pieces: &[Piece], count: Option<usize>) -> Vec<Array1<f32>> {
 
     let mut found = Vec::new();
     for (strictness, drops_small) in ATTEMPTS {
-        found = cluster(&members, strictness);
-        found.retain(|cluster| !drops_small || cluster.is_voice(enough, &members));
+        found.clear();
+        for cluster in cluster(&members, strictness) {
+            if !drops_small || cluster.is_voice(&found, enough, &members) {
+                found.push(cluster);
+            }
+        }
         if found.len() >= least {
             break;
         }
@@ -186,7 +209,7 @@ fn join(
 
 #[cfg(test)]
 mod tests {
-    use ndarray::Axis;
+    use ndarray::{Array2, Axis};
     use rand::{Rng, SeedableRng};
     use rand_chacha::ChaCha8Rng;
 
@@ -235,6 +258,25 @@ mod tests {
         let mut found = axes(&pieces, None);
         found.sort();
         assert_eq!(found, [0, 1, 2]);
+    }
+
+    #[test]
+    fn a_little_speech_is_a_voice_only_if_the_larger_voices_do_not_explain_it() {
+        // The parts of 21 pieces, which are 3% of all, lie between two axes each.
+        let count = |parts: [[usize; 2]; 3]| {
+            let mut pieces = pieces((0..STRETCH).map(|index| index / 3 % 3), 0.0);
+            let mut embeddings = Array2::<f32>::zeros((4, WIDTH));
+            for (row, axis) in (1..).zip(parts).flat_map(|(row, axes)| axes.map(|it| (row, it))) {
+                embeddings[[0, axis]] += 1.0;
+                embeddings[[row, axis]] += 1.0;
+            }
+            embeddings.outer_iter_mut().for_each(|mut row| row /= row.dot(&row).sqrt());
+            pieces[300..321].iter_mut().for_each(|piece| piece.embeddings = embeddings.clone());
+            voices(&pieces, None).len()
+        };
+        assert_eq!(count([[9, 9]; 3]), 4, "a guest");
+        assert_eq!(count([[0, 0], [1, 1], [2, 2]]), 3, "quick changes of turn");
+        assert_eq!(count([[0, 7], [0, 8], [0, 9]]), 3, "an odd passage");
     }
 
     #[test]
