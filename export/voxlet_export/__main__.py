@@ -1,6 +1,7 @@
 """The command line: `python -m voxlet_export describe|export|random`."""
 
 import argparse
+import gc
 import json
 import sys
 from collections.abc import Sequence
@@ -79,4 +80,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 if __name__ == "__main__":
+    # A graph is a great many small objects that all stay alive. At Python's default threshold,
+    # searching them for garbage takes up to half of an export's time.
+    gc.set_threshold(50_000)
     sys.exit(main())
