@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 from pathlib import Path
@@ -8,6 +9,13 @@ from command import Voxlet
 
 ROOT = Path(__file__).parents[1]
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# As the exporter's command does, for the tests that export in their own process.
+gc.set_threshold(50_000)
+
+
+def pytest_collection_finish():
+    """What the tests have imported stays, so no search for garbage need visit it."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

@@ -6,7 +6,7 @@
 //! summed in one order. So a result has the same bits whatever the threads and the instruction set.
 //! Without a norm or `winograd`, it also has them wherever a stream is cut into pieces.
 //!
-//! This is a crate of its own so that it is optimised in voxlet's debug builds too.
+//! This is a crate of its own so that voxlet's debug builds optimise it fully.
 
 // Without an instruction set, nothing reaches the kernels.
 #![cfg_attr(not(target_arch = "x86_64"), allow(unused))]

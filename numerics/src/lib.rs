@@ -1,6 +1,6 @@
 //! The loops over samples, spectra and logits that run on the host beside a model's graphs.
 //!
-//! This is a crate of its own so that it is optimised in voxlet's debug builds too. Generic code is
+//! This is a crate of its own so that voxlet's debug builds optimise it fully. Generic code is
 //! compiled in the crate that calls it, so FFTs are planned only here.
 
 pub mod align;

@@ -208,7 +208,7 @@ mod tests {
         let (audio, said) = testing::sample();
         let speech = read_all(audio).unwrap();
         let both = [0.6, 1.6].map(|speed| stretch(&speech, 16_000, speed)).concat();
-        let whisper = testing::engine("whisper-base", &testing::config());
+        let whisper = testing::engine("whisper-base", &testing::quick_config());
         let options = TranscribeOptions::new().language("en");
         let transcript = whisper.transcribe(Audio::samples(both, 16_000), &options).unwrap().text;
         assert!(

@@ -38,6 +38,11 @@ pub fn config() -> Config {
     cpu_config().with_env().unwrap()
 }
 
+/// The same with the default quantization, which is faster, for a test that is not about precision.
+pub fn quick_config() -> Config {
+    Config { quantize: Quantize::Auto, ..cpu_config() }.with_env().unwrap()
+}
+
 /// The CPU in fp32, whatever the variables say.
 pub fn cpu_config() -> Config {
     crate::runtime::set_process_environment();

@@ -74,7 +74,8 @@ def made(voxlet, shared, hard, sample, tmp_path_factory):
     # A room that echoes for 0.8 s, with twice as much echo as direct sound, and a steady noise.
     room = random.standard_normal(12800) * np.logspace(0, -3, 12800)
     room = np.r_[0.7, room / np.linalg.norm(room)]
-    distant = np.convolve(np.r_[silence(3), clip, silence(3)], room)
+    dry = np.r_[silence(3), clip, silence(3), np.zeros(len(room) - 1)]
+    distant = np.fft.irfft(np.fft.rfft(dry) * np.fft.rfft(room, len(dry)), len(dry))
     distant += random.standard_normal(len(distant)) * distant.std() / 6
     spectrum, hertz = np.fft.rfft(voice), np.fft.rfftfreq(len(voice), 1 / RATE)
     telephone = np.fft.irfft(spectrum * (hertz > 300) * (hertz < 3400))[::2]

@@ -108,14 +108,17 @@ def test_without_detection_a_long_file_is_still_heard_whole(voxlet, speech, shar
 def test_every_form_gives_the_sentence_with_nothing_else_installed(voxlet, shared):
     folder = shared / "audio-forms/same-speech"
     files = sorted(file for file in folder.iterdir() if file.suffix not in (".md", ".pcm"))
-    voxlet("export")
-    code, output, messages = voxlet.run("transcribe", *files, "-l", "en", env={"PATH": ""})
+    tiny = ("-m", "whisper-tiny")
+    voxlet("export", *tiny)
+    code, output, messages = voxlet.run("transcribe", *files, *tiny, "-l", "en", env={"PATH": ""})
     texts = dict(zip(files, output.decode().splitlines(), strict=True))
     assert code == 1
     assert [file.name for file in files if not texts[file]] == ["amr-nb-8k.amr", "gsm-8k.wav"]
     assert "AMR" in messages and "GSM" in messages and "ffmpeg" in messages
 
-    texts |= {file: voxlet("transcribe", file) for file in files if not texts[file]}
+    # Those two need ffmpeg, and the clipped one is too hard for whisper-tiny.
+    again = [file for file in files if not texts[file] or "clipped" in file.name]
+    texts |= zip(again, voxlet("transcribe", *again).splitlines(), strict=True)
     raw = folder / "raw-s16le-16k-mono.pcm"
     texts[raw] = voxlet("transcribe", "-", "--raw", "s16le:16000", stdin=raw.read_bytes())
     sentence = english("don't cry he said i was obliged to come")

@@ -14,6 +14,7 @@ SOCKET, INTERPRETER = os.environ["WARM_PYTHON_SOCKET"], os.environ["WARM_PYTHON"
 
 
 def serve():
+    import gc
     import importlib.metadata  # noqa: F401
     import runpy
     import signal
@@ -23,6 +24,8 @@ def serve():
     import onnx_ir  # noqa: F401
     import yaml  # noqa: F401
 
+    # A fork that searched these imports for garbage would copy all their pages.
+    gc.freeze()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     listener = socket.create_server(SOCKET, family=socket.AF_UNIX)
     while True:

@@ -13,7 +13,7 @@ const SECOND: usize = 16_000;
 
 static WHISPER: LazyLock<Engine> = LazyLock::new(|| {
     let name = std::env::var("VOXLET_TEST_WHISPER").unwrap_or("whisper-tiny".into());
-    testing::engine(name, &Config { slots: Some(4), ..testing::config() })
+    testing::engine(name, &Config { slots: Some(4), ..testing::quick_config() })
 });
 
 /// 4.5 s at 16 kHz.
@@ -56,7 +56,7 @@ fn a_pause_gives_the_turn_its_final_while_the_input_is_open() {
 #[test]
 fn partials_only_grow_and_the_final_has_every_word() {
     // Partials are shed for other sessions' turns, so this test has a model to itself.
-    let engine = testing::engine(WHISPER.name(), &testing::config());
+    let engine = testing::engine(WHISPER.name(), &testing::quick_config());
     let options = finals_only().partials(true).turn_silence(None);
     let (mut audio, mut events) = engine.transcribe_live(16_000, &options).unwrap();
     let (speech, mut partials) = (sentence().repeat(2), Vec::<String>::new());

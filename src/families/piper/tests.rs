@@ -32,9 +32,10 @@ fn five_hundred_words_are_heard_once_and_in_order() {
     assert!(prose.split_whitespace().count() >= 500);
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("prose.wav");
-    PIPER.speak(prose, &seeded(0)).unwrap().save(&path).unwrap();
+    let piper = testing::engine(MODEL, &Config { dtype: Dtype::Auto, ..testing::quick_config() });
+    piper.speak(prose, &seeded(0)).unwrap().save(&path).unwrap();
 
-    let whisper = testing::engine("whisper-base", &testing::config());
+    let whisper = testing::engine("whisper-base", &testing::quick_config());
     let options = TranscribeOptions::new().language("en");
     let transcript = whisper.transcribe(Audio::file(path), &options).unwrap().text;
     let rate = word_error_rate(prose, &transcript);

@@ -150,7 +150,7 @@ fn the_text_is_the_same_when_windows_are_prepared_ahead() {
     let (speech, pause) = (speech(), vec![0.0; 31 * 16_000]);
     let samples =
         Vec::from_iter((1..=6).flat_map(|seconds| [&speech[..seconds * 16_000], &pause])).concat();
-    let mut engine = testing::engine("whisper-tiny", &testing::config());
+    let mut engine = testing::engine("whisper-tiny", &testing::quick_config());
     let [inline, pooled] = [false, true].map(|uses_pool| {
         Arc::get_mut(&mut engine.0).unwrap().uses_pool = uses_pool;
         let options = TranscribeOptions::new().language("en");
