@@ -74,14 +74,18 @@ impl Cluster {
     }
 
     /// How much of its pieces' likeness to it the `others` leave unexplained; at most 1. Each part of
-    /// a piece is compared with whichever of them is nearest to that part.
+    /// a piece is compared with whichever of them is nearest to that part. A like voice that the
+    /// segmenter tells apart explains nothing.
     fn novelty(&self, others: &[Self], pieces: &[&Piece]) -> f32 {
+        let explains =
+            |it: &&Self| self.cosine(it) <= SAME_CENTRES || !self.is_told_apart(it, pieces);
+        let others = Vec::from_iter(others.iter().filter(explains));
         let (mut likeness, mut explained) = (0.0_f32, 0.0);
         for Piece { embeddings, .. } in self.members.iter().map(|&index| pieces[index]) {
             for part in embeddings.outer_iter().skip(usize::from(embeddings.nrows() > 1)) {
                 let cosine = |cluster: &Self| part.dot(&cluster.sum) / cluster.norm;
                 likeness += cosine(self);
-                explained += others.iter().map(cosine).fold(0.0, f32::max);
+                explained += others.iter().copied().map(cosine).fold(0.0, f32::max);
             }
         }
         1.0 - explained / likeness.max(f32::MIN_POSITIVE)
@@ -99,6 +103,10 @@ impl Cluster {
             let near = counted[at..].iter().take_while(|(index, _)| *index < first + STRETCH);
             near.map(|(_, seconds)| seconds).sum::<f32>() >= enough
         })
+    }
+
+    fn is_told_apart(&self, other: &Self, pieces: &[&Piece]) -> bool {
+        self.track_changes(other, pieces) + other.track_changes(self, pieces) >= TOLD_APART
     }
 
     /// How much more often the track changes than stays, from a piece of this to the next, of `other`.
@@ -123,7 +131,9 @@ pub fn voices(pieces: &[Piece], count: Option<usize>) -> Vec<Array1<f32>> {
     for (strictness, drops_small) in ATTEMPTS {
         found.clear();
         for cluster in cluster(&members, strictness) {
-            if !drops_small || cluster.is_voice(&found, enough, &members) {
+            // A given count may ask for voices that are alike, so their likeness is no fault then.
+            let larger = if count.is_none() { &found[..] } else { &[] };
+            if !drops_small || cluster.is_voice(larger, enough, &members) {
                 found.push(cluster);
             }
         }
@@ -162,8 +172,8 @@ fn cluster(pieces: &[&Piece], strictness: f32) -> Vec<Cluster> {
         let likeness = a.cosine(b) * (1.0 + NOISY_SECONDS / a.seconds.min(b.seconds));
         let is_enough = |likeness: &f32| strictness < 1.0 && *likeness > SAME_CENTRES + strictness;
         let likeness = Some(likeness).filter(is_enough)?;
-        let is_told_apart = a.track_changes(b, pieces) + b.track_changes(a, pieces) >= TOLD_APART;
-        Some(if is_told_apart { likeness - CONTRAST } else { likeness }).filter(is_enough)
+        let contrast = if a.is_told_apart(b, pieces) { CONTRAST } else { 0.0 };
+        Some(likeness - contrast).filter(is_enough)
     };
     let in_block = |block: &[Cluster]| join(join(block.to_vec(), 1, by_pieces), 1, by_centres);
     let mut clusters = Vec::from_iter((0..).zip(pieces).map(|(at, piece)| Cluster::of(at, piece)));
@@ -279,20 +289,39 @@ mod tests {
         assert_eq!(count([[0, 7], [0, 8], [0, 9]]), 3, "an odd passage");
     }
 
-    #[test]
-    fn two_like_voices_are_one_unless_the_segmenter_tells_them_apart() {
-        let order = Vec::from_iter((0..30).map(|index| index / 3 % 2));
-        let mut pieces = pieces(order.clone(), 0.0);
-        // Pieces have a cosine of 0.6 within a voice and 0.43 across, and the centres one of 0.69.
+    /// Pieces have a cosine of 0.6 within a voice and 0.43 across, and the centres one of 0.69.
+    fn like_voices(order: &[usize]) -> Vec<Piece> {
+        let mut pieces = pieces(order.to_vec(), 0.0);
         let mut rng = ChaCha8Rng::seed_from_u64(2);
-        for (piece, &voice) in pieces.iter_mut().zip(&order) {
+        for (piece, &voice) in pieces.iter_mut().zip(order) {
             let mut vector = Array1::from_shape_fn(192, |_| rng.random_range(-0.165..0.165_f32));
             (vector[voice], vector[2]) = (0.85, 1.35);
             piece.embeddings = (&vector / vector.dot(&vector).sqrt()).insert_axis(Axis(0));
         }
-        assert_eq!(voices(&pieces, None).len(), 1);
-        pieces.iter_mut().zip(order).for_each(|(piece, voice)| piece.active = 1 << voice);
-        assert_eq!(voices(&pieces, None).len(), 2);
+        pieces
+    }
+
+    #[test]
+    fn two_like_voices_are_one_unless_the_segmenter_tells_them_apart() {
+        // The second voice has half of the turns, or a twentieth.
+        for (length, period) in [(30, 2), (240, 20)] {
+            let order = Vec::from_iter((0..length).map(|at| usize::from(at / 3 % period == 1)));
+            let mut pieces = like_voices(&order);
+            assert_eq!(voices(&pieces, None).len(), 1);
+            pieces.iter_mut().zip(order).for_each(|(piece, voice)| piece.active = 1 << voice);
+            assert_eq!(voices(&pieces, None).len(), 2);
+        }
+    }
+
+    #[test]
+    fn a_given_count_finds_a_like_voice_that_says_little_before_a_stray() {
+        let order = Vec::from_iter((0..240).map(|at| usize::from(at / 3 % 20 == 1)));
+        let mut pieces = like_voices(&order);
+        pieces[100].embeddings = Array2::from_shape_fn((1, 192), |(_, at)| f32::from(at == 9));
+        assert_eq!(
+            Vec::from_iter(voices(&pieces, Some(2)).iter().map(|it| it[1] > it[0] + 0.3)),
+            [false, true]
+        );
     }
 
     #[test]
