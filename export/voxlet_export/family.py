@@ -99,7 +99,7 @@ class Family(ABC):
 
 def graph_version(family: str) -> str:
     """Changes whenever what the family exports does; `versions.yaml` says how."""
-    return str(yaml.safe_load(VERSIONS.read_bytes()).get(family, "0-"))
+    return str(yaml.safe_load(VERSIONS.read_bytes()).get(family, "0--0"))
 
 
 def all_families() -> dict[str, type[Family]]:

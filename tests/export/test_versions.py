@@ -35,6 +35,8 @@ VARIANTS = [
     "gpu-fp16-none-standard",
 ]
 PREBUILT_VARIANTS = ["cpu-fp32-none-fused", "gpu-fp32-none-fused"]
+# The last bits of computed weights vary with the CPU, and move their sum by far less than this.
+SUM_TOLERANCE = 0.02
 
 
 def checkpoint(family, folder):
@@ -50,29 +52,26 @@ def checkpoint(family, folder):
     return open_source(f"{entry['source']}@{entry['revision']}", home / "hub")
 
 
-def described(graph, folder):
+def described(graph, folder, terms):
     """A graph's nodes and types, without the bytes that depend on ONNX's version or the CPU.
 
-    The last bits of a computed constant vary with the machine. So all the graph's floats go into
-    one rounded sum, of each tensor's size and of its direction.
+    Each weight, be it floats, codes or packed bytes, adds a term for its size and direction.
     """
-    parts, total = [], 0.0
+    parts = []
 
     def tensor(proto):
-        nonlocal total
         values = onnx.numpy_helper.to_array(proto, str(folder))
-        # Codes of 16 bits are fine enough to show those last bits.
-        if values.dtype.kind in "iub" and values.dtype != np.int16:
+        if values.dtype in (bool, np.int32, np.int64):
             return values.dtype.name, values.shape, hashlib.sha256(values.tobytes()).hexdigest()
         floats = values.astype(np.float64).ravel().clip(-1e3, 1e3)
         if length := np.sqrt(np.square(floats).sum()):
-            total += np.log(length) + (floats * (np.arange(floats.size) % 7 - 3)).sum() / length
+            terms.append(np.log(length) + floats @ (np.arange(floats.size) % 7 - 3) / length)
         return values.dtype.name, values.shape
 
     def attribute(proto):
         value = onnx.helper.get_attribute_value(proto)
         if isinstance(value, onnx.GraphProto):
-            return described(value, folder)
+            return described(value, folder, terms)
         return tensor(value) if isinstance(value, onnx.TensorProto) else repr(value)
 
     for value in [*graph.input, *graph.output]:
@@ -83,11 +82,12 @@ def described(graph, folder):
         attributes = {each.name: attribute(each) for each in node.attribute}
         parts.append((node.domain, node.op_type, [*node.input], [*node.output], attributes))
     parts.append({each.name: tensor(each) for each in graph.initializer})
-    return parts, f"{total:.2f}"
+    return parts
 
 
 def digest(family):
-    """Stands for all that the family's bundle holds."""
+    """Stands for the family's bundle: a hash of its form, and a sum of its weights."""
+    terms = []
     with tempfile.TemporaryDirectory() as scratch:
         source, out = checkpoint(family, Path(scratch, "checkpoint")), Path(scratch, "bundle")
         footprint = all_families()[family](source).footprint()
@@ -100,32 +100,45 @@ def digest(family):
             if name.endswith(".onnx"):
                 model = onnx.load(out / name, load_external_data=False)
                 opsets = {opset.domain: opset.version for opset in model.opset_import}
-                manifest["files"][name] = opsets, described(model.graph, out)
+                manifest["files"][name] = opsets, described(model.graph, out, terms)
             elif name.endswith(".weights"):
                 manifest["files"][name] = "described with its graphs"
     for key in ("crc32", "source", "graph_version"):
         del manifest[key]
-    return hashlib.sha256(json.dumps(manifest, sort_keys=True).encode()).hexdigest()[:8]
+    return hashlib.sha256(json.dumps(manifest, sort_keys=True).encode()).hexdigest()[:8], sum(terms)
+
+
+def is_recorded(family, form, weights):
+    _, recorded_form, recorded_weights = graph_version(family).split("-", 2)
+    return form == recorded_form and abs(weights - float(recorded_weights)) < SUM_TOLERANCE
 
 
 @pytest.mark.parametrize("family", all_families())
 def test_the_version_is_that_of_the_graphs(family):
     remedy = f"{family}'s graphs have changed; run `python tests/export/test_versions.py {family}`"
-    assert graph_version(family).partition("-")[2] == digest(family), remedy
+    assert is_recorded(family, *digest(family)), remedy
 
 
 def test_a_changed_node_changes_the_digest(monkeypatch):
     monkeypatch.setattr(ops, "gelu", lambda g, x: g.op("Relu", x))
-    assert digest("whisper") not in graph_version("whisper")
+    assert not is_recorded("whisper", *digest("whisper"))
+
+
+def test_changed_weights_change_the_digest(monkeypatch):
+    write = random_checkpoint.write
+    monkeypatch.setattr(random_checkpoint, "write", lambda *it: write(*it[:2], 1, it[3]))
+    form, weights = digest("whisper")
+    assert form in graph_version("whisper") and not is_recorded("whisper", form, weights)
 
 
 def renew(family):
     text = VERSIONS.read_text()
     if not re.search(rf"^{family}:", text, re.M):
-        VERSIONS.write_text(text := f"{text}\n{family}: 0-\n")
-    count, _, recorded = graph_version(family).partition("-")
-    if (found := digest(family)) != recorded:
-        line = f"{family}: {int(count) + 1}-{found}"
+        VERSIONS.write_text(text := f"{text}\n{family}: 0--0\n")
+    form, weights = digest(family)
+    if not is_recorded(family, form, weights):
+        count = int(graph_version(family).partition("-")[0]) + 1
+        line = f"{family}: {count}-{form}-{weights:.3f}"
         VERSIONS.write_text(re.sub(rf"^{family}:.*", line, text, flags=re.M))
         print(line)
 
