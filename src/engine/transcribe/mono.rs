@@ -24,9 +24,7 @@ use crate::warning::{Warning, WarningKind, Warnings};
 const SHORTEST_WINDOW: usize = 400;
 
 pub struct MonoTranscription {
-    in_flight: VecDeque<Submitted>,
-    /// Of the oldest window, while its parts are first in `in_flight`.
-    rehearing: Option<Rehearing>,
+    in_flight: VecDeque<Hearing>,
     ready: VecDeque<Segment>,
     /// The second at which the latest segment or word starts.
     latest_start: f64,
@@ -42,7 +40,26 @@ pub struct MonoTranscription {
     model: Arc<EngineInner>,
 }
 
-/// A window that the model is working on.
+/// One window of the recording, from its first job until all its text is accepted.
+#[derive(Default)]
+struct Hearing {
+    /// Text that stands, and waits only for the windows before it.
+    settled: Vec<Heard>,
+    /// Lasts while its parts are first in `jobs`.
+    rehearing: Option<Rehearing>,
+    jobs: VecDeque<Submitted>,
+}
+
+impl Hearing {
+    /// The first sample whose text has not been accepted.
+    fn start(&self) -> Option<u64> {
+        let settled = self.settled.first().map(|heard| heard.window.start);
+        let submitted = self.jobs.front().map(|job| job.window.start);
+        settled.or(self.rehearing.as_ref().map(Rehearing::start)).or(submitted)
+    }
+}
+
+/// A window, or a part of one, that the model is working on.
 struct Submitted {
     window: SpeechWindow,
     /// The samples of silence that the model hears before it.
@@ -70,7 +87,6 @@ impl MonoTranscription {
     ) -> Self {
         Self {
             in_flight: VecDeque::new(),
-            rehearing: None,
             ready: VecDeque::new(),
             latest_start: 0.0,
             windows,
@@ -92,7 +108,11 @@ impl MonoTranscription {
 
     pub fn set_priority(&mut self, priority: Priority) {
         self.submission.priority = priority;
-        self.in_flight.iter().for_each(|submitted| submitted.job.set_priority(priority));
+        self.jobs().for_each(|submitted| submitted.job.set_priority(priority));
+    }
+
+    fn jobs(&self) -> impl Iterator<Item = &Submitted> {
+        self.in_flight.iter().flat_map(|hearing| &hearing.jobs)
     }
 
     pub fn latest_language(&self) -> Option<&str> {
@@ -134,11 +154,9 @@ impl MonoTranscription {
 
     /// When the next segment starts or, until it has been made, the earliest second that it can.
     pub fn earliest_start(&self) -> f64 {
-        match (self.ready.front(), self.in_flight.front()) {
+        match (self.ready.front(), self.in_flight.iter().find_map(Hearing::start)) {
             (Some(segment), _) => segment.start,
-            (None, Some(oldest)) => {
-                seconds(self.rehearing.as_ref().map_or(oldest.window.start, Rehearing::start))
-            }
+            (None, Some(sample)) => seconds(sample),
             (None, None) if self.has_read_all() => f64::INFINITY,
             (None, None) => seconds(self.windows.earliest_start()),
         }
@@ -158,39 +176,61 @@ impl MonoTranscription {
         self.windows.push(block)
     }
 
-    /// Takes the oldest window's text, or submits a window. Says whether it could do either.
+    /// Takes a job's text, or submits a window. Says whether it could do either.
     pub fn advance(&mut self) -> Result<bool> {
         ensure!(!self.options.cancel.is_set(), "the request was cancelled");
-        let Some(finished) = self.in_flight.front().and_then(|oldest| oldest.job.poll()) else {
+        // A detected language passes from each window to the next. Other windows are independent, and
+        // are heard again side by side, since one window's parts would leave a GPU nearly idle.
+        let reviewable = if self.model.transcriber()?.detects_language { 1 } else { usize::MAX };
+        let mut hearings = self.in_flight.iter().take(reviewable).enumerate();
+        let finished = hearings.find_map(|(at, it)| Some((at, it.jobs.front()?.job.poll()?)));
+        let Some((at, output)) = finished else {
             let next = if self.has_room()? { self.windows.take_window()? } else { None };
             let Some((window, mel)) = next else { return Ok(false) };
             if window.samples.len() >= SHORTEST_WINDOW {
-                let submitted = self.submit(window, mel, None)?;
-                self.in_flight.push_back(submitted);
+                let jobs = [self.submit(window, mel, None)?].into();
+                self.in_flight.push_back(Hearing { jobs, ..Hearing::default() });
             }
             return Ok(true);
         };
         let (Some(submitted), Some(JobOutput::Transcript(transcript))) =
-            (self.in_flight.pop_front(), finished?)
+            (self.in_flight[at].jobs.pop_front(), output?)
         else {
             bail!("the model gave no text for a window");
         };
-        self.review(submitted, transcript)?;
-        let has_parts_left = self.in_flight.front().is_some_and(|next| next.part.is_some());
-        if let Some(rehearing) = self.rehearing.take_if(|_| !has_parts_left) {
-            rehearing.better_account().into_iter().for_each(|heard| self.accept(heard));
+        self.review(at, submitted, transcript)?;
+        let hearing = &mut self.in_flight[at];
+        let has_parts_left = hearing.jobs.front().is_some_and(|next| next.part.is_some());
+        if let Some(rehearing) = hearing.rehearing.take_if(|_| !has_parts_left) {
+            hearing.settled.extend(rehearing.better_account());
         }
+        self.accept_settled();
         Ok(true)
     }
 
-    /// Keeps a window's text, or queues what is to be heard in its place.
-    fn review(&mut self, submitted: Submitted, mut transcript: WindowTranscript) -> Result<()> {
+    /// Accepts the text that has no job left before it.
+    fn accept_settled(&mut self) {
+        while let Some(mut oldest) = self.in_flight.pop_front() {
+            oldest.settled.drain(..).for_each(|heard| self.accept(heard));
+            if !oldest.jobs.is_empty() {
+                return self.in_flight.push_front(oldest);
+            }
+        }
+    }
+
+    /// Keeps the text of a job of the hearing `at`, or queues what is to be heard in its place.
+    fn review(
+        &mut self,
+        at: usize,
+        submitted: Submitted,
+        mut transcript: WindowTranscript,
+    ) -> Result<()> {
         let Submitted { mut window, lead_in, earlier_language, part, .. } = submitted;
         let (basis, latest) = (transcript.language_basis, &self.latest_language);
         if basis != LanguageBasis::Own && earlier_language != *latest {
             // The language changed while this window was in flight. Decoding it again makes the
             // text the same however many windows run at once.
-            return self.submit_next([window], part);
+            return self.submit_next(at, [window], part);
         }
         let changed =
             transcript.language.as_ref().zip(latest.as_ref()).is_some_and(|(a, b)| a != b);
@@ -200,7 +240,7 @@ impl MonoTranscription {
             && turns.len() > 1
         {
             // A change seldom comes just where a window starts, so each turn gets its own language.
-            return self.submit_next(turns, None);
+            return self.submit_next(at, turns, None);
         }
         // A part must be sure of another language to leave the one that the whole was given.
         self.latest_language = transcript.language.clone().or(self.latest_language.take());
@@ -208,51 +248,55 @@ impl MonoTranscription {
         transcript.skip_lead_in(lead_in);
         if let Some(sample) = transcript.resume_at {
             let rest = self.windows.resume(&window, sample);
-            self.submit_next(rest, part)?;
+            self.submit_next(at, rest, part)?;
             window = window.part(0..sample.min(window.samples.len()));
         }
         let heard = Heard { window, transcript };
+        let Hearing { settled, rehearing, .. } = &mut self.in_flight[at];
         // A partial will be replaced anyway, and a lead-in is the last resort.
         let is_last_try = self.submission.priority == Priority::Partial
             || lead_in > 0
             || heard.transcript.cut_short
-            || self.rehearing.as_mut().is_some_and(Rehearing::count_part);
+            || rehearing.as_mut().is_some_and(Rehearing::count_part);
         let room = self.model.transcriber()?.window_samples;
-        match ((!is_last_try).then(|| Doubt::of(&heard, room)).flatten(), &mut self.rehearing) {
-            (None, None) => self.accept(heard),
+        match ((!is_last_try).then(|| Doubt::of(&heard, room)).flatten(), rehearing) {
+            (None, None) => settled.push(heard),
             (None, Some(rehearing)) => rehearing.add(heard),
             (Some(Doubt { parts, lead_in, lacks_words }), rehearing) => {
                 let sample = heard.window.start;
                 tracing::debug!(sample, parts = parts.len(), lacks_words, "Hearing a window again");
                 rehearing.get_or_insert_with(|| Rehearing::new(heard, lacks_words));
-                self.submit_next(parts, Some(Part { lead_in }))?;
+                self.submit_next(at, parts, Some(Part { lead_in }))?;
             }
         }
         Ok(())
     }
 
-    /// Queues windows ahead of all that are in flight.
+    /// Queues windows ahead of the other jobs of the hearing `at`.
     fn submit_next(
         &mut self,
+        at: usize,
         windows: impl IntoIterator<Item = SpeechWindow>,
         part: Option<Part>,
     ) -> Result<()> {
         for (index, window) in windows.into_iter().enumerate() {
-            self.in_flight.insert(index, self.submit(window, None, part)?);
+            let submitted = self.submit(window, None, part)?;
+            self.in_flight[at].jobs.insert(index, submitted);
         }
         Ok(())
     }
 
     /// Whether another window may be submitted. Only one is in flight while the language is unknown,
     /// when each window depends on the last, and while all slots are taken. The last rule keeps a
-    /// long recording from queueing ahead of a short one. A slot is left for live turns.
+    /// long recording from queueing ahead of a short one. A slot is left for live turns. A window
+    /// counts until its text is accepted, so room comes for several at once, which share a batch.
     fn has_room(&self) -> Result<bool> {
         let detecting =
             self.latest_language.is_none() && self.model.transcriber()?.detects_language;
         let alone = detecting || self.windows.is_sequential() || self.model.worker.is_full();
         let slots = self.model.plan.slots - usize::from(self.model.has_live_sessions());
-        let windows = slots / self.options.beams();
-        Ok(self.in_flight.len() < if alone { 1 } else { windows.max(1) })
+        let most = if alone { 1 } else { (slots / self.options.beams()).max(1) };
+        Ok(self.jobs().count().max(self.in_flight.len()) < most)
     }
 
     /// `mel` is the features of the lead-in and the window, if they have been made.
