@@ -1,7 +1,8 @@
 """The speaker models on a GPU: against PyTorch, fp16 against fp32, and an hour on a T4-sized slice.
 
 It needs `speech/` of the test data. On a machine with no network, bring `target/speaker-models`,
-which `python tests/support/speaker_models.py` fills.
+which `python tests/support/speaker_models.py` fills, and name Parakeet's published checkpoint in
+`VOXLET_TEST_PARAKEET`. How much is heard twice depends on its words, so random weights won't do.
 """
 
 import sys
@@ -10,6 +11,7 @@ from functools import partial
 
 import numpy as np
 from harness import ROOT, together
+from published import PARAKEET
 from small_gpu import SMS
 
 sys.path.append(str(ROOT / "tests/support"))
@@ -23,20 +25,20 @@ def speakers(h):
     models = ("--diarizer", speaker_models.folder())
     samples, truth = conversations.stitch(h.shared / "speech", people=5, seed=1, half=1)
     talk = conversations.write(h.work / "five.wav", samples)
-    hour = conversations.write(h.work / "hour.wav", np.resize(samples, 3600 * conversations.RATE))
+    reading = conversations.read(h.shared / "speech/long-ls-3080.flac")
+    hours = [
+        conversations.write(h.work / f"{name}.wav", np.resize(it, 3600 * conversations.RATE))
+        for name, it in (("reading", reading), ("conversation", samples))
+    ]
 
     def turns(runtime, file, *flags):
         rttm = runtime.voxlet("transcribe", file, "-f", "rttm", *models, *flags)
         return conversations.turns_in(rttm)[file.stem]
 
-    def seconds(work):
-        """The lesser of two runs, since the first exports what it needs."""
-        times = []
-        for _ in range(2):
-            began = time.monotonic()
-            work()
-            times.append(time.monotonic() - began)
-        return min(times)
+    def seconds(work, *arguments):
+        began = time.monotonic()
+        work(*arguments)
+        return time.monotonic() - began
 
     forms = ({"dtype": "fp32"}, {"dtype": "fp16"}, {"dtype": "fp16", "standard_ops": "true"})
     together(
@@ -44,7 +46,6 @@ def speakers(h):
         for runtime in h.runtimes()
         for form in forms
     )
-    parakeet = ("-m", h.random("parakeet", "full"), "--quantize", "none", "--max-new-tokens", 100)
     for runtime in h.on_small_host().runtimes():
         half, full = (turns(runtime, talk, "--dtype", dtype) for dtype in ("fp16", "fp32"))
         apart = conversations.error_rate(full, half, collar=0)
@@ -55,11 +56,13 @@ def speakers(h):
             f"{apart:.2%} from fp32",
         )
 
-        command = partial(runtime.voxlet, "transcribe", hour, *parakeet, "--sms", SMS, "-f", "srt")
-        both, words = seconds(partial(command, "--diarize", *models)), seconds(command)
-        alone = seconds(partial(turns, runtime, hour, "--sms", SMS))
-        runtime.aim(
-            both <= HOUR_GOAL,
-            f"an hour of Parakeet with speakers, loading included: {both:.1f} s, against "
-            f"{HOUR_GOAL} (Parakeet alone {words:.1f} s, speakers alone {alone:.1f} s)",
-        )
+        command = partial(runtime.voxlet, "transcribe", "-m", PARAKEET, "--sms", SMS, "-f", "srt")
+        # This exports what the timed runs need.
+        command(talk, "--diarize", *models)
+        for hour in hours:
+            both, words = seconds(command, hour, "--diarize", *models), seconds(command, hour)
+            runtime.aim(
+                both <= HOUR_GOAL,
+                f"an hour of {hour.stem} with speakers, loading included: {both:.1f} s, against "
+                f"{HOUR_GOAL} (Parakeet alone {words:.1f} s)",
+            )
