@@ -64,6 +64,17 @@ def test_times_rise_where_a_phrase_repeats(voxlet, shared):
     assert starts == sorted(starts) and starts[0] < 0.5 and starts[-1] > 7
 
 
+def test_windows_heard_again_side_by_side_give_the_same_text(voxlet, shared, tmp_path):
+    """Random weights leave many windows in doubt. In int8, a batch moves a score's last bit."""
+    model = tmp_path / "parakeet"
+    voxlet("random", "parakeet", "--out", model)
+    reading = shared / "speech/long-ls-3080.flac"
+    command = ("transcribe", reading, "-m", model, "--quantize", "none", "-f", "json", "-v")
+    (_, alone, _), (code, together, log) = (voxlet.run(*command, "--slots", it) for it in (1, 8))
+    assert code == 0 and log.count("Hearing a window again") > 2, log
+    assert json.loads(together)["segments"] == json.loads(alone)["segments"] != []
+
+
 def test_unsaid_names_change_nothing_for_whisper(voxlet, shared):
     meeting = shared / "meetings/trn06.flac"
     assert transcript(voxlet, meeting, *STAFF)["text"] == transcript(voxlet, meeting)["text"]
