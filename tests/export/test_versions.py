@@ -124,9 +124,13 @@ def test_a_changed_node_changes_the_digest(monkeypatch):
     assert not is_recorded("whisper", *digest("whisper"))
 
 
-def test_changed_weights_change_the_digest(monkeypatch):
-    write = random_checkpoint.write
-    monkeypatch.setattr(random_checkpoint, "write", lambda *it: write(*it[:2], 1, it[3]))
+def test_one_changed_weight_changes_the_digest(monkeypatch):
+    draw = random_checkpoint._draw
+
+    def redrawn(name, shape, dtype, seed):
+        return draw(name, shape, dtype, seed + name.endswith("encoder.layers.0.fc1.weight"))
+
+    monkeypatch.setattr(random_checkpoint, "_draw", redrawn)
     form, weights = digest("whisper")
     assert form in graph_version("whisper") and not is_recorded("whisper", form, weights)
 
