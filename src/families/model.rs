@@ -32,13 +32,14 @@ pub trait Model {
     /// There are [`Self::slots_needed`] of them, and they need not be neighbours.
     fn start(&mut self, slots: &[usize], job: Job) -> Result<()>;
 
-    /// Whether `job` can share one prompt with `batch`, as in one pass of an encoder.
-    fn can_join(&self, _batch: &[NewJob], _job: &Job) -> bool {
-        false
+    /// The positions of padding that `job` would add to one prompt with `batch`, such as a pass of an
+    /// encoder. `None` if it can't join it. A job that can't join an empty batch always starts alone.
+    fn padding_to_join(&self, _batch: &[NewJob], _job: &Job) -> Option<usize> {
+        None
     }
 
     /// Starts jobs as one prompt, and reports on each in the same order. Unless
-    /// [`Self::can_join`] allows more, there is one.
+    /// [`Self::padding_to_join`] allows more, there is one.
     fn start_batch(&mut self, batch: Vec<NewJob>) -> Vec<Result<()>> {
         batch.into_iter().map(|NewJob { slots, job }| self.start(&slots, job)).collect()
     }

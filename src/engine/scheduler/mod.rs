@@ -4,9 +4,12 @@
 //! either starts queued jobs, or is a prefill that a running job has asked for.
 //!
 //! - Queued jobs start by [`Priority`], and in order of arrival within one. A job gets all the slots
-//!   that it needs at once, and none of its priority passes it meanwhile, so it can't starve.
-//! - Jobs at the front of the queue share a prompt if the model can join them. Nothing waits for a
-//!   batch to fill.
+//!   that it needs at once, and none passes it while it is first, so it can't starve.
+//! - The job at the front of the queue shares its prompt with those that add the least padding to it,
+//!   if the model can join them.
+//! - Such jobs start in *waves*, since a prompt costs as much as dozens of steps however small it is.
+//!   Once a round has had no prompt, the next waits for those that are decoding, and others gather
+//!   behind it. An idle model never waits for a batch to fill, and live turns wait for no wave.
 //! - A job that asks for a prompt keeps its slot, and sits out the steps until that has run. Such
 //!   prompts run in the order that they were asked for, and alternate with those of queued jobs.
 //! - A stream's *lead* is how far its audio is ahead of real time. A queued job's prompt is held back
@@ -105,6 +108,8 @@ pub struct Scheduler {
     token_time: Option<Duration>,
     vitals: Arc<Vitals>,
     last_prompt: Prompt,
+    /// The last round had no prompt.
+    wave_is_closed: bool,
     /// Until this time, steps for a stream that is short of audio go before prompts.
     catch_up_until: Instant,
     totals: Activity,
@@ -129,6 +134,7 @@ impl Scheduler {
             token_time,
             vitals,
             last_prompt: Prompt::Start,
+            wave_is_closed: false,
             catch_up_until: Instant::now(),
             totals: Activity::default(),
             published,
@@ -169,6 +175,7 @@ impl Scheduler {
         self.queue.make_contiguous().sort_by_cached_key(by_priority);
         self.end_abandoned_jobs();
         let prompt = self.choose_prompt();
+        self.wave_is_closed = prompt.is_none();
         if let Some(prompt) = prompt {
             self.run_prompt(prompt);
         }
@@ -211,7 +218,8 @@ impl Scheduler {
         let prefill = earliest.map(|(_, slot)| Prompt::Prefill(slot));
 
         // A queued job has no audio at all, so it waits only for a stream that is behind.
-        let may_start = !least_lead.is_zero() && self.next_job_fits() && !self.next_job_yields();
+        let waits = least_lead.is_zero() || self.next_job_yields() || self.next_job_awaits_wave();
+        let may_start = !waits && self.next_job_fits();
         let start = may_start.then_some(Prompt::Start);
         match self.last_prompt {
             Prompt::Start => prefill.or(start),
@@ -254,6 +262,18 @@ impl Scheduler {
             && self.running.values().any(outranks)
     }
 
+    /// Whether the first job in the queue could share a prompt, and has missed a wave that is still
+    /// decoding.
+    fn next_job_awaits_wave(&self) -> bool {
+        let is_for_waves = |next: &QueuedJob| {
+            next.outbox.control.priority() == Priority::Normal
+                && self.model.padding_to_join(&[], &next.job).is_some()
+        };
+        self.wave_is_closed
+            && self.queue.front().is_some_and(is_for_waves)
+            && self.running.values().any(|job| job.priority() == Priority::Normal && job.can_step())
+    }
+
     /// Divides the time of a prompt or a step among the jobs in these slots.
     fn share_out(&mut self, took: Duration, slots: &[usize]) {
         for (_, job) in self.running.iter_mut().filter(|(slot, _)| slots.contains(slot)) {
@@ -261,10 +281,10 @@ impl Scheduler {
         }
     }
 
-    /// Runs one prompt that starts the first job in the queue, and those after it that can join it.
+    /// Runs one prompt that starts the first job in the queue, and others that can join it.
     fn start_next_jobs(&mut self) -> Vec<(usize, Result<StepResult>)> {
         let mut batch = Vec::new();
-        while let Some(new) = self.admit_next_job(&batch) {
+        while let Some(new) = self.best_to_join(&batch).and_then(|place| self.admit(place)) {
             batch.push(new);
         }
         let first_slots = Vec::from_iter(batch.iter().map(|new| new.slots[0]));
@@ -288,21 +308,24 @@ impl Scheduler {
         first_slots.into_iter().zip(started.into_iter().map(|it| it.map(ready))).collect()
     }
 
-    /// Gives the first job in the queue its slots, if they are free and it can join `batch`.
-    fn admit_next_job(&mut self, batch: &[NewJob]) -> Option<NewJob> {
-        let QueuedJob { job: next, outbox, .. } = self.queue.front()?;
-        let priority = outbox.control.priority();
+    /// The place in the queue of the earliest job that adds the least padding to `batch`.
+    fn best_to_join(&self, batch: &[NewJob]) -> Option<usize> {
+        let Some(first) = batch.first() else { return Some(0) };
         // A longer pass would make a live turn wait for a file.
-        let is_alike = |first: &NewJob| {
-            self.running[&first.slots[0]].priority().is_live() == priority.is_live()
-        };
-        if batch.first().is_some_and(|first| !is_alike(first) || !self.model.can_join(batch, next))
-        {
-            return None;
-        }
+        let is_live = self.running[&first.slots[0]].priority().is_live();
+        let queued = self.queue.iter().enumerate();
+        let alike = queued.filter(|(_, it)| it.outbox.control.priority().is_live() == is_live);
+        let paddings =
+            alike.filter_map(|(at, it)| Some((self.model.padding_to_join(batch, &it.job)?, at)));
+        paddings.min().map(|(_, place)| place)
+    }
+
+    /// Gives the job at this place in the queue its slots, if they are free.
+    fn admit(&mut self, place: usize) -> Option<NewJob> {
+        let next = &self.queue.get(place)?.job;
         let count = self.model.slots_needed(next).get();
         let slots = self.slots.acquire_all(count, self.model.prefix_key(next))?;
-        let QueuedJob { job, outbox, span, in_flight } = self.queue.pop_front()?;
+        let QueuedJob { job, outbox, span, in_flight } = self.queue.remove(place)?;
         let audio = match &job {
             Job::Transcribe(window) => {
                 Some(Duration::from_secs(window.sample_count as u64) / ASR_SAMPLE_RATE)

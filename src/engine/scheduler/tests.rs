@@ -34,7 +34,8 @@ type CallLog = Rc<RefCell<Vec<(ModelCall, Option<&'static str>)>>>;
 /// keeps its last job's speaker as a voice.
 ///
 /// A job takes one more slot for each `+` in its text. Up to three jobs whose texts begin with a
-/// capital start together. A start fails on a text that ends in `$`.
+/// capital start together, padded by how much their lengths differ from the first's. A start fails on
+/// a text that ends in `$`.
 struct Fake {
     texts: Vec<VecDeque<char>>,
     voices: Vec<Option<String>>,
@@ -65,9 +66,10 @@ impl Model for Fake {
         NonZeroUsize::MIN.saturating_add(text_of(job).matches('+').count())
     }
 
-    fn can_join(&self, batch: &[NewJob], job: &Job) -> bool {
-        let is_capital = |job| text_of(job).starts_with(char::is_uppercase);
-        batch.len() < 3 && is_capital(&batch[0].job) && is_capital(job)
+    fn padding_to_join(&self, batch: &[NewJob], job: &Job) -> Option<usize> {
+        let texts = [batch.first().map_or(job, |first| &first.job), job].map(text_of);
+        let are_capital = texts.iter().all(|text| text.starts_with(char::is_uppercase));
+        (batch.len() < 3 && are_capital).then(|| texts[0].len().abs_diff(texts[1].len()))
     }
 
     fn start_batch(&mut self, batch: Vec<NewJob>) -> Vec<Result<()>> {
@@ -447,15 +449,68 @@ fn queued_jobs_start_as_one_prompt_as_far_as_the_model_and_the_slots_allow() {
     let mut harness = Harness::new(8);
     let texts = ["Aaaaa", "B+bbb", "Ccccc", "Ddddd", "eeeee", "Fffff", "G+ggg"];
     let handles = texts.map(|text| harness.submit(text));
-    harness.rounds(4);
+    harness.rounds(2);
     let calls = harness.take_calls();
     let batch = ModelCall::StartMany(vec![vec![0], vec![1, 2], vec![3]]);
     assert_eq!(calls[1], step(&[0, 1, 3]));
     let prompts = Vec::from_iter(calls.into_iter().step_by(2));
-    assert_eq!(prompts, [batch, start(4), start(5), start(6)]);
+    let second = ModelCall::StartMany(vec![vec![4], vec![5], vec![6, 7]]);
+    assert_eq!(prompts, [batch, second]);
     for (text, handle) in texts.iter().zip(&handles) {
         assert_eq!(harness.collect(handle).unwrap(), *text);
     }
+}
+
+#[test]
+fn the_first_job_starts_with_those_that_pad_it_least() {
+    let mut harness = Harness::new(3);
+    let handles = ["A", "Bbbbb", "Ccc", "D", "Eee", "Ff"].map(|text| harness.submit(text));
+    harness.rounds(1);
+    let has_begun = handles.each_ref().map(|handle| handle.poll().is_some());
+    assert_eq!(has_begun, [true, false, false, true, false, true]);
+}
+
+#[test]
+fn jobs_that_miss_a_wave_gather_until_it_has_ended() {
+    let mut harness = Harness::new(4);
+    let mut handles = Vec::new();
+    // The second comes while the wave is still open.
+    for (text, rounds) in [("Aaaaa", 1), ("Bb", 2), ("C", 1), ("D", 2)] {
+        handles.push(harness.submit(text));
+        harness.rounds(rounds);
+    }
+    let wave = [start(0), step(&[0]), start(1), step(&[0, 1]), step(&[0, 1])];
+    let next = [ModelCall::StartMany(vec![vec![0], vec![1]]), step(&[0, 1])];
+    assert_eq!(harness.take_calls(), [&wave[..], &[step(&[0]), step(&[0])], &next].concat());
+}
+
+#[test]
+fn only_a_normal_job_that_could_share_a_prompt_waits_for_a_wave() {
+    use Priority::{Early, Final, Normal, Partial};
+    let starts_beside = |running, (text, priority)| {
+        let mut harness = Harness::new(2);
+        let first = harness.submit("Aaaaa");
+        first.set_priority(running);
+        harness.rounds(2);
+        let late = harness.submit(text);
+        late.set_priority(priority);
+        harness.rounds(1);
+        late.poll().is_some()
+    };
+    assert!(!starts_beside(Normal, ("B", Normal)));
+    assert!(starts_beside(Partial, ("B", Normal)));
+    for late in [("b", Normal), ("B", Partial), ("B", Early), ("B", Final)] {
+        assert!(starts_beside(Normal, late), "{late:?}");
+    }
+}
+
+#[test]
+fn a_wave_does_not_wait_for_a_slow_reader() {
+    let mut harness = Harness::new(2);
+    let _unread = harness.submit_with("Aaaaaaaa", SpeakOptions::new(), 1);
+    harness.rounds(3);
+    let late = harness.submit("B");
+    assert_eq!(harness.collect(&late).unwrap(), "B");
 }
 
 #[test]

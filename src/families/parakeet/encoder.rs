@@ -36,12 +36,13 @@ struct BatchLimits {
 }
 
 impl BatchLimits {
-    /// Whether a window of `frames` may join those of these `lengths`.
-    fn admit(self, lengths: &[usize], frames: usize) -> bool {
+    /// The padding that a window of `frames` adds to those of these `lengths`, if it may join them.
+    fn admit(self, lengths: &[usize], frames: usize) -> Option<usize> {
         let longest = lengths.iter().copied().max().unwrap_or(0);
         let padded = (lengths.len() + 1) * longest.max(frames);
         let added_padding = padded - lengths.len() * longest - frames;
-        lengths.len() < self.windows && padded <= self.frames && added_padding <= self.padding
+        (lengths.len() < self.windows && padded <= self.frames && added_padding <= self.padding)
+            .then_some(added_padding)
     }
 }
 
@@ -55,47 +56,56 @@ impl ConformerEncoder {
         let graph = loader.graph_without_shapes(GRAPH)?;
         let width = loader.bundle.table("tokens")?.width;
         let cost = loader.bundle.footprint().graphs.iter().find(|graph| graph.name == GRAPH);
-        let windows = cost.context("the model has no encoder")?.batch(loader.plan.slots);
-        let limits = match graph.device() {
-            Device::Cpu => {
-                BatchLimits { windows, frames: config.max_frames, padding: CPU_RUN_FRAMES }
-            }
-            Device::Cuda(_) => BatchLimits {
-                windows,
-                frames: windows * config.max_frames,
-                padding: GPU_RUN_FRAMES,
-            },
+        let (placement, slots) = (loader.plan.placement(GRAPH)?, loader.plan.slots);
+        let full_windows = cost.context("the model has no encoder")?.batch(slots);
+        let (frames, padding) = match graph.device() {
+            Device::Cpu => (config.max_frames, CPU_RUN_FRAMES),
+            Device::Cuda(_) => (full_windows * config.max_frames, GPU_RUN_FRAMES),
         };
+        // More windows fit in those frames if they are short, but a compiler bounds each axis.
+        let windows = if placement.provider.is_compiler() { full_windows } else { slots };
         let mut encoder = Self {
             config: config.clone(),
-            output: Matrix::zeroed(graph.device(), windows * config.max_frames, width)?,
-            needs_gaps: loader.plan.placement(GRAPH)?.variant.on_gpu,
+            output: Matrix::zeroed(graph.device(), frames, width)?,
+            needs_gaps: placement.variant.on_gpu,
             graph,
-            limits,
+            limits: BatchLimits { windows, frames, padding },
         };
         if let Device::Cuda(_) = encoder.graph.device() {
             // Warm up with the largest batch. Otherwise each larger one would grow the arena again.
             let silence = Array2::zeros((config.mel_bands, config.window_frames * SUBSAMPLING));
-            encoder.encode(&vec![&silence; windows])?;
+            encoder.encode(&vec![&silence; full_windows])?;
         }
         Ok(encoder)
     }
 
-    /// Whether a window of `frames` should share a run with those of these `lengths`.
-    pub fn can_join(&self, lengths: &[usize], frames: usize) -> bool {
-        self.limits.admit(lengths, frames)
+    /// The padding that a window of `frames` adds to a run with those of these `lengths`, if it should
+    /// share it.
+    pub fn padding_to_join(
+        &self,
+        lengths: impl Iterator<Item = usize>,
+        frames: usize,
+    ) -> Option<usize> {
+        let lengths = Vec::from_iter(lengths.map(|length| self.with_gap(length)));
+        self.limits.admit(&lengths, self.with_gap(frames))
+    }
+
+    /// The frames that the graph gets for a window that runs alone.
+    fn with_gap(&self, frames: usize) -> usize {
+        let ParakeetConfig { max_frames, reach, .. } = self.config;
+        match self.needs_gaps {
+            true => (frames + reach).next_multiple_of(GPU_ALIGNMENT).min(max_frames),
+            false => frames,
+        }
     }
 
     /// Takes each window's features, `[bands, time]`. Gives the frames of all, and the row where
     /// each window's begin. They last until the next call.
     pub fn encode(&mut self, windows: &[&Array2<f32>]) -> Result<(&Matrix, Vec<usize>)> {
-        let ParakeetConfig { mel_bands, window_frames, max_frames, reach, .. } = self.config;
+        let ParakeetConfig { mel_bands, window_frames, max_frames, .. } = self.config;
         let longest = windows.iter().copied().map(frames_of).max().unwrap_or(0);
         ensure!((1..=window_frames).contains(&longest), "a window can't have {longest} frames");
-        let frames = match self.needs_gaps {
-            true => (longest + reach).next_multiple_of(GPU_ALIGNMENT).min(max_frames),
-            false => longest,
-        };
+        let frames = self.with_gap(longest);
 
         let (count, time) = (windows.len(), frames * SUBSAMPLING);
         let mut features = Array3::zeros((count, time, mel_bands));
@@ -134,11 +144,12 @@ mod tests {
     #[test]
     fn a_window_joins_a_batch_that_has_room_unless_it_adds_much_padding() {
         let limits = BatchLimits { windows: 3, frames: 200, padding: 10 };
-        assert!(limits.admit(&[50], 40) && limits.admit(&[50], 60));
-        assert!(!limits.admit(&[50], 39) && !limits.admit(&[50], 61));
+        let added = |frames| limits.admit(&[50], frames);
+        assert_eq!([39, 40, 50, 60, 61].map(added), [None, Some(10), Some(0), Some(10), None]);
         // A longer window pads all those before it.
-        assert!(limits.admit(&[50, 45], 55) && !limits.admit(&[50, 45], 56));
-        assert!(limits.admit(&[100], 100) && !limits.admit(&[100], 101));
-        assert!(!limits.admit(&[5, 5, 5], 5));
+        assert_eq!([55, 56].map(|it| limits.admit(&[50, 45], it)), [Some(10), None]);
+        assert_eq!([100, 101].map(|it| limits.admit(&[100], it)), [Some(0), None]);
+        assert_eq!(limits.admit(&[5, 5, 5], 5), None);
+        assert_eq!(limits.admit(&[], 200), Some(0));
     }
 }

@@ -137,10 +137,9 @@ impl Model for Parakeet {
         self.begin(&[NewJob { slots: slots.to_vec(), job }])
     }
 
-    fn can_join(&self, batch: &[NewJob], job: &Job) -> bool {
+    fn padding_to_join(&self, batch: &[NewJob], job: &Job) -> Option<usize> {
         let frames = |job: &Job| window_of(job).map_or(0, |window| frames_of(&window.mel));
-        let lengths = Vec::from_iter(batch.iter().map(|new| frames(&new.job)));
-        self.encoder.can_join(&lengths, frames(job))
+        self.encoder.padding_to_join(batch.iter().map(|new| frames(&new.job)), frames(job))
     }
 
     fn start_batch(&mut self, batch: Vec<NewJob>) -> Vec<Result<()>> {
