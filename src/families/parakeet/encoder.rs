@@ -1,7 +1,7 @@
 //! The encoder, which takes several windows at once, padded to the longest and masked.
 
 use anyhow::{Context, Result, ensure};
-use ndarray::{Array2, Array3, s};
+use ndarray::{Array2, ArrayViewMut3, s};
 
 use super::config::{ParakeetConfig, SUBSAMPLING};
 use crate::load::Loader;
@@ -21,6 +21,8 @@ pub struct ConformerEncoder {
     limits: BatchLimits,
     /// A GPU's graph convolves its windows as one signal, so it needs padding between them.
     needs_gaps: bool,
+    /// The graph's input. It is kept, since fresh pages would cost more than filling them does.
+    features: Vec<f32>,
     /// The latest batch's frames, on the graph's device.
     output: Matrix,
 }
@@ -66,7 +68,8 @@ impl ConformerEncoder {
         let windows = if placement.provider.is_compiler() { full_windows } else { slots };
         let mut encoder = Self {
             config: config.clone(),
-            output: Matrix::zeroed(graph.device(), frames, width)?,
+            features: Vec::new(),
+            output: Matrix::zeroed(graph.device(), full_windows * config.max_frames, width)?,
             needs_gaps: placement.variant.on_gpu,
             graph,
             limits: BatchLimits { windows, frames, padding },
@@ -108,16 +111,17 @@ impl ConformerEncoder {
         let frames = self.with_gap(longest);
 
         let (count, time) = (windows.len(), frames * SUBSAMPLING);
-        let mut features = Array3::zeros((count, time, mel_bands));
+        self.features.clear();
+        self.features.resize(count * time * mel_bands, 0.0);
+        let mut features = ArrayViewMut3::from_shape((count, time, mel_bands), &mut self.features)?;
         let mut mask = vec![0f32; count * time];
         for (index, window) in windows.iter().enumerate() {
             features.slice_mut(s![index, ..window.ncols(), ..]).assign(&window.t());
             mask[index * time..][..window.ncols()].fill(1.0);
         }
-        let features = features.into_raw_vec_and_offset().0;
         let (distances, shift) = relative_positions(frames, max_frames);
         let call = Call::new()
-            .input("features", &[count, time, mel_bands], &features)
+            .input("features", &[count, time, mel_bands], &self.features)
             .input("mask", &[count, time, 1], &mask)
             .input("distances", &[2 * frames], &distances)
             .input("shift", &[frames, frames], &shift)

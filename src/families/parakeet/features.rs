@@ -1,6 +1,6 @@
 //! Parakeet's features: a log-mel spectrogram of pre-emphasised audio, normalised over its window.
 
-use ndarray::{Array2, ArrayViewMut1, s};
+use ndarray::{Array2, ArrayViewMut1, ShapeBuilder, s};
 
 use crate::audio::{Mel, MelSpec};
 use crate::families::ASR_SAMPLE_RATE;
@@ -33,7 +33,8 @@ impl FeatureExtractor {
         }))
     }
 
-    /// Returns `[bands, samples / 160]`.
+    /// Returns `[bands, samples / 160]`. A frame's bands lie side by side in memory, as the encoder
+    /// takes them, which spares the model's thread a transpose.
     pub fn compute(&self, samples: &[f32]) -> Array2<f32> {
         let mut signal = vec![0.0; MARGIN_HOPS * HOP];
         signal.extend(samples.first());
@@ -45,7 +46,9 @@ impl FeatureExtractor {
         let mut features = powers.slice(s![.., frames]).to_owned();
         features.mapv_inplace(|power| (power + POWER_GUARD).ln());
         features.rows_mut().into_iter().for_each(normalize);
-        features
+        let mut by_frame = Array2::zeros(features.raw_dim().f());
+        by_frame.assign(&features);
+        by_frame
     }
 }
 

@@ -9,7 +9,7 @@ use super::config::FRAME_SAMPLES;
 use super::features::{FeatureExtractor, HOP};
 use super::search::TimedToken;
 use crate::audio::{Audio, Channels, Clip};
-use crate::config::{Config, Quantize};
+use crate::config::{Config, Dtype, Quantize};
 use crate::error::ErrorKind;
 use crate::families::{Job, Model, NewJob, Next, TranscribeJob};
 use crate::options::TranscribeOptions;
@@ -19,14 +19,15 @@ fn sample_samples() -> Vec<f32> {
     Clip::decode(testing::sample().0, Channels::First, 30.0).unwrap().samples
 }
 
+fn new_job((slot, mel): (usize, &Array2<f32>)) -> NewJob {
+    let (mel, sample_count) = (mel.clone(), mel.ncols() * HOP);
+    let job = TranscribeJob { mel, sample_count, ..TranscribeJob::default() };
+    NewJob { slots: vec![slot], job: Job::Transcribe(job) }
+}
+
 /// Starts the windows as one batch, and steps them together until each has its tokens.
 fn decode(model: &mut Parakeet, windows: &[Array2<f32>]) -> Vec<Vec<TimedToken>> {
-    let new = |(slot, mel): (usize, &Array2<f32>)| {
-        let (mel, sample_count) = (mel.clone(), mel.ncols() * HOP);
-        let job = TranscribeJob { mel, sample_count, ..TranscribeJob::default() };
-        NewJob { slots: vec![slot], job: Job::Transcribe(job) }
-    };
-    let started = model.start_batch(windows.iter().enumerate().map(new).collect());
+    let started = model.start_batch(windows.iter().enumerate().map(new_job).collect());
     started.into_iter().for_each(Result::unwrap);
     let mut slots = Vec::from_iter(0..windows.len());
     while !slots.is_empty() {
@@ -51,6 +52,29 @@ fn a_window_gets_the_same_tokens_and_scores_whoever_shares_its_batch() {
         for (window, together) in windows.iter().zip(together) {
             assert_eq!(decode(&mut model, std::slice::from_ref(window)), [together], "{quantize}");
         }
+    }
+}
+
+#[test]
+fn a_pass_takes_as_many_short_windows_as_its_frames_hold() {
+    let config = Config { slots: Some(64), dtype: Dtype::Fp32, ..testing::config() };
+    let mut model = Parakeet::load(&testing::loader(testing::random("parakeet"), &config)).unwrap();
+    let (samples, extractor) = (sample_samples(), FeatureExtractor::new(128));
+    let (mut windows, mut batch) = (Vec::new(), Vec::new());
+    for slot in 0..64 {
+        let mel = extractor.compute(&samples[100 * slot..][..30 * FRAME_SAMPLES - 50 * slot]);
+        let new = new_job((slot, &mel));
+        if model.padding_to_join(&batch, &new.job).is_some() {
+            batch.push(new);
+            windows.push(mel);
+        }
+    }
+    assert!((9..64).contains(&windows.len()), "{}", windows.len());
+    let ids = |tokens: &[TimedToken]| Vec::from_iter(tokens.iter().map(|it| (it.id, it.frame)));
+    let together = decode(&mut model, &windows);
+    assert!(together.concat().len() > 20, "{together:?}");
+    for (window, together) in windows.iter().zip(together) {
+        assert_eq!(ids(&decode(&mut model, std::slice::from_ref(window))[0]), ids(&together));
     }
 }
 
