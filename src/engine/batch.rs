@@ -12,6 +12,10 @@ use crate::error::Result;
 use crate::options::TranscribeOptions;
 use crate::text::Transcript;
 
+/// Each recording in hand holds tens of megabytes of audio, so this many is the most unless the
+/// settings name more `slots`.
+pub const MOST_RECORDINGS: usize = 16;
+
 /// Recordings that are being transcribed. Iterating gives the oldest one's transcript, and ends
 /// whenever none is left. Dropping it cancels the work.
 pub struct Batch {
@@ -50,12 +54,17 @@ impl Engine {
         let options = options.clone().cancel(options.cancel.child());
         Ok(Batch { engine: self.clone(), options, running: VecDeque::new() })
     }
+
+    /// How many recordings are worth transcribing side by side.
+    pub(crate) fn recordings_at_once(&self, options: &TranscribeOptions) -> usize {
+        (self.plan().slots() / options.beams()).min(self.0.most_recordings).max(1)
+    }
 }
 
 impl Batch {
     /// How many unread recordings keep the model busy, even while the oldest holds up the rest.
     pub fn capacity(&self) -> usize {
-        2 * (self.engine.plan().slots() / self.options.beams()).max(1)
+        2 * self.engine.recordings_at_once(&self.options)
     }
 
     /// Starts on a recording, with a thread of its own.
@@ -93,7 +102,22 @@ impl Drop for Batch {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Cancel, testing};
+    use crate::plan::{Task, Workload};
+    use crate::store::ResolvedModel;
+    use crate::{Cancel, Config, testing};
+
+    #[test]
+    fn only_slots_that_the_settings_name_let_many_recordings_run_at_once() {
+        let model = ResolvedModel::resolve(&testing::random("parakeet").to_string_lossy(), true);
+        let capacity = |slots| {
+            let workload = |_: &_, _| Workload { tasks: vec![Task::Transcribe], wanted_slots: 40 };
+            let config = Config { slots, ..testing::config() };
+            let engine = Engine::load_workload(model.as_ref().unwrap(), &config, workload).unwrap();
+            assert_eq!(engine.plan().slots(), 40);
+            engine.batch(&TranscribeOptions::new()).unwrap().capacity()
+        };
+        assert_eq!([None, Some(40)].map(capacity), [2 * MOST_RECORDINGS, 80]);
+    }
 
     #[test]
     fn results_keep_their_order_and_a_cancel_outlives_its_batch() {

@@ -28,6 +28,8 @@ pub struct EngineInner {
     /// Not on the CPU, where the model has a use for every core, and is so much slower than
     /// preparing its audio that the request's own thread keeps up.
     pub uses_pool: bool,
+    /// How many recordings a batch reads at once, however many slots the plan chose.
+    pub most_recordings: usize,
     /// Each live session holds a clone while it has a turn in hand.
     pub live_sessions: Arc<()>,
     // Dropped last, when the memory is free again.

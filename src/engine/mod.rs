@@ -17,7 +17,7 @@ use std::time::Duration;
 pub use batch::Batch;
 pub use inner::Recogniser;
 pub use live::{AudioInput, LiveEvent, LiveTranscription, SessionEvent, SessionThread, TurnText};
-pub use planning::{LoadOptions, loaders, plan_together};
+pub use planning::{LoadOptions, gpu_windows, loaders, plan_together};
 pub use scheduler::activity::Activity;
 pub use scheduler::vitals::Vitals;
 pub use speak::pushed_text::{TextInput, TextQueue};
@@ -37,7 +37,7 @@ use crate::families::{self, Synthesizer, Transcriber};
 use crate::helpers::{Detector, Diarizer};
 use crate::load::{self, Host, Loader, Reservation};
 use crate::options::{LiveOptions, SpeakOptions, TranscribeOptions};
-use crate::plan::{self, Plan, Task, Workload};
+use crate::plan::{self, Footprint, Plan, Task, Workload};
 use crate::store::{ResolvedModel, Voices};
 use crate::text::Transcript;
 
@@ -72,24 +72,23 @@ impl Engine {
     pub fn load_with(model: &str, config: &Config, options: &LoadOptions) -> Result<Self> {
         let model = ResolvedModel::resolve(model, config.offline)?;
         load::keep_gpu_available(config, model.footprint());
-        Self::load_workload(&model, config, |host| {
-            options.workload(model.footprint(), &host.machine)
-        })
+        Self::load_workload(&model, config, |it, has_gpu| options.workload(it, has_gpu))
     }
 
     /// Like [`Engine::load_for`], in a process that will load no other model.
     pub(crate) fn load_alone(task: Task, model: &str, config: &Config) -> Result<Self> {
         let model = ResolvedModel::resolve(model, config.offline)?;
-        Self::load_workload(&model, config, |_| Workload { tasks: vec![task], wanted_slots: 1 })
+        Self::load_workload(&model, config, |_, _| Workload { tasks: vec![task], wanted_slots: 1 })
     }
 
+    /// `workload` is given the model's footprint, and whether a GPU can run it.
     pub(crate) fn load_workload(
         model: &ResolvedModel,
         config: &Config,
-        workload: impl FnOnce(&Host) -> Workload,
+        workload: impl FnOnce(&Footprint, bool) -> Workload,
     ) -> Result<Self> {
         let mut host = Host::for_running(config, &[model.footprint()])?;
-        let workload = workload(&host);
+        let workload = workload(model.footprint(), host.machine.gpu.is_ok());
         let diarizer = match workload.tasks[..] {
             [Task::Speak] => None,
             _ => load::configured_diarizer(config, std::slice::from_ref(model))?,
@@ -137,6 +136,7 @@ impl Engine {
         let plan = loader.current_plan();
         Ok(Self(Arc::new(EngineInner {
             name: model.name().to_owned(),
+            most_recordings: loader.config().slots.unwrap_or(batch::MOST_RECORDINGS),
             uses_pool: plan.provider.is_gpu(),
             plan,
             worker,

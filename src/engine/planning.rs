@@ -10,6 +10,9 @@ use crate::store::ResolvedModel;
 /// Slots that a model asks for; the plan gives as many of them as fit.
 const GPU_SPEAKER_SLOTS: usize = 32;
 const GPU_RECOGNISER_SLOTS: usize = 16;
+/// With no KV cache a slot costs a megabyte, and more of them fill the encoder's passes and share
+/// its steps. A server doesn't take them, since a short clip would wait behind that many windows.
+const GPU_TRANSDUCER_SLOTS: usize = 64;
 /// A CPU gains little from a larger batch.
 const CPU_SPEAKER_SLOTS: usize = 4;
 /// Enough for the usual five beams, with a greedy request beside them.
@@ -43,8 +46,11 @@ impl LoadOptions {
         Self { batched, ..self }
     }
 
-    pub(super) fn workload(&self, footprint: &Footprint, machine: &Machine) -> Workload {
-        let batch = wanted_slots(footprint, Some(LIBRARY_SPEAKER_SLOTS), machine.gpu.is_ok());
+    pub(super) fn workload(&self, footprint: &Footprint, has_gpu: bool) -> Workload {
+        let batch = match has_gpu && !footprint.speaks() {
+            true => gpu_windows(footprint),
+            false => wanted_slots(footprint, Some(LIBRARY_SPEAKER_SLOTS), has_gpu),
+        };
         let wanted_slots = if self.batched { batch } else { 1 };
         Workload { tasks: Vec::from_iter(self.task), wanted_slots }
     }
@@ -57,7 +63,8 @@ impl Plan {
         let model = ResolvedModel::look_up(model, config.offline)?;
         let footprint = model.footprint();
         let machine = Host::for_planning(config, &[footprint])?.machine;
-        Ok(plan::plan(config, &machine, footprint, &options.workload(footprint, &machine))?)
+        let workload = options.workload(footprint, machine.gpu.is_ok());
+        Ok(plan::plan(config, &machine, footprint, &workload)?)
     }
 }
 
@@ -96,6 +103,11 @@ pub fn plan_together(
     plan::plan_with_on_demand(config, machine, &models, resident)
 }
 
+/// How many windows of recordings a GPU gains from decoding at once.
+pub fn gpu_windows(footprint: &Footprint) -> usize {
+    if footprint.cache.is_some() { GPU_RECOGNISER_SLOTS } else { GPU_TRANSDUCER_SLOTS }
+}
+
 fn wanted_slots(footprint: &Footprint, streams: Option<usize>, has_gpu: bool) -> usize {
     let speaks = footprint.speaks();
     match streams {
@@ -105,5 +117,22 @@ fn wanted_slots(footprint: &Footprint, streams: Option<usize>, has_gpu: bool) ->
         _ if !has_gpu => CPU_RECOGNISER_SLOTS,
         _ if speaks => GPU_SPEAKER_SLOTS,
         _ => GPU_RECOGNISER_SLOTS,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_batched_recogniser_with_no_cache_asks_a_gpu_for_more_slots() {
+        let steps_per_second = [(Task::Transcribe, 1.0)].into();
+        let decoder = Footprint { steps_per_second, ..Footprint::of_any_decoder() };
+        let transducer = Footprint { cache: None, ..decoder.clone() };
+        let slots = |options: LoadOptions| {
+            [&decoder, &transducer].map(|model| options.workload(model, true).wanted_slots)
+        };
+        assert_eq!(slots(LoadOptions::new().batched(true)), [16, 64]);
+        assert_eq!(slots(LoadOptions::new()), [1, 1]);
     }
 }

@@ -58,11 +58,11 @@ impl Batch {
         options: &TranscribeOptions,
     ) -> Self {
         let count = match models {
-            Models::Recogniser(engine) => engine.plan().slots() / options.beams(),
+            Models::Recogniser(engine) => engine.recordings_at_once(options),
             // One is decoded while the other is heard.
             Models::Diarizer(_) => 2,
         };
-        let count = count.max(1).min(queue.files().len());
+        let count = count.min(queue.files().len());
         let (begun, jobs) = sync_channel(MAX_AHEAD);
         let queue = Arc::new(Mutex::new(queue));
         let spawn = |_| {

@@ -32,10 +32,10 @@ use self::speakers::SpeakerArgs;
 use super::DEFAULT_RECOGNISER;
 use super::settings::{DecodingArgs, ModelArgs};
 use crate::audio::{Audio, RawFormat, Reader};
+use crate::engine::gpu_windows;
 use crate::families::ASR_SAMPLE_RATE;
-use crate::load::Host;
 use crate::options::TranscribeOptions;
-use crate::plan::{Task, Workload};
+use crate::plan::{Footprint, Task, Workload};
 
 /// A recording no longer than this is one window for every family.
 const WINDOW_SECONDS: f64 = 30.0;
@@ -115,17 +115,16 @@ impl Args {
         let (queue, shared) = self.plan(recordings)?;
         let files = queue.files();
         let mut report = Report::new(shared, is_batch, count, files.len());
-        let windows = match files[..] {
-            [] => return report.finish(),
-            [file] => match self.expected_windows(file) {
-                // A lone file that is unreadable fails here, before anything is downloaded.
-                Err(error) if !is_batch => return report.refuse(file, error),
-                windows => windows.unwrap_or(1),
-            },
-            _ => files.len(),
+        let mut windows = files.iter().map(|file| self.expected_windows(file));
+        let first = match windows.next() {
+            None => return report.finish(),
+            // A lone file that is unreadable fails here, before anything is downloaded.
+            Some(Err(error)) if !is_batch => return report.refuse(files[0], error),
+            Some(windows) => windows.unwrap_or(1),
         };
-        let is_long = windows > files.len();
-        let workload = |host: &_| workload(host, windows, options.beams().get());
+        let is_long = files.len() == 1 && first > 1;
+        let windows = [first].into_iter().chain(windows.map(|it| it.unwrap_or(1)));
+        let workload = workload(windows, options.beams().get());
         let models = Models::load(&model, &config, &self.formats(), &options, workload)?;
         if let Models::Recogniser(engine) = &models {
             super::leave_open(engine);
@@ -227,11 +226,39 @@ impl Reading {
     }
 }
 
-/// The slots to ask for. They are capped where a larger batch would take more memory and save
-/// little time.
-fn workload(host: &Host, windows: usize, beams: usize) -> Workload {
-    let (most, most_with_beams) = if host.cuda.is_some() { (16, 4) } else { (4, 2) };
-    // The weights are read once for a step, and a few windows' beams are rows enough to share that.
-    let windows = windows.min(if beams > 1 { most_with_beams } else { most });
-    Workload { tasks: vec![Task::Transcribe], wanted_slots: windows * beams }
+/// The slots to ask for, given each recording's windows. They are capped where a larger batch would
+/// take more memory and save little time, and no recording past the cap is looked at.
+fn workload(
+    windows: impl IntoIterator<Item = usize>,
+    beams: usize,
+) -> impl FnOnce(&Footprint, bool) -> Workload {
+    move |footprint, has_gpu| {
+        let (most, most_with_beams) = if has_gpu { (gpu_windows(footprint), 4) } else { (4, 2) };
+        // The weights are read once for a step, and a few windows' beams are rows enough to share that.
+        let most = if beams > 1 { most_with_beams } else { most };
+        let windows = windows.into_iter().flat_map(|count| 0..count.max(1)).take(most).count();
+        Workload { tasks: vec![Task::Transcribe], wanted_slots: windows * beams }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::iter::repeat;
+
+    use super::*;
+
+    #[test]
+    fn slots_follow_the_windows_of_all_the_recordings_up_to_a_cap() {
+        let decoder = Footprint::of_any_decoder();
+        let transducer = Footprint { cache: None, ..decoder.clone() };
+        let on_gpu = |windows: &[usize], beams| {
+            [&decoder, &transducer]
+                .map(|model| workload(windows.to_vec(), beams)(model, true).wanted_slots)
+        };
+        assert_eq!(on_gpu(&[0, 1, 2], 1), [4, 4]);
+        assert_eq!(on_gpu(&[20, 20], 1), [16, 40]);
+        assert_eq!(on_gpu(&[usize::MAX, usize::MAX], 1), [16, 64]);
+        assert_eq!(on_gpu(&[20, 20], 5)[0], 20);
+        assert_eq!(workload(repeat(1), 1)(&transducer, false).wanted_slots, 4);
+    }
 }

@@ -10,7 +10,7 @@ use crate::engine::{self, Engine};
 use crate::helpers::Diarizer;
 use crate::load::{self, Host};
 use crate::options::TranscribeOptions;
-use crate::plan::Workload;
+use crate::plan::{Footprint, Workload};
 use crate::store::ResolvedModel;
 
 /// What the recordings go through. Clones share the models.
@@ -27,7 +27,7 @@ impl Models {
         config: &Config,
         formats: &[TranscriptFormat],
         options: &TranscribeOptions,
-        workload: impl FnOnce(&Host) -> Workload,
+        workload: impl FnOnce(&Footprint, bool) -> Workload,
     ) -> Result<Self> {
         if formats == [TranscriptFormat::Rttm] {
             // The recogniser isn't loaded, but its bundle may hold the speaker models.
