@@ -1,8 +1,9 @@
 """The speaker models on a GPU: against PyTorch, fp16 against fp32, and an hour on a T4-sized slice.
 
-It needs `speech/` of the test data. On a machine with no network, bring `target/speaker-models`,
-which `python tests/support/speaker_models.py` fills, and name Parakeet's published checkpoint in
-`VOXLET_TEST_PARAKEET`. How much is heard twice depends on its words, so random weights won't do.
+It needs `speech/` and `meetings/` of the test data. On a machine with no network, bring
+`target/speaker-models`, which `python tests/support/speaker_models.py` fills, and name Parakeet's
+published checkpoint in `VOXLET_TEST_PARAKEET`. How much is heard twice depends on its words, so
+random weights won't do.
 """
 
 import sys
@@ -26,9 +27,11 @@ def speakers(h):
     samples, truth = conversations.stitch(h.shared / "speech", people=5, seed=1, half=1)
     talk = conversations.write(h.work / "five.wav", samples)
     reading = conversations.read(h.shared / "speech/long-ls-3080.flac")
+    clips = sorted((h.shared / "meetings").glob("*.flac"))
+    meetings = np.concatenate([conversations.read(clip) for clip in clips])
     hours = [
         conversations.write(h.work / f"{name}.wav", np.resize(it, 3600 * conversations.RATE))
-        for name, it in (("reading", reading), ("conversation", samples))
+        for name, it in (("reading", reading), ("meetings", meetings), ("conversation", samples))
     ]
 
     def turns(runtime, file, *flags):
