@@ -64,8 +64,8 @@ impl ConformerEncoder {
             Device::Cpu => (config.max_frames, CPU_RUN_FRAMES),
             Device::Cuda(_) => (full_windows * config.max_frames, GPU_RUN_FRAMES),
         };
-        // More windows fit in those frames if they are short, but a compiler bounds each axis.
-        let windows = if placement.provider.is_compiler() { full_windows } else { slots };
+        // More windows fit in those frames if they are short, but standard ops have a bound on each axis.
+        let windows = if placement.is_standard() { full_windows } else { slots };
         let mut encoder = Self {
             config: config.clone(),
             features: Vec::new(),

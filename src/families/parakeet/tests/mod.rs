@@ -56,25 +56,29 @@ fn a_window_gets_the_same_tokens_and_scores_whoever_shares_its_batch() {
 }
 
 #[test]
-fn a_pass_takes_as_many_short_windows_as_its_frames_hold() {
-    let config = Config { slots: Some(64), dtype: Dtype::Fp32, ..testing::config() };
-    let mut model = Parakeet::load(&testing::loader(testing::random("parakeet"), &config)).unwrap();
+fn a_pass_takes_as_many_short_windows_as_its_frames_or_its_profile_hold() {
     let (samples, extractor) = (sample_samples(), FeatureExtractor::new(128));
-    let (mut windows, mut batch) = (Vec::new(), Vec::new());
-    for slot in 0..64 {
-        let mel = extractor.compute(&samples[100 * slot..][..30 * FRAME_SAMPLES - 50 * slot]);
-        let new = new_job((slot, &mel));
-        if model.padding_to_join(&batch, &new.job).is_some() {
-            batch.push(new);
-            windows.push(mel);
-        }
-    }
-    assert!((9..64).contains(&windows.len()), "{}", windows.len());
     let ids = |tokens: &[TimedToken]| Vec::from_iter(tokens.iter().map(|it| (it.id, it.frame)));
-    let together = decode(&mut model, &windows);
-    assert!(together.concat().len() > 20, "{together:?}");
-    for (window, together) in windows.iter().zip(together) {
-        assert_eq!(ids(&decode(&mut model, std::slice::from_ref(window))[0]), ids(&together));
+    for (standard_ops, expected) in [(false, 9..64), (true, 4..5)] {
+        let config =
+            Config { slots: Some(64), dtype: Dtype::Fp32, standard_ops, ..testing::config() };
+        let loader = testing::loader(testing::random("parakeet"), &config);
+        let mut model = Parakeet::load(&loader).unwrap();
+        let (mut windows, mut batch) = (Vec::new(), Vec::new());
+        for slot in 0..64 {
+            let mel = extractor.compute(&samples[100 * slot..][..30 * FRAME_SAMPLES - 50 * slot]);
+            let new = new_job((slot, &mel));
+            if model.padding_to_join(&batch, &new.job).is_some() {
+                batch.push(new);
+                windows.push(mel);
+            }
+        }
+        assert!(expected.contains(&windows.len()), "{}", windows.len());
+        let together = decode(&mut model, &windows);
+        assert!(together.concat().len() > windows.len(), "{together:?}");
+        for (window, together) in windows.iter().zip(together) {
+            assert_eq!(ids(&decode(&mut model, std::slice::from_ref(window))[0]), ids(&together));
+        }
     }
 }
 
