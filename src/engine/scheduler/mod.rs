@@ -4,12 +4,12 @@
 //! either starts queued jobs, or is a prefill that a running job has asked for.
 //!
 //! - Queued jobs start by [`Priority`], and in order of arrival within one. A job gets all the slots
-//!   that it needs at once, and none passes it while it is first, so it can't starve.
+//!   that it needs at once, and none of its priority takes them first, so it can't starve.
 //! - The job at the front of the queue shares its prompt with those that add the least padding to it,
-//!   if the model can join them.
+//!   if the model can join them and the jobs that they pass will still find slots.
 //! - Such jobs start in *waves*, since a prompt costs as much as dozens of steps however small it is.
 //!   Once a round has had no prompt, the next waits for those that are decoding, and others gather
-//!   behind it. An idle model never waits for a batch to fill, and live turns wait for no wave.
+//!   behind it. An idle model never waits for a batch to fill, and nor does a live turn's final.
 //! - A job that asks for a prompt keeps its slot, and sits out the steps until that has run. Such
 //!   prompts run in the order that they were asked for, and alternate with those of queued jobs.
 //! - A stream's *lead* is how far its audio is ahead of real time. A queued job's prompt is held back
@@ -308,12 +308,17 @@ impl Scheduler {
         first_slots.into_iter().zip(started.into_iter().map(|it| it.map(ready))).collect()
     }
 
-    /// The place in the queue of the earliest job that adds the least padding to `batch`.
+    /// The place in the queue of the earliest job that adds the least padding to `batch`, among those
+    /// that the free slots would reach in order.
     fn best_to_join(&self, batch: &[NewJob]) -> Option<usize> {
         let Some(first) = batch.first() else { return Some(0) };
         // A longer pass would make a live turn wait for a file.
         let is_live = self.running[&first.slots[0]].priority().is_live();
-        let queued = self.queue.iter().enumerate();
+        let mut free = Some(self.slots.free_count());
+        let queued = self.queue.iter().enumerate().take_while(|(_, it)| {
+            free = free.and_then(|free| free.checked_sub(self.model.slots_needed(&it.job).get()));
+            free.is_some()
+        });
         let alike = queued.filter(|(_, it)| it.outbox.control.priority().is_live() == is_live);
         let paddings =
             alike.filter_map(|(at, it)| Some((self.model.padding_to_join(batch, &it.job)?, at)));

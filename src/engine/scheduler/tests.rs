@@ -454,7 +454,7 @@ fn queued_jobs_start_as_one_prompt_as_far_as_the_model_and_the_slots_allow() {
     let batch = ModelCall::StartMany(vec![vec![0], vec![1, 2], vec![3]]);
     assert_eq!(calls[1], step(&[0, 1, 3]));
     let prompts = Vec::from_iter(calls.into_iter().step_by(2));
-    let second = ModelCall::StartMany(vec![vec![4], vec![5], vec![6, 7]]);
+    let second = ModelCall::StartMany(vec![vec![4], vec![5]]);
     assert_eq!(prompts, [batch, second]);
     for (text, handle) in texts.iter().zip(&handles) {
         assert_eq!(harness.collect(handle).unwrap(), *text);
@@ -462,12 +462,14 @@ fn queued_jobs_start_as_one_prompt_as_far_as_the_model_and_the_slots_allow() {
 }
 
 #[test]
-fn the_first_job_starts_with_those_that_pad_it_least() {
-    let mut harness = Harness::new(3);
-    let handles = ["A", "Bbbbb", "Ccc", "D", "Eee", "Ff"].map(|text| harness.submit(text));
-    harness.rounds(1);
-    let has_begun = handles.each_ref().map(|handle| handle.poll().is_some());
-    assert_eq!(has_begun, [true, false, false, true, false, true]);
+fn the_first_job_starts_with_those_that_pad_it_least_and_take_no_earlier_jobs_slot() {
+    let first_batch = |slots| {
+        let mut harness = Harness::new(slots);
+        let handles = ["A", "Bbbbb", "Ccc", "D", "Eee", "Ff"].map(|text| harness.submit(text));
+        harness.rounds(1);
+        Vec::from_iter((0..handles.len()).filter(|at| handles[*at].poll().is_some()))
+    };
+    assert_eq!([6, 5, 3].map(first_batch), [[0, 3, 5], [0, 2, 3], [0, 1, 2]]);
 }
 
 #[test]
