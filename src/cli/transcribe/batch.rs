@@ -1,4 +1,4 @@
-//! Transcribes as many recordings at once as the engine has slots for.
+//! Transcribes as many recordings at once as keep the engine busy.
 
 use std::path::Path;
 use std::sync::mpsc::{Receiver, Sender, channel, sync_channel};

@@ -151,7 +151,7 @@ impl Worker {
         let (model, mut config) = args.model.resolve(DEFAULT_RECOGNISER)?;
         config.threads.get_or_insert(threads);
         let options = args.options()?;
-        let workload = workload(std::iter::repeat(1), options.beams().get());
+        let workload = workload(usize::MAX, options.beams().get());
         let models = Models::load(&model, &config, &args.formats(), &options, workload)?;
         Ok(Self { models, options, reading: args.reading() })
     }

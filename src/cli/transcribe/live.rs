@@ -64,7 +64,7 @@ pub fn run(args: &Args, model: &str, config: &Config, options: TranscribeOptions
     }
 
     let model = ResolvedModel::resolve(model, config.offline)?;
-    let engine = Engine::load_workload(&model, config, workload([PASSES_AT_ONCE], beams))?;
+    let engine = Engine::load_workload(&model, config, workload(PASSES_AT_ONCE, beams))?;
     let (sender, events) = channel();
     let (failures, interrupt) = (sender.clone(), Interrupt::watch()?);
     let (input, _session) = engine.start_session(ASR_SAMPLE_RATE, &options, move |event| {

@@ -115,15 +115,17 @@ impl Args {
         let (queue, shared) = self.plan(recordings)?;
         let files = queue.files();
         let mut report = Report::new(shared, is_batch, count, files.len());
-        let mut windows = files.iter().map(|file| self.expected_windows(file));
-        let first = match windows.next() {
-            None => return report.finish(),
-            // A lone file that is unreadable fails here, before anything is downloaded.
-            Some(Err(error)) if !is_batch => return report.refuse(files[0], error),
-            Some(windows) => windows.unwrap_or(1),
+        let windows = match files[..] {
+            [] => return report.finish(),
+            [file] => match self.expected_windows(file) {
+                // A lone file that is unreadable fails here, before anything is downloaded.
+                Err(error) if !is_batch => return report.refuse(file, error),
+                windows => windows.unwrap_or(1),
+            },
+            // Any of them may be long, and opening each to see would delay the start.
+            _ => usize::MAX,
         };
-        let is_long = files.len() == 1 && first > 1;
-        let windows = [first].into_iter().chain(windows.map(|it| it.unwrap_or(1)));
+        let is_long = files.len() == 1 && windows > 1;
         let workload = workload(windows, options.beams().get());
         let models = Models::load(&model, &config, &self.formats(), &options, workload)?;
         if let Models::Recogniser(engine) = &models {
@@ -226,39 +228,30 @@ impl Reading {
     }
 }
 
-/// The slots to ask for, given each recording's windows. They are capped where a larger batch would
-/// take more memory and save little time, and no recording past the cap is looked at.
-fn workload(
-    windows: impl IntoIterator<Item = usize>,
-    beams: usize,
-) -> impl FnOnce(&Footprint, bool) -> Workload {
+/// The slots to ask for. They are capped where a larger batch would take more memory and save
+/// little time.
+fn workload(windows: usize, beams: usize) -> impl FnOnce(&Footprint, bool) -> Workload {
     move |footprint, has_gpu| {
         let (most, most_with_beams) = if has_gpu { (gpu_windows(footprint), 4) } else { (4, 2) };
         // The weights are read once for a step, and a few windows' beams are rows enough to share that.
-        let most = if beams > 1 { most_with_beams } else { most };
-        let windows = windows.into_iter().flat_map(|count| 0..count.max(1)).take(most).count();
+        let windows = windows.min(if beams > 1 { most_with_beams } else { most });
         Workload { tasks: vec![Task::Transcribe], wanted_slots: windows * beams }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::iter::repeat;
-
     use super::*;
 
     #[test]
-    fn slots_follow_the_windows_of_all_the_recordings_up_to_a_cap() {
+    fn slots_follow_the_windows_up_to_a_cap_for_the_model_and_its_device() {
         let decoder = Footprint::of_any_decoder();
         let transducer = Footprint { cache: None, ..decoder.clone() };
-        let on_gpu = |windows: &[usize], beams| {
-            [&decoder, &transducer]
-                .map(|model| workload(windows.to_vec(), beams)(model, true).wanted_slots)
+        let slots = |windows, has_gpu| {
+            [&decoder, &transducer].map(|model| workload(windows, 1)(model, has_gpu).wanted_slots)
         };
-        assert_eq!(on_gpu(&[0, 1, 2], 1), [4, 4]);
-        assert_eq!(on_gpu(&[20, 20], 1), [16, 40]);
-        assert_eq!(on_gpu(&[usize::MAX, usize::MAX], 1), [16, 64]);
-        assert_eq!(on_gpu(&[20, 20], 5)[0], 20);
-        assert_eq!(workload(repeat(1), 1)(&transducer, false).wanted_slots, 4);
+        assert_eq!([3, 40, usize::MAX].map(|it| slots(it, true)), [[3, 3], [16, 40], [16, 64]]);
+        assert_eq!(slots(usize::MAX, false), [4, 4]);
+        assert_eq!(workload(40, 5)(&decoder, true).wanted_slots, 20);
     }
 }
