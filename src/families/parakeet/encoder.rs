@@ -5,13 +5,14 @@ use ndarray::{Array2, ArrayViewMut3, s};
 
 use super::config::{ParakeetConfig, SUBSAMPLING};
 use crate::load::Loader;
+use crate::plan::Form;
 use crate::runtime::{Call, Device, Graph, Matrix};
 
 const GRAPH: &str = "encoder";
 /// Tensor cores, and the fused attention kernel's bias, need rows of a multiple of this many values.
 const GPU_ALIGNMENT: usize = 8;
-/// A run reads all the weights and launches all the kernels, however few frames it has. That takes
-/// about as long as this many frames do, so a window may add as much padding to spare a run.
+/// A run reads all the weights and launches all the kernels, however few frames it has. So a window
+/// may add this many frames of padding to spare a run.
 const CPU_RUN_FRAMES: usize = 16;
 const GPU_RUN_FRAMES: usize = 128;
 
@@ -64,8 +65,12 @@ impl ConformerEncoder {
             Device::Cpu => (config.max_frames, CPU_RUN_FRAMES),
             Device::Cuda(_) => (full_windows * config.max_frames, GPU_RUN_FRAMES),
         };
-        // More windows fit in those frames if they are short, but standard ops have a bound on each axis.
-        let windows = if placement.is_standard() { full_windows } else { slots };
+        // More windows fit in those frames if they are short. But standard ops have a bound on each
+        // axis, and with a GPU's stock kernels such batches grow the arena past the plan.
+        let windows = match (placement.variant.form, graph.device()) {
+            (Form::Own, _) | (Form::Fused | Form::Math, Device::Cpu) => slots,
+            _ => full_windows,
+        };
         let mut encoder = Self {
             config: config.clone(),
             features: Vec::new(),

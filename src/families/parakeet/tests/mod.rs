@@ -9,7 +9,7 @@ use super::config::FRAME_SAMPLES;
 use super::features::{FeatureExtractor, HOP};
 use super::search::TimedToken;
 use crate::audio::{Audio, Channels, Clip};
-use crate::config::{Config, Dtype, Quantize};
+use crate::config::{Config, Quantize};
 use crate::error::ErrorKind;
 use crate::families::{Job, Model, NewJob, Next, TranscribeJob};
 use crate::options::TranscribeOptions;
@@ -60,8 +60,7 @@ fn a_pass_takes_as_many_short_windows_as_its_frames_or_its_profile_hold() {
     let (samples, extractor) = (sample_samples(), FeatureExtractor::new(128));
     let ids = |tokens: &[TimedToken]| Vec::from_iter(tokens.iter().map(|it| (it.id, it.frame)));
     for (standard_ops, expected) in [(false, 9..64), (true, 4..5)] {
-        let config =
-            Config { slots: Some(64), dtype: Dtype::Fp32, standard_ops, ..testing::config() };
+        let config = Config { slots: Some(64), standard_ops, ..testing::cpu_config() };
         let loader = testing::loader(testing::random("parakeet"), &config);
         let mut model = Parakeet::load(&loader).unwrap();
         let (mut windows, mut batch) = (Vec::new(), Vec::new());
