@@ -449,13 +449,12 @@ fn queued_jobs_start_as_one_prompt_as_far_as_the_model_and_the_slots_allow() {
     let mut harness = Harness::new(8);
     let texts = ["Aaaaa", "B+bbb", "Ccccc", "Ddddd", "eeeee", "Fffff", "G+ggg"];
     let handles = texts.map(|text| harness.submit(text));
-    harness.rounds(2);
-    let calls = harness.take_calls();
+    harness.rounds(4);
+    let mut calls = harness.take_calls();
     let batch = ModelCall::StartMany(vec![vec![0], vec![1, 2], vec![3]]);
     assert_eq!(calls[1], step(&[0, 1, 3]));
-    let prompts = Vec::from_iter(calls.into_iter().step_by(2));
-    let second = ModelCall::StartMany(vec![vec![4], vec![5]]);
-    assert_eq!(prompts, [batch, second]);
+    calls.retain(|call| !matches!(call, ModelCall::Step(_)));
+    assert_eq!(calls, [batch, ModelCall::StartMany(vec![vec![4], vec![5]]), start(6)]);
     for (text, handle) in texts.iter().zip(&handles) {
         assert_eq!(harness.collect(handle).unwrap(), *text);
     }
