@@ -42,8 +42,7 @@ impl FeatureExtractor {
         signal.extend([0.0; MARGIN_HOPS * HOP]);
 
         let frames = MARGIN_HOPS..MARGIN_HOPS + samples.len() / HOP;
-        let powers = self.0.spectrogram(&signal);
-        let mut features = powers.slice(s![.., frames]).to_owned();
+        let mut features = self.0.spectrogram(&signal).slice_move(s![.., frames]);
         features.mapv_inplace(|power| (power + POWER_GUARD).ln());
         features.rows_mut().into_iter().for_each(normalize);
         let mut by_frame = Array2::zeros(features.raw_dim().f());
