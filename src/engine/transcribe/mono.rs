@@ -289,7 +289,7 @@ impl MonoTranscription {
     /// Whether another window may be submitted. Only one is in flight while the language is unknown,
     /// when each window depends on the last, and while all slots are taken. The last rule keeps a
     /// long recording from queueing ahead of a short one. A slot is left for live turns. A window
-    /// counts until its text is accepted, so room comes for several at once, which share a batch.
+    /// counts until its text is accepted, since it holds its audio until then.
     fn has_room(&self) -> Result<bool> {
         let detecting =
             self.latest_language.is_none() && self.model.transcriber()?.detects_language;
